@@ -1,0 +1,1 @@
+"""Exponential weights, their bounds and certificates."""

@@ -1,0 +1,114 @@
+"""Exponential weights at a rate that tunes itself.
+
+AdaHedge: de Rooij, van Erven, Grunwald and Koolen, "Follow the leader if you can, hedge if you
+must", JMLR 15, 2014.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from headstart._arrays import Floats, Ints
+from headstart._compiled import compiled
+
+
+@compiled
+def _weigh(totals: Floats, log_prior: Floats, rate: float, weights: Floats) -> float:
+    """Fill `weights`; return the mix loss -log(sum prior * exp(-rate * totals)) / rate."""
+    least = totals.min()
+    mass = 0.0
+    for k in range(len(totals)):
+        behind = totals[k] - least
+        weights[k] = math.exp(log_prior[k] - (rate * behind if behind > 0 else 0.0))
+        mass += weights[k]
+    for k in range(len(totals)):
+        weights[k] /= mass
+    return float(least - math.log(mass) / rate)
+
+
+@compiled
+def _rate(n_experts: int, gap: float) -> float:
+    return math.log(n_experts) / gap if gap > 0 and n_experts > 1 else math.inf
+
+
+@compiled
+def _current(totals: Floats, gaps: Floats, log_prior: Floats) -> Floats:
+    weights = np.empty_like(totals)
+    for account in range(len(totals)):
+        _weigh(totals[account], log_prior, _rate(len(log_prior), gaps[account]), weights[account])
+    return weights
+
+
+@compiled
+def _play(
+    losses: Floats, accounts: Ints, totals: Floats, gaps: Floats, log_prior: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Return each round's weights, taken before its losses, and the new totals and gaps."""
+    n_rounds, n_experts = losses.shape
+    totals, gaps = totals.copy(), gaps.copy()
+    weights, scratch = np.empty_like(losses), np.empty(n_experts)
+    for i in range(n_rounds):
+        total = totals[accounts[i]]
+        rate = _rate(n_experts, gaps[accounts[i]])
+        before = _weigh(total, log_prior, rate, weights[i])
+        least, expected = losses[i].min(), 0.0
+        for k in range(n_experts):
+            expected += weights[i, k] * (losses[i, k] - least)
+            total[k] += losses[i, k] - least
+        after = _weigh(total, log_prior, rate, scratch)
+        gaps[accounts[i]] += max(0.0, expected - (after - before))
+    return weights, totals, gaps
+
+
+@dataclass
+class AdaHedge:
+    """Weights proportional to prior * exp(-rate * total loss), with rate = log(K) / gap.
+
+    The gap sums, over rounds, the weighted mean loss less the mix loss. On every sequence, the
+    weighted mean loss exceeds expert k's by at most gap * (1 + log(1 / prior_k) / log K), which
+    is 2 * gap under a uniform prior. Rounds may be split among accounts that keep separate
+    weights. Their bounds add.
+
+    Attributes
+    ----------
+    totals : (n_accounts, n_experts)
+        Summed losses, less each round's least: a loss that all experts share costs no precision.
+    gaps : (n_accounts,)
+    log_prior : (n_experts,)
+    """
+
+    totals: Floats
+    gaps: Floats
+    log_prior: Floats
+
+    @classmethod
+    def start(cls, n_experts: int, *, n_accounts: int = 1, prior: Floats | None = None) -> Self:
+        """Begin with no losses, and a `prior` that is positive and sums to 1 (default: uniform)."""
+        log_prior = np.full(n_experts, -math.log(n_experts)) if prior is None else np.log(prior)
+        return cls(np.zeros((n_accounts, n_experts)), np.zeros(n_accounts), log_prior)
+
+    def weights(self) -> Floats:
+        """Return the next round's weights in each account, (n_accounts, n_experts)."""
+        return _current(self.totals, self.gaps, self.log_prior)
+
+    def rate(self, account: int = 0) -> float:
+        """Return the next round's rate, which is infinite while the gap is 0."""
+        return _rate(len(self.log_prior), self.gaps[account])
+
+    def play(self, losses: Floats, accounts: Ints | None = None) -> Floats:
+        """Learn from finite (n_rounds, n_experts) losses; return the weights each round played."""
+        if accounts is None:
+            accounts = np.zeros(len(losses), np.int64)
+        weights, self.totals, self.gaps = _play(
+            np.ascontiguousarray(losses, float), accounts, self.totals, self.gaps, self.log_prior
+        )
+        return weights
+
+    def bounds(self) -> Floats:
+        """Return the bound on the regret to each expert so far, (n_experts,)."""
+        n_experts = len(self.log_prior)
+        if n_experts == 1:
+            return np.zeros(1)
+        return np.asarray(self.gaps.sum() * (1 - self.log_prior / math.log(n_experts)))

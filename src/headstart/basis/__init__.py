@@ -1,0 +1,1 @@
+"""The shared basis and prior, fitted to the tasks' quadratics. Private."""

@@ -1,0 +1,1 @@
+"""Safe lifelong policy search for fleets of similar plants."""

@@ -1,0 +1,1 @@
+"""Learners for tables with a task column."""

@@ -1,0 +1,1 @@
+"""Whole jobs built from the learners: evaluation, reproductions and the demo."""
