@@ -1,11 +1,12 @@
 """Open a model file of any kind."""
 
 from importlib import import_module
+from inspect import signature
 from os import PathLike
 from typing import Any
 
-from headstart.errors import ModelFileError
-from headstart.storage.files import read_model
+from headstart.errors import HeadstartError, ModelFileError
+from headstart.storage.files import damaged, read_model
 
 # A file names its kind, never a module: only the classes listed here can be built from one.
 _KINDS = {
@@ -23,8 +24,22 @@ def load(path: str | PathLike[str], **callables: Any) -> Any:
     **callables
         A file holds no code. A model built on your own functions or estimators asks for them
         again, under the names of its constructor's arguments.
+
+    Raises
+    ------
+    headstart.errors.ModelFileError
+        If the file is damaged, is not a model, or comes from a newer release.
     """
     kind, state = read_model(path)
     if kind not in _KINDS:
-        raise ModelFileError(f"{path} holds a {kind!r}, which this release does not know")
-    return getattr(import_module(_KINDS[kind]), kind)._from_state(state, **callables)
+        raise ModelFileError(f"{path} holds an unknown kind of model, {kind!r}: upgrade headstart")
+    rebuild = getattr(import_module(_KINDS[kind]), kind)._from_state
+    # A wrong keyword is the caller's mistake, and must not be blamed on the file.
+    arguments = signature(rebuild)
+    arguments.bind(state, **callables)
+    try:
+        return rebuild(state, **callables)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        if isinstance(error, HeadstartError) and len(arguments.parameters) > 1:
+            raise  # The model is asking for its callables.
+        raise damaged(path, error) from error

@@ -1,45 +1,156 @@
-"""Write and read model files: an npz archive of arrays, with a JSON manifest."""
+"""Write and read model files: an npz archive of arrays, with a JSON manifest.
+
+docs/model-format.md describes the layout.
+"""
 
 import json
+import math
 import os
-import tempfile
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
 
-from headstart.errors import ModelFileError
+from headstart._replacing import replacing
+from headstart.errors import HeadstartError, LimitError, ModelFileError
 
 FORMAT = 1
+MAX_MODEL_BYTES = 32 * 2**30
+
+_NUMERIC = "biuf"
+_MEMBER_OVERHEAD = 1024  # More than a member's headers take: what we write, we can read.
+_ZIP_START = b"PK\x03\x04"
+# What zipfile, json and NumPy raise between them on bytes that are not what they expect.
+_MALFORMED = (zipfile.BadZipFile, EOFError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 def write_model(path: str | os.PathLike[str], kind: str, state: dict[str, Any]) -> None:
     """Replace `path` atomically. `state` nests dicts, lists, JSON scalars and numeric arrays."""
-    arrays: dict[str, Any] = {}
-
-    def set_aside(value: object) -> object:
-        if isinstance(value, np.generic):
-            return value.item()
-        if not isinstance(value, np.ndarray):
-            raise TypeError(f"a model file cannot hold a {type(value).__name__}")
-        name = f"array{len(arrays)}"
-        arrays[name] = value
-        return {"$array": name}
-
-    manifest = json.dumps({"format": FORMAT, "kind": kind, "state": state}, default=set_aside)
-    arrays["manifest"] = np.frombuffer(manifest.encode(), np.uint8)
-    with tempfile.NamedTemporaryFile(dir=Path(path).parent, delete=False) as file:
-        np.savez(file, allow_pickle=False, **arrays)
-    Path(file.name).replace(path)
+    arrays: dict[str, NDArray[Any]] = {}
+    manifest = {"format": FORMAT, "kind": kind, "state": _encode(state, arrays)}
+    members = {"manifest": np.frombuffer(json.dumps(manifest).encode(), np.uint8), **arrays}
+    size = sum(array.nbytes + _MEMBER_OVERHEAD for array in members.values())
+    check_size(size, f"the model for {path}")
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in members.items():
+            # A bare ZipInfo has a fixed date, so equal models give equal files.
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                npy.write_array(member, array, version=(1, 0), allow_pickle=False)
 
 
 def read_model(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
     """Return the kind and the state that `write_model` was given."""
-    with np.load(path, allow_pickle=False) as archive:
-        manifest = json.loads(
-            archive["manifest"].tobytes(),
-            object_hook=lambda entry: archive[entry["$array"]] if "$array" in entry else entry,
+    with Path(path).open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        if file.read(len(_ZIP_START)) != _ZIP_START:
+            raise ModelFileError(f"{path} is {'not' if size else 'empty, not'} a headstart model")
+        check_size(size, str(path))
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return _read_archive(archive, path, size)
+        except HeadstartError:
+            raise
+        except (*_MALFORMED, OSError) as error:
+            raise damaged(path, error) from error
+
+
+def check_size(n_bytes: float, subject: str) -> None:
+    """Refuse a model of more than `MAX_MODEL_BYTES`."""
+    if n_bytes > MAX_MODEL_BYTES:
+        raise LimitError(
+            f"{subject} would take {n_bytes / 2**30:,.1f} GiB, past the limit of "
+            f"{MAX_MODEL_BYTES / 2**30:g} GiB: use fewer features, or share the tasks among models"
         )
-    if manifest["format"] > FORMAT:
-        raise ModelFileError(f"{path} has format {manifest['format']}; upgrade headstart")
-    return manifest["kind"], manifest["state"]
+
+
+def damaged(path: str | os.PathLike[str], cause: Exception) -> ModelFileError:
+    """Return the error for a file that starts like a model and cannot be read as one."""
+    reason = " ".join(f"{type(cause).__name__}: {cause}".split())[:120]
+    return ModelFileError(f"{path} is damaged or cut short; restore it from a copy ({reason})")
+
+
+def _encode(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
+    """Return `value` as strict JSON, with its arrays moved to `arrays`."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else {"$float": str(value)}
+    if isinstance(value, list | tuple):
+        return [_encode(item, arrays) for item in value]
+    if isinstance(value, dict):
+        if not all(isinstance(key, str) for key in value):
+            raise TypeError("a model file cannot hold a dict whose keys are not all strings")
+        # Keys may be users' text, which must never pass for one of the markers.
+        return {
+            f"${key}" if key.startswith("$") else key: _encode(item, arrays)
+            for key, item in value.items()
+        }
+    if isinstance(value, np.ndarray) and value.dtype.kind in _NUMERIC:
+        name = f"array{len(arrays)}"
+        arrays[name] = value
+        return {"$array": name}
+    what = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else type(value).__name__
+    raise TypeError(f"a model file cannot hold {what}")
+
+
+def _read_archive(
+    archive: zipfile.ZipFile, path: str | os.PathLike[str], size: int
+) -> tuple[str, dict[str, Any]]:
+    unread = {member.filename: member for member in archive.infolist()}
+    if "manifest.npy" not in unread:
+        raise ModelFileError(f"{path} is not a headstart model: it has no manifest")
+    budget = size
+
+    def take(name: str) -> NDArray[Any]:
+        # Each member is read once, and all of them together cannot outweigh the file.
+        nonlocal budget
+        member = unread.pop(f"{name}.npy")
+        budget -= member.file_size
+        if budget < 0 or member.compress_type != zipfile.ZIP_STORED:
+            raise ValueError(f"{name} is compressed, or declares more bytes than the file has")
+        return _read_array(archive, member)
+
+    def decode(entry: dict[str, Any]) -> Any:
+        if "$array" in entry:
+            return take(entry["$array"])
+        if "$float" in entry:
+            return float(entry["$float"])
+        return {key.removeprefix("$"): item for key, item in entry.items()}
+
+    text = take("manifest").tobytes()
+    version = json.loads(text)["format"]
+    if version > FORMAT:
+        raise ModelFileError(
+            f"{path} has format {version}, and this release reads up to format {FORMAT}: "
+            "upgrade headstart"
+        )
+    manifest = json.loads(text, object_hook=decode)
+    kind, state = manifest["kind"], manifest["state"]
+    if (
+        version not in range(1, FORMAT + 1)
+        or not isinstance(kind, str)
+        or not isinstance(state, dict)
+    ):
+        raise ValueError("the manifest's format, kind or state is not valid")
+    return kind, state
+
+
+def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
+    with archive.open(member) as stream:
+        try:
+            npy.read_magic(stream)
+            shape, _, dtype = npy.read_array_header_1_0(stream)
+        except Exception as error:  # NumPy hands the header to Python's parser and tokenizer.
+            raise ValueError(f"{member.filename} has no valid header") from error
+        if dtype.kind not in _NUMERIC:
+            raise ValueError(f"{member.filename} does not hold numbers")
+        # An exact fit also means reading to the member's end, where zipfile checks its CRC.
+        if stream.tell() + math.prod(shape) * dtype.itemsize != member.file_size:
+            raise ValueError(f"{member.filename} does not have the size that it declares")
+        stream.seek(0)
+        return npy.read_array(stream, allow_pickle=False)
