@@ -62,6 +62,14 @@ def _play(
     return weights, totals, gaps
 
 
+def mixability_gap(losses: Floats, weights: Floats, rate: float) -> float:
+    """Return what one round adds to the gap: the weighted mean loss less the mix loss."""
+    held = weights > 0
+    losses, weights = losses[held] - losses[held].min(), weights[held]
+    mix = _weigh(losses, np.log(weights), rate, np.empty(len(weights)))
+    return max(0.0, float(weights @ losses) - mix)
+
+
 @dataclass
 class AdaHedge:
     """Weights proportional to prior * exp(-rate * total loss), with rate = log(K) / gap.
