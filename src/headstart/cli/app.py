@@ -1,9 +1,15 @@
 """The `headstart` command. Each subcommand has a file, and imports its work when it runs."""
 
+import io
+import os
+import sys
 from collections.abc import Sequence
 
-from cyclopts import App
+from cyclopts import App, CycloptsError
 
+from headstart.cli.inspect import inspect
+from headstart.cli.learn import learn
+from headstart.cli.predict import predict
 from headstart.cli.terminal import warn
 from headstart.errors import HeadstartError
 
@@ -12,15 +18,37 @@ app = App(
     help="Learn from a stream of related tasks, so that each new task starts ahead.",
     result_action="return_value",
 )
+app.command(learn)
+app.command(predict)
+app.command(inspect)
 reproduce = App(name="reproduce", help="Redo a published experiment.")
 app.command(reproduce)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit code."""
+    """Run one command. Return 0, or 1 for bad input, 2 for bad usage, 130 for an interrupt."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(arguments)
-    except (HeadstartError, OSError) as error:
-        warn(f"error: {error}")
-        return 1
+        app(arguments, print_error=False, exit_on_error=False)
+        sys.stdout.flush()
+    except CycloptsError as error:
+        return _fail(f"{error} See --help.", 2)
+    except HeadstartError as error:
+        return _fail(str(error))
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would complain when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except MemoryError:
+        return _fail("out of memory")
+    except KeyboardInterrupt:
+        return _fail("interrupted", 130)
     return 0
+
+
+def _fail(message: str, code: int = 1) -> int:
+    warn(f"error: {' '.join(message.splitlines())}")
+    return code

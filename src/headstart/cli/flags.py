@@ -1,0 +1,30 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Group, Parameter
+
+from headstart.tables.options import FileOptions, TableOptions
+
+_READING = Parameter(
+    name="*",
+    group=Group("Reading the table", sort_key=1),
+    negative=(),
+    show_default=False,
+    allow_leading_hyphen=True,
+    json_list=False,
+)
+
+TablePath = Annotated[Path, Parameter(allow_leading_hyphen=True)]
+FileFlags = Annotated[FileOptions, _READING]
+TableFlags = Annotated[TableOptions, _READING]
+Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
+
+NO_FILE_FLAGS = FileOptions()
+NO_TABLE_FLAGS = TableOptions()
+
+
+def expert_names(flag: str) -> str | list[str]:
+    """Return `--experts` as the estimators take it: a pool's name, or a list of experts."""
+    return flag if flag in ("all", "linear") else [name.strip() for name in flag.split(",")]

@@ -1,0 +1,69 @@
+"""`headstart inspect`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from headstart.cli.flags import Switch
+from headstart.cli.terminal import say, show_json, show_table, shown
+
+_MOST_LINES = 30
+
+
+def inspect(file: Path, /, *, json: Switch = False) -> None:
+    """Show what a model file holds.
+
+    Parameters
+    ----------
+    file
+        A model file of any kind.
+    json
+        Print all of it as JSON, with kind, n_tasks and n_rows.
+    """
+    from headstart._loading import load
+
+    summary = load(file).summary()
+    if json:
+        show_json(summary)
+    else:
+        _show(summary)
+
+
+def _show(entries: Mapping[str, Any], title: str = "") -> None:
+    """Print the plain entries first, then a section for each nested one."""
+    plain = [(key, value) for key, value in entries.items() if not _is_nested(value)]
+    if plain and title:
+        say(f"\n{title}")
+    width = max((len(shown(key)) for key, _ in plain[:_MOST_LINES]), default=0)
+    for key, value in plain[:_MOST_LINES]:
+        say(f"{'  ' if title else ''}{shown(key):{width}}  {shown(value)}")
+    _say_rest(len(plain))
+    for key, value in entries.items():
+        if _is_nested(value) and value:
+            _show_nested(value, f"{title}: {key}" if title else key)
+
+
+def _show_nested(value: Any, title: str) -> None:
+    if isinstance(value, Mapping):
+        if not all(isinstance(item, Mapping) for item in value.values()):
+            _show(value, title)
+            return
+        value = [{"": key, **item} for key, item in value.items()]
+    items = value[:_MOST_LINES]
+    if all(isinstance(item, Mapping) for item in items):
+        headers = list(dict.fromkeys(key for item in items for key in item))
+        show_table(title, headers, [[item.get(key, "") for key in headers] for item in items])
+    else:
+        say(f"\n{title}")
+        for item in items:
+            say(f"  {shown(item)}")
+    _say_rest(len(value))
+
+
+def _is_nested(value: object) -> bool:
+    return isinstance(value, Mapping | list | tuple)
+
+
+def _say_rest(n_lines: int) -> None:
+    if n_lines > _MOST_LINES:
+        say(f"  and {n_lines - _MOST_LINES:,} more, which --json shows")

@@ -1,0 +1,99 @@
+"""`headstart learn`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from headstart.cli.flags import NO_TABLE_FLAGS, Switch, TableFlags, TablePath, expert_names
+from headstart.cli.terminal import counted, progress, say, show_json, show_table, warn
+
+if TYPE_CHECKING:
+    from headstart.workflows.learning import Learned
+
+
+def learn(
+    table: TablePath,
+    /,
+    *,
+    model: Path,
+    reading: TableFlags = NO_TABLE_FLAGS,
+    experts: str | None = None,
+    seed: int = 0,
+    jobs: int | None = None,
+    repeats: Literal["refuse", "skip", "learn"] = "refuse",
+    json: Switch = False,
+) -> None:
+    """Learn a table into a model file, which is created or continued.
+
+    A new model needs --task and --target. After that it remembers how to read your tables.
+
+    Parameters
+    ----------
+    table
+        CSV, TSV, xlsx, Parquet, JSON Lines or MATLAB, compressed or not; - for standard input.
+    model
+        The model file.
+    experts
+        For a new model: all (the default), linear, or names between commas.
+    seed
+        For a new model: the seed of its random choices.
+    jobs
+        How many cores to use; -1 for all.
+    repeats
+        What to do if the table starts with one that the model has already learned.
+    json
+        Print the result as JSON.
+    """
+    from headstart.workflows.learning import learn_file
+
+    learned = learn_file(
+        table,
+        model,
+        reading,
+        experts=expert_names(experts) if experts else None,
+        seed=seed,
+        n_jobs=jobs,
+        repeats=repeats,
+        watch=progress,
+        on_wait=lambda: warn(f"Waiting for another writer of {model} to finish."),
+    )
+    if json:
+        show_json(_as_json(learned, model))
+    else:
+        _show(learned, model)
+
+
+def _as_json(learned: "Learned", path: Path) -> dict[str, object]:
+    return {
+        "model": str(path),
+        "kind": type(learned.model).__name__,
+        "created": learned.created,
+        "n_learned": learned.n_learned,
+        "n_dropped": learned.n_dropped,
+        "n_skipped": learned.n_skipped,
+        "n_tasks": learned.model.n_tasks_,
+        "n_rows": learned.model.n_rows_,
+        "columns": [asdict(reading) for reading in learned.columns],
+        "notes": learned.notes,
+    }
+
+
+def _show(learned: "Learned", path: Path) -> None:
+    show_table(
+        "How the columns were read",
+        ["column", "read as", "missing", ""],
+        [(c.column, c.kind, c.n_missing or "", c.detail) for c in learned.columns],
+        left=(0, 1, 3),
+    )
+    say()
+    for note in learned.notes:
+        say(f"Note: {note}.")
+    if learned.n_dropped:
+        say(f"Dropped {counted(learned.n_dropped, 'row')} with no target.")
+    if learned.n_skipped:
+        say(f"Skipped {counted(learned.n_skipped, 'row')} that the model had already learned.")
+    model = learned.model
+    say(
+        f"Learned {counted(learned.n_learned, 'row')}. {path} now holds "
+        f"{counted(model.n_tasks_, 'task')} and {counted(model.n_rows_, 'row')}."
+    )

@@ -1,0 +1,69 @@
+"""`headstart predict`."""
+
+import sys
+from pathlib import Path
+
+from headstart.cli.flags import NO_FILE_FLAGS, FileFlags, Switch, TablePath
+from headstart.cli.terminal import counted, progress, show_json, warn
+from headstart.errors import InputError
+
+
+def predict(
+    table: TablePath,
+    /,
+    *,
+    model: Path,
+    out: Path | None = None,
+    level: float = 0.9,
+    rows_seen: Switch = False,
+    json: Switch = False,
+    reading: FileFlags = NO_FILE_FLAGS,
+) -> None:
+    """Predict for each row of a table, and write CSV.
+
+    After the table's own columns come prediction, low and high; for classes, prediction and
+    each class's probability.
+
+    Parameters
+    ----------
+    table
+        A table with the model's task and feature columns; - for standard input.
+    model
+        The model file, which is not changed.
+    out
+        The CSV file to write. Default: standard output.
+    level
+        The probability that the interval from low to high is meant to cover.
+    rows_seen
+        Add a column with the number of rows learned of each row's task; 0 for an unknown task.
+    json
+        Print JSON: the counts and, without --out, the predictions.
+    """
+    from headstart.tables.writing import write_csv
+    from headstart.workflows.predicting import predict_file
+    from headstart.workflows.watching import unwatched
+
+    out = None if str(out) == "-" else out
+    for source in (model, table):
+        if out is not None and out.is_file() and source.exists() and out.samefile(source):
+            raise InputError(f"--out would overwrite {source}: choose another file")
+    with predict_file(
+        table, model, reading, level=level, with_rows_seen=rows_seen, watch=progress
+    ) as result:
+        # A bar and rows on one screen would overwrite each other.
+        watch = unwatched if out is None and sys.stdout.isatty() else progress
+        listing = {}
+        with watch("Predicting", result.data.n_rows) as advance:
+            headers, rows = result.headers, result.rows(advance)
+            if json and out is None:
+                listing["predictions"] = [dict(zip(headers, row, strict=True)) for row in rows]
+            else:
+                write_csv(out, headers, rows)
+    if json:
+        counts = {"n_rows": result.data.n_rows, "n_unknown": result.n_unknown}
+        show_json({**counts, "notes": result.data.notes, **listing})
+        return
+    for note in result.data.notes:
+        warn(f"Note: {note}.")
+    if result.n_unknown:
+        warn(f"Note: the model has not seen the task of {counted(result.n_unknown, 'row')}.")

@@ -1,0 +1,109 @@
+"""Turn a column's cells into numbers or labels. A cell that does not fit becomes null."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N")
+# These are missing among numbers and dates, and may be real values of a category.
+NO_NUMBER = (
+    *("-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "?", "None", "NaT", "NAN", "na", "n.a."),
+    *("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"),
+)
+DECIMAL_MARKS = ("point", "comma")
+
+_TYPOGRAPHY = {
+    "\N{MINUS SIGN}": "-",
+    "\N{NO-BREAK SPACE}": " ",
+    "\N{NARROW NO-BREAK SPACE}": " ",
+    "\N{THIN SPACE}": " ",
+    "\N{RIGHT SINGLE QUOTATION MARK}": "'",
+    **{chr(ord(narrow) + 0xFEE0): narrow for narrow in "0123456789.,-"},  # Full-width forms.
+}
+_TRUTH = {"TRUE": "True", "true": "True", "FALSE": "False", "false": "False"}
+_CURRENCY = r"\p{Lu}{0,2}\p{Sc}"
+_UNIT_BEFORE = rf"^[-+(]?({_CURRENCY})\s*[-(]?[\d.,]"
+_UNIT_AFTER = r"^[-+(]?[\d.,'\s]*\d\s*([\p{L}\p{Sc}%°][^\d()]{0,7})\)?$"
+
+
+def stripped(column: pl.Series) -> pl.Series:
+    """Return a column as text without outer spaces, unless it is typed as numbers or dates."""
+    if column.dtype.is_numeric() or column.dtype in (pl.Date, pl.Datetime):
+        return column
+    if column.dtype == pl.Duration:
+        return column.dt.total_microseconds() / 86_400e6
+    return column.cast(pl.String).str.strip_chars().str.strip_chars_end("\0")
+
+
+def without(column: pl.Series, spellings: Sequence[str]) -> pl.Series:
+    """Return a `stripped` column with nulls for NaN and for the `spellings` of a missing value."""
+    if column.dtype == pl.String:
+        absent = column.is_in(spellings)
+    elif column.dtype.is_numeric():
+        codes = pl.Series(spellings, dtype=pl.String).cast(pl.Float64, strict=False)
+        values = column.cast(pl.Float64)
+        absent = values.is_nan()
+        for code in codes.drop_nulls().drop_nans():
+            absent |= values == code
+    else:
+        return column
+    return column.set(absent.fill_null(False), None) if absent.any() else column
+
+
+def to_labels(column: pl.Series) -> pl.Series:
+    """Return text, in which 19 and 19.0 are one label, while 007 and 7 are two."""
+    text = column.cast(pl.String)
+    if column.dtype.is_integer():
+        return text
+    if column.dtype == pl.Datetime:
+        return text.str.replace(r"( 00:00:00)?\.0+$", "")
+    return text.str.normalize("NFC").str.replace(r"^(-?[0-9]+)[.,]0$", "${1}")
+
+
+def to_categories(column: pl.Series) -> pl.Series:
+    """Return labels, with true and false spelled as Python does: each program has its own case."""
+    return to_labels(column).replace(_TRUTH)
+
+
+def common_unit(text: pl.Series) -> str:
+    """Return the unit or currency that most of the cells carry beside a number, if any."""
+    units = text.str.extract(_UNIT_BEFORE).fill_null(text.str.extract(_UNIT_AFTER)).drop_nulls()
+    unit = units.mode().sort().first()
+    return str(unit) if unit is not None and 2 * (units == unit).sum() > len(text) else ""
+
+
+def is_symbol(unit: str) -> bool:
+    """Whether `unit` is one that a spreadsheet adds to a number by formatting alone."""
+    return bool(pl.Series([unit]).str.contains(f"^(%|{_CURRENCY})$").item())
+
+
+def to_numbers(column: pl.Series, decimal: str, unit: str = "") -> pl.Series:
+    """Return finite floats. Text may have grouped thousands, accountants' signs and `unit`."""
+    if column.dtype != pl.String:
+        numbers = column.cast(pl.Float64)
+    else:
+        numbers = column.cast(pl.Float64, strict=False)
+        if decimal != "point" or numbers.null_count() > column.null_count():
+            numbers = _typed_by_people(column, decimal, unit)
+    infinite = numbers.is_infinite() | numbers.is_nan()
+    return numbers.set(infinite.fill_null(False), None) if infinite.any() else numbers
+
+
+def _typed_by_people(column: pl.Series, decimal: str, unit: str) -> pl.Series:
+    mark, group = (r"\.", ",") if decimal == "point" else (",", ".")
+    plain = rf"([0-9]+({mark}[0-9]*)?|{mark}[0-9]+)([eE][+-]?[0-9]+)?"
+    # Groups of two come before the last three digits in India.
+    pairs = "(,[0-9]{2})*" if decimal == "point" else ""
+    grouped = rf"[1-9][0-9]{{0,2}}{pairs}([{group} '][0-9]{{3}})+({mark}[0-9]*)?"
+    text = pl.first().str.replace_many(_TYPOGRAPHY)
+    if unit:
+        sign = pl.escape_regex(unit)
+        text = text.str.replace(rf"^([-+(]?){sign}\s*|\s*{sign}(\)?)$", "${1}${2}")
+    text = text.str.replace(r"^\((.+)\)$|^(.+)-$", "-${1}${2}")
+    cleaned = column.to_frame().select(text).to_series()
+    digits = cleaned.str.replace_all(f"[{group} ']", "").str.replace(",", ".", literal=True)
+    fits = cleaned.str.contains(f"^[+-]?({plain}|{grouped})$").fill_null(False)
+    numbers = digits.cast(pl.Float64, strict=False).set(~fits, None)
+    if unit == "%":
+        return (numbers / 100).zip_with(column.str.contains("%").fill_null(False), numbers)
+    return numbers

@@ -1,0 +1,244 @@
+"""Open a table to learn from or to predict for: check all of it, then serve it in batches."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headstart.errors import InputError, LimitError
+from headstart.tables import roles
+from headstart.tables.cells import NO_NUMBER
+from headstart.tables.classes import check_classes, choose_classes, class_key
+from headstart.tables.formats import CELL_NUMBER, open_grid
+from headstart.tables.grid import Chunk, Grid
+from headstart.tables.layout import Column, Layout
+from headstart.tables.names import listed, quoted
+from headstart.tables.options import FileOptions, TableOptions
+from headstart.tables.ordering import in_order
+from headstart.tables.source import open_source
+from headstart.tables.survey import ColumnReader, settle_styles
+from headstart.tables.task_ids import TaskReader
+
+Options = TypeVar("Options", bound=FileOptions)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows, ready for an estimator: `x` holds the task and the features."""
+
+    x: dict[str, NDArray[Any]]
+    y: NDArray[Any]
+
+
+@dataclass
+class Dataset:
+    """A table in which every cell has been checked. Rows with no target are left out."""
+
+    grid: Grid
+    layout: Layout
+    task: TaskReader | None
+    features: list[ColumnReader]
+    target: ColumnReader | None = None
+    clock: ColumnReader | None = None
+    n_rows: int = 0
+    n_dropped: int = 0
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know about the reading."""
+        return list(self.grid.notes.values())
+
+    def chunks(self) -> Iterator[Chunk]:
+        """Yield the rows as the file has them."""
+        return filter(lambda chunk: len(chunk.rows), map(self._with_target, self.grid.read()))
+
+    def batches(self, chunks: Iterator[Chunk] | None = None) -> Iterator[Batch]:
+        """Yield `chunks`, by default all rows, in the order in which they are to be learned."""
+        chunks = self.chunks() if chunks is None else chunks
+        if (clock := self.clock) is not None:
+            chunks = in_order(chunks, lambda chunk: clock.read(chunk.columns[clock.position]))
+        return map(self.batch, chunks)
+
+    def batch(self, chunk: Chunk) -> Batch:
+        """Return the values of a chunk's cells."""
+        return Batch(self.x(chunk), self._y(chunk))
+
+    def x(self, chunk: Chunk) -> dict[str, NDArray[Any]]:
+        """Return the task and the features, under the model's names for them."""
+        readers: list[TaskReader | ColumnReader] = [self.task] if self.task else []
+        readers += [reader for reader in self.features if reader.kind != "ignored"]
+        x = {r.name: r.read(chunk.columns[r.position]).to_numpy() for r in readers}
+        for name in self.layout.named("empty"):
+            x.setdefault(name, np.full(len(chunk.rows), np.nan))
+        return x
+
+    def _y(self, chunk: Chunk) -> NDArray[Any]:
+        """Return the targets: floats, or members of `layout.classes`."""
+        assert self.target is not None
+        values = self.target.read(chunk.columns[self.target.position])
+        if self.layout.classes:
+            classes = {class_key(label): label for label in self.layout.classes}
+            labels = values.unique().to_list()
+            values = values.replace_strict(labels, [classes[class_key(v)] for v in labels])
+        return values.to_numpy()
+
+    def _with_target(self, chunk: Chunk) -> Chunk:
+        if self.target is None:
+            return chunk
+        kept = self.target.present(chunk.columns[self.target.position]).is_not_null()
+        if kept.all():
+            return chunk
+        return Chunk([column.filter(kept) for column in chunk.columns], chunk.rows[kept.to_numpy()])
+
+    def survey(
+        self, known: Layout | None, most_features: int, advance: Callable[[int], None]
+    ) -> None:
+        """Read the whole table once, to check each cell and to complete the layout."""
+        columns = [*self.features, *filter(None, [self.target, self.clock])]
+        readers: list[TaskReader | ColumnReader] = [*columns, *filter(None, [self.task])]
+        for whole in self.grid.read():
+            chunk = self._with_target(whole)
+            self.n_rows += len(chunk.rows)
+            self.n_dropped += len(whole.rows) - len(chunk.rows)
+            for reader in readers:
+                reader.observe(chunk.columns[reader.position], chunk.rows)
+            self._check_clock(chunk)
+            n_features = sum(reader.kind != "ignored" for reader in self.features)
+            if n_features > most_features and len(chunk.rows):
+                raise LimitError(
+                    f"{self.grid.label} has {n_features:,} feature columns, past the limit of "
+                    f"{most_features:,}: choose some with --features or --ignore"
+                )
+            advance(len(whole.rows))
+        decimal, dates = settle_styles(columns, self.grid, known)
+        seen = {reader.name: reader.column for reader in self.features}
+        self.layout = replace(
+            self.layout,
+            target=self.target.column if self.target else self.layout.target,
+            columns=tuple(({c.name: c for c in self.layout.columns} | seen).values()),
+            dates=dates or self.layout.dates,
+        )
+        if decimal:
+            self.layout = replace(self.layout, decimal=decimal, separator=self.grid.separator)
+
+    def _check_clock(self, chunk: Chunk) -> None:
+        if self.clock is None or not len(chunk.rows):
+            return
+        if self.clock.kind in ("category", "ignored"):
+            raise InputError(f"--order-by {quoted(self.clock.name)} must hold dates or numbers")
+        gaps = self.clock.present(chunk.columns[self.clock.position]).is_null().arg_true()
+        if len(gaps):
+            problem = "--order-by needs a value in every row"
+            raise self.grid.fault(chunk.rows[gaps[0]], self.clock.position, problem)
+
+
+@contextmanager
+def open_for_learning(
+    table: str | os.PathLike[str],
+    options: TableOptions,
+    known: Layout | None = None,
+    *,
+    most_features: int,
+    advance: Callable[[int], None] = lambda n_rows: None,
+) -> Iterator[Dataset]:
+    """Yield a table with a target, read as the `known` layout says or else as its cells suggest."""
+    options = _remembering(options, known)
+    with open_source(table) as source:
+        task = roles.same_column("--task", options.task, known.task if known else None)
+        remembered = known.target.name if known and known.target else None
+        name = roles.same_column("--target", options.target, remembered)
+        if known is None:
+            task = task or (CELL_NUMBER if source.format == "matlab" else None)
+        elif task != known.task:
+            raise InputError("this model treats all rows as one task: drop --task")
+        if name is None or (task is None and known is None):
+            raise InputError(f"name the column with {'--task' if name else '--target'}")
+        grid = open_grid(source, options, [task, name] if task else [name], task)
+        data = _assign(grid, options, known, task, name)
+        data.survey(known, most_features, advance)
+        if not data.n_rows:
+            what = f"with a value for {quoted(name)}" if data.n_dropped else "under its header"
+            raise InputError(f"{grid.label} has no rows {what}")
+        assert data.target is not None
+        if known is None:
+            classes = choose_classes(data.target, options)
+            data.layout = replace(data.layout, classes=classes)
+        elif known.classes:
+            check_classes(data.target, known.classes)
+        yield data
+
+
+@contextmanager
+def open_for_predicting(
+    table: str | os.PathLike[str],
+    options: FileOptions,
+    known: Layout,
+    *,
+    advance: Callable[[int], None] = lambda n_rows: None,
+) -> Iterator[Dataset]:
+    """Yield a table that has a model's task and features. Its other columns are not looked at."""
+    options = _remembering(options, known)
+    with open_source(table) as source:
+        names = [*filter(None, [known.task]), *known.named("number", "date", "category")]
+        grid = open_grid(source, options, roles.first_copies(names), known.task)
+        features = [r for r in roles.known_features(grid, options, known) if r.kind != "empty"]
+        data = Dataset(grid, known, _task_reader(grid, options, known.task), features)
+        data.survey(known, len(features), advance)
+        yield data
+
+
+def _remembering(options: Options, known: Layout | None) -> Options:
+    missing = (*(known.missing if known else ()), *map(str.strip, options.missing))
+    return replace(options, missing=tuple(dict.fromkeys(missing)))
+
+
+def _task_reader(grid: Grid, options: FileOptions, name: str | None) -> TaskReader | None:
+    return TaskReader(grid, grid.header.find(name, grid.label), name, options) if name else None
+
+
+def _assign(
+    grid: Grid, options: TableOptions, known: Layout | None, task_name: str | None, name: str
+) -> Dataset:
+    task = _task_reader(grid, options, task_name)
+    target = ColumnReader(grid, grid.header.find(name, grid.label), name, options, role="target")
+    if task is not None and task.position == target.position:
+        raise InputError("--task and --target name the same column")
+    taken = [target.position, *([task.position] if task else [])]
+    if known is None:
+        target.name = grid.header.names[target.position]
+        if task is not None:
+            task.name = grid.header.names[task.position]
+        if (
+            options.kind == "classification"
+            or options.classes
+            or target.position in roles.chosen(grid, options.category)
+        ):
+            target.kind = "category"
+        elif options.kind == "regression":
+            target.kind = "number"
+        features = roles.new_features(grid, options, taken)
+        layout = Layout(task=task.name if task else None, target=None, columns=())
+    else:
+        roles.check_flags(grid, options, known)
+        unit = known.target.unit if known.target else ""
+        target.recall(Column(name, "category" if known.classes else "number", unit))
+        if all(isinstance(label, int) for label in known.classes):
+            target.options = replace(options, missing=(*options.missing, *NO_NUMBER))
+        features, layout = roles.known_features(grid, options, known), known
+        roles.apply_flags(features, grid, options)
+        _note_new_columns(grid, known, [*taken, *(reader.position for reader in features)])
+    data = Dataset(grid, replace(layout, missing=options.missing), task, features, target)
+    if options.order_by is not None:
+        position = grid.header.find(options.order_by, grid.label)
+        data.clock = ColumnReader(grid, position, options.order_by, options, role="clock")
+    return data
+
+
+def _note_new_columns(grid: Grid, known: Layout, used: Sequence[int]) -> None:
+    old = {*used, *(at for name in known.named("ignored") for at in grid.header.positions(name))}
+    if new := [name for at, name in enumerate(grid.header.names) if name and at not in old]:
+        grid.notes["new"] = f"not used, as the model started without them: {listed(new)}"

@@ -1,0 +1,66 @@
+"""How to read a table: the flags that every command shares. This module loads no heavy library."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions:
+    """How a file spells its cells.
+
+    Parameters
+    ----------
+    separator
+        The character between the fields of a text file, or "tab". Default: as in the header.
+    encoding
+        The encoding of a text file, such as cp1252 or utf-16. Default: UTF-8.
+    sheet
+        The sheet of a workbook. Default: the one that has the named columns.
+    decimal
+        The decimal mark, where numbers such as 1,234 leave it open.
+    dates
+        The order of day and month, where dates such as 01/02/2024 leave it open.
+    missing
+        One more spelling of a missing value, such as -999. May be repeated.
+    """
+
+    separator: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+    dates: Literal["day-first", "month-first"] | None = None
+    missing: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions(FileOptions):
+    """What the columns of a table to learn from mean.
+
+    Parameters
+    ----------
+    task
+        The column that says which task a row belongs to.
+    target
+        The column to predict; in a MATLAB file, the variable.
+    features
+        Use only these columns; in a MATLAB file, the variable that holds the features.
+    ignore
+        A column to leave out. May be repeated.
+    category
+        A column whose values are labels, even if they look like numbers. May be repeated.
+    order_by
+        A column of dates or numbers. Rows are learned in its order, not the file's.
+    kind
+        Default: classification for a target of text, of 0 and 1 or of -1 and 1; else regression.
+    classes
+        A class that this table lacks and a later one may have. May be repeated.
+    """
+
+    task: str | None = None
+    target: str | None = None
+    features: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    category: tuple[str, ...] = ()
+    order_by: str | None = None
+    kind: Literal["regression", "classification"] | None = None
+    classes: tuple[str, ...] = ()

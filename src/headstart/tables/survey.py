@@ -1,0 +1,197 @@
+"""Look at every cell of a column once, to settle how the column is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import polars as pl
+
+from headstart._arrays import Ints
+from headstart.errors import InputError
+from headstart.tables import cells
+from headstart.tables.dates import DATE_ORDERS, to_days
+from headstart.tables.grid import Grid
+from headstart.tables.layout import Column, Kind, Layout
+from headstart.tables.names import quoted
+from headstart.tables.options import FileOptions
+
+MOST_LABELS = 1000  # Distinct values are collected up to here.
+
+_SAMPLE = 2000
+_FEWEST_IDS = 30
+
+
+@dataclass
+class ColumnReader:
+    """Learns how one column is spelled from `observe`, and then reads it.
+
+    A column has one style: a decimal mark if it holds numbers, an order if it holds dates.
+    `styles` keeps those that fit every cell so far.
+    """
+
+    grid: Grid
+    position: int
+    name: str
+    options: FileOptions
+    kind: Kind = "empty"
+    unit: str = ""
+    remark: str = ""
+    role: Literal["feature", "target", "clock"] = "feature"
+    is_remembered: bool = False
+    n_missing: int = 0
+    labels: dict[str, int] = field(default_factory=dict)
+    styles: list[str] = field(default_factory=list)
+    open_cell: tuple[int, str] | None = None
+
+    @property
+    def column(self) -> Column:
+        return Column(self.name, self.kind, self.unit)
+
+    def recall(self, column: Column) -> None:
+        """Read the cells as a model's earlier tables had them."""
+        self.kind, self.unit, self.is_remembered = column.kind, column.unit, column.kind != "empty"
+
+    def present(self, raw: pl.Series) -> pl.Series:
+        """Return the cells with null for each missing one, deciding the kind if it is open."""
+        text = cells.without(cells.stripped(raw), (*cells.MISSING, *self.options.missing))
+        if self.kind == "empty":
+            self._guess(text)
+        return text if self.kind == "category" else cells.without(text, cells.NO_NUMBER)
+
+    def observe(self, raw: pl.Series, rows: Ints) -> None:
+        """Take in some cells, and refuse the first one that does not fit the column."""
+        if self.kind == "ignored":
+            return
+        text = self.present(raw)
+        self.n_missing += text.null_count()
+        if text.null_count() == len(text):
+            return
+        if self.kind in ("number", "date"):
+            self._narrow(text, rows)
+        if (self.kind == "category" or self.role == "target") and len(self.labels) <= MOST_LABELS:
+            labels = cells.to_categories(text)
+            firsts = labels.is_first_distinct() & labels.is_not_null()
+            for index in firsts.arg_true().head(MOST_LABELS + 1):
+                self.labels.setdefault(labels[index], int(rows[index]))
+
+    def read(self, raw: pl.Series) -> pl.Series:
+        """Return labels for a category and floats for the rest, with null for missing."""
+        if self.kind == "category":
+            return cells.to_categories(self.present(raw))
+        if not self.styles:
+            return pl.Series(dtype=pl.Float64).extend_constant(None, len(raw))
+        return self._parse(self.present(raw), self.kind, self.styles[0])
+
+    def _parse(self, text: pl.Series, kind: Kind, style: str) -> pl.Series:
+        if kind == "date":
+            return to_days(text, style)
+        return cells.to_numbers(text, style, self.unit)
+
+    def _allowed(self, kind: Kind) -> list[str]:
+        chosen = self.options.dates if kind == "date" else self.options.decimal
+        return [chosen] if chosen else list(DATE_ORDERS if kind == "date" else cells.DECIMAL_MARKS)
+
+    def _guess(self, text: pl.Series) -> None:
+        """Choose the kind that half of the cells, or half of the distinct values, fit."""
+        values = cells.without(text, cells.NO_NUMBER).drop_nulls()
+        if values.is_empty():
+            return
+        if values.dtype != pl.String:
+            self.kind = "number" if values.dtype.is_numeric() else "date"
+            return
+        sample = _spread(values)
+        if self.role == "feature" and _are_codes(values):
+            self.kind, self.remark = "category", "codes with leading zeros"
+            return
+        self.unit = cells.common_unit(sample)
+        samples = sample, _spread(values.unique(maintain_order=True))
+        kinds: tuple[tuple[Kind, Sequence[str]], ...] = (
+            ("number", cells.DECIMAL_MARKS),
+            ("date", DATE_ORDERS),
+        )
+        for kind, styles in kinds:
+            if any(
+                2 * self._parse(some, kind, style).null_count() <= len(some)
+                for some in samples
+                for style in styles
+            ):
+                self.kind, self.unit = kind, self.unit if kind == "number" else ""
+                return
+        self.kind, self.unit = "category", ""
+        if self.role == "feature" and len(values) >= _FEWEST_IDS and values.is_unique().all():
+            self.kind, self.remark = "ignored", "text that differs in every row"
+
+    def _narrow(self, text: pl.Series, rows: Ints) -> None:
+        is_text = text.dtype == pl.String
+        if not is_text and text.dtype.is_numeric() != (self.kind == "number"):
+            raise self._stray(text, rows, text.is_not_null())
+        if is_text and self.kind == "number" and not self.styles and not self.unit:
+            unit = cells.common_unit(_spread(text.drop_nulls()))
+            self.unit = unit if cells.is_symbol(unit) else ""
+        self.styles = self.styles or self._allowed(self.kind)
+        readings = {style: self._parse(text, self.kind, style) for style in self.styles}
+        fitting = [s for s, values in readings.items() if values.null_count() == text.null_count()]
+        if not fitting:
+            best = min(readings.values(), key=lambda values: values.null_count())
+            raise self._stray(text, rows, best.is_null() & text.is_not_null())
+        if is_text and len(fitting) == 2 and self.open_cell is None:
+            differing = (readings[fitting[0]] != readings[fitting[1]]).arg_true()
+            if len(differing):
+                self.open_cell = int(rows[differing[0]]), text[differing[0]]
+        self.styles = fitting
+
+    def _stray(self, text: pl.Series, rows: Ints, unfit: pl.Series) -> InputError:
+        index = unfit.arg_true()[0]
+        noun = "date" if self.kind == "date" else "finite number"
+        problem = f"is not a {noun} like the rest of the column"
+        advice = "Correct it, or name it with --missing"
+        if self.is_remembered:
+            problem = f"is not a {noun} like those that the model has learned"
+        elif self.role == "target":
+            advice += "; if the target holds classes, give --kind classification"
+        elif self.role == "feature":
+            advice += "; or give the column to --category or --ignore"
+        return self.grid.fault(
+            rows[index], self.position, f"{quoted(text[index])} {problem}. {advice}"
+        )
+
+
+def _spread(values: pl.Series) -> pl.Series:
+    return values.gather_every(len(values) // _SAMPLE + 1)
+
+
+def _are_codes(text: pl.Series) -> bool:
+    return bool(text.str.contains("^0[0-9]+$").any() and text.str.contains("^[0-9]+$").all())
+
+
+def settle_styles(
+    readers: Sequence[ColumnReader], grid: Grid, known: Layout | None
+) -> tuple[str | None, str | None]:
+    """Give a style to each column that two styles fit differently, or refuse to guess.
+
+    The file's other columns decide first, then the model's earlier tables. Returns the decimal
+    mark and the order of dates that this file showed, where it showed one.
+    """
+    decimal, dates = (_shown([r for r in readers if r.kind == kind]) for kind in ("number", "date"))
+    for reader in readers:
+        if reader.open_cell is None or len(reader.styles) < 2:
+            continue
+        row, cell = reader.open_cell
+        if reader.kind == "date":
+            style = dates or (known.dates if known else None)
+            problem = "could start with the day or the month: give --dates day-first or month-first"
+        else:
+            # Semicolons are the mark of a spreadsheet in which 1.234 may be over a thousand.
+            plain = "point" if "." in cell and grid.separator != ";" else None
+            earlier = known.decimal if known and known.separator == grid.separator else None
+            style = decimal or earlier or plain
+            problem = "could have decimals or thousands: give --decimal point or --decimal comma"
+        if style is None:
+            raise grid.fault(row, reader.position, f"{quoted(cell)} {problem}")
+        reader.styles = [style]
+    return decimal, dates
+
+
+def _shown(readers: Sequence[ColumnReader]) -> str | None:
+    shown = {reader.styles[0] for reader in readers if len(reader.styles) == 1}
+    return shown.pop() if len(shown) == 1 else None
