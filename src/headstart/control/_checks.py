@@ -1,0 +1,67 @@
+"""Turn what a user passes into arrays and counts, or say what is wrong with it."""
+
+from numbers import Integral, Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from headstart._arrays import Floats
+from headstart.errors import InputError
+
+
+def numbers(value: ArrayLike, name: str) -> Floats:
+    """Return a float copy of `value`."""
+    try:
+        return np.array(value, dtype=float, order="C")
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be numbers, in rows of one length") from None
+
+
+def finite(value: ArrayLike, name: str) -> Floats:
+    array = numbers(value, name)
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} must be finite")
+    return array
+
+
+def one_each(array: Floats, size: int, name: str) -> Floats:
+    """Return `size` entries, from that many or from one."""
+    if array.ndim > 1 or array.size not in (1, size):
+        raise InputError(f"{name} must be one number or {size}, got shape {array.shape}")
+    return np.full(size, array)
+
+
+def positive(value: ArrayLike, size: int, name: str) -> Floats:
+    array = one_each(finite(value, name), size, name)
+    if not (array > 0).all():
+        raise InputError(f"{name} must be positive, got {array.min():g}")
+    return array
+
+
+def size(value: object, name: str, *, zero: bool = False) -> float:
+    """Return one finite number above 0, or at least 0 where `zero` allows it."""
+    if not isinstance(value, Real) or not 0 <= float(value) < np.inf or not (zero or value):
+        least = "at least" if zero else "above"
+        raise InputError(f"{name} must be a finite number {least} 0, got {value!r}")
+    return float(value)
+
+
+def count(value: object, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number, at least {least}, got {value!r}")
+    return int(value)
+
+
+def choice(value: object, name: str, options: tuple[str, ...]) -> None:
+    if value not in options:
+        raise InputError(f"{name} must be one of {', '.join(options)}; got {value!r}")
+
+
+def gain_matrix(value: ArrayLike, shape: tuple[int, int], name: str) -> Floats:
+    """Return (n_actions, n_features) gains, from that shape or from their rows laid end to end."""
+    array = finite(value, name)
+    if array.shape != shape and (array.ndim > 1 or array.size != shape[0] * shape[1]):
+        raise InputError(
+            f"{name} must have shape (n_actions, n_features) = {shape}, got {array.shape}"
+        )
+    return array.reshape(shape)

@@ -1,0 +1,63 @@
+"""A task's critiques, summed into one quadratic in its coefficients."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from headstart._arrays import Floats
+from headstart.control.critic import Critique
+
+
+@dataclass(frozen=True)
+class Surrogate:
+    """The quadratic a'G a / 2 - v'a, which says where the optimum is, and the cost's shape there.
+
+    Attributes
+    ----------
+    gram, vector : (d, d) and (d,)
+    curvature : (d, d)
+        The critiques' curvatures, averaged by confidence.
+    confidence : float
+        Their summed confidence.
+    n_rounds : int
+    """
+
+    gram: Floats
+    vector: Floats
+    curvature: Floats
+    confidence: float
+    n_rounds: int
+
+    @classmethod
+    def empty(cls, d: int) -> Self:
+        return cls(np.zeros((d, d)), np.zeros(d), np.zeros((d, d)), 0.0, 0)
+
+    def extended(self, critique: Critique, memory: float | None) -> Self:
+        """Discount the past by `memory` and add `critique`.
+
+        The default memory lengthens with age, so the error keeps falling while early critiques,
+        taken far from the optimum, still fade.
+        """
+        if memory is None:
+            memory = max(0.9, 1 - 2 / (self.n_rounds + 1))
+        confidence = memory * self.confidence + critique.confidence
+        share = critique.confidence / confidence
+        return type(self)(
+            memory * self.gram + critique.precision,
+            memory * self.vector + critique.precision @ critique.target,
+            (1 - share) * self.curvature + share * critique.curvature,
+            confidence,
+            self.n_rounds + 1,
+        )
+
+
+def minimiser(gram: Floats, vector: Floats, near: Floats) -> Floats:
+    """Return the a that minimises a'G a / 2 - v'a, staying at `near` wherever G is flat.
+
+    The arguments may be stacks.
+    """
+    diagonal = np.diagonal(gram, axis1=-2, axis2=-1)
+    ridge = np.where(diagonal > 0, 1e-9 * diagonal, 1.0)[..., None] * np.eye(gram.shape[-1])
+    slope = vector[..., None] - gram @ near[..., None]
+    return np.asarray(near + np.linalg.solve(gram + ridge, slope)[..., 0])
