@@ -12,6 +12,8 @@ from headstart.storage.files import damaged, read_model
 _KINDS = {
     "LifelongClassifier": "headstart.predict",
     "LifelongRegressor": "headstart.predict",
+    "PolicyLearner": "headstart.control",
+    "UnconstrainedLearner": "headstart.control",
 }
 
 
