@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N")
@@ -79,14 +80,21 @@ def is_symbol(unit: str) -> bool:
 
 def to_numbers(column: pl.Series, decimal: str, unit: str = "") -> pl.Series:
     """Return finite floats. Text may have grouped thousands, accountants' signs and `unit`."""
-    if column.dtype != pl.String:
-        numbers = column.cast(pl.Float64)
-    else:
-        numbers = column.cast(pl.Float64, strict=False)
-        if decimal != "point" or numbers.null_count() > column.null_count():
-            numbers = _typed_by_people(column, decimal, unit)
-    infinite = numbers.is_infinite() | numbers.is_nan()
-    return numbers.set(infinite.fill_null(False), None) if infinite.any() else numbers
+    is_text = column.dtype == pl.String
+    numbers = column.cast(pl.Int64 if is_text and decimal == "comma" else pl.Float64, strict=False)
+    if is_text and numbers.null_count() > column.null_count():
+        numbers = _typed_by_people(column, decimal, unit)
+    numbers = numbers.cast(pl.Float64)
+    finite = numbers.is_finite()
+    return numbers if finite.all() else numbers.set(~finite.fill_null(True), None)
+
+
+def as_plain_numbers(column: pl.Series) -> pl.Series | None:
+    """Return the floats if every cell is finite and written as a program would. This is quick."""
+    if not (column.dtype == pl.String or column.dtype.is_numeric()):
+        return None
+    numbers = column.cast(pl.Float64, strict=False)
+    return numbers if np.isfinite(numbers.to_numpy()).all() else None
 
 
 def _typed_by_people(column: pl.Series, decimal: str, unit: str) -> pl.Series:

@@ -157,7 +157,7 @@ def open_for_learning(
             raise InputError("this model treats all rows as one task: drop --task")
         if name is None or (task is None and known is None):
             raise InputError(f"name the column with {'--task' if name else '--target'}")
-        grid = open_grid(source, options, [task, name] if task else [name], task)
+        grid = open_grid(source, options, [*filter(None, [task, name, options.order_by])], task)
         data = _assign(grid, options, known, task, name)
         data.survey(known, most_features, advance)
         if not data.n_rows:

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ HEADER_ROWS = 100  # The header is looked for in this many rows.
 
 _CHUNK_ROWS = 100_000
 _CHUNK_CELLS = 2_000_000
+_ABOVE_TOTALS = 2  # The fewest rows that a total is the sum of.
 _TOTAL = re.compile(r"\s*(grand )?(totals?|totale|totaal|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"-?\d{1,3}\.\d{3}")
 
@@ -44,8 +45,9 @@ class Chunk:
 class Grid:
     """An open table. `read` starts again from the first row each time it is called.
 
-    `groups` maps a name that stands for several columns to their positions. `notes` says what
-    was left out or filled in, and is complete after one whole reading.
+    `groups` maps a name that stands for several columns to their positions. The `nested`
+    columns hold neither numbers nor text. `notes` says what was left out or filled in, and is
+    complete after one whole reading.
     """
 
     label: str
@@ -54,6 +56,7 @@ class Grid:
     row_word: str = "row"
     separator: str | None = None
     groups: dict[str, list[int]] = field(default_factory=dict)
+    nested: set[int] = field(default_factory=set)
     notes: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -81,35 +84,37 @@ def likeliest(headers: Sequence[Header], required: Sequence[str]) -> Header:
 
 def chunks_of(rows: Iterable[Row], width: int, notes: dict[str, str]) -> Iterator[Chunk]:
     """Gather rows of `width` cells, leaving out empty ones and a last row of totals."""
-    filled = (row for row in rows if any(cell != "" and str(cell).strip() for cell in row[1]))
     size = chunk_rows(width)
-    batch = list(islice(filled, size))
-    while batch:
-        # Two rows of lookahead, so that a total always has the rows above it for company.
-        ahead = list(islice(filled, 2))
-        if len(ahead) < 2:
-            batch, ahead = batch + ahead, []
-            if _ends_in_totals(batch):
-                notes["totals"] = f"left out the row of totals at the end (row {batch.pop()[0]})"
-        numbers, cells = zip(*batch, strict=True)
-        chunk = Chunk([_series(column) for column in zip(*cells, strict=True)], np.array(numbers))
-        del batch, cells
-        yield chunk
-        batch = ahead + list(islice(filled, size - len(ahead)))
+    numbers: list[int] = []
+    # One flat list: a list for each row would keep the garbage collector busy half of the time.
+    cells: list[Any] = []
+
+    def take(n_rows: int) -> Chunk:
+        columns = [_series(cells[at : n_rows * width : width]) for at in range(width)]
+        chunk = Chunk(columns, np.array(numbers[:n_rows]))
+        del cells[: n_rows * width], numbers[:n_rows]
+        return chunk
+
+    for number, row in rows:
+        if str(row[0]).strip() or any(str(cell).strip() for cell in row):
+            numbers.append(number)
+            cells += row
+            if len(numbers) == size + _ABOVE_TOTALS + 1:
+                yield take(size)
+    if len(numbers) > _ABOVE_TOTALS and _ends_in_totals(cells, width):
+        notes["totals"] = f"left out the totals at the end (row {numbers.pop()})"
+    while numbers:
+        yield take(min(size, len(numbers)))
 
 
-def _ends_in_totals(batch: list[Row]) -> bool:
-    position, label = next((i, str(c)) for i, c in enumerate(batch[-1][1]) if str(c).strip())
-    return (
-        len(batch) > 2
-        and _TOTAL.fullmatch(label) is not None
-        and all(cells[position] != label for _, cells in batch[:-1])
-    )
+def _ends_in_totals(cells: list[Any], width: int) -> bool:
+    at, label = next((i, str(cell)) for i, cell in enumerate(cells[-width:]) if str(cell).strip())
+    return _TOTAL.fullmatch(label) is not None and label not in cells[at:-width:width]
 
 
 def _series(cells: Sequence[Any]) -> pl.Series:
-    if float not in set(map(type, cells)):
-        return pl.Series(cells, dtype=pl.String)
+    with suppress(TypeError):
+        return pl.Series(cells, dtype=pl.String, strict=True)
     if all(isinstance(cell, float) or cell == "" for cell in cells):
         return pl.Series([None if cell == "" else cell for cell in cells], dtype=pl.Float64)
     return pl.Series([_spelled(c) if isinstance(c, float) else c for c in cells], dtype=pl.String)

@@ -24,9 +24,9 @@ def open_parquet(source: Source) -> Grid:
             data = io.BytesIO(stream.read())
     with _reading(source.label):
         table = pl.scan_parquet(data, glob=False, hive_partitioning=False)
-        names = table.collect_schema().names()
+        schema = table.collect_schema()
         n_rows = table.select(pl.len()).collect().item()
-    size = chunk_rows(len(names))
+    size = chunk_rows(len(schema))
 
     def read() -> Iterator[Chunk]:
         # A slice decodes its row groups from their start, so take several chunks at once.
@@ -38,7 +38,10 @@ def open_parquet(source: Source) -> Grid:
                 rows = start + offset + 1 + np.arange(part.height)
                 yield Chunk([column.alias("") for column in part.get_columns()], rows)
 
-    return Grid(source.label, Header(names), read)
+    nested = {
+        at for at, kind in enumerate(schema.dtypes()) if kind.is_nested() or kind == pl.Binary
+    }
+    return Grid(source.label, Header(schema.names()), read, nested=nested)
 
 
 @contextmanager

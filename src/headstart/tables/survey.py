@@ -60,7 +60,7 @@ class ColumnReader:
 
     def observe(self, raw: pl.Series, rows: Ints) -> None:
         """Take in some cells, and refuse the first one that does not fit the column."""
-        if self.kind == "ignored":
+        if self.kind == "ignored" or (not self._wants_labels and self._plain(raw) is not None):
             return
         text = self.present(raw)
         self.n_missing += text.null_count()
@@ -68,7 +68,7 @@ class ColumnReader:
             return
         if self.kind in ("number", "date"):
             self._narrow(text, rows)
-        if (self.kind == "category" or self.role == "target") and len(self.labels) <= MOST_LABELS:
+        if self._wants_labels:
             labels = cells.to_categories(text)
             firsts = labels.is_first_distinct() & labels.is_not_null()
             for index in firsts.arg_true().head(MOST_LABELS + 1):
@@ -80,7 +80,22 @@ class ColumnReader:
             return cells.to_categories(self.present(raw))
         if not self.styles:
             return pl.Series(dtype=pl.Float64).extend_constant(None, len(raw))
+        if (numbers := self._plain(raw)) is not None:
+            return numbers
         return self._parse(self.present(raw), self.kind, self.styles[0])
+
+    @property
+    def _wants_labels(self) -> bool:
+        may_be_labels = self.kind == "category" or self.role == "target"
+        return may_be_labels and len(self.labels) <= MOST_LABELS
+
+    def _plain(self, raw: pl.Series) -> pl.Series | None:
+        """Return the numbers where there is nothing to clean, as in most large files."""
+        if self.kind != "number" or not self.styles or self.options.missing:
+            return None
+        if raw.dtype == pl.String and self.styles != ["point"]:
+            raw = raw.cast(pl.Int64, strict=False)  # Whole numbers read alike in both styles.
+        return cells.as_plain_numbers(raw)
 
     def _parse(self, text: pl.Series, kind: Kind, style: str) -> pl.Series:
         if kind == "date":
@@ -102,6 +117,9 @@ class ColumnReader:
         sample = _spread(values)
         if self.role == "feature" and _are_codes(values):
             self.kind, self.remark = "category", "codes with leading zeros"
+            return
+        if cells.as_plain_numbers(sample) is not None:
+            self.kind = "number"
             return
         self.unit = cells.common_unit(sample)
         samples = sample, _spread(values.unique(maintain_order=True))
@@ -126,8 +144,9 @@ class ColumnReader:
         if not is_text and text.dtype.is_numeric() != (self.kind == "number"):
             raise self._stray(text, rows, text.is_not_null())
         if is_text and self.kind == "number" and not self.styles and not self.unit:
-            unit = cells.common_unit(_spread(text.drop_nulls()))
-            self.unit = unit if cells.is_symbol(unit) else ""
+            sample = _spread(text.drop_nulls())
+            unit = cells.common_unit(sample) if cells.as_plain_numbers(sample) is None else ""
+            self.unit = unit if unit and cells.is_symbol(unit) else ""
         self.styles = self.styles or self._allowed(self.kind)
         readings = {style: self._parse(text, self.kind, style) for style in self.styles}
         fitting = [s for s, values in readings.items() if values.null_count() == text.null_count()]

@@ -1,0 +1,198 @@
+"""One table, in the formats and dialects in which people have it."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import sys
+import zipfile
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pytest
+import xlsxwriter
+from scipy.io import savemat
+
+from headstart.errors import InputError, LimitError
+from tests.tables.helpers import read, save, save_workbook
+
+CLEAN = """shop,day,unit price,region,sales
+007,2024-01-05,1.25,Nörth,1203.5
+7,2024-01-16,,South East,88.25
+8,2024-02-25,1234.75,South East,-8
+"""
+HEADER = ["shop", "day", "unit price", "region", "sales"]
+ROWS = [
+    ["007", date(2024, 1, 5), 1.25, "Nörth", 1203.5],
+    ["7", date(2024, 1, 16), None, "South East", 88.25],
+    ["8", date(2024, 2, 25), 1234.75, "South East", -8.0],
+]
+EXPECTED = {
+    "shop": ["007", "7", "8"],
+    "day": [19727, 19738, 19778],
+    "unit price": [1.25, None, 1234.75],
+    "region": ["Nörth", "South East", "South East"],
+    "y": [1203.5, 88.25, -8],
+}
+LINES = CLEAN.splitlines()
+
+
+def zipped(data):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("export/table.csv", data)
+    return buffer.getvalue()
+
+
+DIALECTS = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "title that names the columns": 'Sales by shop; "draft\n\n' + CLEAN,
+    "empty rows": CLEAN.replace("\n7", "\n\n  \n,,,,\n7") + ",,,,\n",
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "capitals and spaces in the header": CLEAN.replace(LINES[0], LINES[0].upper() + " "),
+    "wrapped header": CLEAN.replace("unit price", '"unit\nprice"'),
+    "decomposed accents": CLEAN.replace("ö", "o\u0308"),
+    "totals": CLEAN + "Total,,1236,,1283.75\n",
+    "footnote": CLEAN + "Source: the tills\n",
+    "R write.csv": "\n".join(
+        f'"{i or ""}",{line}'.replace(",,", ",NA,") for i, line in enumerate(LINES)
+    ),
+    "R write.table": "\n".join(
+        f"{i},{line}".removeprefix("0,").replace(",", "\t") for i, line in enumerate(LINES)
+    ),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zip": zipped(CLEAN),
+    "JSON Lines": "\n".join(
+        json.dumps({k: v for k, v in zip(HEADER, row, strict=True) if v is not None}, default=str)
+        for row in ROWS
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DIALECTS)
+def test_every_dialect_reads_as_the_clean_file(tmp_path, name):
+    assert read(save(tmp_path, DIALECTS[name], "export.data"))[0] == EXPECTED
+
+
+def test_standard_input_may_be_compressed(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(DIALECTS["gzip"])))
+    assert read("-")[0] == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_asked_for_and_not_guessed(tmp_path, encoding):
+    path = save(tmp_path, CLEAN.encode(encoding))
+    with pytest.raises(InputError, match="--encoding"):
+        read(path)
+    assert read(path, encoding=encoding)[0] == EXPECTED
+
+
+def test_a_separator_that_is_not_found_can_be_named(tmp_path):
+    path = save(tmp_path, CLEAN.replace(",", "~"))
+    with pytest.raises(InputError, match="--separator"):
+        read(path)
+    assert read(path, separator="~")[0] == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        (LINES[0], "no rows under its header"),
+        (CLEAN.replace("sales", "sale"), "no column 'sales' .did you mean 'sale'"),
+        (CLEAN.replace("88.25", "88,25"), "line 3: 6 fields under a header of 5"),
+        (CLEAN.replace("Nörth", '"Nörth'), "line 2: a quote is not closed"),
+        (CLEAN.replace("day", "sales"), "2 columns named 'sales'"),
+        (DIALECTS["gzip"][:-12], "damaged or cut short"),
+        (DIALECTS["zip"][:-12], "damaged or cut short"),
+        (DIALECTS["JSON Lines"][:-3], "line 3: JSON Lines"),
+        (b"PAR1\x15" + bytes(50), "cannot be read as Parquet"),
+        (b"MATLAB 5.0 MAT-file" + bytes(50), "cannot be read as a MATLAB file"),
+        (b"\xd0\xcf\x11\xe0" + bytes(50), "cannot be read as a workbook"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
+)
+def test_a_broken_file_gets_one_line_with_the_cause(tmp_path, content, message):
+    with pytest.raises(InputError, match=message) as caught:
+        read(save(tmp_path, content))
+    assert "\n" not in str(caught.value)
+
+
+def test_a_shop_that_is_called_total_is_kept(tmp_path):
+    path = save(tmp_path, "shop,sales\nTotal,3\nEsso,4\nShell,5\nTotal,6\n")
+    assert read(path)[0]["y"] == [3, 4, 5, 6]
+
+
+def test_parquet_keeps_its_types_and_leaves_out_nested_columns(tmp_path):
+    path = tmp_path / "table [1].bin"
+    frame = pl.DataFrame(ROWS, HEADER, orient="row")
+    frame.with_columns(pl.col("region").cast(pl.Categorical), tags=[1, 2]).write_parquet(path)
+    assert read(path)[0] == EXPECTED
+
+
+def test_a_table_is_found_on_any_sheet_and_anywhere_on_it(tmp_path):
+    sheets = {"Notes": [["From the tills"]], "Empty": [], "Data": [["Title"], [], HEADER, *ROWS]}
+    assert read(save_workbook(tmp_path, sheets, corner=(2, 1)))[0] == EXPECTED
+
+
+def test_two_sheets_that_fit_need_a_choice(tmp_path):
+    path = save_workbook(tmp_path, {"May": [HEADER, ROWS[0]], "June": [HEADER, *ROWS]})
+    with pytest.raises(InputError, match=r"'May', 'June'.*--sheet"):
+        read(path)
+    assert read(path, sheet="june")[0] == EXPECTED
+
+
+def test_a_typed_number_is_never_read_as_thousands(tmp_path):
+    rows = [["shop", "x", "z", "sales"], [1, 1.234, "1,5", 3], [2, 2.345, "2,5", 4]]
+    columns, _ = read(save_workbook(tmp_path, {"Data": rows}))
+    assert columns == {"shop": ["1", "2"], "x": [1.234, 2.345], "z": [1.5, 2.5], "y": [3, 4]}
+
+
+def test_a_task_merged_over_its_rows_counts_for_each(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row("B2", ["shop", "sales"])
+        sheet.merge_range("B3:B4", "north")
+        sheet.merge_range("B5:B6", "south")
+        sheet.write_column("C3", [3, 4, 5, 6])
+    assert read(tmp_path / "book.xlsx")[0]["shop"] == ["north", "north", "south", "south"]
+
+
+def test_a_sheet_too_large_to_hold_is_refused_before_it_is_loaded(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write("A1", "shop")
+        sheet.write("BZ1048576", "stray")
+    with pytest.raises(LimitError, match="BZ1048576"):
+        read(tmp_path / "book.xlsx")
+
+
+@pytest.mark.parametrize("turned", [False, True], ids=["rows", "columns"])
+def test_a_matlab_file_has_a_cell_for_each_task(tmp_path, turned):
+    def cells(*matrices):
+        array = np.empty((1, len(matrices)), object)
+        for i, matrix in enumerate(matrices):
+            array[0, i] = np.transpose(matrix) if turned else np.array(matrix)
+        return array
+
+    x, y = cells([[1, 2], [3, 4], [5, 6]], [[7, 8], [9, 0]]), cells([[2], [3], [4]], [[5], [6]])
+    savemat(tmp_path / "set.mat", {"X": x, "Y": y, "fold": y, "about": "two tasks"})
+
+    with pytest.raises(InputError, match=r"'X', 'fold'.*--features"):
+        read(tmp_path / "set.mat", task=None, target="Y")
+    assert read(tmp_path / "set.mat", task=None, target="Y", features=("X",))[0] == {
+        "task": ["1", "1", "1", "2", "2"],
+        "x_1": [1, 3, 5, 7, 9],
+        "x_2": [2, 4, 6, 8, 0],
+        "y": [2, 3, 4, 5, 6],
+    }

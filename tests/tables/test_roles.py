@@ -1,0 +1,140 @@
+"""Tasks, targets and features, in a first table and in those that follow it."""
+
+import numpy as np
+import pytest
+
+from headstart.errors import InputError, LimitError
+from headstart.tables import grid
+from headstart.tables.dataset import open_for_predicting
+from headstart.tables.options import FileOptions
+from tests.tables.helpers import read, save, save_column
+
+
+def table(folder, **columns):
+    rows = zip(*([name, *cells] for name, cells in columns.items()), strict=True)
+    return save(folder, "\n".join(",".join(map(str, row)) for row in rows))
+
+
+def test_task_ids_stay_text(tmp_path):
+    path = table(tmp_path, shop=["007", "7", "7.0", "1.10", "1.1", "1e3"], sales=range(6))
+    assert read(path)[0]["shop"] == ["007", "7", "7", "1.10", "1.1", "1e3"]
+
+
+def test_na_is_a_task_only_among_codes(tmp_path):
+    assert read(table(tmp_path, shop=["EMEA", "NA"], sales=[2, 3]))[0]["shop"] == ["EMEA", "NA"]
+    for gap in ("NA", ""):
+        with pytest.raises(InputError, match=r"line 3, column 'shop'.*task is missing"):
+            read(table(tmp_path, shop=["12", gap], sales=[2, 3]))
+
+
+def test_rows_with_no_target_are_dropped_and_counted(tmp_path):
+    columns, data = read(table(tmp_path, shop=["a", "", "b", "c"], sales=[2, "NA", "", 3]))
+    assert columns == {"shop": ["a", "c"], "y": [2, 3]}
+    assert (data.n_rows, data.n_dropped) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("targets", "flags", "classes", "y"),
+    [
+        ([0, 1, 2], {}, (), [0, 1, 2]),
+        ([0, 1, 2], {"kind": "classification"}, (0, 1, 2), [0, 1, 2]),
+        ([0, 1, 1], {"kind": "regression"}, (), [0, 1, 1]),
+        (["0.0", "1.0", "1.0"], {}, (0, 1), [0, 1, 1]),
+        ([-1, 1, 1], {}, (-1, 1), [-1, 1, 1]),
+        (["Yes", "No", "yes"], {}, ("No", "Yes"), ["Yes", "No", "Yes"]),
+        (["no", "no", "no"], {}, ("no", "yes"), ["no", "no", "no"]),
+        (["b", "a", "a"], {"classes": ("c",)}, ("a", "b", "c"), ["b", "a", "a"]),
+    ],
+)
+def test_the_target_decides_the_kind_of_model(tmp_path, targets, flags, classes, y):
+    columns, data = read(table(tmp_path, shop="aab", sales=targets), **flags)
+    assert (data.layout.classes, columns["y"]) == (classes, y)
+
+
+def test_later_targets_must_be_the_models_classes(tmp_path):
+    known = read(table(tmp_path, shop="ab", sales=[0, 1]))[1].layout
+    assert read(table(tmp_path, shop="abc", sales=["yes", "?", "FALSE"]), known)[0]["y"] == [1, 0]
+    with pytest.raises(InputError, match=r"line 3.*'2' is not one of the model's classes"):
+        read(table(tmp_path, shop="ab", sales=[0, 2]), known)
+
+
+def test_ids_and_notes_are_left_out_unless_asked_for(tmp_path):
+    path = save_column(tmp_path, [f"note {i}" for i in range(40)])
+    assert "x" not in read(path)[0]
+    assert "x" in read(path, category=("x",))[0]
+
+
+def test_flags_choose_columns_by_loose_names(tmp_path):
+    path = table(tmp_path, shop="a", unit_price=[1], b=[2], c=[3], sales=[4])
+    assert list(read(path, ignore=("Unit Price,b",))[0]) == ["shop", "c", "y"]
+    assert list(read(path, features=("b",))[0]) == ["shop", "b", "y"]
+    with pytest.raises(InputError, match="no column 'd'"):
+        read(path, ignore=("d",))
+
+
+def test_later_tables_are_read_as_the_first_was(tmp_path):
+    first = table(
+        tmp_path, shop="ab", zip=["007", "12"], code=[1, 2], w=["5 kg", "-9"], sales=[2, 3]
+    )
+    known = read(first, category=("code",), missing=("-9",))[1].layout
+
+    later = table(
+        tmp_path, W=["-9", "6 kg"], CODE=[3, 4], ZIP=[7, 8], new="xy", Shop="ab", sales=[0, 1]
+    )
+    columns, data = read(later, known, task=None, target=None)
+
+    assert columns == {
+        "shop": ["a", "b"],
+        "zip": ["7", "8"],
+        "code": ["3", "4"],
+        "w": [None, 6],
+        "y": [0, 1],
+    }
+    assert data.layout.classes == ()
+    assert "'new'" in data.notes[0]
+    with pytest.raises(InputError, match="'6 lb' is not a finite number"):
+        read(table(tmp_path, shop="a", zip=[1], code=[1], w=["6 lb"], sales=[2]), known)
+    with pytest.raises(InputError, match="no column 'code', 'w'"):
+        read(table(tmp_path, shop="a", zip=[1], sales=[2]), known)
+
+
+@pytest.mark.parametrize(
+    "flags", [{"ignore": ("x",)}, {"category": ("x",)}, {"kind": "classification"}, {"target": "x"}]
+)
+def test_flags_cannot_change_how_a_model_reads(tmp_path, flags):
+    path = save_column(tmp_path, ["1", "2"])
+    with pytest.raises(InputError, match=f"--{next(iter(flags))}"):
+        read(path, read(path)[1].layout, **flags)
+
+
+def test_an_empty_column_waits_for_its_first_values(tmp_path):
+    known = read(save_column(tmp_path, ["", ""]))[1].layout
+    columns, data = read(save_column(tmp_path, ["red", "blue"]), known)
+    assert (columns["x"], data.layout.named("category")) == (["red", "blue"], ["x"])
+
+
+def test_predicting_needs_no_target_and_finds_a_repeated_column(tmp_path):
+    known = read(save(tmp_path, "shop,x,x,sales\na,1,2,3\n"))[1].layout
+    with open_for_predicting(save(tmp_path, "x,x,shop\n4,5,b\n"), FileOptions(), known) as data:
+        x = data.x(next(data.chunks()))
+    assert {name: list(v) for name, v in x.items()} == {"shop": ["b"], "x": [4], "x (2)": [5]}
+
+
+def test_rows_are_ordered_by_time_across_chunks_and_ties_keep_their_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(grid, "_CHUNK_ROWS", 7)
+    days = np.random.default_rng(0).integers(1, 20, 40)
+    path = table(tmp_path, shop="a" * 40, day=[f"{d} Mar 2024" for d in days], sales=range(40))
+    columns, _ = read(path, order_by="day", ignore=("day",))
+    assert columns["y"] == sorted(range(40), key=days.__getitem__)
+
+
+@pytest.mark.parametrize(("cells", "message"), [(["1", ""], "line 3"), (["a"], "dates or numbers")])
+def test_ordering_needs_a_time_in_every_row(tmp_path, cells, message):
+    with pytest.raises(InputError, match=message):
+        read(save_column(tmp_path, cells), order_by="x")
+
+
+@pytest.mark.parametrize(("width", "message"), [(51, "--features"), (20_001, "limit of 20,000")])
+def test_too_many_columns_are_refused(tmp_path, width, message):
+    with pytest.raises(LimitError, match=message):
+        read(table(tmp_path, shop="a", sales=[2], **{f"x{i}": [1] for i in range(width)}))
