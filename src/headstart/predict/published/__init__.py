@@ -1,0 +1,1 @@
+"""The published lifelong learners, as parts to combine: the EWA-LL family and ELLA."""

@@ -1,0 +1,295 @@
+"""EWA-LL over a finite set of representations (Alquier, Mai and Pontil, 2017)."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from headstart._arrays import Floats
+from headstart._settings import choice, count, fraction
+from headstart.aggregation.bounds import monte_carlo_bound
+from headstart.aggregation.certificate import Certificate
+from headstart.errors import InputError
+from headstart.predict.published.account import (
+    LARGEST_LOSS,
+    Account,
+    PriorWeights,
+    require_tasks,
+    vacuous_notes,
+)
+from headstart.predict.published.bayesian_linear import BayesianLinear
+from headstart.predict.published.inputs import read_seed, read_targets, stream
+from headstart.predict.published.losses import row_losses
+from headstart.predict.published.representations import Maps, Representations, TaskPredictor
+from headstart.predict.published.stored_learners import read_learner, restore_learner, store_learner
+from headstart.predict.published.task_learner import TaskLearner
+from headstart.storage.files import write_model
+from headstart.storage.records import from_plain, to_plain
+
+FORMS = ("integrated", "randomised", "monte_carlo")
+
+
+@dataclass
+class _Run:
+    """The form, and sums over tasks of mean losses. Arrays have one entry a representation.
+
+    `n_uncovered` counts the tasks on which the learner stated no regret, and `n_broken_promises`
+    those on which it stated more than its settings had promised.
+    """
+
+    form: str
+    n_draws: int
+    best_losses: Floats
+    regret_bounds: Floats
+    loss: float = 0.0
+    n_uncovered: int = 0
+    n_broken_promises: int = 0
+
+
+class EWALL:
+    """Learn which representation suits a stream of tasks, by exponential weights.
+
+    A fresh `learner` runs through each task under every representation g. After the task, g's
+    weight is multiplied by exp(-rate * its mean loss). Tasks may differ in length.
+
+    Parameters
+    ----------
+    representations : dict or list of functions or scikit-learn transformers
+        Each maps a task's x, as you pass it, to (n_rows, k) features. A copy of an unfitted
+        transformer is fitted to the first task's x, without y, and then kept fixed.
+    learner : TaskLearner, default BayesianLinear()
+        It also sets the loss.
+    form : {"integrated", "randomised", "monte_carlo"}
+        Predict with the weighted mean of all representations, with one draw from the weights for
+        each task, or with the mean of `n_draws` draws.
+    n_draws : int
+    prior : dict or list of positive weights, optional
+    rate : "auto", "theory" or float
+        "auto" is AdaHedge, which needs no tuning. "theory" is (2 / loss_cap) sqrt(2 log|G| / T).
+    horizon : int, optional
+        The T of "theory". Without it, each task takes its own number as T.
+    loss_cap : float
+        The greatest mean loss of a task. Only "theory" and `risk_bound` use it.
+    random_state : int, Generator or None
+    """
+
+    def __init__(
+        self,
+        representations: Maps,
+        *,
+        learner: TaskLearner | None = None,
+        form: str = "integrated",
+        n_draws: int = 10,
+        prior: PriorWeights = None,
+        rate: float | str = "auto",
+        horizon: int | None = None,
+        loss_cap: float = 1.0,
+        random_state: int | np.random.Generator | None = None,
+    ) -> None:
+        self._maps = Representations.read(representations, read_seed(random_state))
+        self._learner = BayesianLinear() if learner is None else read_learner(learner)
+        names = list(self._maps.maps)
+        self._account = Account.start(names, prior, rate, horizon, loss_cap)
+        n_draws = 1 if choice(form, "form", FORMS) == "randomised" else count(n_draws, "n_draws")
+        self._run = _Run(form, n_draws, np.zeros(len(names)), np.zeros(len(names)))
+
+    @property
+    def representations(self) -> dict[str, Any]:
+        """The feature maps in use, with the fitted copies of transformers."""
+        return dict(self._maps.maps)
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Each representation's probability on the next task."""
+        return self._account.named(self._account.weights())
+
+    def learn_task(self, x: Any, y: Any) -> Floats:
+        """Learn one task; return each row's loss, taken before learning that row."""
+        loss = self._learner.loss
+        return row_losses(loss, self.play_task(x, y), read_targets(y, loss))
+
+    def play_task(self, x: Any, y: Any) -> Floats:
+        """Learn one task; return each row's prediction, taken before learning that row."""
+        learner, run, account = self._learner, self._run, self._account
+        targets = read_targets(y, learner.loss)
+        maps = self._maps if account.n_tasks else self._maps.fitted_to(x)
+        predictions = np.empty((len(targets), len(account.names)))
+        losses, judged = np.empty(len(account.names)), []
+        for g, name in enumerate(account.names):
+            features = maps.apply(name, x, len(targets))
+            predictions[:, g] = learner.predict_online(features, targets)
+            with np.errstate(over="ignore"):
+                losses[g] = row_losses(learner.loss, predictions[:, g], targets).mean()
+            if not losses[g] <= LARGEST_LOSS:
+                raise InputError(
+                    f"the learner diverged under representation {name!r}: "
+                    "scale its features down, or take a smaller step"
+                )
+            judged.append(learner.hindsight(features, targets, predictions[:, g]))
+        mixed = predictions @ self._mix()
+        promise = learner.regret(len(targets))
+
+        if len(covered := [entry for entry in judged if entry is not None]) == len(judged):
+            best, bounds = np.array(covered).T
+            run.best_losses, run.regret_bounds = run.best_losses + best, run.regret_bounds + bounds
+            run.n_broken_promises += promise is not None and bool(bounds.max() > promise * 1.000001)
+        else:
+            run.n_uncovered += 1
+        run.loss += float(row_losses(learner.loss, mixed, targets).mean())
+        account.record(losses, len(targets))
+        self._maps = maps
+        return mixed
+
+    def fit_task(self, x: Any, y: Any) -> TaskPredictor:
+        """Return the next task's predictor after all of these rows. The model does not change."""
+        targets = read_targets(y, self._learner.loss)
+        return self._predictor(x, targets, self._mix(), [len(targets)])
+
+    def online_to_batch(
+        self,
+        x: Any,
+        y: Any,
+        *,
+        average: bool = True,
+        random_state: int | np.random.Generator | None = None,
+    ) -> TaskPredictor:
+        """Return the predictor for a future task that `risk_bound` covers.
+
+        It averages over the representations as past tasks weighed them, and over the learner's
+        predictors before each of these rows. With `average=False` it draws one of each instead,
+        as published. The model does not change.
+        """
+        require_tasks(self._account.n_tasks)
+        targets = read_targets(y, self._learner.loss)
+        mix, moments = (
+            self._account.summed_weights / self._account.n_tasks,
+            range(len(targets) or 1),
+        )
+        if average:
+            return self._predictor(x, targets, mix, moments)
+        rng = stream(read_seed(random_state))
+        return self._predictor(x, targets, rng.multinomial(1, mix) / 1, [int(rng.choice(moments))])
+
+    def risk_bound(self, n_rows: int) -> float:
+        """Return the limit on `online_to_batch`'s excess risk, where every task has `n_rows`.
+
+        The excess is over the best representation with each task's best predictor, in expectation
+        over past and future tasks. Tasks are independent draws from one environment, and so are
+        a task's rows. `loss_cap` and the learner's promise must hold for all of them: the tasks
+        seen are checked.
+        """
+        account, promise = self._account, self._learner.regret(count(n_rows, "n_rows"))
+        require_tasks(account.n_tasks)
+        if promise is None or self._run.n_uncovered:
+            raise InputError(
+                "a risk bound needs a learner that promises its regret beforehand: "
+                "FiniteHypotheses, or OnlineGradient with radius and lipschitz"
+            )
+        if account.n_over_cap:
+            raise InputError(f"{account.n_over_cap:,} tasks passed loss_cap={account.loss_cap:g}")
+        if self._run.n_broken_promises:
+            raise InputError(f"{self._run.n_broken_promises:,} tasks broke the learner's promise")
+        return promise + account.worst_case()
+
+    def certificate(self, *, failure: float = 0.05) -> Certificate:
+        """Return the run's regret and its bound, in sums over tasks of the mean loss.
+
+        The bound of a form that draws fails with probability at most `failure`.
+        """
+        account, run = self._account, self._run
+        require_tasks(account.n_tasks)
+        bounds, assumptions = account.rule.bounds(), account.assumptions()
+        if run.form != "randomised":
+            assumptions.append(f"A convex loss (checked: the {self._learner.loss} loss is one).")
+        if run.form != "integrated":
+            bounds = bounds + account.n_tasks * monte_carlo_bound(
+                n_draws=run.n_draws,
+                n_tasks=account.n_tasks,
+                failure=fraction(failure, "failure"),
+                loss_cap=math.sqrt(account.squared_ranges / account.n_tasks),
+            )
+            assumptions.append(
+                "No task depends on the draws (not checked). "
+                f"The bound then fails with probability at most {failure:g}."
+            )
+        g = int(account.totals.argmin())
+        comparator = f"representation {account.names[g]!r} with the same within-task learner"
+        regret, bound = run.loss - account.totals[g], bounds[g]
+        if run.n_uncovered:
+            notes = ["No bound covers the within-task learner's own regret."]
+        else:
+            notes = [f"Against {comparator}, the regret is {regret:.6g} (at most {bound:.6g})."]
+            g = int(run.best_losses.argmin())
+            comparator = f"representation {account.names[g]!r} with {self._learner.comparator}"
+            regret, bound = run.loss - run.best_losses[g], bounds[g] + run.regret_bounds[g]
+        return Certificate(
+            loss_name=f"{self._learner.loss} loss, averaged within each task",
+            n_rounds=account.n_tasks,
+            loss=run.loss,
+            comparator=comparator,
+            regret=float(regret),
+            bound=float(bound),
+            assumptions=tuple(assumptions),
+            expert_losses=account.named(account.totals),
+            notes=(*vacuous_notes(bound, run.loss), *notes),
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """Return the counts, the main settings and the weights, ready for JSON."""
+        return self._account.summary("EWALL", form=self._run.form, loss=self._learner.loss)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model. `headstart.load` asks for `representations` again.
+
+        It asks for `learner` too, if that holds your own code.
+        """
+        state = {
+            "representations": self._maps.state(),
+            "learner": store_learner(self._learner),
+            "account": self._account,
+            "run": self._run,
+        }
+        write_model(path, "EWALL", to_plain(state))
+
+    @classmethod
+    def _from_state(
+        cls,
+        state: dict[str, Any],
+        *,
+        representations: Maps | None = None,
+        learner: TaskLearner | None = None,
+    ) -> Self:
+        model = cls.__new__(cls)
+        model._account = from_plain(Account, state["account"])
+        model._run = from_plain(_Run, state["run"])
+        model._maps = Representations.restore(
+            representations, state["representations"], in_use=model._account.n_tasks > 0
+        )
+        model._learner = restore_learner(state["learner"], learner)
+        return model
+
+    def _mix(self) -> Floats:
+        weights, n_draws = self._account.weights(), self._run.n_draws
+        if self._run.form == "integrated":
+            return weights
+        rng = stream(self._maps.seed, self._account.n_tasks)
+        return rng.multinomial(n_draws, weights) / n_draws
+
+    def _predictor(self, x: Any, y: Floats, mix: Floats, moments: Sequence[int]) -> TaskPredictor:
+        """Mix the representations; under each, average the predictors after `moments` rows."""
+        maps, learner = self._maps.fitted_to(x), self._learner
+        weights = {name: share for name, share in self._account.named(mix).items() if share > 0}
+        seen = {name: maps.apply(name, x, len(y)) for name in weights}
+
+        def predict_under(name: str, rows: Any) -> Floats:
+            queries = maps.apply(name, rows, n_features=seen[name].shape[1])
+            total = sum(learner.predict(seen[name], y, queries, n) for n in moments)
+            return np.asarray(total / len(moments))
+
+        return TaskPredictor(
+            lambda rows: np.asarray(sum(w * predict_under(g, rows) for g, w in weights.items())),
+            weights,
+        )

@@ -1,0 +1,158 @@
+"""Run a published method over a table, predicting each row before it is learned.
+
+These methods take whole tasks, so tasks run in order of first appearance, each with its rows in
+the table's order. A batch method learns a task again each time that its rows double.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from headstart._arrays import Floats, Ints
+from headstart._settings import choice
+from headstart.aggregation.certificate import Certificate
+from headstart.predict import ELLA, EWALL, EWATL, BayesianLinear, DictionaryLearner
+
+_N_ATOMS = 3
+
+
+@dataclass(frozen=True)
+class MethodRun:
+    """Each row's prediction, or its chance of class 1, and the certificate if there is one."""
+
+    predictions: Floats
+    certificate: Certificate | None
+
+
+@dataclass(frozen=True)
+class _Stream:
+    """Tasks as pairs (x, y), where x ends in a column of ones."""
+
+    tasks: list[tuple[Floats, Floats]]
+    loss: str
+    seed: int
+
+    @property
+    def n_features(self) -> int:
+        return int(self.tasks[0][0].shape[1])
+
+
+_Outcome = tuple[list[Floats], Certificate | None]
+
+
+def _leading(axes: Floats, x: Floats) -> Floats:
+    return np.column_stack([x[:, :-1] @ axes, x[:, -1]])
+
+
+def _representations(stream: _Stream) -> dict[str, Callable[[Floats], Floats]]:
+    """Offer the leading principal components, or all columns, at two scales. No target is used."""
+    _, axes = np.linalg.eigh(sum(x[:, :-1].T @ x[:, :-1] for x, _ in stream.tasks))
+    d = len(axes)
+    maps = {"intercept only": partial(_leading, axes[:, :0])}
+    for size in sorted({min(size, d) for size in (1, 4, 16, d)} - {0}):
+        name = "all columns" if size == d else f"top {size} of the principal components"
+        for strength, scale in (("weak", 0.3), ("strong", 1.0)):
+            maps[f"{name}, {strength}"] = partial(_leading, axes[:, -size:] * scale / size**0.5)
+    return dict(maps)
+
+
+def _doublings(n_rows: int) -> Iterator[tuple[int, int]]:
+    """Yield the spans (0, 1), (1, 2), (2, 4), ... that cover a task."""
+    return pairwise([0, *(2**i for i in range((n_rows - 1).bit_length())), n_rows])
+
+
+def _ewa_ll(stream: _Stream, *, form: str) -> _Outcome:
+    learner = BayesianLinear(loss=stream.loss)
+    model = EWALL(_representations(stream), learner=learner, form=form, random_state=stream.seed)
+    return [model.play_task(x, y) for x, y in stream.tasks], model.certificate()
+
+
+def _dictionary(stream: _Stream, *, sampler: str) -> _Outcome:
+    n_atoms = min(_N_ATOMS, stream.n_features)
+    # Under any dictionary, no task's mean step overshoots, and no row's step much does.
+    top = max(np.linalg.norm(x, 2) ** 2 / len(x) for x, _ in stream.tasks)
+    step = (1 if stream.loss == "squared" else 8) / (n_atoms * min(top, 2 * stream.n_features))
+    model = DictionaryLearner(
+        n_features=stream.n_features,
+        n_atoms=n_atoms,
+        sampler=sampler,
+        step=step / 2,
+        loss=stream.loss,
+        radius=10 * max(np.abs(y).max() for _, y in stream.tasks) or 10,
+        random_state=stream.seed,
+    )
+    return [model.play_task(x, y) for x, y in stream.tasks], model.certificate()
+
+
+def _ewa_tl(stream: _Stream) -> _Outcome:
+    estimator = Ridge() if stream.loss == "squared" else LogisticRegression()
+    model = EWATL(
+        _representations(stream), estimator=estimator, loss=stream.loss, random_state=stream.seed
+    )
+    predictions = [np.zeros(len(y)) for _, y in stream.tasks]
+    for (x, y), out in zip(stream.tasks, predictions, strict=True):
+        for first, last in _doublings(len(y)):
+            if first:
+                out[first:last] = model.fit_task(x[:first], y[:first]).predict(x[first:last])
+        model.learn_task(x, y)
+    return predictions, model.certificate()
+
+
+def _ella(stream: _Stream) -> _Outcome:
+    d = stream.n_features
+    model = ELLA(
+        n_features=d, n_atoms=min(_N_ATOMS, d), loss=stream.loss, task_ridge=1.0, intercept=False
+    )
+    predictions = [np.zeros(len(y)) for _, y in stream.tasks]
+    for task, ((x, y), out) in enumerate(zip(stream.tasks, predictions, strict=True)):
+        for first, last in _doublings(len(y)):
+            out[first:last] = model.predict(x[first:last], task=task)
+            model.learn_task(x[first:last], y[first:last], task=task)
+    return predictions, None
+
+
+_RUNNERS: dict[str, Callable[[_Stream], _Outcome]] = {
+    "ewa-ll": partial(_ewa_ll, form="integrated"),
+    "ewa-ll-randomised": partial(_ewa_ll, form="randomised"),
+    "ewa-ll-monte-carlo": partial(_ewa_ll, form="monte_carlo"),
+    "dictionary": partial(_dictionary, sampler="particles"),
+    "dictionary-metropolis": partial(_dictionary, sampler="metropolis"),
+    "ewa-tl": _ewa_tl,
+    "ella": _ella,
+}
+METHODS = tuple(_RUNNERS)
+
+
+def rows_by_task(tasks: Ints) -> list[Ints]:
+    """Return each task's row numbers, with tasks in order of first appearance."""
+    order = np.argsort(tasks, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(tasks[order])) + 1)
+    return sorted(groups, key=lambda rows: rows[0])
+
+
+def run_method(
+    method: str, x: Floats, y: Floats, tasks: Ints, *, two_class: bool, seed: int
+) -> MethodRun:
+    """Return each row's prediction, taken before that row was learned, in the table's order.
+
+    `method` is one of `METHODS`. `x` is finite and standardised, (n_rows, n_features), with no
+    intercept. `tasks` holds integer codes. With `two_class`, `y` is 0 or 1.
+    """
+    runner = _RUNNERS[choice(method, "method", METHODS)]
+    groups = rows_by_task(tasks)
+    order = np.concatenate(groups)
+    # These methods start each task at 0, so they predict the distance from the mean so far.
+    offsets = np.zeros(len(y))
+    if not two_class:
+        offsets[order[1:]] = np.cumsum(y[order])[:-1] / np.arange(1, len(y))
+    targets, design = y - offsets, np.column_stack([x, np.ones(len(y))])
+    loss = "logistic" if two_class else "squared"
+    parts, certificate = runner(_Stream([(design[r], targets[r]) for r in groups], loss, seed))
+    scores = np.empty(len(y))
+    scores[order] = np.concatenate(parts)
+    return MethodRun(expit(scores) if two_class else scores + offsets, certificate)
