@@ -10,6 +10,10 @@ from headstart.storage.files import damaged, read_model
 
 # A file names its kind, never a module: only the classes listed here can be built from one.
 _KINDS = {
+    "DictionaryLearner": "headstart.predict",
+    "ELLA": "headstart.predict",
+    "EWALL": "headstart.predict",
+    "EWATL": "headstart.predict",
     "LifelongClassifier": "headstart.predict",
     "LifelongRegressor": "headstart.predict",
     "PolicyLearner": "headstart.control",
