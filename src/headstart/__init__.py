@@ -6,10 +6,13 @@ from headstart._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from headstart._loading import load
+    from headstart.predict import LifelongClassifier, LifelongRegressor
 
-__all__ = ["load"]
+__all__ = ["LifelongClassifier", "LifelongRegressor", "load"]
 
 _HOMES = {
+    "LifelongClassifier": "headstart.predict",
+    "LifelongRegressor": "headstart.predict",
     "load": "headstart._loading",
 }
 __getattr__, __dir__ = lazy_exports(__name__, _HOMES)

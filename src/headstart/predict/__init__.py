@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from headstart._lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from headstart.predict.classifier import LifelongClassifier
     from headstart.predict.published.bayesian_linear import BayesianLinear
     from headstart.predict.published.dictionary import DictionaryLearner
     from headstart.predict.published.ella import ELLA
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from headstart.predict.published.online_gradient import OnlineGradient
     from headstart.predict.published.representations import TaskPredictor
     from headstart.predict.published.task_learner import Hindsight, TaskLearner
+    from headstart.predict.regressor import LifelongRegressor
 
 __all__ = [
     "ELLA",
@@ -25,6 +27,8 @@ __all__ = [
     "DictionaryLearner",
     "FiniteHypotheses",
     "Hindsight",
+    "LifelongClassifier",
+    "LifelongRegressor",
     "OnlineGradient",
     "TaskLearner",
     "TaskPredictor",
@@ -40,6 +44,8 @@ _HOMES = {
     "DictionaryLearner": "headstart.predict.published.dictionary",
     "FiniteHypotheses": "headstart.predict.published.finite_hypotheses",
     "Hindsight": "headstart.predict.published.task_learner",
+    "LifelongClassifier": "headstart.predict.classifier",
+    "LifelongRegressor": "headstart.predict.regressor",
     "OnlineGradient": "headstart.predict.published.online_gradient",
     "TaskLearner": "headstart.predict.published.task_learner",
     "TaskPredictor": "headstart.predict.published.representations",

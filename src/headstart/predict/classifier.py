@@ -1,0 +1,133 @@
+"""The default predictor for classes."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from headstart._arrays import Floats
+from headstart.errors import InputError, LimitError
+from headstart.predict.estimator import LifelongEstimator, refuse_missing_targets
+from headstart.tables import frames
+from headstart.tables.frames import Column
+
+MAX_CLASSES = 100
+
+
+class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[misc]
+    """Predict a class for many related tasks, each of which may have few rows.
+
+    The settings and the attributes are those of `LifelongRegressor`, with `classes_` in place of
+    `loss_scale_`. Three classes or more are each learned against the rest.
+
+    Examples
+    --------
+    >>> X = {"ward": ["a"] * 4 + ["b"] * 4, "dose": [1, 2, 8, 9] * 2}
+    >>> model = LifelongClassifier(task="ward").fit(X, ["ill", "ill", "well", "well"] * 2)
+    >>> model.predict({"ward": ["c", "c"], "dose": [1, 9]}).tolist()
+    ['ill', 'well']
+    """
+
+    _kind = "LifelongClassifier"
+    _loss_name = "log loss of predict_proba"
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Forget everything, then learn these rows in order."""
+        self._learn_classes(X, y, None, afresh=True)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Learn more rows, of new or old tasks, in any order.
+
+        The first call fixes the classes: give `classes` if its `y` may not show them all.
+        """
+        self.predict_then_learn(X, y, classes=classes)
+        return self
+
+    def predict_then_learn(self, X: Any, y: Any, *, classes: Any = None) -> Floats:
+        """Do `partial_fit`; return each row's probabilities from just before it.
+
+        They are NaN for the model's first row.
+        """
+        return self._learn_classes(X, y, classes, afresh=not self.__sklearn_is_fitted__())
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return (n_rows, n_classes) probabilities, in the order of `classes_`."""
+        return self._predict(X).prediction
+
+    def predict(self, X: Any) -> Column:
+        """Return each row's most probable class."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[likeliest])
+
+    def summary(self) -> dict[str, Any]:
+        """Return the model's size, weights, certificate and classes, ready for JSON."""
+        return super().summary() | {"classes": self.classes_.tolist()}
+
+    def _learn_classes(self, X: Any, y: Any, classes: Any, *, afresh: bool) -> Floats:
+        frame, target = self._read(X, y)
+        positions, labels = frames.as_labels(target)
+        refuse_missing_targets(np.array([label is None for label in labels])[positions])
+        given = None if classes is None else _distinct(frames.read_column(classes))
+        if afresh:
+            known = _distinct(target) if given is None else given
+        else:
+            known = self.classes_
+            if given is not None and _labels(given) != _labels(known):
+                raise InputError(f"classes were fixed by the first call as {known.tolist()}")
+        numbers = {label: float(k) for k, label in enumerate(_labels(known))}
+        for position, label in enumerate(labels):
+            if label not in numbers:
+                raise InputError(
+                    f"y has the new class {label!r} in row {np.argmax(positions == position)}; "
+                    f"the classes are {known.tolist()}: give them all as classes= in the first call"
+                )
+        targets = np.array([numbers[label] for label in labels])[positions]
+        served = self._learn(frame, targets, afresh=afresh, n_classes=len(known), level=None)
+        self.classes_: Column = known
+        return served.prediction
+
+    def _head_of(self, label: Any) -> int:
+        if len(self.classes_) == 2:
+            return super()._head_of(label)
+        if frames.label(label) not in _labels(self.classes_):
+            raise InputError(f"label must be one of {self.classes_.tolist()}; got {label!r}")
+        return _labels(self.classes_).index(frames.label(label))
+
+    def _state(self) -> dict[str, Any]:
+        state = super()._state()
+        return state | {"classes": self.classes_.tolist(), "class_type": self.classes_.dtype.str}
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        model = super()._from_state(state)
+        model.classes_ = np.array(state["classes"], dtype=state["class_type"])
+        return model
+
+
+def _labels(classes: Column) -> list[str | None]:
+    return [frames.label(value) for value in classes.tolist()]
+
+
+def _distinct(values: Column) -> Column:
+    """Return the sorted classes. A lone 0 or 1, or a lone True or False, implies the other."""
+    if values.dtype == object and not frames.holds_text(values):
+        values = frames.read_column(values.tolist())
+        if values.dtype == object:
+            raise InputError("Unknown label type: classes must be all text or all whole numbers")
+    classes = np.unique(values)
+    if classes.dtype.kind in "fc" and not np.all(
+        np.isfinite(classes) & (classes == classes.round())
+    ):
+        raise InputError("Unknown label type: y is continuous, which needs LifelongRegressor")
+    if len(classes) == 1 and classes[0] in (0, 1):
+        return np.array([0, 1], classes.dtype)
+    if len(classes) < 2:
+        raise InputError(
+            f"y has one class, {classes.tolist()}: give them all as classes= to partial_fit"
+        )
+    if len(classes) > MAX_CLASSES:
+        raise LimitError(
+            f"{len(classes):,} classes are past the limit of {MAX_CLASSES}: merge some"
+        )
+    return np.asarray(classes)

@@ -1,0 +1,209 @@
+"""Turn a user's columns into features, adding features as new categories and gaps appear.
+
+Rows pass through three forms. *Values* hold one float a column: a number, or a category's code.
+The *design* is [1, numbers, indicators..., target] in the user's units. Indicators mark a category
+or a missing number, and are only ever added before the target, so old rows stay valid.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from headstart._arrays import Floats, Ints
+from headstart.errors import LimitError
+from headstart.tables.frames import Column, as_labels, as_numbers, check_size, holds_text
+
+MAX_COLUMNS = 600
+MAX_LEVEL_FEATURES = 512  # over all columns; further levels share the column's baseline
+MAX_COLUMN_LEVEL_FEATURES = 256
+MAX_LEVELS = 4096  # remembered for one column
+
+# Past a few levels, a level has to recur to earn a feature, so an id column earns none.
+_FEW_LEVELS = 16
+_SIGHTINGS = 3
+_GAP = -1
+
+
+@dataclass(frozen=True)
+class Source:
+    """One of the user's columns.
+
+    Attributes
+    ----------
+    is_text : bool or None
+        None until the column shows a value.
+    levels : list of str
+        A category's code is its position here. The empty text stands for a missing one.
+    sightings : (n_levels,)
+        Rows seen of each level, counted until it has a feature.
+    """
+
+    name: str
+    is_text: bool | None
+    levels: list[str]
+    sightings: Ints
+
+    @cached_property
+    def codes(self) -> dict[str, int]:
+        return {level: code for code, level in enumerate(self.levels)}
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The features that a model has so far.
+
+    Attributes
+    ----------
+    numeric : (n_numbers,)
+        The sources that features 1 to n_numbers copy.
+    indicators : (n_indicators, 2)
+        For each later feature, its source and its level's code, or -1 for a missing number.
+    """
+
+    sources: list[Source]
+    numeric: Ints
+    indicators: Ints
+
+    @classmethod
+    def start(cls, names: list[str], columns: list[Column], categorical: set[str]) -> Self:
+        """Decide from the first rows which columns are text."""
+        if len(names) > MAX_COLUMNS:
+            raise LimitError(
+                f"{len(names):,} feature columns are past the limit of {MAX_COLUMNS}: "
+                "leave some out, or reduce them first"
+            )
+        sources = [
+            Source(name, name in categorical or holds_text(column), [], np.zeros(0, np.int64))
+            for name, column in zip(names, columns, strict=True)
+        ]
+        numeric = [j for j, source in enumerate(sources) if not source.is_text]
+        return cls(sources, np.array(numeric, np.int64), np.zeros((0, 2), np.int64))
+
+    @property
+    def n_features(self) -> int:
+        return 1 + len(self.numeric) + len(self.indicators)
+
+    @cached_property
+    def feature_names(self) -> list[str]:
+        names = ["intercept", *(self.sources[j].name for j in self.numeric)]
+        for j, code in self.indicators.tolist():
+            source = self.sources[j]
+            level = "" if code == _GAP else source.levels[code]
+            names.append(f"{source.name}={level}" if level else f"{source.name} is missing")
+        return names
+
+    @cached_property
+    def families(self) -> Ints:
+        """A number for each feature: 0 for the intercept, 1 for numbers, then one a source."""
+        indicators = np.where(self.indicators[:, 1] == _GAP, 2, 3 + self.indicators[:, 0])
+        return np.concatenate([[0], np.ones(len(self.numeric), np.int64), indicators])
+
+    @cached_property
+    def gaps(self) -> Ints:
+        """For each number, the feature that marks it missing, or 0 if it never was."""
+        features = np.zeros(len(self.sources), np.int64)
+        marks = np.flatnonzero(self.indicators[:, 1] == _GAP)
+        features[self.indicators[marks, 0]] = 1 + len(self.numeric) + marks
+        return features[self.numeric]
+
+    @cached_property
+    def level_features(self) -> dict[int, Ints]:
+        """For each text source, each code's feature or 0. A last entry serves unknown levels."""
+        features = {
+            j: np.zeros(len(source.levels) + 1, np.int64)
+            for j, source in enumerate(self.sources)
+            if source.is_text
+        }
+        for feature, (j, code) in enumerate(self.indicators.tolist(), 1 + len(self.numeric)):
+            if code != _GAP:
+                features[j][code] = feature
+        return features
+
+    @cached_property
+    def _titles(self) -> list[str]:
+        return [f"column {source.name!r}" for source in self.sources]
+
+    def meet(self, columns: list[Column]) -> Self:
+        """Return the encoder that has a code for the levels in `columns`."""
+        sources = list(self.sources)
+        for j, source in enumerate(sources):
+            if source.is_text is None:
+                sources[j] = source = replace(source, is_text=holds_text(columns[j]))
+            if source.is_text and len(source.levels) < MAX_LEVELS:
+                labels = (label or "" for label in as_labels(columns[j])[1])
+                new = [label for label in labels if label not in source.codes]
+                if new := new[: MAX_LEVELS - len(source.levels)]:
+                    sightings = np.pad(source.sightings, (0, len(new)))
+                    sources[j] = replace(source, levels=source.levels + new, sightings=sightings)
+        unchanged = all(a is b for a, b in zip(sources, self.sources, strict=True))
+        return self if unchanged else replace(self, sources=sources)
+
+    def values(self, columns: list[Column], n_rows: int) -> Floats:
+        """Return (n_rows, n_sources) values, with NaN for a missing number or an unknown level."""
+        values = np.empty((len(columns), n_rows))
+        for j, (source, column) in enumerate(zip(self.sources, columns, strict=True)):
+            if source.is_text:
+                positions, labels = as_labels(column)
+                codes = [source.codes.get(label or "", np.nan) for label in labels]
+                values[j] = np.array(codes)[positions]
+            elif source.is_text is None:
+                values[j] = np.nan
+            else:
+                values[j] = as_numbers(column, self._titles[j])
+        check_size(values.T, self._titles)
+        return values.T
+
+    def grow(self, values: Floats) -> Self:
+        """Return the encoder with the features that these rows earn."""
+        sources, added = list(self.sources), []
+        missing = np.isnan(self._numbers(values))
+        if missing.any():
+            added += [(j, _GAP) for j in self.numeric[missing.any(axis=0) & (self.gaps == 0)]]
+        room = MAX_LEVEL_FEATURES - np.count_nonzero(self.indicators[:, 1] != _GAP)
+        counted = False
+        for j, features in self.level_features.items():
+            codes = level_codes(values[:, j])
+            codes = codes[(codes >= 0) & (features[codes] == 0)]
+            spare = min(room, MAX_COLUMN_LEVEL_FEATURES - np.count_nonzero(features))
+            if not len(codes) or spare <= 0:
+                continue
+            sightings = sources[j].sightings + np.bincount(codes, minlength=len(features) - 1)
+            sources[j], counted = replace(sources[j], sightings=sightings), True
+            codes = np.unique(codes)
+            if np.count_nonzero(sightings) > _FEW_LEVELS:
+                codes = codes[sightings[codes] >= _SIGHTINGS]
+            codes = codes[np.argsort(-sightings[codes], kind="stable")[:spare]]
+            added += [(j, code) for code in np.sort(codes)]
+            room -= len(codes)
+        if not added and not counted:
+            return self
+        indicators = np.vstack([self.indicators, np.array(added, np.int64).reshape(-1, 2)])
+        return replace(self, sources=sources, indicators=indicators)
+
+    def design(self, values: Floats) -> Floats:
+        """Return (n_rows, n_features + 1) rows, with NaN for missing numbers and 0 as target."""
+        rows = np.zeros((len(values), self.n_features + 1))
+        numbers = rows[:, 1 : 1 + len(self.numeric)]
+        numbers[:] = self._numbers(values)
+        if len(self.indicators):
+            marked = np.flatnonzero(self.gaps)
+            rows[:, self.gaps[marked]] = np.isnan(numbers[:, marked])
+            for j, features in self.level_features.items():
+                rows[np.arange(len(rows)), features[level_codes(values[:, j])]] = 1.0
+        rows[:, 0] = 1.0
+        return rows
+
+    def _numbers(self, values: Floats) -> Floats:
+        if not self.level_features:
+            return values
+        numbers = values[:, self.numeric]
+        # A column that began empty and turned out to be text keeps a number that is always missing.
+        numbers[:, [self.sources[j].is_text is True for j in self.numeric]] = np.nan
+        return numbers
+
+
+def level_codes(values: Floats) -> Ints:
+    """Return a text source's values as integers, with -1 for a level that has no code."""
+    return np.where(np.isnan(values), -1, values).astype(np.int64)

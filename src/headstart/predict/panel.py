@@ -1,0 +1,128 @@
+"""The experts that share one feature map, with the tasks' summaries under that map."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from headstart._arrays import Floats, Ints
+from headstart.basis.prior import Prior
+from headstart.basis.quadratics import Quadratics
+from headstart.predict.buffers import Groups
+from headstart.predict.filtering import Filters, Forecast
+from headstart.predict.summaries import Scaling, Summaries
+
+# A refit reads a random sample of tasks within these sizes, so its cost has a ceiling.
+_FIT_ROWS_A_FEATURE = 2000
+_FIT_VALUES = 2**23
+
+_USUAL_ROWS = 8  # imaginary rows of ordinary noise that every task starts with
+
+
+@dataclass
+class Panel:
+    """Priors in standard units, and the map to those units.
+
+    Attributes
+    ----------
+    serving : list of str
+        The priors that forecast. The first is the reference, which makes stand-ins for classes.
+    penalty : (n_features,)
+        The ridge on the centre, as last tuned.
+    """
+
+    summaries: Summaries
+    scaling: Scaling
+    serving: list[str]
+    priors: dict[str, Prior]
+    penalty: Floats
+
+    @cached_property
+    def filters(self) -> Filters:
+        serving = {name: self.priors[name] for name in self.serving}
+        return stack_priors(serving, self.summaries.width - 1)
+
+    @cached_property
+    def _unseen(self) -> Ints:
+        """The columns that were constant or absent at the last refit."""
+        position, n_fitted = (
+            np.arange(self.summaries.width),
+            len(self.priors[self.serving[0]].centre),
+        )
+        absent = (position >= n_fitted) & (position < position[-1])
+        return np.flatnonzero(absent | (self.scaling.scale == 0))
+
+    def count_novel(self, design: Floats) -> int:
+        """Return how many rows use a column that the priors know nothing about."""
+        if not len(self._unseen):
+            return 0
+        usual = self.scaling.centre[self._unseen]
+        moved = np.abs(design[:, self._unseen] - usual) > 1e-12 * np.abs(usual)
+        return int(np.count_nonzero(moved.any(axis=1)))
+
+    def forecast(
+        self, groups: Groups, design: Floats, *, learn: bool, logistic: bool, n_threads: int
+    ) -> Forecast:
+        """Forecast grouped design rows. With `learn`, learn each one straight after.
+
+        The surprise comes back as a mean, shrunk towards 1: how much noisier this task has been
+        than the prior expects.
+        """
+        forecast, (targets, roots) = self.filters.run(
+            self.scaling.apply(design),
+            groups.starts,
+            *self.summaries.read(groups.tasks, self.scaling),
+            learn=learn,
+            logistic=logistic,
+            n_threads=n_threads,
+        )
+        seen = self.summaries.rows_before(groups, learn)
+        surprise = (forecast.surprise + _USUAL_ROWS) / (seen + _USUAL_ROWS)
+        if learn:
+            if logistic:
+                design = np.column_stack([design[:, :-1], targets])
+            self.summaries.add(groups.tasks, design, groups.starts, roots, self.scaling.gaps)
+        return Forecast(forecast.mean, forecast.variance, surprise)
+
+    def widened(self, n_new: int, gaps: Ints | None = None) -> Self:
+        """Return the panel with `n_new` more indicators."""
+        self.summaries.widen(self.summaries.width + n_new)
+        at = [-1] * n_new
+        scaling = Scaling(
+            np.insert(self.scaling.centre, at, 0.0),
+            np.insert(self.scaling.scale, at, 1.0),
+            np.insert(self.scaling.gaps, at, -1) if gaps is None else gaps,
+        )
+        penalty = np.append(self.penalty, np.ones(n_new))
+        return type(self)(self.summaries, scaling, self.serving, self.priors, penalty)
+
+
+def stack_priors(priors: dict[str, Prior], d: int) -> Filters:
+    """Return filters on d features. One newer than the priors has mean 0 and a wide variance."""
+    means, covariances = [], []
+    for name, prior in priors.items():
+        mean, covariance = prior.for_task()
+        means.append(np.pad(mean, (0, d - len(mean))))
+        covariances.append(np.eye(d) * (name != "pooled"))
+        covariances[-1][: len(mean), : len(mean)] = covariance
+    return Filters.stack(means, covariances, [prior.noise for prior in priors.values()])
+
+
+def sample_tasks(summaries: Summaries, n_tasks: int, rng: np.random.Generator) -> Ints:
+    """Return the tasks that a refit reads: all that have rows, up to the ceiling."""
+    most = min(_FIT_ROWS_A_FEATURE * summaries.width, _FIT_VALUES // summaries.width)
+    tasks = rng.choice(n_tasks, min(n_tasks, most), replace=False)
+    sizes = summaries.sizes(tasks)
+    return np.sort(tasks[(sizes > 0) & (np.cumsum(sizes) <= most)])
+
+
+def read_quadratics(
+    summaries: Summaries, tasks: Ints, scaling: Scaling, trust: Floats
+) -> Quadratics:
+    """Return the tasks' quadratics, each one's rows multiplied by its trust."""
+    tasks, trust = tasks[trust > 0], trust[trust > 0]
+    rows, starts = summaries.read(tasks, scaling)
+    if trust.min() < 1:
+        rows *= np.repeat(trust, np.diff(starts))[:, None]
+    return Quadratics(rows, starts, int(summaries.counts(tasks).sum()))

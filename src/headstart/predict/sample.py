@@ -1,0 +1,71 @@
+"""The rows that trees and curves are refitted on."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from headstart._arrays import Floats, Ints
+from headstart.predict.buffers import group_rows, reserve
+
+MOST_ROWS = 2**17
+MOST_VALUES = 2**22
+LEAST_ROWS_A_TASK = 32
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A uniform sample of each task's rows: all of them until the budget is spent.
+
+    Attributes
+    ----------
+    rows : (capacity, n_sources + 3)
+        The values, then the target, the task and a random key. Thinning keeps the smallest keys.
+    thin_at : int
+        The size at which the sample is next thinned.
+    """
+
+    rows: Floats
+    size: int
+    thin_at: int
+
+    @classmethod
+    def empty(cls, n_sources: int) -> Self:
+        return cls(np.zeros((0, n_sources + 3)), 0, _budget(n_sources + 3))
+
+    def extended(self, values: Floats, targets: Floats, tasks: Ints, first_row: int) -> Self:
+        """Return the sample with these rows, numbered from `first_row`. This one stays valid."""
+        size = self.size + len(values)
+        rows = reserve(self.rows, self.size, size)
+        new = rows[self.size : size]
+        new[:, :-3], new[:, -3], new[:, -2] = values, targets, tasks
+        new[:, -1] = _keys(np.arange(first_row, first_row + len(values), dtype=np.uint64))
+        sample = type(self)(rows, size, self.thin_at)
+        return sample._thinned() if size > self.thin_at else sample
+
+    def shuffled(self) -> tuple[Floats, Floats, Ints]:
+        """Return values, targets and tasks, grouped by task and in random order within it."""
+        rows = self._ordered()
+        return rows[:, :-3], rows[:, -3].copy(), rows[:, -2].astype(np.int64)
+
+    def _ordered(self) -> Floats:
+        rows = self.rows[: self.size]
+        return rows[np.argsort(rows[:, -2] + rows[:, -1] / 2)]
+
+    def _thinned(self) -> Self:
+        rows, budget = self._ordered(), _budget(self.rows.shape[1])
+        ranks = group_rows(rows[:, -2].astype(np.int64)).ranks()
+        quota = int(np.searchsorted(np.cumsum(np.bincount(ranks)), budget, side="right"))
+        rows = rows[ranks < max(quota, LEAST_ROWS_A_TASK)]
+        return type(self)(rows, len(rows), max(budget, len(rows)) * 3 // 2)
+
+
+def _budget(width: int) -> int:
+    return min(MOST_ROWS, MOST_VALUES // width)
+
+
+def _keys(numbers: np.typing.NDArray[np.uint64]) -> Floats:
+    """Scramble row numbers into [0, 1), so that a row's key does not depend on its batch."""
+    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        numbers = (numbers ^ (numbers >> np.uint64(29))) * np.uint64(multiplier)
+    return numbers / 2.0**64
