@@ -5,7 +5,7 @@ the table's order. A batch method learns a task again each time that its rows do
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -73,20 +73,23 @@ def _ewa_ll(stream: _Stream, *, form: str) -> _Outcome:
 
 
 def _dictionary(stream: _Stream, *, sampler: str) -> _Outcome:
-    n_atoms = min(_N_ATOMS, stream.n_features)
-    # Under any dictionary, no task's mean step overshoots, and no row's step much does.
-    top = max(np.linalg.norm(x, 2) ** 2 / len(x) for x, _ in stream.tasks)
-    step = (1 if stream.loss == "squared" else 8) / (n_atoms * min(top, 2 * stream.n_features))
+    d = stream.n_features
+    n_atoms, longest = min(_N_ATOMS, d), np.sqrt(2 * d)
+    # With outlying rows drawn in to `longest`, this step is stable under every dictionary.
+    step = (1 if stream.loss == "squared" else 8) / (n_atoms * longest**2)
     model = DictionaryLearner(
-        n_features=stream.n_features,
+        n_features=d,
         n_atoms=n_atoms,
         sampler=sampler,
-        step=step / 2,
+        step=step,
         loss=stream.loss,
-        radius=10 * max(np.abs(y).max() for _, y in stream.tasks) or 10,
         random_state=stream.seed,
     )
-    return [model.play_task(x, y) for x, y in stream.tasks], model.certificate()
+    predictions = [
+        model.play_task(x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True) / longest, 1), y)
+        for x, y in stream.tasks
+    ]
+    return predictions, model.certificate()
 
 
 def _ewa_tl(stream: _Stream) -> _Outcome:
@@ -104,15 +107,26 @@ def _ewa_tl(stream: _Stream) -> _Outcome:
 
 
 def _ella(stream: _Stream) -> _Outcome:
-    d = stream.n_features
+    d, numeric = stream.n_features, stream.loss == "squared"
     model = ELLA(
-        n_features=d, n_atoms=min(_N_ATOMS, d), loss=stream.loss, task_ridge=1.0, intercept=False
+        n_features=d,
+        n_atoms=min(_N_ATOMS, d),
+        loss=stream.loss,
+        sparsity=0.1 if numeric else 1e-3,
+        task_ridge=1.0,
+        intercept=False,
     )
     predictions = [np.zeros(len(y)) for _, y in stream.tasks]
+    # ELLA's penalties have units. The first task that varies sets them, once it is over.
+    unit = 0.0 if numeric else 1.0
     for task, ((x, y), out) in enumerate(zip(stream.tasks, predictions, strict=True)):
+        if not unit:
+            unit = float(np.sqrt(np.mean(y**2)))
+            model.learn_task(x, y / (unit or 1), task=task)
+            continue
         for first, last in _doublings(len(y)):
-            out[first:last] = model.predict(x[first:last], task=task)
-            model.learn_task(x[first:last], y[first:last], task=task)
+            out[first:last] = unit * model.predict(x[first:last], task=task)
+            model.learn_task(x[first:last], y[first:last] / unit, task=task)
     return predictions, None
 
 
@@ -151,8 +165,15 @@ def run_method(
     if not two_class:
         offsets[order[1:]] = np.cumsum(y[order])[:-1] / np.arange(1, len(y))
     targets, design = y - offsets, np.column_stack([x, np.ones(len(y))])
+    if not two_class:
+        targets[order[0]] = 0.0  # the first row only sets that mean
     loss = "logistic" if two_class else "squared"
     parts, certificate = runner(_Stream([(design[r], targets[r]) for r in groups], loss, seed))
     scores = np.empty(len(y))
     scores[order] = np.concatenate(parts)
-    return MethodRun(expit(scores) if two_class else scores + offsets, certificate)
+    if two_class:
+        return MethodRun(expit(scores), certificate)
+    if certificate is not None:
+        note = "Targets are taken from the mean of earlier rows, and the very first is not scored."
+        certificate = replace(certificate, notes=(*certificate.notes, note))
+    return MethodRun(scores + offsets, certificate)
