@@ -10,6 +10,8 @@ from cyclopts import App, CycloptsError
 from headstart.cli.inspect import inspect
 from headstart.cli.learn import learn
 from headstart.cli.predict import predict
+from headstart.cli.reproduce_dictionary import dictionary
+from headstart.cli.reproduce_ella import ella
 from headstart.cli.terminal import warn
 from headstart.errors import HeadstartError
 
@@ -22,6 +24,8 @@ app.command(learn)
 app.command(predict)
 app.command(inspect)
 reproduce = App(name="reproduce", help="Redo a published experiment.")
+reproduce.command(dictionary)
+reproduce.command(ella)
 app.command(reproduce)
 
 
