@@ -153,16 +153,13 @@ def test_declared_sizes_are_checked_before_anything_is_allocated(path):
     ]
     for forgery in forgeries:
         forge(path, **forgery)
-        assert peak_bytes(lambda: pytest.raises(ModelFileError, read_model, path)) < 10**6
-
-
-def peak_bytes(action):
-    tracemalloc.start()
-    try:
-        action()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+        tracemalloc.start()
+        try:
+            with pytest.raises(ModelFileError):
+                read_model(path)
+            assert tracemalloc.get_traced_memory()[1] < 10**6
+        finally:
+            tracemalloc.stop()
 
 
 def test_a_model_past_the_size_limit_is_neither_written_nor_read(path, monkeypatch):

@@ -103,7 +103,12 @@ def _typed_by_people(column: pl.Series, decimal: str, unit: str) -> pl.Series:
     # Groups of two come before the last three digits in India.
     pairs = "(,[0-9]{2})*" if decimal == "point" else ""
     grouped = rf"[1-9][0-9]{{0,2}}{pairs}([{group} '][0-9]{{3}})+({mark}[0-9]*)?"
-    text = pl.first().str.replace_many(_TYPOGRAPHY)
+    text = (
+        pl.first()
+        .replace(_TRUTH)
+        .replace({"True": "1", "False": "0"})
+        .str.replace_many(_TYPOGRAPHY)
+    )
     if unit:
         sign = pl.escape_regex(unit)
         text = text.str.replace(rf"^([-+(]?){sign}\s*|\s*{sign}(\)?)$", "${1}${2}")

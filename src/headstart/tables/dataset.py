@@ -115,7 +115,11 @@ class Dataset:
                 )
             advance(len(whole.rows))
         decimal, dates = settle_styles(columns, self.grid, known)
-        seen = {reader.name: reader.column for reader in self.features}
+        # An estimator keeps asking for a column that it has been given, even if only empty.
+        kept = set(self.layout.named("empty"))
+        seen = {
+            r.name: r.column for r in self.features if r.kind != "ignored" or r.name not in kept
+        }
         self.layout = replace(
             self.layout,
             target=self.target.column if self.target else self.layout.target,
@@ -185,7 +189,7 @@ def open_for_predicting(
     with open_source(table) as source:
         names = [*filter(None, [known.task]), *known.named("number", "date", "category")]
         grid = open_grid(source, options, roles.first_copies(names), known.task)
-        features = [r for r in roles.known_features(grid, options, known) if r.kind != "empty"]
+        features = roles.known_features(grid, options, known)
         data = Dataset(grid, known, _task_reader(grid, options, known.task), features)
         data.survey(known, len(features), advance)
         yield data

@@ -47,6 +47,8 @@ def known_features(grid: Grid, options: FileOptions, known: Layout) -> list[Colu
         if column.kind != "ignored" and header.positions(column.name):
             reader = ColumnReader(grid, header.find(column.name, grid.label), column.name, options)
             reader.recall(column)
+            # An estimator turns dates into days, and does not remember that it did.
+            reader.may_be_dates = known.target is None and column.kind == "number"
             readers.append(reader)
     return readers
 

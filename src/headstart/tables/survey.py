@@ -17,6 +17,7 @@ from headstart.tables.options import FileOptions
 
 MOST_LABELS = 1000  # Distinct values are collected up to here.
 
+_STYLES = {"number": cells.DECIMAL_MARKS, "date": DATE_ORDERS}
 _SAMPLE = 2000
 _FEWEST_IDS = 30
 
@@ -38,6 +39,7 @@ class ColumnReader:
     remark: str = ""
     role: Literal["feature", "target", "clock"] = "feature"
     is_remembered: bool = False
+    may_be_dates: bool = False
     n_missing: int = 0
     labels: dict[str, int] = field(default_factory=dict)
     styles: list[str] = field(default_factory=list)
@@ -56,6 +58,10 @@ class ColumnReader:
         text = cells.without(cells.stripped(raw), (*cells.MISSING, *self.options.missing))
         if self.kind == "empty":
             self._guess(text)
+        elif self.may_be_dates and len(sample := _spread(text.drop_nulls())):
+            self.may_be_dates = False
+            if not sample.dtype.is_numeric() and self._fits_half([sample], "date"):
+                self.kind = "date"
         return text if self.kind == "category" else cells.without(text, cells.NO_NUMBER)
 
     def observe(self, raw: pl.Series, rows: Ints) -> None:
@@ -104,7 +110,7 @@ class ColumnReader:
 
     def _allowed(self, kind: Kind) -> list[str]:
         chosen = self.options.dates if kind == "date" else self.options.decimal
-        return [chosen] if chosen else list(DATE_ORDERS if kind == "date" else cells.DECIMAL_MARKS)
+        return [chosen] if chosen else list(_STYLES[kind])
 
     def _guess(self, text: pl.Series) -> None:
         """Choose the kind that half of the cells, or half of the distinct values, fit."""
@@ -123,21 +129,23 @@ class ColumnReader:
             return
         self.unit = cells.common_unit(sample)
         samples = sample, _spread(values.unique(maintain_order=True))
-        kinds: tuple[tuple[Kind, Sequence[str]], ...] = (
-            ("number", cells.DECIMAL_MARKS),
-            ("date", DATE_ORDERS),
-        )
-        for kind, styles in kinds:
-            if any(
-                2 * self._parse(some, kind, style).null_count() <= len(some)
-                for some in samples
-                for style in styles
-            ):
-                self.kind, self.unit = kind, self.unit if kind == "number" else ""
-                return
-        self.kind, self.unit = "category", ""
-        if self.role == "feature" and len(values) >= _FEWEST_IDS and values.is_unique().all():
+        if self._fits_half(samples, "number"):
+            self.kind = "number"
+            return
+        self.unit = ""
+        if self._fits_half(samples, "date"):
+            self.kind = "date"
+        elif self.role == "feature" and len(values) >= _FEWEST_IDS and values.is_unique().all():
             self.kind, self.remark = "ignored", "text that differs in every row"
+        else:
+            self.kind = "category"
+
+    def _fits_half(self, samples: Sequence[pl.Series], kind: Kind) -> bool:
+        return any(
+            2 * self._parse(sample, kind, style).null_count() <= len(sample)
+            for sample in samples
+            for style in _STYLES[kind]
+        )
 
     def _narrow(self, text: pl.Series, rows: Ints) -> None:
         is_text = text.dtype == pl.String

@@ -1,6 +1,7 @@
 """Learn a table into a model file, which is created or continued."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any, Literal
 
 from headstart.errors import InputError
 from headstart.predict.encoding import MAX_COLUMNS
+from headstart.storage.files import MAX_MODEL_BYTES, check_size
 from headstart.storage.lock import locked
 from headstart.tables.dataset import Batch, Dataset, open_for_learning
 from headstart.tables.fingerprints import Fingerprint, Hashes, digest, row_hashes
@@ -61,6 +63,7 @@ def learn_file(
         if repeated is not None and repeats == "refuse":
             raise _refusal(data, repeated)
         n_skipped = repeated.n_rows if repeated else 0
+        _check_room(data)
         if model is None:
             model = new_model(data.layout, experts=experts or "all", random_state=seed)
         if n_skipped < data.n_rows:
@@ -77,6 +80,22 @@ def learn_file(
         columns=readings(data),
         notes=data.notes,
     )
+
+
+def _check_room(data: Dataset) -> None:
+    """Refuse, before it is learned, a table whose tasks alone would pass the limit on size.
+
+    A task keeps a row of floats for each of its rows, up to a square, and does so for each class.
+    """
+    width, n_classes = len(data.layout.named("number", "date")) + 2, len(data.layout.classes)
+    row_bytes = 8 * width * (n_classes if n_classes > 2 else 1)
+    if data.task is None or data.n_rows * row_bytes <= MAX_MODEL_BYTES:
+        return
+    sizes: Counter[object] = Counter()
+    for chunk in data.chunks():
+        sizes.update(data.task.read(chunk.columns[data.task.position]).to_list())
+    n_kept = sum(min(size, width) for size in sizes.values())
+    check_size(n_kept * row_bytes, f"a model of {data.grid.label}")
 
 
 def _learn(

@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from headstart._loading import load
 from headstart.errors import InputError
+from headstart.predict import LifelongClassifier, LifelongRegressor
 from headstart.storage.files import damaged
 from headstart.storage.records import from_plain, to_plain
 from headstart.tables.dataset import Batch
 from headstart.tables.fingerprints import Fingerprint
-from headstart.tables.layout import Layout
+from headstart.tables.layout import Column, Layout
 
 _KEY = "tables"
 
@@ -32,8 +33,6 @@ def new_model(
     n_jobs: int | None = None,
 ) -> Any:
     """Return an estimator for tables of this layout that has learned nothing."""
-    from headstart.predict import LifelongClassifier, LifelongRegressor
-
     return (LifelongClassifier if layout.classes else LifelongRegressor)(
         task=layout.task,
         experts=experts,
@@ -50,22 +49,15 @@ def learn_batch(model: Any, layout: Layout, batch: Batch) -> None:
 
 def open_model(path: str | os.PathLike[str]) -> tuple[Any, History]:
     """Return a saved regressor or classifier, and how its tables are to be read."""
-    from headstart.predict import LifelongClassifier, LifelongRegressor
-
     model = load(path)
     if not isinstance(model, LifelongClassifier | LifelongRegressor):
         raise InputError(f"{path} holds a {type(model).__name__}, which does not work on tables")
-    own = _own_layout(model, path)
     if _KEY not in model.metadata_:
-        return model, History(own)
+        return model, History(_own_layout(model))
     try:
-        history = from_plain(History, model.metadata_[_KEY])
-        # A column that was empty may since have been filled from Python.
-        filled = {column.name: column for column in own.columns}
-        columns = [filled[c.name] if c.kind == "empty" else c for c in history.layout.columns]
+        return model, from_plain(History, model.metadata_[_KEY])
     except (AttributeError, LookupError, TypeError) as error:
         raise damaged(path, error) from error
-    return model, replace(history, layout=replace(history.layout, columns=tuple(columns)))
 
 
 def save_model(model: Any, history: History, path: str | os.PathLike[str]) -> None:
@@ -74,6 +66,12 @@ def save_model(model: Any, history: History, path: str | os.PathLike[str]) -> No
     model.save(path)
 
 
-def _own_layout(model: Any, path: str | os.PathLike[str]) -> Layout:
-    """Return the layout as far as the estimator itself knows it."""
-    raise NotImplementedError
+def _own_layout(model: Any) -> Layout:
+    """Return the layout of a model that has only learned in Python."""
+    summary = model.summary()
+    return Layout(
+        task=summary["task"],
+        target=None,
+        columns=tuple(Column(name, kind) for name, kind in summary["columns"].items()),
+        classes=tuple(summary.get("classes", ())),
+    )
