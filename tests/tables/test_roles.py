@@ -58,6 +58,20 @@ def test_later_targets_must_be_the_models_classes(tmp_path):
         read(table(tmp_path, shop="ab", sales=[0, 2]), known)
 
 
+def test_labels_that_look_alike_stay_apart_with_a_note(tmp_path):
+    known = read(save_column(tmp_path, ["West", "East"]))[1]
+    assert known.notes == []
+    columns, data = read(save_column(tmp_path, ["WEST."]), known.layout)
+    assert columns["x"] == ["WEST."]
+    assert data.notes == ["in column 'x', 'West' and 'WEST.' count as different values"]
+
+
+def test_a_category_with_one_value_is_kept_with_a_note(tmp_path):
+    columns, data = read(save_column(tmp_path, ["checked"] * 3))
+    assert columns["x"] == ["checked"] * 3
+    assert "one value fills all of 'x'" in data.notes[0]
+
+
 def test_ids_and_notes_are_left_out_unless_asked_for(tmp_path):
     path = save_column(tmp_path, [f"note {i}" for i in range(40)])
     assert "x" not in read(path)[0]

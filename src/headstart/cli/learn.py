@@ -87,7 +87,7 @@ def _show(learned: "Learned", path: Path) -> None:
     )
     say()
     for note in learned.notes:
-        say(f"Note: {note}.")
+        warn(f"Note: {note}.")
     if learned.n_dropped:
         say(f"Dropped {counted(learned.n_dropped, 'row')} with no target.")
     if learned.n_skipped:

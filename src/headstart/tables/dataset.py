@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headstart.errors import InputError, LimitError
-from headstart.tables import roles
+from headstart.tables import doubts, roles
 from headstart.tables.cells import NO_NUMBER
 from headstart.tables.classes import check_classes, choose_classes, class_key
 from headstart.tables.formats import CELL_NUMBER, open_grid
@@ -50,7 +50,13 @@ class Dataset:
     @property
     def notes(self) -> list[str]:
         """What the user should know about the reading."""
-        return list(self.grid.notes.values())
+        labels = {column.name: column.labels for column in self.layout.columns}
+        if self.task is not None:
+            labels[self.task.name] = tuple(self.task.labels)
+        if self.target is not None:
+            labels[self.target.name] = tuple(map(str, self.layout.classes))
+        new = [r for r in self.features if self.target and not r.is_remembered]
+        return [*self.grid.notes.values(), *doubts.lookalikes(labels), *doubts.constants(new)]
 
     def chunks(self) -> Iterator[Chunk]:
         """Yield the rows as the file has them."""
@@ -161,7 +167,7 @@ def open_for_learning(
             raise InputError("this model treats all rows as one task: drop --task")
         if name is None or (task is None and known is None):
             raise InputError(f"name the column with {'--task' if name else '--target'}")
-        grid = open_grid(source, options, [*filter(None, [task, name, options.order_by])], task)
+        grid = open_grid(source, options, [task, name] if task else [name], task)
         data = _assign(grid, options, known, task, name)
         data.survey(known, most_features, advance)
         if not data.n_rows:
@@ -201,14 +207,14 @@ def _remembering(options: Options, known: Layout | None) -> Options:
 
 
 def _task_reader(grid: Grid, options: FileOptions, name: str | None) -> TaskReader | None:
-    return TaskReader(grid, grid.header.find(name, grid.label), name, options) if name else None
+    return TaskReader(grid, grid.find(name), name, options) if name else None
 
 
 def _assign(
     grid: Grid, options: TableOptions, known: Layout | None, task_name: str | None, name: str
 ) -> Dataset:
     task = _task_reader(grid, options, task_name)
-    target = ColumnReader(grid, grid.header.find(name, grid.label), name, options, role="target")
+    target = ColumnReader(grid, grid.find(name), name, options, role="target")
     if task is not None and task.position == target.position:
         raise InputError("--task and --target name the same column")
     taken = [target.position, *([task.position] if task else [])]
@@ -237,7 +243,7 @@ def _assign(
         _note_new_columns(grid, known, [*taken, *(reader.position for reader in features)])
     data = Dataset(grid, replace(layout, missing=options.missing), task, features, target)
     if options.order_by is not None:
-        position = grid.header.find(options.order_by, grid.label)
+        position = grid.find(options.order_by)
         data.clock = ColumnReader(grid, position, options.order_by, options, role="clock")
     return data
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -14,6 +15,8 @@ from headstart.tables.options import FileOptions
 from headstart.tables.source import Source
 
 _SEPARATORS = "\t;|,"
+_REMARK = "lines with no separator, left out as remarks"
+_SHORT = "lines with fewer fields than the header, read as ending in empty cells"
 
 
 @contextmanager
@@ -42,7 +45,9 @@ def open_delimited(source: Source, options: FileOptions, required: Sequence[str]
     notes: dict[str, str] = {}
 
     def rows() -> Iterator[Row]:
-        n_short, first_short, line = 0, 0, start + 1
+        tally: Counter[str] = Counter()
+        first_lines: dict[str, int] = {}
+        line = start + 1
         with open_text(source, options) as text:
             reader = csv.reader(
                 islice(text, start, None), delimiter=separator, skipinitialspace=True, strict=True
@@ -58,7 +63,10 @@ def open_delimited(source: Source, options: FileOptions, required: Sequence[str]
                                 f"of {width}; a value that holds {separator!r} needs quotes"
                             )
                         if any(names[len(cells) :]) and "".join(cells).strip():
-                            n_short, first_short = n_short + 1, first_short or line
+                            oddity = _REMARK if len(cells) == 1 and width > 2 else _SHORT
+                            tally[oddity] += 1
+                            first_lines.setdefault(oddity, line)
+                            cells = [] if oddity == _REMARK else cells
                         cells = (cells + [""] * width)[:width]
                     yield line, cells
                     line = start + reader.line_num + 1
@@ -67,11 +75,8 @@ def open_delimited(source: Source, options: FileOptions, required: Sequence[str]
                     f"{source.label}, line {line}: a quote is not closed where the field ends, "
                     f"or the field is too long ({error})"
                 ) from error
-        if n_short:
-            notes["short"] = (
-                f"lines with fewer fields than the header, read as ending in empty cells: "
-                f"{n_short:,} (the first is line {first_short})"
-            )
+        for oddity, count in tally.items():
+            notes[oddity] = f"{oddity}: {count:,}, from line {first_lines[oddity]}"
 
     return Grid(
         source.label,

@@ -35,9 +35,6 @@ def open_grid(
             grid = open_delimited(source, options, required)
     if lacking := grid.header.lacks(required):
         raise grid.header.no_such(lacking, grid.label)
-    for name in required:
-        if grid.nested.intersection(grid.header.positions(name)):
-            raise InputError(f"{grid.label}, column {name!r}: it must hold numbers, dates or text")
     return grid
 
 

@@ -66,6 +66,17 @@ class Grid:
                 f"{MAX_COLUMNS:,}: export only those that you need"
             )
 
+    def usable(self, position: int) -> int:
+        """Return `position`, unless that column is nested."""
+        if position in self.nested:
+            name = quoted(self.header.names[position])
+            raise InputError(f"{self.label}, column {name}: it must hold numbers, dates or text")
+        return position
+
+    def find(self, name: str) -> int:
+        """Return the position of the one column that `name` means."""
+        return self.usable(self.header.find(name, self.label))
+
     def fault(self, row: int, position: int, problem: str) -> InputError:
         """Return the error for one cell."""
         name = quoted(self.header.names[position])

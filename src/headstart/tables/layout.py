@@ -11,11 +11,15 @@ Kind = Literal["number", "date", "category", "empty", "ignored"]
 
 @dataclass(frozen=True)
 class Column:
-    """One column. An "empty" one has shown no value yet; the first table that fills it decides."""
+    """One column, with the first of a category's `labels`.
+
+    An "empty" one has shown no value yet; the first table that fills it decides its kind.
+    """
 
     name: str
     kind: Kind
     unit: str = ""
+    labels: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """Match the column names that a user types to those in a file."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -14,6 +15,11 @@ def tidy(name: str) -> str:
 
 def _fold(name: str) -> str:
     return tidy(name).casefold().replace("_", " ")
+
+
+def name_order(name: str) -> tuple[str, str]:
+    """Return a key that sorts names whatever their case and spacing, with x2 before x10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(9), _fold(name)), name
 
 
 class Header:

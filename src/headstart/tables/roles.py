@@ -45,7 +45,8 @@ def known_features(grid: Grid, options: FileOptions, known: Layout) -> list[Colu
     readers = []
     for column in known.columns:
         if column.kind != "ignored" and header.positions(column.name):
-            reader = ColumnReader(grid, header.find(column.name, grid.label), column.name, options)
+            position = grid.usable(header.find(column.name, grid.label))
+            reader = ColumnReader(grid, position, column.name, options)
             reader.recall(column)
             # An estimator turns dates into days, and does not remember that it did.
             reader.may_be_dates = known.target is None and column.kind == "number"

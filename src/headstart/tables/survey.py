@@ -44,14 +44,20 @@ class ColumnReader:
     labels: dict[str, int] = field(default_factory=dict)
     styles: list[str] = field(default_factory=list)
     open_cell: tuple[int, str] | None = None
+    _earlier_labels: tuple[str, ...] = ()
+    _has_values: bool = False
 
     @property
     def column(self) -> Column:
-        return Column(self.name, self.kind, self.unit)
+        labels = [*dict.fromkeys([*self._earlier_labels, *self.labels])][:MOST_LABELS]
+        return Column(
+            self.name, self.kind, self.unit, (*labels,) if self.kind == "category" else ()
+        )
 
     def recall(self, column: Column) -> None:
         """Read the cells as a model's earlier tables had them."""
         self.kind, self.unit, self.is_remembered = column.kind, column.unit, column.kind != "empty"
+        self._earlier_labels = column.labels
 
     def present(self, raw: pl.Series) -> pl.Series:
         """Return the cells with null for each missing one, deciding the kind if it is open."""
@@ -75,10 +81,7 @@ class ColumnReader:
         if self.kind in ("number", "date"):
             self._narrow(text, rows)
         if self._wants_labels:
-            labels = cells.to_categories(text)
-            firsts = labels.is_first_distinct() & labels.is_not_null()
-            for index in firsts.arg_true().head(MOST_LABELS + 1):
-                self.labels.setdefault(labels[index], int(rows[index]))
+            collect_labels(self.labels, text, rows)
 
     def read(self, raw: pl.Series) -> pl.Series:
         """Return labels for a category and floats for the rest, with null for missing."""
@@ -165,7 +168,7 @@ class ColumnReader:
             differing = (readings[fitting[0]] != readings[fitting[1]]).arg_true()
             if len(differing):
                 self.open_cell = int(rows[differing[0]]), text[differing[0]]
-        self.styles = fitting
+        self.styles, self._has_values = fitting, True
 
     def _stray(self, text: pl.Series, rows: Ints, unfit: pl.Series) -> InputError:
         index = unfit.arg_true()[0]
@@ -178,9 +181,21 @@ class ColumnReader:
             advice += "; if the target holds classes, give --kind classification"
         elif self.role == "feature":
             advice += "; or give the column to --category or --ignore"
+        if index == 0 and not self._has_values:
+            advice += ". If this is a row of units, delete it"
         return self.grid.fault(
             rows[index], self.position, f"{quoted(text[index])} {problem}. {advice}"
         )
+
+
+def collect_labels(found: dict[str, int], text: pl.Series, rows: Ints) -> None:
+    """Add new labels to `found`, each with its first row, until there are over `MOST_LABELS`."""
+    if len(found) > MOST_LABELS:
+        return
+    labels = cells.to_categories(text)
+    firsts = (labels.is_first_distinct() & labels.is_not_null()).arg_true().head(MOST_LABELS + 1)
+    for label, index in zip(labels.gather(firsts).to_list(), firsts.to_list(), strict=True):
+        found.setdefault(label, int(rows[index]))
 
 
 def _spread(values: pl.Series) -> pl.Series:

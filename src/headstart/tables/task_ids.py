@@ -1,6 +1,6 @@
 """Read the column that says which task a row belongs to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -8,6 +8,7 @@ from headstart._arrays import Ints
 from headstart.tables import cells
 from headstart.tables.grid import Grid
 from headstart.tables.options import FileOptions
+from headstart.tables.survey import collect_labels
 
 _NO_ID = "the task is missing. Fill it in, or delete the row"
 
@@ -24,6 +25,7 @@ class TaskReader:
     position: int
     name: str
     options: FileOptions
+    labels: dict[str, int] = field(default_factory=dict)
     _first_na: int | None = None
     _all_codes: bool = True
 
@@ -34,6 +36,7 @@ class TaskReader:
             raise self.grid.fault(rows[ids.is_null().arg_true()[0]], self.position, _NO_ID)
         if ids.dtype != pl.String:
             return
+        collect_labels(self.labels, ids, rows)
         self._all_codes = self._all_codes and ids.str.contains("^[A-Z]{2,5}$").all()
         if self._first_na is None and len(found := (ids == "NA").arg_true()):
             self._first_na = int(rows[found[0]])

@@ -50,6 +50,8 @@ def learn_file(
     on_wait: Callable[[], None] | None = None,
 ) -> Learned:
     """Learn `table` into the model at `path`. The file changes once, at the end, or not at all."""
+    if n_jobs == 0 or not 0 <= seed < 2**32:
+        raise InputError("--jobs cannot be 0, and --seed runs from 0 to 4294967295")
     with locked(path, on_wait=on_wait), ExitStack() as stack:
         model, history = open_model(path) if Path(path).exists() else (None, None)
         if model is not None and experts not in (None, model.experts):
