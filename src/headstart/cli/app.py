@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError
 
+from headstart.cli.demo import demo
+from headstart.cli.evaluate import evaluate
 from headstart.cli.inspect import inspect
 from headstart.cli.learn import learn
 from headstart.cli.predict import predict
@@ -20,6 +22,8 @@ app = App(
     help="Learn from a stream of related tasks, so that each new task starts ahead.",
     result_action="return_value",
 )
+app.command(demo)
+app.command(evaluate)
 app.command(learn)
 app.command(predict)
 app.command(inspect)

@@ -1,0 +1,45 @@
+"""`headstart demo`."""
+
+from pathlib import Path
+
+from headstart.cli.flags import Switch
+from headstart.cli.reports import check_report, evaluation_json, save_report, show_evaluation
+from headstart.cli.terminal import progress, say, show_json
+from headstart.errors import InputError
+
+
+def demo(*, out: Path = Path("headstart-demo"), json: Switch = False) -> None:
+    """Run both jobs on bundled examples, and write a report.
+
+    It predicts life expectancy in Gapminder's 142 countries, then controls a small fleet of
+    simulated plants. The first run also compiles the inner loops.
+
+    Parameters
+    ----------
+    out
+        The folder for report.html.
+    json
+        Print the figures as JSON.
+    """
+    from headstart.report.control_section import control_section
+    from headstart.report.prediction_section import prediction_section
+    from headstart.workflows.demo import run_demo
+
+    if out.exists() and not out.is_dir():
+        raise InputError(f"--out names a folder, but {out} is a file")
+    out.mkdir(parents=True, exist_ok=True)
+    report = out / "report.html"
+    check_report(report)
+    result = run_demo(progress)
+    prediction = prediction_section(result.prediction, "the Gapminder table")
+    control = control_section(result.control)
+    if json:
+        fleet = {"answer": control.answer.headline, **result.control.summary}
+        found = evaluation_json(result.prediction)
+        show_json({"report": str(report), "prediction": found, "control": fleet})
+    else:
+        say(f"Prediction: {prediction.subject}\n")
+        show_evaluation(result.prediction)
+        say(f"\nControl: {control.subject}\n")
+        say(f"{control.answer.headline}\n{control.answer.explanation}\n")
+    save_report(report, prediction, control)

@@ -1,0 +1,68 @@
+"""`headstart evaluate`."""
+
+from pathlib import Path
+
+from headstart.cli.flags import NO_TABLE_FLAGS, Switch, TableFlags, TablePath, expert_names
+from headstart.cli.reports import check_report, evaluation_json, save_evaluation, show_evaluation
+from headstart.cli.terminal import progress, say, show_json
+
+
+def evaluate(
+    table: TablePath,
+    /,
+    *,
+    reading: TableFlags = NO_TABLE_FLAGS,
+    report: Path | None = None,
+    method: str = "default",
+    experts: str | None = None,
+    seeds: int | None = None,
+    seed: int = 0,
+    jobs: int | None = None,
+    json: Switch = False,
+) -> None:
+    """Find out whether transfer helps on a table.
+
+    Each row is predicted before it is learned. The error is shown by the rows that its task had
+    seen, beside learning each task alone and pooling all tasks. It needs --task and --target.
+
+    Parameters
+    ----------
+    table
+        CSV, TSV, xlsx, Parquet, JSON Lines or MATLAB, compressed or not; - for standard input.
+    report
+        An HTML file to write, with the answer and its pictures.
+    method
+        A published method in place of the default: ewa-ll, ewa-ll-randomised, ewa-ll-monte-carlo,
+        dictionary, dictionary-metropolis, ewa-tl or ella.
+    experts
+        The default method's pool: all, linear, or names between commas.
+    seeds
+        Repeat over this many shuffled orders of the tasks. Default: once, in the table's order.
+    seed
+        The first run's seed.
+    jobs
+        How many cores to use; -1 for all.
+    json
+        Print all figures and curves as JSON.
+    """
+    from headstart.report.answers import remarks
+    from headstart.workflows.evaluation import evaluate_file
+
+    check_report(report, table)
+    found = evaluate_file(
+        table,
+        reading,
+        method=method,
+        experts=expert_names(experts) if experts else None,
+        seed=seed,
+        n_seeds=seeds,
+        n_jobs=jobs,
+        watch=progress,
+    )
+    if json:
+        show_json(evaluation_json(found))
+    else:
+        show_evaluation(found)
+        say("\n".join(["", *remarks(found)]))
+    if report is not None:
+        save_evaluation(report, found, table)

@@ -1,0 +1,67 @@
+"""What the commands that write a report share."""
+
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from headstart.cli.terminal import say, show_table, warn
+from headstart.errors import InputError
+
+if TYPE_CHECKING:
+    from headstart._findings import Evaluation
+    from headstart.report.page import Section
+
+
+def check_report(path: Path | None, *others: Path | None) -> None:
+    """Refuse, before any work, a report that cannot be written or would replace one of `others`."""
+    if path is None:
+        return
+    for other in filter(None, others):
+        if path.resolve() == other.resolve() or (
+            path.exists() and other.exists() and path.samefile(other)
+        ):
+            raise InputError(f"the report would overwrite {other}: choose another file")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder: name a file for the report, such as report.html")
+    if path.is_file() or not path.exists():
+        try:
+            tempfile.TemporaryFile(dir=path.resolve().parent).close()
+        except OSError as error:
+            raise InputError(f"cannot write the report {path}: {error.strerror}") from None
+
+
+def save_report(path: Path, *sections: "Section") -> None:
+    """Write the report, and say so on standard error, which leaves --json's output whole."""
+    from headstart.report.page import write_page
+
+    write_page(path, sections)
+    warn(f"Wrote {path}: open it in a browser.")
+
+
+def save_evaluation(path: Path, found: "Evaluation", table: Path) -> None:
+    from headstart.report.prediction_section import prediction_section
+
+    save_report(path, prediction_section(found, "" if str(table) == "-" else table.name))
+
+
+def show_evaluation(found: "Evaluation") -> None:
+    """Print the answer, and the errors by rows seen."""
+    from headstart.report.answers import answer, error_table
+
+    verdict = answer(found)
+    say(f"{verdict.headline}\n{verdict.explanation}")
+    if found.overall is not None:
+        title = f"{found.metric} of {found.target}, each row predicted before it was learned"
+        show_table(title, *error_table(found))
+        say("A change in brackets is under 2%, or could be chance.")
+    if found.coverage is not None:
+        say(f"90% intervals held {found.coverage:.1%} of the targets.")
+
+
+def evaluation_json(found: "Evaluation") -> dict[str, object]:
+    from headstart._findings import BASELINES
+    from headstart.report.answers import answer
+
+    beats = {baseline: found.beats(baseline) for baseline in BASELINES}
+    return {"answer": answer(found).headline, "beats": beats, **asdict(found)}

@@ -1,0 +1,118 @@
+"""An evaluation in plain words, for a page or a terminal."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from headstart._findings import ALONE, BASELINES, POOLED, Comparison, Evaluation
+from headstart.report.words import figure, less_or_more, method_name, several
+
+_FEW_TASKS = 5
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`tone` is "good", "mixed" or "bad"."""
+
+    tone: str
+    headline: str
+    explanation: str
+
+
+def answer(found: Evaluation) -> Answer:
+    """Say whether transfer helps, and by how much."""
+    early, overall = found.early, found.overall
+    if early is None or overall is None:
+        return Answer("mixed", "There is nothing to compare yet.", _why_nothing(found))
+    figures = (
+        f"Over all rows, {found.method} has {_against_both(overall)}."
+        if early == overall
+        else f"Until a task has more than 20 rows, {found.method} has {_against_both(early)}. "
+        f"Over all rows, it has {_against_both(overall)}."
+    )
+    subject = "Transfer" if found.method == "headstart" else f"Transfer by {found.method}"
+    if found.beats(ALONE) and found.beats(POOLED):
+        return Answer("good", f"{subject} helps on this table.", figures)
+    if overall.n_tasks < _FEW_TASKS:
+        return Answer(
+            "mixed",
+            f"With {several(overall.n_tasks, 'task')}, it is too early to say that transfer helps.",
+            figures,
+        )
+    if found.beats(ALONE):
+        how = "better" if _is_behind(overall, POOLED) else "about as well"
+        return Answer(
+            "mixed",
+            f"{subject} does not help beyond pooling on this table.",
+            f"Sharing beats learning alone, but one model for all tasks does {how}. {figures}",
+        )
+    how = "better" if _is_behind(overall, ALONE) else "about as well"
+    return Answer(
+        "bad",
+        f"{subject} does not help on this table.",
+        f"Learning each task alone does {how}, as far as these tasks can show. {figures}",
+    )
+
+
+def _comparisons(found: Evaluation) -> dict[str, Comparison]:
+    """Return the rows of the table of errors, by their titles."""
+    spans = {f"after {several(k, 'row')}": span for k, span in found.after.items()}
+    if found.early is not None and found.early != found.overall:
+        spans["after 0 to 20 rows"] = found.early
+    return spans | ({} if found.overall is None else {"all rows": found.overall})
+
+
+def error_table(found: Evaluation) -> tuple[list[str], list[list[object]]]:
+    """Return headers and rows. A difference that is not clear is in brackets."""
+    names = [found.method, *map(method_name, BASELINES)]
+    rows: list[list[object]] = [
+        [title, span.n_tasks, *span.errors.values(), *(_change(span, b) for b in BASELINES)]
+        for title, span in _comparisons(found).items()
+    ]
+    return ["", "tasks", *names, "against alone", "against pooling"], rows
+
+
+def remarks(found: Evaluation) -> Iterator[str]:
+    """Yield what the figures cover, and the certificate in a sentence."""
+    yield from found.notes
+    if found.n_scored < found.n_rows:
+        why = "" if found.n_earlier else ": the others came before there was a model to score"
+        yield f"Errors cover {found.n_scored:,} of the {several(found.n_rows, 'row')}{why}."
+    if len(found.runs) > 1:
+        errors = {method: [run[method] for run in found.runs] for method in found.runs[0]}
+        ranges = ", ".join(
+            f"{figure(min(each))} to {figure(max(each))} for {method_name(method)}"
+            for method, each in errors.items()
+        )
+        yield (
+            f"Errors are pooled over {len(found.runs)} shuffled orders of the tasks, in which the "
+            f"overall {found.metric} ran from {ranges}. All else is from the first order."
+        )
+    if (certificate := found.certificate) is None:
+        yield f"No regret bound covers {found.method}."
+    elif certificate.n_rounds:
+        bound = certificate.bound
+        limit = "No bound covers this run" if bound is None else f"Its bound is {figure(bound)}"
+        yield (
+            f"Regret against {certificate.comparator}: {figure(certificate.regret)}. {limit}. "
+            f"The loss is {certificate.loss_name}."
+        )
+
+
+def _change(span: Comparison, baseline: str) -> str:
+    text = less_or_more(span.saved[baseline])
+    return text if span.clear[baseline] else f"({text})"
+
+
+def _against_both(span: Comparison) -> str:
+    alone, pooled = (less_or_more(span.saved[baseline]) for baseline in BASELINES)
+    return f"{alone} error than learning alone and {pooled} than pooling"
+
+
+def _is_behind(span: Comparison, baseline: str) -> bool:
+    return span.clear[baseline] and span.saved[baseline] < 0
+
+
+def _why_nothing(found: Evaluation) -> str:
+    if found.n_earlier:
+        return "The comparison needs rows of tasks that are new to the model, and there are none."
+    return "No row could be predicted: the table is too short, or its target never varies."

@@ -1,0 +1,40 @@
+"""How reports spell methods, numbers and users' names."""
+
+import math
+
+_METHODS = {
+    "default": "headstart",
+    "no_transfer": "learning alone",
+    "alone": "learning alone",
+    "pooled": "pooling",
+    "warm_start": "a warm start",
+    "lqr": "a fitted LQR",
+    "published": "the published method",
+}
+
+
+def method_name(method: str) -> str:
+    return _METHODS.get(method, method)
+
+
+def figure(value: float) -> str:
+    """Return three significant figures, or a whole number with separators."""
+    if math.isnan(value):
+        return "none"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:#.3g}".rstrip(".")
+
+
+def several(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def less_or_more(saved: float) -> str:
+    """Return a share saved as "12% less" or "3% more". Rounding never claims all of it."""
+    return f"{-saved:,.0%} more" if saved < 0 else f"{min(abs(saved), 0.99):.0%} less"
+
+
+def visible(text: str, longest: int = 200) -> str:
+    """Spell out characters that cannot be seen, and cut the middle from a long text."""
+    if len(text) > longest:
+        text = f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,206 @@
+"""The default predictors as River estimators, which take one row at a time as a dict.
+
+River lets features and classes appear at any time, while the estimators fix both at their first
+call. So the adapters keep a stream's first 1,000 rows, and learn them again whenever one of those
+brings something new.
+"""
+
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from headstart.errors import InputError, MissingExtraError
+from headstart.predict import LifelongClassifier, LifelongRegressor
+from headstart.tables.frames import Column, label
+
+try:
+    from river import base
+except ImportError as error:
+    raise MissingExtraError("headstart.river", "river") from error
+
+__all__ = ["RiverClassifier", "RiverRegressor"]
+
+_OPENING_ROWS = 1000
+
+Row = Mapping[Hashable, Any]
+_Example = tuple[dict[str, Any], Any]
+
+
+class _Adapter:
+    """What the two adapters share."""
+
+    def __init__(
+        self,
+        task: Hashable | None = None,
+        *,
+        experts: str | Sequence[str] = "all",
+        features: Sequence[Hashable] = (),
+        categorical: Sequence[Hashable] = (),
+        seed: int | None = None,
+    ) -> None:
+        self.task = task
+        self.experts = experts
+        self.features = features
+        self.categorical = categorical
+        self.seed = seed
+        self.estimator: Any = None
+        self._opening: list[_Example] | None = []
+        self._ignored_any = False
+
+    def _learn(self, x: Row, y: Any, *, is_new_class: bool = False) -> None:
+        row = _named(x)
+        if self.task is not None and label(row.get(str(self.task))) is None:
+            raise InputError(f"this row has no value for the task, {self.task!r}")
+        unknown = row.keys() - set(self._names)
+        if self._opening is not None and (self.estimator is None or unknown or is_new_class):
+            self.estimator = self._relearned([*self._opening, (row, y)])
+        else:
+            self.estimator.partial_fit(_columns([row], self._names), [y])
+            if unknown and not self._ignored_any:
+                self._ignored_any = True
+                warnings.warn(
+                    f"features that first appear after {_OPENING_ROWS:,} rows, such as "
+                    f"{min(unknown)!r}, are ignored: name them in features=",
+                    stacklevel=3,
+                )
+        if self._opening is not None:
+            self._opening.append((row, y))
+            if len(self._opening) >= _OPENING_ROWS and self.estimator is not None:
+                self._opening = None
+
+    def _relearned(self, examples: list[_Example]) -> Any:
+        """Return a new estimator that has learned `examples`, or None if it is too early."""
+        rows, targets = zip(*examples, strict=True)
+        names = sorted({*map(str, [*self.features, *self.categorical])}.union(*rows))
+        if not names:
+            return None
+        settings = {
+            "task": None if self.task is None else str(self.task),
+            "experts": self.experts,
+            "categorical": list(map(str, self.categorical)),
+            "random_state": self.seed,
+        }
+        return self._fit(settings, _columns(rows, names), list(targets))
+
+    def _fit(self, settings: dict[str, Any], x: dict[str, Column], y: list[Any]) -> Any:
+        raise NotImplementedError
+
+    @property
+    def _names(self) -> list[str]:
+        return [] if self.estimator is None else list(self.estimator.feature_names_in_)
+
+    def _query(self, x: Row) -> dict[str, Column]:
+        return _columns([_named(x)], self._names)
+
+
+class RiverRegressor(_Adapter, base.Regressor):
+    """`LifelongRegressor` for River.
+
+    Parameters
+    ----------
+    task : optional
+        The key of `x` that says which task a row belongs to. Without one, all rows are one task.
+    experts : "all", "linear" or a list of experts' names, default "all"
+    features : list of keys, optional
+        Features that may first appear after 1,000 rows. Other such features are ignored.
+    categorical : list of keys, optional
+        Features whose numbers are categories. Text is always read so.
+    seed : int, optional
+
+    Attributes
+    ----------
+    estimator : LifelongRegressor or None
+        The model underneath, for its intervals, its certificate and its file.
+
+    Examples
+    --------
+    >>> model = RiverRegressor(task="shop", seed=0)
+    >>> for shop, level in ("a", 10), ("b", 20), ("c", 30):
+    ...     for price in 1, 2, 3:
+    ...         model.learn_one({"shop": shop, "price": price}, level - price)
+    >>> round(model.predict_one({"shop": "b", "price": 2}))
+    18
+    """
+
+    def learn_one(self, x: Row, y: Any) -> None:
+        """Learn one row. If it is refused, nothing changes."""
+        self._learn(x, y)
+
+    def predict_one(self, x: Row) -> float:
+        """Predict one row. Before any row has been learned, the prediction is 0."""
+        if self.estimator is None:
+            return 0.0
+        return float(self.estimator.predict(self._query(x))[0])
+
+    def _fit(self, settings: dict[str, Any], x: dict[str, Column], y: list[Any]) -> Any:
+        return LifelongRegressor(**settings).fit(x, y)
+
+
+class RiverClassifier(_Adapter, base.Classifier):
+    """`LifelongClassifier` for River.
+
+    The parameters and `estimator` are as in `RiverRegressor`, with one more.
+
+    Parameters
+    ----------
+    classes : list, optional
+        Classes that may first appear after 1,000 rows. Other such classes are refused.
+    """
+
+    def __init__(
+        self,
+        task: Hashable | None = None,
+        *,
+        experts: str | Sequence[str] = "all",
+        features: Sequence[Hashable] = (),
+        categorical: Sequence[Hashable] = (),
+        classes: Sequence[Hashable] = (),
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(
+            task, experts=experts, features=features, categorical=categorical, seed=seed
+        )
+        self.classes = classes
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    def learn_one(self, x: Row, y: Any) -> None:
+        """Learn one row. If it is refused, nothing changes."""
+        if label(y) is None:
+            raise InputError("this row has no class")
+        is_new = self.estimator is not None and y not in self.estimator.classes_.tolist()
+        if is_new and self._opening is None:
+            raise InputError(
+                f"the class {y!r} first appears after {_OPENING_ROWS:,} rows: name it in classes="
+            )
+        self._learn(x, y, is_new_class=is_new)
+
+    def predict_proba_one(self, x: Row, **kwargs: Any) -> dict[Any, float]:
+        """Return each known class's probability. Until there is a model, they are even."""
+        if self.estimator is None:
+            known = self._known_classes([y for _, y in self._opening or ()])
+            return {name: 1 / len(known) for name in known}
+        chances = self.estimator.predict_proba(self._query(x))[0]
+        return dict(zip(self.estimator.classes_.tolist(), chances.tolist(), strict=True))
+
+    def _known_classes(self, targets: list[Any]) -> list[Any]:
+        known = list(dict.fromkeys([*self.classes, *targets]))
+        return [False, True] if known and isinstance(known[0], bool | np.bool_) else known
+
+    def _fit(self, settings: dict[str, Any], x: dict[str, Column], y: list[Any]) -> Any:
+        known = self._known_classes(y)
+        if len(known) < 2:
+            return None
+        return LifelongClassifier(**settings).partial_fit(x, y, classes=known)
+
+
+def _named(x: Row) -> dict[str, Any]:
+    return {str(key): value for key, value in x.items()}
+
+
+def _columns(rows: Sequence[dict[str, Any]], names: Sequence[str]) -> dict[str, Column]:
+    return {name: np.fromiter((row.get(name) for row in rows), object) for name in names}

@@ -1,0 +1,45 @@
+"""Both jobs in a few seconds: a real table, and a small fleet of simulated plants."""
+
+from dataclasses import dataclass, replace
+from importlib.resources import as_file, files
+
+from headstart._findings import Evaluation
+from headstart.tables.options import TableOptions
+from headstart.workflows.evaluation import evaluate_file
+from headstart.workflows.fleet import FleetResult, built_in_fleet, run_fleet
+from headstart.workflows.watching import Watch, unwatched
+
+GAPMINDER = files("headstart") / "data" / "gapminder.csv"
+
+_CREDIT = (
+    "Each task is a country, and lifeExp is its life expectancy in years, from 1952 to 2007. The "
+    "data are Gapminder's (gapminder.org), as Jennifer Bryan's R package has them, under CC0."
+)
+_N_PLANTS, _N_EPISODES = 20, 20
+_BASELINES = ("alone", "warm_start")
+
+
+@dataclass(frozen=True)
+class Demo:
+    prediction: Evaluation
+    control: FleetResult
+
+
+def evaluate_gapminder(watch: Watch = unwatched) -> Evaluation:
+    with as_file(GAPMINDER) as path:
+        found = evaluate_file(path, TableOptions(task="country", target="lifeExp"), watch=watch)
+    return replace(found, notes=(_CREDIT, *found.notes))
+
+
+def run_demo(watch: Watch = unwatched) -> Demo:
+    prediction, fleet = evaluate_gapminder(watch), built_in_fleet("spring-mass", _N_PLANTS, 0)
+    with watch("Controlling", _N_PLANTS * _N_EPISODES * (1 + len(_BASELINES))) as advance:
+        control = run_fleet(
+            fleet,
+            fleet.learner(0),
+            episodes=_N_EPISODES,
+            seed=0,
+            baselines=_BASELINES,
+            on_round=advance,
+        )
+    return Demo(prediction, control)

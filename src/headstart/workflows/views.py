@@ -1,0 +1,55 @@
+"""What a model has learned, put on a scale that can be drawn, with the help of some of its rows."""
+
+from typing import Any
+
+import numpy as np
+
+from headstart._findings import Basis
+from headstart.tables.dataset import Batch
+from headstart.tables.frames import as_labels
+from headstart.workflows.batches import design, standardised
+
+_N_UNUSUAL = 10
+
+
+def basis_of(model: Any, sample: Batch, task: str) -> Basis:
+    """Return the shared basis in effects, which unlike coefficients compare between columns."""
+    classes = getattr(model, "classes_", ())
+    shared = model.shared_basis(
+        expert="full" if "full" in model.expert_weights() else None,
+        label=classes[-1] if len(classes) > 2 else None,
+    )
+    kinds = model.summary()["columns"]
+    # A model that was fitted on an array calls its columns x0, x1 and so on, as the sample does.
+    names, x = design(sample, task, [name for name, kind in kinds.items() if kind == "category"])
+    _, centres, units = standardised(x, slice(None))
+    centre_of = dict(zip(names, centres, strict=True))
+    unit_of = {name: unit for name, unit in zip(names, units, strict=True) if name in kinds}
+    features = shared.pop("feature").tolist()
+    del shared["spread"]
+    coefficients = np.array(list(shared.values()))
+    effects = coefficients * [unit_of.get(name, 1.0) for name in features]
+    effects[:, 0] = coefficients @ [1.0, *(centre_of.get(name, 0.0) for name in features[1:])]
+    return Basis(
+        features=["level", *features[1:]],
+        mean=effects[0],
+        directions=effects[1:],
+        label=str(classes[-1]) if len(classes) else None,
+    )
+
+
+def unusual_tasks(model: Any, sample: Batch, task: str) -> dict[str, float]:
+    """Return the tasks whose predictions differ most from those for an unknown task.
+
+    The distance is a root mean square over a task's rows: of the difference in the target's
+    units, or of the probability that moves between classes.
+    """
+    unknown = {**sample.x, task: np.full(len(sample.y), None)}
+    if hasattr(model, "classes_"):
+        gaps = np.abs(model.predict_proba(sample.x) - model.predict_proba(unknown)).sum(axis=1) / 2
+    else:
+        gaps = model.predict(sample.x) - model.predict(unknown)
+    codes, labels = as_labels(sample.x[task])
+    distances = np.sqrt(np.bincount(codes, gaps**2) / np.bincount(codes))
+    farthest = np.argsort(-distances, kind="stable")[:_N_UNUSUAL]
+    return {str(labels[code]): float(distances[code]) for code in farthest}
