@@ -91,6 +91,10 @@ class Account:
         self.n_over_cap += bool(losses.max() > self.loss_cap)
         self.n_tasks, self.n_rows = self.n_tasks + 1, self.n_rows + n_rows
 
+    def bounds(self) -> Floats:
+        """Return the bound on the regret to each representation, with room for rounding."""
+        return self.rule.bounds() + 1e-12 * self.expected_loss
+
     def worst_case(self) -> float:
         """Return the mean regret, to any representation, on any losses in [0, loss_cap]."""
         divergence, n_tasks, cap = -float(self.rule.log_prior.min()), self.n_tasks, self.loss_cap

@@ -194,14 +194,17 @@ class EWALL:
             raise InputError(f"{self._run.n_broken_promises:,} tasks broke the learner's promise")
         return promise + account.worst_case()
 
-    def certificate(self, *, failure: float = 0.05) -> Certificate:
+    def certificate(self, *, hindsight: bool = False, failure: float = 0.05) -> Certificate:
         """Return the run's regret and its bound, in sums over tasks of the mean loss.
 
-        The bound of a form that draws fails with probability at most `failure`.
+        The comparator is the best representation with the same within-task learner. With
+        `hindsight` it is the theorem's, which also knows each task's best predictor, and the bound
+        adds the learner's regret. The bound of a form that draws fails with probability at most
+        `failure`.
         """
         account, run = self._account, self._run
         require_tasks(account.n_tasks)
-        bounds, assumptions = account.rule.bounds(), account.assumptions()
+        bounds, assumptions = account.bounds(), account.assumptions()
         if run.form != "randomised":
             assumptions.append(f"A convex loss (checked: the {self._learner.loss} loss is one).")
         if run.form != "integrated":
@@ -215,26 +218,23 @@ class EWALL:
                 "No task depends on the draws (not checked). "
                 f"The bound then fails with probability at most {failure:g}."
             )
-        g = int(account.totals.argmin())
-        comparator = f"representation {account.names[g]!r} with the same within-task learner"
-        regret, bound = run.loss - account.totals[g], bounds[g]
-        if run.n_uncovered:
-            notes = ["No bound covers the within-task learner's own regret."]
-        else:
-            notes = [f"Against {comparator}, the regret is {regret:.6g} (at most {bound:.6g})."]
-            g = int(run.best_losses.argmin())
-            comparator = f"representation {account.names[g]!r} with {self._learner.comparator}"
-            regret, bound = run.loss - run.best_losses[g], bounds[g] + run.regret_bounds[g]
+        totals, partner = account.totals, "the same within-task learner"
+        if hindsight:
+            if run.n_uncovered:
+                raise InputError("no bound covers this learner's regret within a task")
+            totals, partner = run.best_losses, self._learner.comparator
+            bounds = bounds + run.regret_bounds
+        g = int(totals.argmin())
         return Certificate(
             loss_name=f"{self._learner.loss} loss, averaged within each task",
             n_rounds=account.n_tasks,
             loss=run.loss,
-            comparator=comparator,
-            regret=float(regret),
-            bound=float(bound),
+            comparator=f"representation {account.names[g]!r} with {partner}",
+            regret=run.loss - float(totals[g]),
+            bound=float(bounds[g]),
             assumptions=tuple(assumptions),
             expert_losses=account.named(account.totals),
-            notes=(*vacuous_notes(bound, run.loss), *notes),
+            notes=tuple(vacuous_notes(bounds[g], run.loss)),
         )
 
     def summary(self) -> dict[str, Any]:
@@ -251,6 +251,7 @@ class EWALL:
             "learner": store_learner(self._learner),
             "account": self._account,
             "run": self._run,
+            "summary": self.summary(),  # for a reader who lacks the user's code
         }
         write_model(path, "EWALL", to_plain(state))
 

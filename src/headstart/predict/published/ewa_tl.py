@@ -148,7 +148,7 @@ class EWATL:
         account, run = self._account, self._run
         require_tasks(account.n_tasks)
         g, loss = int(account.totals.argmin()), account.expected_loss
-        bounds, assumptions = account.rule.bounds(), account.assumptions()
+        bounds, assumptions = account.bounds(), account.assumptions()
         notes = vacuous_notes(bounds[g], loss)
         if run.vc_dimensions is None and not run.has_own_penalty:
             notes.append("With no penalty, nothing follows for the true risk.")
@@ -185,7 +185,12 @@ class EWATL:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model. `headstart.load` asks for your functions and estimator again."""
-        state = {"representations": self._maps.state(), "account": self._account, "run": self._run}
+        state = {
+            "representations": self._maps.state(),
+            "account": self._account,
+            "run": self._run,
+            "summary": self.summary(),  # for a reader who lacks the user's code
+        }
         write_model(path, "EWATL", to_plain(state))
 
     @classmethod
