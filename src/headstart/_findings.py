@@ -52,7 +52,7 @@ class Comparison:
 
 @dataclass(frozen=True, kw_only=True)
 class Curve:
-    """Errors in bins of rows seen, which widen after the first ten. `rows_seen` is a bin's mean.
+    """Errors in bins of rows seen, which widen after the first twelve. `rows_seen` is a bin's mean.
 
     `coverage` is the share of targets inside their 90% interval, where there are intervals.
     """

@@ -1,5 +1,6 @@
 """`headstart demo`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from headstart.cli.flags import Switch
@@ -23,7 +24,7 @@ def demo(*, out: Path = Path("headstart-demo"), json: Switch = False) -> None:
     """
     from headstart.report.control_section import control_section
     from headstart.report.prediction_section import prediction_section
-    from headstart.workflows.demo import run_demo
+    from headstart.workflows.demo import SUBJECT, run_demo
 
     if out.exists() and not out.is_dir():
         raise InputError(f"--out names a folder, but {out} is a file")
@@ -31,7 +32,7 @@ def demo(*, out: Path = Path("headstart-demo"), json: Switch = False) -> None:
     report = out / "report.html"
     check_report(report)
     result = run_demo(progress)
-    prediction = prediction_section(result.prediction, "the Gapminder table")
+    prediction = replace(prediction_section(result.prediction), subject=SUBJECT)
     control = control_section(result.control)
     if json:
         fleet = {"answer": control.answer.headline, **result.control.summary}

@@ -42,7 +42,12 @@ def save_report(path: Path, *sections: "Section") -> None:
 def save_evaluation(path: Path, found: "Evaluation", table: Path) -> None:
     from headstart.report.prediction_section import prediction_section
 
-    save_report(path, prediction_section(found, "" if str(table) == "-" else table.name))
+    save_report(path, prediction_section(found, table_name(table)))
+
+
+def table_name(table: Path) -> str:
+    """Return what a report calls a table: its name, without the folders of this computer."""
+    return "standard input" if str(table) == "-" else table.name
 
 
 def show_evaluation(found: "Evaluation") -> None:

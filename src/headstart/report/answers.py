@@ -75,8 +75,7 @@ def remarks(found: Evaluation) -> Iterator[str]:
     """Yield what the figures cover, and the certificate in a sentence."""
     yield from found.notes
     if found.n_scored < found.n_rows:
-        why = "" if found.n_earlier else ": the others came before there was a model to score"
-        yield f"Errors cover {found.n_scored:,} of the {several(found.n_rows, 'row')}{why}."
+        yield f"Errors cover {found.n_scored:,} of the {several(found.n_rows, 'row')}."
     if len(found.runs) > 1:
         errors = {method: [run[method] for run in found.runs] for method in found.runs[0]}
         ranges = ", ".join(

@@ -52,13 +52,13 @@ def line_styles(names: Iterable[str]) -> Iterator[tuple[str, dict[str, Any]]]:
         )
 
 
-def legend_above(ax: Axes, n_columns: int = 3) -> None:
+def legend_above(ax: Axes, n_columns: int = 3, size: str = "small") -> None:
     ax.legend(
         loc="lower left",
         bbox_to_anchor=(0, 1),
         ncols=n_columns,
         frameon=False,
-        fontsize="small",
+        fontsize=size,
         borderaxespad=0.2,
         borderpad=0,
         columnspacing=1.2,
@@ -67,7 +67,7 @@ def legend_above(ax: Axes, n_columns: int = 3) -> None:
 
 
 def scale_y(ax: Axes) -> None:
-    """Suit the y axis to positive lines: a log scale for a wide range, else from 0 if it is near."""
+    """Give positive lines a log scale if their range is wide, and else show 0 if it is near."""
     low, high = ax.dataLim.intervaly
     if 0 < 20 * low < high:
         ax.set_yscale("log")

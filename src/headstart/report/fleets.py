@@ -60,7 +60,7 @@ def saving(result: FleetRun, baseline: str, n_episodes: int | None = None) -> Sa
 
 def limited_margins(result: FleetRun) -> Floats:
     """Return the margin of every policy whose task has limits."""
-    margins = np.concatenate([run.margins for run in result.runs])
+    margins: Floats = np.concatenate([run.margins for run in result.runs])
     return margins[np.isfinite(margins)]
 
 
@@ -86,17 +86,26 @@ def fleet_answer(result: FleetRun) -> Answer:
     figures = (
         f"With {own_name(result)}, the episodes cost {less_or_more(found.saved)} in all than when "
         f"each plant learns alone. It was cheaper on {found.n_cheaper:,} of "
-        f"{several(found.n_plants, 'plant')}. {safety}"
+        f"{several(found.n_plants, 'plant')}. {_rivals(result)}{safety}"
     )
     if not found.clear:
         return Answer("mixed", "Transfer does not clearly help this fleet.", figures)
     if found.saved < 0:
         return Answer("bad", "Transfer does not help this fleet.", figures)
     if n_broken(result):
-        return Answer(
-            "mixed", "Transfer lowers this fleet's cost, but limits were broken.", figures
-        )
+        return Answer("mixed", "Transfer lowers the cost, but limits were broken.", figures)
     return Answer("good", "Transfer helps this fleet.", figures)
+
+
+def _rivals(result: FleetRun) -> str:
+    """Name the other baselines that were not clearly beaten."""
+    sentences = ""
+    for baseline in result.baselines:
+        found = saving(result, baseline)
+        if baseline != "alone" and found and not (found.clear and found.saved > 0):
+            how = "less" if found.clear else "about the same"
+            sentences += f"With {method_name(baseline)} they cost {how}. "
+    return sentences
 
 
 def _safety(result: FleetRun) -> str:

@@ -73,7 +73,9 @@ def _tile(found: Evaluation, n_seen: int) -> Tile:
         for baseline, saved in span.saved.items()
     ]
     others = " and ".join(figure(span.errors[baseline]) for baseline in BASELINES)
-    return Tile(title, changes, f"{figure(span.errors[found.method])}, against {others}")
+    return Tile(
+        title, changes, f"{found.metric} {figure(span.errors[found.method])}, against {others}"
+    )
 
 
 def _pictures(found: Evaluation) -> Iterator[Picture]:
@@ -134,4 +136,4 @@ def _guarantee(found: Evaluation) -> Iterator[str]:
         return
     if certificate.bound is not None:
         yield f"The bound assumes: {'; '.join(certificate.assumptions)}."
-    yield from (f"{note[0].upper()}{note[1:].rstrip('.')}." for note in certificate.notes)
+    yield from (f"On the regret: {note.rstrip('.')}." for note in certificate.notes)

@@ -9,12 +9,10 @@ from headstart.workflows.evaluation import evaluate_file
 from headstart.workflows.fleet import FleetResult, built_in_fleet, run_fleet
 from headstart.workflows.watching import Watch, unwatched
 
-GAPMINDER = files("headstart") / "data" / "gapminder.csv"
+SUBJECT = "life expectancy (lifeExp) from 1952 to 2007, where each of 142 countries is a task"
 
-_CREDIT = (
-    "Each task is a country, and lifeExp is its life expectancy in years, from 1952 to 2007. The "
-    "data are Gapminder's (gapminder.org), as Jennifer Bryan's R package has them, under CC0."
-)
+_TABLE = files("headstart") / "data" / "gapminder.csv"
+_CREDIT = "The data are Gapminder's (gapminder.org), from Jennifer Bryan's R package, under CC0."
 _N_PLANTS, _N_EPISODES = 20, 20
 _BASELINES = ("alone", "warm_start")
 
@@ -26,7 +24,7 @@ class Demo:
 
 
 def evaluate_gapminder(watch: Watch = unwatched) -> Evaluation:
-    with as_file(GAPMINDER) as path:
+    with as_file(_TABLE) as path:
         found = evaluate_file(path, TableOptions(task="country", target="lifeExp"), watch=watch)
     return replace(found, notes=(_CREDIT, *found.notes))
 

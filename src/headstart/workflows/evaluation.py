@@ -46,11 +46,6 @@ class Entry:
     def task(self) -> str:
         return str(self.layout.task)
 
-    @property
-    def target(self) -> str:
-        assert self.layout.target is not None
-        return self.layout.target.name
-
 
 def evaluate(model: LifelongRegressor | LifelongClassifier, X: Any, y: Any) -> Evaluation:
     """Predict each row before it is learned, beside learning each task alone and pooling.
@@ -121,6 +116,11 @@ def evaluate_file(
     return summarise([card for card, _ in runs], details)
 
 
+def target_name(layout: Layout) -> str:
+    assert layout.target is not None
+    return layout.target.name
+
+
 def reading_notes(data: Dataset) -> list[str]:
     """Return, as sentences, what a reader of the figures should know about the file."""
     dropped = [f"Rows with no target were dropped: {data.n_dropped:,}."] if data.n_dropped else []
@@ -130,10 +130,8 @@ def reading_notes(data: Dataset) -> list[str]:
 def run_shuffled(entry: Entry, table: Batch, seed: int) -> _Run:
     """Run the tasks whole, in an order drawn from `seed`. A task's rows keep their order."""
     codes, labels = as_labels(table.x[entry.task])
-    groups = rows_by_task(codes)
-    order = np.concatenate(
-        [groups[t] for t in np.random.default_rng(seed).permutation(len(groups))]
-    )
+    groups, rng = rows_by_task(codes), np.random.default_rng(seed)
+    order = np.concatenate([groups[task] for task in rng.permutation(len(groups))])
     entry = replace(entry, model=clone(entry.model).set_params(random_state=seed))
     return _run(entry, [part(table, order)], len(order), list(map(str, labels)), lambda n: None)
 
@@ -146,7 +144,7 @@ def _run(
     trial = Trial(entry.model, entry.task, entry.layout.classes, n_rows, tasks)
     for batch in batches:
         trial.learn(batch, advance)
-    return trial.race.card, trial.details(entry.target)
+    return trial.race.card, trial.details(target_name(entry.layout))
 
 
 def _run_published(entry: Entry, table: Batch, tasks: Sequence[str], advance: Advance) -> _Run:
@@ -172,7 +170,7 @@ def _run_published(entry: Entry, table: Batch, tasks: Sequence[str], advance: Ad
         "Its features were standardised over the whole table, without the target."
     )
     return race.card, {
-        "target": entry.target,
+        "target": target_name(entry.layout),
         "n_rows": len(order),
         "n_tasks": len(labels),
         "certificate": run.certificate,

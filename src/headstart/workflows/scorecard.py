@@ -18,7 +18,7 @@ from headstart._findings import (
 
 # Spans of rows seen, with both ends included: each milestone, the early rows, all rows.
 _SPANS = np.array([*((k, k) for k in MILESTONES), (0, MILESTONES[-1]), (0, np.inf)])
-_BIN_STARTS = np.append(np.arange(10), np.ceil(10 * 2 ** np.arange(0, 40, 0.5)))
+_BIN_STARTS = np.append(np.arange(12), np.ceil(12 * 2 ** np.arange(0, 40, 0.5)))
 _N_CHANCES = 10
 _LEAST_CHANCE = 1e-15
 

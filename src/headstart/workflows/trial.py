@@ -86,12 +86,13 @@ class Trial:
         self._n_earlier = model.n_rows_ if _is_fitted(model) else 0
         self._moments: list[tuple[int, Any, dict[str, float]]] = []
         self._sample: list[Batch] = []
+        self._stride = 1
         if self._n_earlier:
             self._note_moment()
 
     def learn(self, batch: Batch, advance: Advance = lambda n_rows: None) -> None:
         """Learn the next batch, in steps."""
-        stride = self._stride(batch)
+        self._stride = stride = -(-self._n_rows * len(batch.x) // _SAMPLE_CELLS)
         self._sample.append(part(batch, np.arange(-self._n_done % stride, len(batch.y), stride)))
         for rows in steps(len(batch.y), self._n_earlier + self._n_done, self._n_rows):
             step = part(batch, rows)
@@ -108,10 +109,9 @@ class Trial:
 
     def details(self, target: str) -> dict[str, Any]:
         """Return the fields of an `Evaluation` that do not come from the scorecard."""
-        sample, task, stride = joined(self._sample), self.race.task, self._stride(self._sample[0])
         notes = self._continuation() if self._n_earlier else []
-        if stride > 1:
-            notes.append(f"The tasks least like the others are found on one row in {stride:,}.")
+        if self._stride > 1:
+            notes.append(f"The unusual tasks are found on one row in {self._stride:,}.")
         counts, certificates, weights = zip(*self._moments, strict=True)
         return {
             "target": target,
@@ -125,13 +125,15 @@ class Trial:
                 bound=np.array([certificate.bound for certificate in certificates]),
                 weights={name: np.array([each[name] for each in weights]) for name in weights[0]},
             ),
-            "basis": basis_of(self._model, sample, task),
-            "unusual": unusual_tasks(self._model, sample, task),
             "notes": tuple(notes),
+            **self._views(),
         }
 
-    def _stride(self, batch: Batch) -> int:
-        return -(-self._n_rows * len(batch.x) // _SAMPLE_CELLS)
+    def _views(self) -> dict[str, Any]:
+        if not self._sample:
+            return {}
+        given = self._model, joined(self._sample), self.race.task
+        return {"basis": basis_of(*given), "unusual": unusual_tasks(*given)}
 
     def _note_moment(self) -> None:
         model = self._model
@@ -147,7 +149,7 @@ class Trial:
             "reflect all that the model has learned."
         ]
         before, after = self._moments[0][1], self._moments[-1][1]
-        if set(BASELINES) <= after.expert_losses.keys():
+        if self._n_done and set(BASELINES) <= after.expert_losses.keys():
             alone, pooled = (after.expert_losses[b] - before.expert_losses[b] for b in BASELINES)
             notes.append(
                 f"Over all {self._n_done:,} rows of this table the model's loss, as its "

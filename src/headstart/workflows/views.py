@@ -14,7 +14,7 @@ _N_UNUSUAL = 10
 
 def basis_of(model: Any, sample: Batch, task: str) -> Basis:
     """Return the shared basis in effects, which unlike coefficients compare between columns."""
-    classes = getattr(model, "classes_", ())
+    classes = list(getattr(model, "classes_", []))
     shared = model.shared_basis(
         expert="full" if "full" in model.expert_weights() else None,
         label=classes[-1] if len(classes) > 2 else None,
@@ -34,7 +34,7 @@ def basis_of(model: Any, sample: Batch, task: str) -> Basis:
         features=["level", *features[1:]],
         mean=effects[0],
         directions=effects[1:],
-        label=str(classes[-1]) if len(classes) else None,
+        label=str(classes[-1]) if classes else None,
     )
 
 
