@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from headstart.cli.flags import NO_TABLE_FLAGS, Switch, TableFlags, TablePath, expert_names
+from headstart.cli.reports import check_report, save_evaluation
 from headstart.cli.terminal import counted, progress, say, show_json, show_table, warn
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ def learn(
     seed: int = 0,
     jobs: int | None = None,
     repeats: Literal["refuse", "skip", "learn"] = "refuse",
+    report: Path | None = None,
     json: Switch = False,
 ) -> None:
     """Learn a table into a model file, which is created or continued.
@@ -41,11 +43,16 @@ def learn(
         How many cores to use; -1 for all.
     repeats
         What to do if the table starts with one that the model has already learned.
+    report
+        An HTML file to write, which shows what transfer bought on this table.
     json
         Print the result as JSON.
     """
     from headstart.workflows.learning import learn_file
+    from headstart.workflows.rehearsal import Rehearsal
 
+    check_report(report, table, model)
+    rehearsal = Rehearsal.before_learning(table, model, reading) if report else None
     learned = learn_file(
         table,
         model,
@@ -61,6 +68,8 @@ def learn(
         show_json(_as_json(learned, model))
     else:
         _show(learned, model)
+    if report and rehearsal:
+        save_evaluation(report, rehearsal.evaluate(learned, progress), table)
 
 
 def _as_json(learned: "Learned", path: Path) -> dict[str, object]:

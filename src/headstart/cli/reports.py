@@ -1,6 +1,7 @@
 """What the commands that write a report share."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +12,9 @@ from headstart.errors import InputError
 if TYPE_CHECKING:
     from headstart._findings import Evaluation
     from headstart.report.page import Section
+    from headstart.workflows.fleet import FleetResult
+    from headstart.workflows.reproduce_dictionary import DictionaryExperiment
+    from headstart.workflows.reproduce_ella import EllaExperiment
 
 
 def check_report(path: Path | None, *others: Path | None) -> None:
@@ -42,10 +46,28 @@ def save_report(path: Path, *sections: "Section") -> None:
 def save_evaluation(path: Path, found: "Evaluation", table: Path) -> None:
     from headstart.report.prediction_section import prediction_section
 
-    save_report(path, prediction_section(found, table_name(table)))
+    save_report(path, prediction_section(found, _name(table)))
 
 
-def table_name(table: Path) -> str:
+def save_fleet(path: Path, result: "FleetResult") -> None:
+    from headstart.report.control_section import control_section
+
+    save_report(path, control_section(result))
+
+
+def save_dictionary(path: Path, experiments: Sequence["DictionaryExperiment"]) -> None:
+    from headstart.report.reproduction_sections import dictionary_section
+
+    save_report(path, *map(dictionary_section, experiments))
+
+
+def save_ella(path: Path, experiment: "EllaExperiment", table: Path) -> None:
+    from headstart.report.reproduction_sections import ella_section
+
+    save_report(path, ella_section(experiment, _name(table)))
+
+
+def _name(table: Path) -> str:
     """Return what a report calls a table: its name, without the folders of this computer."""
     return "standard input" if str(table) == "-" else table.name
 

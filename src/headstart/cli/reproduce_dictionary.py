@@ -1,9 +1,11 @@
 """`headstart reproduce dictionary`."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from headstart.cli.flags import Switch
+from headstart.cli.reports import check_report, save_dictionary
 from headstart.cli.terminal import counted, progress, say, show_json, show_table
 
 if TYPE_CHECKING:
@@ -15,6 +17,7 @@ def dictionary(
     problem: Literal["both", "published", "transfer"] = "both",
     runs: int = 5,
     seed: int = 0,
+    report: Path | None = None,
     json: Switch = False,
 ) -> None:
     """Redo the dictionary experiment of Alquier, Mai and Pontil (2017).
@@ -29,15 +32,20 @@ def dictionary(
         How many times to draw each problem.
     seed
         The first run's seed.
+    report
+        An HTML file to write, with the answer and its pictures.
     json
         Print the figures, and each method's mean loss on each task, as JSON.
     """
     from headstart.workflows.reproduce_dictionary import PROBLEMS, reproduce_dictionary
 
+    check_report(report)
     experiments = [
         reproduce_dictionary(name, n_runs=runs, seed=seed, watch=progress)
         for name in (PROBLEMS if problem == "both" else [problem])
     ]
+    if report:
+        save_dictionary(report, experiments)
     if json:
         show_json({experiment.name: _as_json(experiment) for experiment in experiments})
         return

@@ -1,8 +1,10 @@
 """`headstart reproduce ella`."""
 
 from dataclasses import asdict
+from pathlib import Path
 
 from headstart.cli.flags import NO_TABLE_FLAGS, Switch, TableFlags, TablePath
+from headstart.cli.reports import check_report, save_ella
 from headstart.cli.terminal import counted, progress, say, show_json, show_table
 
 
@@ -13,6 +15,7 @@ def ella(
     reading: TableFlags = NO_TABLE_FLAGS,
     runs: int = 10,
     seed: int = 0,
+    report: Path | None = None,
     json: Switch = False,
 ) -> None:
     """Score ELLA as Ruvolo and Eaton (2013) did, beside each task alone and headstart's default.
@@ -27,12 +30,17 @@ def ella(
         How many random splits to score.
     seed
         The first split's seed.
+    report
+        An HTML file to write, with the answer and its picture.
     json
         Print every split's scores and settings as JSON.
     """
     from headstart.workflows.reproduce_ella import read_table, reproduce_ella
 
+    check_report(report, table)
     result = reproduce_ella(read_table(table, reading), n_runs=runs, seed=seed, watch=progress)
+    if report:
+        save_ella(report, result, table)
     if json:
         show_json({**asdict(result), "figures": result.figures()})
         return
