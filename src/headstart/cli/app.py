@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError
 
+from headstart.cli.control import control
 from headstart.cli.demo import demo
 from headstart.cli.evaluate import evaluate
 from headstart.cli.inspect import inspect
@@ -14,6 +15,7 @@ from headstart.cli.learn import learn
 from headstart.cli.predict import predict
 from headstart.cli.reproduce_dictionary import dictionary
 from headstart.cli.reproduce_ella import ella
+from headstart.cli.reproduce_safe_control import safe_control
 from headstart.cli.terminal import warn
 from headstart.errors import HeadstartError
 
@@ -27,9 +29,11 @@ app.command(evaluate)
 app.command(learn)
 app.command(predict)
 app.command(inspect)
+app.command(control)
 reproduce = App(name="reproduce", help="Redo a published experiment.")
 reproduce.command(dictionary)
 reproduce.command(ella)
+reproduce.command(safe_control)
 app.command(reproduce)
 
 

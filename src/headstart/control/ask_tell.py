@@ -207,6 +207,16 @@ class AskAndTell:
         self._method = from_plain(cls._METHODS[self._method_name], state["method"])
         return self
 
+    def _difference_from(self, other: "AskAndTell") -> str | None:
+        """Name something that the two learners were told differently, if there is anything."""
+        if (self.n_features, self.n_actions) != (other.n_features, other.n_actions):
+            return "the number of features or actions"
+        for name in sorted(self._indices.keys() & other._indices.keys()):
+            difference = self._find(name).difference_from(other._find(name))
+            if difference is not None:
+                return f"the {difference} of task {name!r}"
+        return None
+
     def _find(self, task: str | int) -> Task:
         name = _name(task)
         if name not in self._indices:
@@ -262,9 +272,9 @@ class AskAndTell:
             raise InputError(f"{where}: expected an Episode, got a {type(episode).__name__}")
         features, actions, costs = checked_steps(episode, self.n_features, self.n_actions, where)
         gains, noise = task.gains, task.noise
-        if episode.gains is not None:
+        if episode.gains is not None and not np.array_equal(episode.gains, gains):
             gains = _checks.gain_matrix(episode.gains, gains.shape, f"{where}: gains")
-        if episode.noise is not None:
+        if episode.noise is not None and not np.array_equal(episode.noise, noise):
             noise = _checks.positive(episode.noise, self.n_actions, f"{where}: noise")
         features /= self._feature_scale
         actions /= self._action_scale

@@ -39,6 +39,8 @@ class Critique:
         The multiple of `curvature` that is about `precision`.
     indefinite : bool
         V curves down in some direction, as an unstable policy's does.
+    settled : bool
+        H stands clear of its standard error. Until it does, the step is biased short.
     """
 
     target: Floats
@@ -46,6 +48,7 @@ class Critique:
     curvature: Floats
     confidence: float
     indefinite: bool
+    settled: bool
 
 
 def steps_needed(n_features: int, n_actions: int) -> int:
@@ -65,7 +68,12 @@ def criticise(batch: Batch, gains: Floats, noise: Floats) -> Critique | None:
     if n == 0 or cost_size <= 1e-13 * np.abs(batch.costs).max() or not _explores(x, departures):
         return None
     regressors, instruments = _design(
-        x, batch.successors @ whitener, departures, batch.lengths, batch.terminated
+        x,
+        batch.successors @ whitener,
+        departures,
+        batch.lengths,
+        batch.terminated,
+        _discount(batch),
     )
     costs = costs / cost_size
     system = instruments.T @ regressors
@@ -94,8 +102,19 @@ def criticise(batch: Batch, gains: Floats, noise: Floats) -> Critique | None:
         precision=_kron(precision / noises, moments),
         curvature=_kron(hessian / size / noises, moments),
         confidence=float(precision.trace() / m),
+        settled=bool(np.all(hessian.diagonal() > 4 * doubt)),
         indefinite=bool(value[0] < -0.1 * abs(value[-1])),
     )
+
+
+def _discount(batch: Batch) -> float:
+    """Look ahead a third of a lifetime where living is rewarded and episodes end early.
+
+    Over a longer view, the time left has a cusp at the balance point, which no quadratic fits.
+    """
+    if batch.costs.mean() >= 0:
+        return _DISCOUNT
+    return float(np.clip(1 - 3 * batch.terminated.sum() / len(batch.costs), 0.8, _DISCOUNT))
 
 
 def is_growing(batch: Batch) -> bool:
@@ -148,14 +167,19 @@ def _explores(x: Floats, departures: Floats) -> bool:
 
 @compiled
 def _n_unknowns(n: int, m: int) -> int:
-    return (n + m) * (n + m + 1) // 2 + 1
+    return (n + m) * (n + m + 1) // 2 + n + 1
 
 
 @compiled
 def _design(
-    x: Floats, successors: Floats, departures: Floats, lengths: Ints, terminated: Bools
+    x: Floats,
+    successors: Floats,
+    departures: Floats,
+    lengths: Ints,
+    terminated: Bools,
+    usual_discount: float,
 ) -> tuple[Floats, Floats]:
-    """Return regressors and instruments, whose columns stand for W, H, V and V's constant."""
+    """Return regressors and instruments, whose columns stand for W, H and V's terms by degree."""
     n, m = x.shape[1], departures.shape[1]
     width = _n_unknowns(n, m)
     regressors, instruments = np.empty((len(x), width)), np.empty((len(x), width))
@@ -163,7 +187,7 @@ def _design(
     for episode in range(len(lengths)):
         last = first + lengths[episode] - 1
         for t in range(first, last + 1):
-            discount = 0.0 if t == last and terminated[episode] else _DISCOUNT
+            discount = 0.0 if t == last and terminated[episode] else usual_discount
             row, instrument, k = regressors[t], instruments[t], 0
             for i in range(m):
                 for j in range(n):
@@ -180,8 +204,12 @@ def _design(
                     instrument[k] = x[t, i] * x[t, j]
                     row[k] = instrument[k] - discount * successors[t, i] * successors[t, j]
                     k += 1
+            for i in range(n):
+                instrument[k] = x[t, i]
+                row[k] = x[t, i] - discount * successors[t, i]
+                k += 1
             row[k], instrument[k] = 1 - discount, 1.0
-            weight = 1 / (0.3 + size)  # the noise in V(x_next) grows with the state
+            weight = 1 / (0.1 + size)  # the noise in V(x_next) grows with the state
             for k in range(width):
                 instrument[k] *= weight
                 if t > first:

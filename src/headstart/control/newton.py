@@ -13,8 +13,9 @@ from headstart.control.task import Task
 from headstart.control.transfer import Transfer
 
 # The fleet is refitted when its rounds have grown by these factors, so the cost a round is flat.
-_REFIT_FOR_NEW_TASK, _REFIT = 1.15, 2.0
-_LONGEST_REACH = 4.0
+_REFIT_FOR_NEW_TASK, _REFIT = 1.2, 2.0
+_SHORTEST_REACH, _LONGEST_REACH = 0.5, 2.0
+_MOST_WAITING = 8  # times the steps that a critic needs, beyond a thousand
 
 
 @dataclass
@@ -23,21 +24,24 @@ class Progress:
 
     Attributes
     ----------
-    surrogate : Surrogate
+    surrogate, settled : Surrogate
+        With and without the critique of the waiting steps.
     offers : (len(STARTS), d) or None
         The starts that it was offered, kept to be scored.
     waiting : Batch or None
-        Steps too few to fit a critic to.
+        Steps too few to settle a critic. They are fitted again with the next round's.
     reach : float
         The longest step, as the RMS change of action in units of the exploration noise.
-    trusts_prior : bool
+    start_failed : bool
+        It had to retreat from the start that other tasks suggested.
     """
 
     surrogate: Surrogate
+    settled: Surrogate
     offers: Floats | None = None
     waiting: Batch | None = None
     reach: float = 1.0
-    trusts_prior: bool = True
+    start_failed: bool = False
 
 
 @dataclass
@@ -52,41 +56,48 @@ class Newton:
     n_rounds: int = 0
     fitted_at: int = 0
     n_untried: int = 0
+    _pulls: dict[int, tuple[Floats, Floats]] = field(default_factory=dict, init=False)
 
     def admit(self, task: Task, tasks: list[Task]) -> None:
-        self.progress.append(Progress(Surrogate.empty(task.gains.size)))
+        empty = Surrogate.empty(task.gains.size)
+        self.progress.append(Progress(empty, empty))
         self.n_untried += 1
         self._refit_if_due(tasks)
 
     def start(self, task: Task) -> None:
         if self.transfer is not None:
             offers = self.progress[task.index].offers = self.transfer.starts(task)
-            task.adopt(self.transfer.weights @ offers)
+            mixed = self.transfer.weights @ offers
+            task.adopt(mixed + self.transfer.caution * (task.safe_coefficients - mixed))
 
     def learn(self, task: Task, batch: Batch, tasks: list[Task]) -> None:
-        progress = self.progress[task.index]
+        progress, gains = self.progress[task.index], task.coefficients.reshape(task.gains.shape)
         self.n_untried -= task.n_episodes == 0
-        if progress.waiting is not None:
-            batch = Batch.join([progress.waiting, batch])
-        if len(batch.costs) < steps_needed(*task.gains.T.shape):
-            progress.waiting = batch
+        steps = batch if progress.waiting is None else Batch.join([progress.waiting, batch])
+        needed = steps_needed(*gains.T.shape)
+        if len(steps.costs) < needed:
+            progress.waiting = steps
             return
-        gains = task.coefficients.reshape(task.gains.shape)
-        noise = batch.noise.max(axis=0)
-        critique = criticise(batch, gains, noise)
-        if critique is not None and critique.indefinite and (batch.gains != gains).any():
-            # The critic of gains that are unstable means nothing. Those that acted may be stable.
-            critique = criticise(batch, batch.gains[-1], noise)
+        noise = steps.noise.max(axis=0)
+        critique = criticise(steps, gains, noise)
+        if critique is not None and critique.indefinite:
+            if not np.array_equal(batch.gains[-1], gains):
+                # The critic of unstable gains means nothing. Those that acted may be stable.
+                critique = criticise(steps, batch.gains[-1], noise)
+            elif not np.array_equal(task.gains, task.safe_gains) and is_growing(batch):
+                self._back_off(task)
+                task.n_retreats += 1
+                return
         progress.waiting = None
         if critique is None:
+            progress.settled = progress.surrogate
             return
-        can_retreat = not np.array_equal(task.gains, task.safe_gains)
-        if critique.indefinite and can_retreat and is_growing(batch):
-            self._back_off(task)
-            task.n_retreats += 1
-            return
-        progress.surrogate = progress.surrogate.extended(critique, self.memory)
-        self._step(task, batch.features, noise)
+        progress.surrogate = progress.settled.extended(critique, self.memory)
+        if critique.settled or len(steps.costs) >= 1000 + _MOST_WAITING * needed:
+            progress.settled = progress.surrogate
+        else:
+            progress.waiting = steps
+        self._step(task, steps.features, noise)
         self.n_rounds += 1
         self._refit_if_due(tasks)
 
@@ -96,36 +107,50 @@ class Newton:
 
     def _back_off(self, task: Task) -> None:
         progress = self.progress[task.index]
-        progress.trusts_prior, progress.reach = False, 1.0
+        progress.start_failed |= progress.offers is not None and not progress.surrogate.n_rounds
+        # Unsettled evidence is the likeliest cause of a bad step.
+        progress.surrogate, progress.waiting = progress.settled, None
+        progress.reach = _SHORTEST_REACH
         task.adopt(task.halfway_to_safety)
 
     def _step(self, task: Task, features: Floats, noise: Floats) -> None:
         progress, current = self.progress[task.index], task.coefficients
-        gram, vector = progress.surrogate.gram, progress.surrogate.vector
-        if self.transfer is not None and progress.trusts_prior:
-            pull = self.transfer.pull(task)
-            gram, vector = gram + pull[0], vector + pull[1]
-        best = project(task.limits, minimiser(gram, vector, current), progress.surrogate.curvature)
+        surrogate, moments = progress.surrogate, features.T @ features / len(features)
+
+        def action_size(coefficients: Floats) -> float:
+            rows = coefficients.reshape(task.gains.shape) / noise[:, None]
+            return float(np.sqrt(np.abs(np.sum(rows @ moments * rows, axis=1)).max()))
+
+        # Where exploration is faint beside the actions, steps are measured by the actions.
+        reach = progress.reach * max(1.0, action_size(current) / 3)
+        # A weak pull towards the present gains keeps a noisy critic from wandering.
+        damping = surrogate.curvature * (2 / reach) ** 2
+        gram, vector = surrogate.gram + damping, surrogate.vector + damping @ current
+        if self.transfer is not None and not task.n_retreats:
+            if task.index not in self._pulls:
+                self._pulls[task.index] = self.transfer.pull(task)
+            gram, vector = gram + self._pulls[task.index][0], vector + self._pulls[task.index][1]
+        best = project(task.limits, minimiser(gram, vector, current), surrogate.curvature)
         if best is None:
             return
-        changes = features @ (best - current).reshape(task.gains.shape).T / noise
-        length = np.sqrt(np.mean(changes**2, axis=0).max())
-        if length > progress.reach:
-            best = current + progress.reach / length * (best - current)
-            progress.reach = min(2 * progress.reach, _LONGEST_REACH)
-        else:
-            progress.reach = 1.0
-        task.adopt(best)
+        length = action_size(best - current)
+        task.adopt(current + reach / max(length, reach) * (best - current))
+        progress.reach = min(2 * progress.reach, _LONGEST_REACH if length > reach else 1.0)
 
     def _refit_if_due(self, tasks: list[Task]) -> None:
         growth = _REFIT_FOR_NEW_TASK if self.n_untried else _REFIT
         if self.sharing == "alone" or self.n_rounds <= growth * self.fitted_at:
             return
         learned = [task for task in tasks if self.progress[task.index].surrogate.n_rounds]
-        surrogates = [self.progress[task.index].surrogate for task in learned]
-        if self.sharing == "warm_start" or len(learned) == 1:
+        if not learned:
+            return
+        known = [self.progress[task.index] for task in learned]
+        surrogates = [each.surrogate for each in known]
+        if self.sharing == "warm_start":
             self.transfer = Transfer.warm_start(learned, surrogates)
         else:
-            offers = [self.progress[task.index].offers for task in learned]
-            self.transfer = Transfer.fit(learned, surrogates, offers, self.rank)
-        self.fitted_at = self.n_rounds
+            failures = sum(each.start_failed for each in self.progress)
+            caution = (failures + 0.5) / (max(len(learned), failures) + 1)
+            offers = [each.offers for each in known]
+            self.transfer = Transfer.fit(learned, surrogates, offers, self.rank, caution)
+        self.fitted_at, self._pulls = self.n_rounds, {}

@@ -1,6 +1,6 @@
 """A learner's record of one plant, and the one gate through which its gains change."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Protocol
 
@@ -49,6 +49,27 @@ class Task:
     def limits(self) -> Polytope:
         """The constraint on the coefficients."""
         return pull_back(self.constraint, np.diag(self.unit))
+
+    def difference_from(self, other: "Task") -> str | None:
+        """Name a term on which `other` was added and this task was not, if there is one."""
+        theirs = other._terms()
+        for name, ours in self._terms().items():
+            if ours.shape != theirs[name].shape or not np.allclose(ours, theirs[name], 1e-12, 0):
+                return name
+        return None
+
+    def _terms(self) -> dict[str, Floats]:
+        limits = self.constraint.A, self.constraint.b, *astuple(self.constraint._folds)
+        terms = {
+            "limits": np.concatenate([part.ravel() for part in limits]),
+            "safe gains": self.safe_gains,
+            "descriptors": self.descriptors,
+            "noise": self.noise,
+            "action limits": self.action_limits,
+            "weight": self.weight,
+            "scales": self.unit,
+        }
+        return {name: np.asarray([] if term is None else term) for name, term in terms.items()}
 
     def checked(self, coefficients: Floats | None) -> Floats | None:
         """Return the gains for `coefficients` if they meet the constraint, or else None."""

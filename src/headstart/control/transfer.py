@@ -1,43 +1,45 @@
 """What the tasks learned so far say about the next: ways to start it, and a prior for it."""
 
-from dataclasses import dataclass, fields, replace
-from functools import reduce
-from operator import add
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from headstart._arrays import Floats
 from headstart.aggregation.adahedge import AdaHedge
-from headstart.basis.evidence import Evidence, weigh_evidence
-from headstart.basis.fitting import fit_prior
-from headstart.basis.prior import Prior, Structure
-from headstart.basis.quadratics import Quadratics
+from headstart.basis.prior import Prior
+from headstart.control.priors import fit_fleet_prior
 from headstart.control.projection import project
 from headstart.control.surrogate import Surrogate, minimiser
 from headstart.control.task import Task
 
-STARTS = ("safe_gains", "mean", "shifted", "basis", "descriptors")
+STARTS = ("safe_gains", "mean", "shifted", "basis", "descriptors", "log_descriptors")
 
-# These hold in coordinates where the fleet's coefficients have a mean square of 1.
-_ANCHOR = 0.3**2  # the residual variance of one imaginary task
-_PENALTY = 8.0
-_SPECTRUM = (1e-3, 25.0)
+_KNEE = 0.5  # the size, in the priors' units, at which arcsinh turns from a line to a logarithm
 
 
 @dataclass(frozen=True)
 class Described:
-    """A prior whose mean is linear in standardised descriptors."""
+    """What standardised descriptors predict.
 
-    prior: Prior
+    Attributes
+    ----------
+    middle, inverse_spread : (p,)
+    prior : Prior
+        Its mean is linear in them.
+    log_fit : (1 + p, d)
+        A line for the arcsinh of the coefficients. Gains often scale with a plant's size, and a
+        straight line through heavy plants then misses light ones, which are the most sensitive.
+    """
+
     middle: Floats
     inverse_spread: Floats
+    prior: Prior
+    log_fit: Floats
 
-    def for_task(self, descriptors: Floats) -> tuple[Floats, Floats]:
+    def standardised(self, descriptors: Floats) -> Floats:
         # A line through a few tasks says little about one far outside them.
-        return self.prior.for_task(
-            np.clip((descriptors - self.middle) * self.inverse_spread, -3, 3)
-        )
+        return np.asarray(np.clip((descriptors - self.middle) * self.inverse_spread, -3, 3))
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,11 @@ class Transfer:
         Their typical curvature.
     unit : (d,)
         The priors are on coefficients / unit.
-    plain, described : priors without and with descriptors, or None
     weights : (len(STARTS),)
+    caution : float
+        How far a start is drawn back towards the safe gains. It follows the share of tasks whose
+        start failed, since no quadratic shows where stability ends.
+    plain, described : the fits without and with descriptors, or None
     """
 
     mean: Floats
@@ -61,6 +66,7 @@ class Transfer:
     metric: Floats
     unit: Floats
     weights: Floats
+    caution: float = 0.0
     plain: Prior | None = None
     described: Described | None = None
 
@@ -88,66 +94,81 @@ class Transfer:
         surrogates: list[Surrogate],
         offers: list[Floats | None],
         rank: int,
+        caution: float,
     ) -> Self:
         """Fit the priors, and weigh the starts by what each would have cost.
 
         `offers` holds the `starts` that each task was offered, before its own episodes.
         """
         warm = cls.warm_start(tasks, surrogates)
-        unit = warm.unit
+        unit, learned = warm.unit, np.array([task.coefficients for task in tasks])
         importance = np.array([task.weight for task in tasks])
         importance /= importance.mean()
         grams = np.array([surrogate.gram for surrogate in surrogates])
         vectors = np.array([surrogate.vector for surrogate in surrogates])
-        optima = minimiser(grams, vectors, np.array([task.coefficients for task in tasks]))
-        hedge = AdaHedge.start(len(STARTS))
+        optima = minimiser(grams, vectors, learned)
         losses = [
-            weight * _start_losses(offer, task.coefficients, optimum, surrogate.curvature)
-            for task, surrogate, offer, optimum, weight in zip(
-                tasks, surrogates, offers, optima, importance, strict=True
-            )
+            importance[t] * _start_losses(offer, learned[t], optima[t], surrogates[t].curvature)
+            for t, offer in enumerate(offers)
             if offer is not None
         ]
+        hedge = AdaHedge.start(len(STARTS))
         hedge.play(np.reshape(losses, (-1, len(STARTS))))
 
-        fleet = _Fleet(grams * np.outer(unit, unit), vectors * unit, optima / unit, importance)
-        plain, described = fleet.fit(rank), None
+        fleet = grams * np.outer(unit, unit), vectors * unit, optima / unit, importance
+        plain, described = fit_fleet_prior(*fleet, np.zeros((len(tasks), 0)), rank), None
         known = np.flatnonzero([task.descriptors is not None for task in tasks])
         if len(known) > 1:
             descriptors = np.array([tasks[t].descriptors for t in known])
-            middle, spread = descriptors.mean(axis=0), descriptors.std(axis=0)
-            inverse = 1 / np.where(spread > 1e-12 * np.abs(middle), spread, np.inf)
-            fleet = _Fleet(*(getattr(fleet, f.name)[known] for f in fields(fleet)))
-            described = Described(
-                fleet.fit(rank, (descriptors - middle) * inverse), middle, inverse
+            described = _describe(
+                [part[known] for part in fleet], learned[known] / unit, descriptors, rank
             )
-        return replace(warm, weights=hedge.weights()[0], plain=plain, described=described)
+        weights = hedge.weights()[0]
+        return replace(warm, weights=weights, caution=caution, plain=plain, described=described)
 
     def starts(self, task: Task) -> Floats:
         """Return a feasible start of each kind in `STARTS`, as rows."""
         safe = task.safe_coefficients
-        means = [mean * self.unit for mean, _ in self._priors(task)] or [self.mean] * 2
-        found = [
-            project(task.limits, a, self.metric) for a in (self.mean, safe + self.shift, *means)
-        ]
+        linear = logarithmic = basis = self.mean
+        if self.plain is not None:
+            linear = logarithmic = basis = self.plain.centre[:, 0] * self.unit
+        if self.described is not None and task.descriptors is not None:
+            inputs = np.append(1, self.described.standardised(task.descriptors))
+            linear = self.described.prior.centre @ inputs * self.unit
+            logarithmic = _KNEE * np.sinh(inputs @ self.described.log_fit) * self.unit
+        wanted = self.mean, safe + self.shift, basis, linear, logarithmic
+        found = [project(task.limits, start, self.metric) for start in wanted]
         return np.array([safe, *(safe if start is None else start for start in found)])
 
     def pull(self, task: Task) -> tuple[Floats, Floats]:
-        """Return the task's prior as a quadratic (G, v): each prior's, times its start's weight."""
+        """Return the task's prior as a quadratic (G, v): each prior's, times its starts' weight."""
         d = len(self.unit)
         gram, vector = np.zeros((d, d)), np.zeros(d)
-        for weight, (mean, covariance) in zip(self.weights[-2:], self._priors(task), strict=False):
-            precision = weight * np.linalg.inv(covariance)
+        if self.plain is None:
+            return gram, vector
+        priors = [self.plain.for_task()] * 2
+        if self.described is not None and task.descriptors is not None:
+            priors[1] = self.described.prior.for_task(self.described.standardised(task.descriptors))
+        shares = (
+            self.weights[STARTS.index("basis")],
+            self.weights[STARTS.index("descriptors") :].sum(),
+        )
+        for share, (mean, covariance) in zip(shares, priors, strict=True):
+            precision = share * np.linalg.inv(covariance)
             gram, vector = gram + precision, vector + precision @ mean
         return gram / np.outer(self.unit, self.unit), vector / self.unit
 
-    def _priors(self, task: Task) -> list[tuple[Floats, Floats]]:
-        if self.plain is None:
-            return []
-        plain = self.plain.for_task()
-        if self.described is None or task.descriptors is None:
-            return [plain, plain]
-        return [plain, self.described.for_task(task.descriptors)]
+
+def _describe(fleet: list[Floats], learned: Floats, descriptors: Floats, rank: int) -> Described:
+    grams, vectors, optima, importance = fleet
+    middle, spread = descriptors.mean(axis=0), descriptors.std(axis=0)
+    inverse_spread = 1 / np.where(spread > 1e-12 * np.abs(middle), spread, np.inf)
+    standard = (descriptors - middle) * inverse_spread
+    prior = fit_fleet_prior(grams, vectors, optima, importance, standard, rank)
+    inputs = np.column_stack([np.ones(len(standard)), standard])
+    weighted, ridge = inputs.T * importance, np.diag(np.append(0.0, np.full(len(middle), 0.5)))
+    log_fit = np.linalg.solve(weighted @ inputs + ridge, weighted @ np.arcsinh(learned / _KNEE))
+    return Described(middle, inverse_spread, prior, np.asarray(log_fit))
 
 
 def _start_losses(starts: Floats, learned: Floats, optimum: Floats, curvature: Floats) -> Floats:
@@ -155,55 +176,3 @@ def _start_losses(starts: Floats, learned: Floats, optimum: Floats, curvature: F
     errors = np.vstack([starts, learned]) - optimum
     values = np.sum(errors @ curvature * errors, axis=1)
     return np.asarray(np.log(values[:-1] - values.min() + 0.1))
-
-
-@dataclass(frozen=True)
-class _Fleet:
-    """The tasks' quadratics, optima and weights, in the priors' coordinates."""
-
-    grams: Floats
-    vectors: Floats
-    optima: Floats
-    importance: Floats
-
-    def fit(self, rank: int, descriptors: Floats | None = None) -> Prior:
-        """Fit the centre alone, then add the basis along what it leaves unexplained.
-
-        EM moves slowly between centre and basis, so a basis fitted first would keep what the
-        descriptors can explain.
-        """
-        n_tasks, d = self.vectors.shape
-        inputs = np.zeros((n_tasks, 0)) if descriptors is None else descriptors
-        p = inputs.shape[1]
-        rank = min(rank, max(n_tasks - p - 2, 0))
-        # Tasks of about one weight share a pass.
-        levels = 2 ** (np.round(4 * np.log2(self.importance)) / 4)
-        groups = [
-            (level, Quadratics.from_moments(self.grams[its], self.vectors[its], inputs[its]))
-            for level in np.unique(levels)
-            for its in [levels == level]
-        ]
-
-        def weigh(prior: Prior) -> Evidence:
-            return reduce(add, (_times(weigh_evidence(g, prior), level) for level, g in groups))
-
-        def structure(n_columns: int) -> Structure:
-            return Structure(
-                groups=np.zeros(d, np.int64),
-                anchor=_ANCHOR * np.eye(d),
-                strength=d,
-                penalty=np.append(1e-3, np.full(n_columns, _PENALTY)),
-                spectrum=_SPECTRUM,
-            )
-
-        start = Prior.around_zero(np.full(d, _ANCHOR), n_descriptors=p)
-        prior = fit_prior(weigh, start, structure(p), sweeps=1)
-        errors = self.optima - prior.centre[:, 0] - inputs @ prior.centre[:, 1:].T
-        _, values, axes = np.linalg.svd(np.clip(errors, -3, 3), full_matrices=False)
-        basis = axes[:rank].T * values[:rank] / np.sqrt(n_tasks)
-        start = replace(start, centre=prior.centre, basis=basis)
-        return fit_prior(weigh, start, structure(p + rank), sweeps=3)
-
-
-def _times(evidence: Evidence, weight: float) -> Evidence:
-    return Evidence(*(weight * getattr(evidence, f.name) for f in fields(evidence)))

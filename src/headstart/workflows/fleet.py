@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from headstart._arrays import Floats
+from headstart._arrays import Bools, Floats, Ints
 from headstart.control import Episode, Policy, PolicyLearner, Polytope
 from headstart.control._checks import count
 from headstart.control.ask_tell import AskAndTell
@@ -71,11 +71,16 @@ class TaskRun:
 
     name: str
     costs: Floats
-    diverged: Floats
-    episodes_before: Floats
+    diverged: Bools
+    episodes_before: Ints
     gains: Floats
     margins: Floats
     gaps: Floats | None
+
+    def episodes_until(self, gap: float) -> int:
+        """Return how many episodes came before the first policy within `gap`, or all of them."""
+        within = np.flatnonzero(self.gaps <= gap) if self.gaps is not None else []
+        return int(self.episodes_before[within[0] if len(within) else -1])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,25 +134,11 @@ def run_fleet(
 
     `baselines` are methods of `PolicyLearner`. `on_round` hears each round's number of episodes.
     """
-    train = partial(train_in_turn, fleet, episodes=episodes, seed=seed, batch=batch)
-    others = {method: fleet.learner(seed, method=method) for method in baselines}
-    runs = list(train(learner, on_round=on_round))
-    return fleet_result(
-        fleet,
-        learner,
-        runs,
-        {method: list(train(other, on_round=on_round)) for method, other in others.items()},
-        seed,
+    train = partial(
+        train_in_turn, fleet, episodes=episodes, seed=seed, batch=batch, on_round=on_round
     )
-
-
-def fleet_result(
-    fleet: Fleet,
-    learner: AskAndTell,
-    runs: list[TaskRun],
-    baselines: dict[str, list[TaskRun]],
-    seed: int,
-) -> FleetResult:
+    others = {method: fleet.learner(seed, method=method) for method in baselines}
+    runs = list(train(learner))
     last = fleet.tasks[-1]
     before, after = (
         last.simulate(Policy(gains, np.zeros(len(gains))), 1, seed=seed)[0].features
@@ -157,7 +148,7 @@ def fleet_result(
         fleet=fleet.name,
         summary=learner.summary(),
         runs=runs,
-        baselines=baselines,
+        baselines={name: list(train(other)) for name, other in others.items()},
         trajectories=Trajectories(task=last.name, before=before, after=after),
     )
 
@@ -173,8 +164,9 @@ def train_in_turn(
 ) -> Iterator[TaskRun]:
     """Yield each task's run as it ends. A learner that stopped midway goes on where it was."""
     episodes, batch = count(episodes, "episodes", least=0), count(batch, "batch")
+    known = set(learner.tasks)
     for task in fleet.tasks:
-        if task.name not in learner.tasks:
+        if task.name not in known:
             introduce(learner, task)
         counts, gains = [learner.n_episodes(task.name)], [learner.policy(task.name).gains]
         costs, diverged = [], []
