@@ -18,12 +18,13 @@ from scipy.stats import rankdata
 from headstart._arrays import Floats, Ints
 from headstart.errors import InputError
 from headstart.predict import ELLA
-from headstart.predict.encoding import MAX_COLUMNS, Encoder
+from headstart.predict.encoding import MAX_COLUMNS
 from headstart.predict.published.ella import MAX_BASIS_ENTRIES, fit_alone
 from headstart.tables.dataset import Batch, open_for_learning
 from headstart.tables.frames import as_labels
 from headstart.tables.layout import Layout
 from headstart.tables.options import TableOptions
+from headstart.workflows.batches import design, joined, part, standardised
 from headstart.workflows.methods import rows_by_task
 from headstart.workflows.seeds import Mapper, over_seeds
 from headstart.workflows.table_models import learn_batch, new_model
@@ -73,31 +74,17 @@ class EllaExperiment:
 def read_table(path: str | os.PathLike[str], options: TableOptions) -> Table:
     """Read a regression or two-class table."""
     with open_for_learning(path, options, most_features=MAX_COLUMNS) as data:
-        batches, layout = list(data.batches()), data.layout
+        batch, layout = joined(list(data.batches())), data.layout
     if len(layout.classes) > 2:
         raise InputError(f"ELLA takes numbers or two classes, not {len(layout.classes)} classes")
-    columns = {name: np.concatenate([b.x[name] for b in batches]) for name in batches[0].x}
-    batch = Batch(columns, np.concatenate([b.y for b in batches]))
     y = np.asarray(batch.y == layout.classes[1] if layout.classes else batch.y, float)
     assert layout.task is not None
-    groups = rows_by_task(as_labels(columns[layout.task])[0])
+    groups = rows_by_task(as_labels(batch.x[layout.task])[0])
     tasks = [rows for rows in groups if len(rows) >= _LEAST_ROWS]
     if not tasks:
         raise InputError(f"no task has the {_LEAST_ROWS} rows that it takes to split one")
-    names = [name for name in columns if name != layout.task]
-    features = [columns[name] for name in names]
-    encoder = Encoder.start(names, features, set(layout.named("category"))).meet(features)
-    values = encoder.values(features, len(y))
-    x = encoder.grow(values).design(values)[:, :-1]
+    x = design(batch, layout.task, layout.named("category"))[1]
     return Table(layout, batch, x, y, tasks, len(groups) - len(tasks))
-
-
-def _standardised(values: Floats, rows: Ints) -> tuple[Floats, Floats, Floats]:
-    """Return `values` on the scale of `rows`, with 0 for missing; the centre; the unit."""
-    known = np.ma.masked_invalid(values[rows])
-    centre, unit = np.ma.filled(known.mean(axis=0), 0.0), np.ma.filled(known.std(axis=0), 0.0)
-    unit = np.where(unit > 1e-12 * np.abs(centre), unit, 1.0)
-    return np.nan_to_num((values - centre) / unit), centre, unit
 
 
 def _score(table: Table, held_out: list[Ints], predict: Callable[[int, Ints], Floats]) -> float:
@@ -118,9 +105,9 @@ def run_once(table: Table, seed: int) -> tuple[dict[str, float], dict[str, float
     rng, two_class = np.random.default_rng(seed), bool(table.layout.classes)
     shuffled = [rng.permutation(table.tasks[t]) for t in rng.permutation(len(table.tasks))]
     train, test = [r[: len(r) // 2] for r in shuffled], [r[len(r) // 2 :] for r in shuffled]
-    x = _standardised(table.x, np.concatenate(train))[0]
+    x = standardised(table.x, np.concatenate(train))[0]
     x[:, 0], loss = 1.0, "logistic" if two_class else "squared"
-    y, centre, unit = _standardised(table.y, np.concatenate(train))
+    y, centre, unit = standardised(table.y, np.concatenate(train))
     if two_class:
         y = 2 * table.y - 1
 
@@ -160,12 +147,9 @@ def run_once(table: Table, seed: int) -> tuple[dict[str, float], dict[str, float
 def _default(
     table: Table, train: list[Ints], test: list[Ints], seed: int
 ) -> Callable[[int, Ints], Floats]:
-    def part(rows: Ints) -> Batch:
-        return Batch({name: c[rows] for name, c in table.batch.x.items()}, table.batch.y[rows])
-
     model, held_out = new_model(table.layout, random_state=seed), np.concatenate(test)
-    learn_batch(model, table.layout, part(np.concatenate(train)))
-    predictions, queries = np.zeros(len(table.y)), part(held_out).x
+    learn_batch(model, table.layout, part(table.batch, np.concatenate(train)))
+    predictions, queries = np.zeros(len(table.y)), part(table.batch, held_out).x
     if table.layout.classes:
         column = list(model.classes_).index(table.layout.classes[1])
         predictions[held_out] = model.predict_proba(queries)[:, column]

@@ -75,7 +75,7 @@ def test_the_theorems_rate_gives_the_finite_bound_with_the_fast_within_task_term
 
     within_task = 8 * 1.5**2 * np.log(5) / 50
     theorem = finite_bound(n_representations=3, n_tasks=20, loss_cap=9, within_task=within_task)
-    assert model.risk_bound(50) == pytest.approx(theorem)
+    assert model.risk_bound() == pytest.approx(theorem)
     certificate = model.certificate(hindsight=True)
     assert certificate.regret <= certificate.bound <= 20 * theorem
     assert "checked: true of every task" in str(certificate)
@@ -128,7 +128,7 @@ def test_a_future_tasks_risk_is_the_mean_online_loss_and_obeys_its_bound():
 
     assert np.mean(drawn) == pytest.approx(np.mean(online), abs=0.03)
     assert np.mean(averaged) == pytest.approx(np.mean(online), abs=0.02)
-    assert 0.1 < np.mean(drawn) < 0.1 + model.risk_bound(10) < 0.5 + 0.1
+    assert 0.1 < np.mean(drawn) < 0.1 + model.risk_bound() < 0.5 + 0.1
 
 
 @pytest.mark.parametrize("rate", ["auto", "theory", 0.5])
@@ -138,7 +138,7 @@ def test_the_risk_bound_covers_the_regret_on_hostile_tasks(rate):
         x, y = sign_task(rng, 50, flips=0)
         model.learn_task(np.roll(x, np.argmin(list(model.weights.values())), axis=1), y)
     certificate = model.certificate(hindsight=True)
-    assert certificate.regret <= certificate.bound <= 40 * model.risk_bound(50)
+    assert certificate.regret <= certificate.bound <= 40 * model.risk_bound()
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,15 @@ def test_no_risk_bound_is_given_where_its_premises_fail(settings, message):
     model = EWALL(COLUMNS, **settings)
     model.learn_task(*task(np.random.default_rng(7), n_rows=20))
     with pytest.raises(InputError, match=message):
-        model.risk_bound(20)
+        model.risk_bound()
+
+
+def test_no_risk_bound_is_given_for_tasks_of_different_lengths():
+    rng, model = np.random.default_rng(7), EWALL(COLUMNS, learner=SIGNS)
+    for n_rows in (10, 9, 11):
+        model.learn_task(*sign_task(rng, n_rows))
+    with pytest.raises(InputError, match="same number of rows"):
+        model.risk_bound()
 
 
 def test_a_learner_with_no_theorem_is_certified_against_itself():

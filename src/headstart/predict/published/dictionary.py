@@ -9,6 +9,7 @@ import numpy as np
 
 from headstart._arrays import Floats
 from headstart._settings import choice, count, positive, positive_or
+from headstart._threads import one_blas_thread
 from headstart.aggregation.adahedge import mixability_gap
 from headstart.aggregation.bounds import dictionary_rate
 from headstart.aggregation.certificate import Certificate
@@ -179,8 +180,10 @@ class DictionaryLearner:
 
         population = population.reweighted(losses, self._rate(gap, run.n_tasks + 1))
         rng = stream(settings.seed, run.n_tasks)
+        with one_blas_thread():
+            population = _SAMPLERS[settings.sampler](population, score, settings.n_moves, rng)
         self._run = _Run(
-            population=_SAMPLERS[settings.sampler](population, score, settings.n_moves, rng),
+            population=population,
             loss=run.loss + float(row_losses(learner.loss, predictions, rows.y).mean()),
             gap=gap,
             n_tasks=run.n_tasks + 1,
@@ -253,13 +256,14 @@ class DictionaryLearner:
 
     def _play(self, rows: Rows) -> tuple[Floats, Floats, Floats]:
         learner, dictionaries = self._settings.learner, self._run.population.dictionaries
-        played = replay(rows, dictionaries, learner.loss, learner.radius, self._mix())
+        with one_blas_thread():
+            played = replay(rows, dictionaries, learner.loss, learner.radius, self._mix())
         ceiling = LARGEST_LOSS
         if learner.loss == "squared" and learner.radius is None:
             ceiling = min(ceiling, _DIVERGED * float(rows.shares @ rows.y**2))
         if played[0].max() > ceiling:
             raise InputError(
-                "online gradient diverged on this task: scale x down, or take a smaller step"
+                "online gradient diverged on this task: scale x or y down, or take a smaller step"
             )
         return played
 

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from headstart._arrays import Floats
 from headstart._settings import choice, count, non_negative, positive
+from headstart._threads import one_blas_thread
 from headstart.basis.ella import Ella
 from headstart.errors import InputError, LimitError
 from headstart.predict.published.hindsight import best_codes
@@ -102,13 +103,14 @@ class ELLA:
         rows = np.column_stack([self._design(features), targets])
         known = state.tasks.get(name) or _Task(len(state.tasks), rows[:0], 0)
         rows, n_rows = np.vstack([known.rows, rows]), known.n_rows + len(rows)
-        if state.loss == "squared":  # fewer rows with the same cross products
-            rows = np.asarray(np.linalg.qr(rows, mode="r"))
-        design = rows[:, :-1]
-        theta = fit_alone(design, rows[:, -1], state.loss, state.task_ridge)
-        chances = expit(design @ theta)
-        weights = chances * (1 - chances) if state.loss == "logistic" else np.ones(len(rows))
-        state.core.update(known.number, theta, design.T * weights @ design / (2 * n_rows))
+        with one_blas_thread():
+            if state.loss == "squared":  # fewer rows with the same cross products
+                rows = np.asarray(np.linalg.qr(rows, mode="r"))
+            design = rows[:, :-1]
+            theta = fit_alone(design, rows[:, -1], state.loss, state.task_ridge)
+            chances = expit(design @ theta)
+            weights = chances * (1 - chances) if state.loss == "logistic" else np.ones(len(rows))
+            state.core.update(known.number, theta, design.T * weights @ design / (2 * n_rows))
         state.tasks[name] = _Task(known.number, rows, n_rows)
 
     def predict(self, x: Any, *, task: object) -> Floats:

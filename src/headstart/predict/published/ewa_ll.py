@@ -21,6 +21,7 @@ from headstart.predict.published.account import (
     vacuous_notes,
 )
 from headstart.predict.published.bayesian_linear import BayesianLinear
+from headstart.predict.published.chooser import Chooser
 from headstart.predict.published.inputs import read_seed, read_targets, stream
 from headstart.predict.published.losses import row_losses
 from headstart.predict.published.representations import Maps, Representations, TaskPredictor
@@ -47,9 +48,10 @@ class _Run:
     loss: float = 0.0
     n_uncovered: int = 0
     n_broken_promises: int = 0
+    lengths_differ: bool = False
 
 
-class EWALL:
+class EWALL(Chooser):
     """Learn which representation suits a stream of tasks, by exponential weights.
 
     A fresh `learner` runs through each task under every representation g. After the task, g's
@@ -96,16 +98,6 @@ class EWALL:
         n_draws = 1 if choice(form, "form", FORMS) == "randomised" else count(n_draws, "n_draws")
         self._run = _Run(form, n_draws, np.zeros(len(names)), np.zeros(len(names)))
 
-    @property
-    def representations(self) -> dict[str, Any]:
-        """The feature maps in use, with the fitted copies of transformers."""
-        return dict(self._maps.maps)
-
-    @property
-    def weights(self) -> dict[str, float]:
-        """Each representation's probability on the next task."""
-        return self._account.named(self._account.weights())
-
     def learn_task(self, x: Any, y: Any) -> Floats:
         """Learn one task; return each row's loss, taken before learning that row."""
         loss = self._learner.loss
@@ -115,7 +107,7 @@ class EWALL:
         """Learn one task; return each row's prediction, taken before learning that row."""
         learner, run, account = self._learner, self._run, self._account
         targets = read_targets(y, learner.loss)
-        maps = self._maps if account.n_tasks else self._maps.fitted_to(x)
+        maps = self._maps_for(x)
         predictions = np.empty((len(targets), len(account.names)))
         losses, judged = np.empty(len(account.names)), []
         for g, name in enumerate(account.names):
@@ -126,7 +118,7 @@ class EWALL:
             if not losses[g] <= LARGEST_LOSS:
                 raise InputError(
                     f"the learner diverged under representation {name!r}: "
-                    "scale its features down, or take a smaller step"
+                    "scale its features or y down, or take a smaller step"
                 )
             judged.append(learner.hindsight(features, targets, predictions[:, g]))
         mixed = predictions @ self._mix()
@@ -139,6 +131,7 @@ class EWALL:
         else:
             run.n_uncovered += 1
         run.loss += float(row_losses(learner.loss, mixed, targets).mean())
+        run.lengths_differ |= len(targets) * account.n_tasks != account.n_rows
         account.record(losses, len(targets))
         self._maps = maps
         return mixed
@@ -164,30 +157,31 @@ class EWALL:
         """
         require_tasks(self._account.n_tasks)
         targets = read_targets(y, self._learner.loss)
-        mix, moments = (
-            self._account.summed_weights / self._account.n_tasks,
-            range(len(targets) or 1),
-        )
+        mix = self._account.summed_weights / self._account.n_tasks
         if average:
-            return self._predictor(x, targets, mix, moments)
+            return self._predictor(x, targets, mix, range(len(targets)))
         rng = stream(read_seed(random_state))
-        return self._predictor(x, targets, rng.multinomial(1, mix) / 1, [int(rng.choice(moments))])
+        drawn = rng.multinomial(1, mix).astype(float)
+        return self._predictor(x, targets, drawn, [int(rng.random() * len(targets))])
 
-    def risk_bound(self, n_rows: int) -> float:
-        """Return the limit on `online_to_batch`'s excess risk, where every task has `n_rows`.
+    def risk_bound(self) -> float:
+        """Return the limit on `online_to_batch`'s excess risk. All tasks have one length.
 
         The excess is over the best representation with each task's best predictor, in expectation
         over past and future tasks. Tasks are independent draws from one environment, and so are
         a task's rows. `loss_cap` and the learner's promise must hold for all of them: the tasks
         seen are checked.
         """
-        account, promise = self._account, self._learner.regret(count(n_rows, "n_rows"))
+        account = self._account
         require_tasks(account.n_tasks)
+        promise = self._learner.regret(account.n_rows // account.n_tasks)
         if promise is None or self._run.n_uncovered:
             raise InputError(
                 "a risk bound needs a learner that promises its regret beforehand: "
                 "FiniteHypotheses, or OnlineGradient with radius and lipschitz"
             )
+        if self._run.lengths_differ:
+            raise InputError("a risk bound needs tasks that all have the same number of rows")
         if account.n_over_cap:
             raise InputError(f"{account.n_over_cap:,} tasks passed loss_cap={account.loss_cap:g}")
         if self._run.n_broken_promises:
@@ -246,14 +240,8 @@ class EWALL:
 
         It asks for `learner` too, if that holds your own code.
         """
-        state = {
-            "representations": self._maps.state(),
-            "learner": store_learner(self._learner),
-            "account": self._account,
-            "run": self._run,
-            "summary": self.summary(),  # for a reader who lacks the user's code
-        }
-        write_model(path, "EWALL", to_plain(state))
+        state = {"run": self._run, "learner": store_learner(self._learner)}
+        write_model(path, "EWALL", to_plain(self._state(self.summary()) | state))
 
     @classmethod
     def _from_state(
@@ -263,12 +251,8 @@ class EWALL:
         representations: Maps | None = None,
         learner: TaskLearner | None = None,
     ) -> Self:
-        model = cls.__new__(cls)
-        model._account = from_plain(Account, state["account"])
+        model = cls._restored(state, representations)
         model._run = from_plain(_Run, state["run"])
-        model._maps = Representations.restore(
-            representations, state["representations"], in_use=model._account.n_tasks > 0
-        )
         model._learner = restore_learner(state["learner"], learner)
         return model
 
@@ -281,7 +265,7 @@ class EWALL:
 
     def _predictor(self, x: Any, y: Floats, mix: Floats, moments: Sequence[int]) -> TaskPredictor:
         """Mix the representations; under each, average the predictors after `moments` rows."""
-        maps, learner = self._maps.fitted_to(x), self._learner
+        maps, learner = self._maps_for(x), self._learner
         weights = {name: share for name, share in self._account.named(mix).items() if share > 0}
         seen = {name: maps.apply(name, x, len(y)) for name in weights}
 

@@ -22,6 +22,7 @@ from headstart.predict.published.account import (
     require_tasks,
     vacuous_notes,
 )
+from headstart.predict.published.chooser import Chooser
 from headstart.predict.published.inputs import read_seed, read_targets, stream
 from headstart.predict.published.losses import CLASS_LOSSES, KINDS, row_losses
 from headstart.predict.published.representations import (
@@ -48,7 +49,7 @@ class _Run:
     penalties: Floats
 
 
-class EWATL:
+class EWATL(Chooser):
     """Learn which representation suits tasks that each arrive as one batch.
 
     A copy of `estimator` is fitted to each task under every representation g. Then g's weight is
@@ -109,20 +110,10 @@ class EWATL:
             np.zeros(len(names)),
         )
 
-    @property
-    def representations(self) -> dict[str, Any]:
-        """The feature maps in use, with the fitted copies of transformers."""
-        return dict(self._maps.maps)
-
-    @property
-    def weights(self) -> dict[str, float]:
-        """Each representation's probability on the next task."""
-        return self._account.named(self._account.weights())
-
     def learn_task(self, x: Any, y: Any) -> TaskPredictor:
         """Learn one task; return its predictor, under a representation drawn before seeing it."""
         account, targets = self._account, self._targets(y)
-        maps, drawn = self._maps if account.n_tasks else self._maps.fitted_to(x), self._draw()
+        maps, drawn = self._maps_for(x), self._draw()
         risks = np.empty(len(account.names))
         for g, name in enumerate(account.names):
             features = maps.apply(name, x, len(targets))
@@ -132,14 +123,14 @@ class EWATL:
                 predictor = _composed(maps, name, predict, features.shape[1])
         penalties = np.array([self._penalty_of(name, len(targets)) for name in account.names])
         if not np.all(risks + penalties <= LARGEST_LOSS):
-            raise InputError("the estimator's predictions, or a penalty, are not finite")
+            raise InputError(f"a training risk plus its penalty is NaN or past {LARGEST_LOSS:g}")
         account.record(risks + penalties, len(targets))
         self._maps, self._run.penalties = maps, self._run.penalties + penalties
         return predictor
 
     def fit_task(self, x: Any, y: Any) -> TaskPredictor:
         """Return the predictor that `learn_task` would. The model does not change."""
-        maps, name, targets = self._maps.fitted_to(x), self._draw(), self._targets(y)
+        maps, name, targets = self._maps_for(x), self._draw(), self._targets(y)
         features = maps.apply(name, x, len(targets))
         return _composed(maps, name, self._fit(features, targets), features.shape[1])
 
@@ -160,8 +151,9 @@ class EWATL:
             ]
             risk, excess = loss / account.n_tasks, np.max(bounds + 4 * run.penalties)
             notes.append(
-                f"With probability {1 - run.failure:g}, the mean true risk is at most {risk:.6g}, "
-                f"and within {excess / account.n_tasks:.6g} of the best representation's least."
+                f"With probability {1 - run.failure:g}, the true risk, averaged over tasks and "
+                f"weights, is at most {risk:.6g}, and within {excess / account.n_tasks:.6g} "
+                "of the best representation's least."
             )
             if run.loss == "zero_one" and risk >= 0.5:
                 notes.append("That risk is too large to mean anything: a coin's is 0.5.")
@@ -185,13 +177,8 @@ class EWATL:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model. `headstart.load` asks for your functions and estimator again."""
-        state = {
-            "representations": self._maps.state(),
-            "account": self._account,
-            "run": self._run,
-            "summary": self.summary(),  # for a reader who lacks the user's code
-        }
-        write_model(path, "EWATL", to_plain(state))
+        state = {"run": self._run}
+        write_model(path, "EWATL", to_plain(self._state(self.summary()) | state))
 
     @classmethod
     def _from_state(
@@ -202,12 +189,8 @@ class EWATL:
         estimator: Any = None,
         penalty: Penalty | None = None,
     ) -> Self:
-        model = cls.__new__(cls)
-        model._account = from_plain(Account, state["account"])
+        model = cls._restored(state, representations)
         model._run = from_plain(_Run, state["run"])
-        model._maps = Representations.restore(
-            representations, state["representations"], in_use=model._account.n_tasks > 0
-        )
         if estimator is None or model._run.has_own_penalty != (penalty is not None):
             rest = ", penalty=..." if model._run.has_own_penalty else ""
             raise InputError(

@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 
 from headstart._arrays import Floats, Ints
 from headstart._settings import choice, count, positive
+from headstart._threads import one_blas_thread
 from headstart.basis.quadratics import task_grams, task_products
 from headstart.errors import InputError
 from headstart.predict.published.inputs import read_features, read_seed, read_task, stream
@@ -189,6 +190,7 @@ def best_dictionary(
         minimize(loss_and_gradient, guess.ravel(), jac=True, method="L-BFGS-B", options=options)
         for guess in guesses
     )
-    dictionary = unit_columns(min(searches, key=lambda search: search.fun).x.reshape(shape))
+    with one_blas_thread():
+        dictionary = unit_columns(min(searches, key=lambda search: search.fun).x.reshape(shape))
     fits = best_codes(x @ dictionary, y, starts, loss, radius=radius)
     return BestDictionary(dictionary, fits.codes, float(fits.losses.sum()))
