@@ -1,5 +1,6 @@
 """Replace a file in one step, so that a crash leaves the old contents or the new."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -22,6 +23,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield stream
         return
     target = Path(path).resolve()
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, "The file is read-only", os.fspath(path))
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}{_UNFINISHED}")
     try:
         with draft.open("xb") as file:

@@ -145,6 +145,13 @@ def test_a_table_is_found_on_any_sheet_and_anywhere_on_it(tmp_path):
     assert read(save_workbook(tmp_path, sheets, corner=(2, 1)))[0] == EXPECTED
 
 
+def test_a_damaged_workbook_is_refused(tmp_path):
+    content = save_workbook(tmp_path, {"Data": [HEADER, *ROWS]}).read_bytes()
+    at = content.index(b"sheet1.xml") + 20
+    with pytest.raises(InputError, match="cannot be read as a workbook"):
+        read(save(tmp_path, content[:at] + bytes(9) + content[at + 9 :]))
+
+
 def test_two_sheets_that_fit_need_a_choice(tmp_path):
     path = save_workbook(tmp_path, {"May": [HEADER, ROWS[0]], "June": [HEADER, *ROWS]})
     with pytest.raises(InputError, match=r"'May', 'June'.*--sheet"):

@@ -40,6 +40,8 @@ def test_rows_with_no_target_are_dropped_and_counted(tmp_path):
         ([0, 1, 2], {"kind": "classification"}, (0, 1, 2), [0, 1, 2]),
         ([0, 1, 1], {"kind": "regression"}, (), [0, 1, 1]),
         (["0.0", "1.0", "1.0"], {}, (0, 1), [0, 1, 1]),
+        (['"1,000"', 0, 0], {"decimal": "point"}, (), [1000, 0, 0]),
+        (["TRUE", "FALSE", "TRUE"], {}, ("False", "True"), ["True", "False", "True"]),
         ([-1, 1, 1], {}, (-1, 1), [-1, 1, 1]),
         (["Yes", "No", "yes"], {}, ("No", "Yes"), ["Yes", "No", "Yes"]),
         (["no", "no", "no"], {}, ("no", "yes"), ["no", "no", "no"]),

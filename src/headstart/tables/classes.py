@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
+import polars as pl
+
 from headstart.errors import InputError, LimitError
 from headstart.tables.names import listed, quoted
 from headstart.tables.options import TableOptions
@@ -26,6 +28,8 @@ def choose_classes(target: ColumnReader, options: TableOptions) -> tuple[str | i
         raise InputError(f"{where}: the target holds dates, and must hold numbers or classes")
     spellings = _first_spellings([*target.labels, *options.classes])
     is_binary = spellings.keys() <= {"0", "1"} or spellings.keys() == {"-1", "1"}
+    if target.kind == "number" and is_binary:  # "1,000" only looks like 1.
+        is_binary = bool((target.read(pl.Series(list(target.labels))).abs() <= 1).all())
     if options.kind == "regression" or (target.kind == "number" and not is_binary):
         return ()
     if len(spellings) > MOST_LABELS:

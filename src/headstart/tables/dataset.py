@@ -100,9 +100,7 @@ class Dataset:
             return chunk
         return Chunk([column.filter(kept) for column in chunk.columns], chunk.rows[kept.to_numpy()])
 
-    def survey(
-        self, known: Layout | None, most_features: int, advance: Callable[[int], None]
-    ) -> None:
+    def survey(self, known: Layout | None, advance: Callable[[int], None]) -> None:
         """Read the whole table once, to check each cell and to complete the layout."""
         columns = [*self.features, *filter(None, [self.target, self.clock])]
         readers: list[TaskReader | ColumnReader] = [*columns, *filter(None, [self.task])]
@@ -113,12 +111,6 @@ class Dataset:
             for reader in readers:
                 reader.observe(chunk.columns[reader.position], chunk.rows)
             self._check_clock(chunk)
-            n_features = sum(reader.kind != "ignored" for reader in self.features)
-            if n_features > most_features and len(chunk.rows):
-                raise LimitError(
-                    f"{self.grid.label} has {n_features:,} feature columns, past the limit of "
-                    f"{most_features:,}: choose some with --features or --ignore"
-                )
             advance(len(whole.rows))
         decimal, dates = settle_styles(columns, self.grid, known)
         # An estimator keeps asking for a column that it has been given, even if only empty.
@@ -169,7 +161,13 @@ def open_for_learning(
             raise InputError(f"name the column with {'--task' if name else '--target'}")
         grid = open_grid(source, options, [task, name] if task else [name], task)
         data = _assign(grid, options, known, task, name)
-        data.survey(known, most_features, advance)
+        n_features = sum(reader.kind != "ignored" for reader in data.features)
+        if n_features > most_features:
+            raise LimitError(
+                f"{grid.label} has {n_features:,} feature columns, past the limit of "
+                f"{most_features:,}: choose some with --features or --ignore"
+            )
+        data.survey(known, advance)
         if not data.n_rows:
             what = f"with a value for {quoted(name)}" if data.n_dropped else "under its header"
             raise InputError(f"{grid.label} has no rows {what}")
@@ -197,7 +195,7 @@ def open_for_predicting(
         grid = open_grid(source, options, roles.first_copies(names), known.task)
         features = roles.known_features(grid, options, known)
         data = Dataset(grid, known, _task_reader(grid, options, known.task), features)
-        data.survey(known, len(features), advance)
+        data.survey(known, advance)
         yield data
 
 

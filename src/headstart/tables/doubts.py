@@ -15,7 +15,7 @@ def lookalikes(columns: dict[str, Iterable[str]]) -> list[str]:
     They are not merged: Aa and aa are two genotypes, and many ids are case-sensitive.
     """
     remarks = [
-        f"in column {quoted(name)}, {quoted(pair[0])} and {quoted(pair[1])} count as different values"
+        f"in column {quoted(name)}, {' and '.join(map(quoted, pair))} count as different values"
         for name, labels in columns.items()
         if (pair := next(_alike(labels), None))
     ]

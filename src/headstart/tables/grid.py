@@ -127,7 +127,10 @@ def _series(cells: Sequence[Any]) -> pl.Series:
     with suppress(TypeError):
         return pl.Series(cells, dtype=pl.String, strict=True)
     if all(isinstance(cell, float) or cell == "" for cell in cells):
-        return pl.Series([None if cell == "" else cell for cell in cells], dtype=pl.Float64)
+        numbers = pl.Series([None if cell == "" else cell for cell in cells], dtype=pl.Float64)
+        # A workbook has only floats, and its user sees 12, not 12.0.
+        is_whole = ((numbers == numbers.floor()) & (numbers.abs() <= 2**53)).all()
+        return numbers.cast(pl.Int64) if is_whole else numbers
     return pl.Series([_spelled(c) if isinstance(c, float) else c for c in cells], dtype=pl.String)
 
 

@@ -30,7 +30,14 @@ _FORMATS = {
     b"PK\x03\x04|\xd0\xcf\x11\xe0": "workbook",
     b'(\xef\xbb\xbf)?\\s*(\\[\\s*)?{\\s*"': "jsonl",
 }
-_BROKEN_STREAM = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+BROKEN_ARCHIVE = (
+    EOFError,
+    OSError,
+    NotImplementedError,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ class Source:
         try:
             with self.unpack() if self.unpack else self.path.open("rb") as stream:
                 yield stream
-        except _BROKEN_STREAM as error:
+        except BROKEN_ARCHIVE as error:
             if self.unpack is None:
                 raise
             raise InputError(f"{self.label} is damaged or cut short: {error}") from error
@@ -86,7 +93,7 @@ def _unpacker(path: Path, label: str, stack: ExitStack) -> Callable[[], IO[bytes
         return None
     try:
         archive = stack.enter_context(zipfile.ZipFile(path))
-    except zipfile.BadZipFile as error:
+    except BROKEN_ARCHIVE as error:
         raise InputError(f"{label} is damaged or cut short: {error}") from error
     if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
         return None  # A workbook is a zip archive too.

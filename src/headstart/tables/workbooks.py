@@ -12,7 +12,7 @@ from headstart.errors import InputError, LimitError
 from headstart.tables.grid import HEADER_ROWS, Grid, Row, chunks_of, likeliest
 from headstart.tables.names import Header, listed, quoted
 from headstart.tables.options import FileOptions
-from headstart.tables.source import Source
+from headstart.tables.source import BROKEN_ARCHIVE, Source
 
 MAX_SHEET_CELLS = 50_000_000
 MAX_WORKBOOK_BYTES = 2 * 2**30
@@ -29,7 +29,7 @@ def open_workbook(source: Source, options: FileOptions, required: Sequence[str])
             sheet, start, header = _find_table(
                 CalamineWorkbook.from_filelike(stream), options.sheet, required, source.label
             )
-        except (CalamineError, zipfile.BadZipFile) as error:
+        except (CalamineError, *BROKEN_ARCHIVE) as error:
             raise InputError(f"{source.label} cannot be read as a workbook: {error}") from error
     notes: dict[str, str] = {}
     return Grid(
