@@ -130,8 +130,8 @@ class ColumnReader:
         if cells.as_plain_numbers(sample) is not None:
             self.kind = "number"
             return
-        self.unit = cells.common_unit(sample)
-        samples = sample, _spread(values.unique(maintain_order=True))
+        distinct = _spread(values.unique(maintain_order=True))
+        self.unit, samples = cells.common_unit(distinct), (sample, distinct)
         if self._fits_half(samples, "number"):
             self.kind = "number"
             return
@@ -203,7 +203,13 @@ def _spread(values: pl.Series) -> pl.Series:
 
 
 def _are_codes(text: pl.Series) -> bool:
-    return bool(text.str.contains("^0[0-9]+$").any() and text.str.contains("^[0-9]+$").all())
+    """Whether digits are padded with zeros by design. One 09 among ages is a slip."""
+    padded = text.filter(text.str.contains("^0[0-9]+$"))
+    if padded.is_empty() or not text.str.contains("^[0-9]+$").all():
+        return False
+    widths = set(text.str.len_bytes().unique())
+    has_one_width = len(widths) == 1 and widths != {2}
+    return has_one_width or padded.n_unique() > 1 or 10 * len(padded) > len(text)
 
 
 def settle_styles(
