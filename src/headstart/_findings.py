@@ -13,20 +13,20 @@ BASELINES = (ALONE, POOLED)
 MILESTONES = (0, 1, 5, 20)
 LEVEL = 0.9
 WEIGHTS_AFTER = 5  # rows seen by the task whose weights are traced
+LEAST_SAVING = 0.02
 
-_LEAST_SAVING = 0.02
 
+def is_clear(saved: float, own: Floats, other: Floats) -> bool:
+    """Say whether a share saved, or lost, is at least 2%, and the tasks bear it out.
 
-def is_clear(saved: float, gains: Floats) -> bool:
-    """Say whether a share saved, or lost, is at least 2% and passes a t-test at the 5% level.
-
-    `gains` holds what each task saved.
+    `own` and `other` hold each task's loss. The test is Student's, at the 5% level, on each task's
+    relative gain: plain differences are too skewed for it.
     """
-    if abs(saved) < _LEAST_SAVING or len(gains) < 2:
+    if abs(saved) < LEAST_SAVING or len(own) < 2:
         return False
-    gains = gains / np.abs(gains).max()  # their squares could overflow
+    gains = np.sign(saved) * (other - own) / np.maximum(np.abs(other) + np.abs(own), 1e-300)
     doubt = gains.std(ddof=1) / np.sqrt(len(gains))
-    return bool(abs(gains.mean()) > stdtrit(len(gains) - 1, 0.975) * doubt)
+    return bool(gains.mean() > stdtrit(len(gains) - 1, 0.975) * doubt)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,7 +125,7 @@ class Evaluation:
     coverage : float or None
         The share of targets inside their 90% interval.
     unusual : dict of str to float
-        The tasks whose predictions differ most from an unknown task's, and by how much.
+        The tasks whose predictions differ most from a typical task's, and by how much.
     """
 
     method: str

@@ -7,6 +7,7 @@ brings something new.
 
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -36,8 +37,8 @@ class _Adapter:
         task: Hashable | None = None,
         *,
         experts: str | Sequence[str] = "all",
-        features: Sequence[Hashable] = (),
-        categorical: Sequence[Hashable] = (),
+        features: Sequence[Hashable] | None = None,
+        categorical: Sequence[Hashable] | None = None,
         seed: int | None = None,
     ) -> None:
         self.task = task
@@ -45,19 +46,23 @@ class _Adapter:
         self.features = features
         self.categorical = categorical
         self.seed = seed
-        self.estimator: Any = None
+        self._model: Any = None
         self._opening: list[_Example] | None = []
         self._ignored_any = False
+
+    @property
+    def estimator(self) -> Any:
+        return self._model
 
     def _learn(self, x: Row, y: Any, *, is_new_class: bool = False) -> None:
         row = _named(x)
         if self.task is not None and label(row.get(str(self.task))) is None:
             raise InputError(f"this row has no value for the task, {self.task!r}")
         unknown = row.keys() - set(self._names)
-        if self._opening is not None and (self.estimator is None or unknown or is_new_class):
-            self.estimator = self._relearned([*self._opening, (row, y)])
+        if self._opening is not None and (self._model is None or unknown or is_new_class):
+            self._model = self._relearned([*self._opening, (row, y)])
         else:
-            self.estimator.partial_fit(_columns([row], self._names), [y])
+            self._model.partial_fit(_columns([row], self._names), [y])
             if unknown and not self._ignored_any:
                 self._ignored_any = True
                 warnings.warn(
@@ -71,15 +76,15 @@ class _Adapter:
                 self._opening = None
 
     def _relearned(self, examples: list[_Example]) -> Any:
-        """Return a new estimator that has learned `examples`, or None if it is too early."""
+        """Return a new estimator that has learned `examples`."""
         rows, targets = zip(*examples, strict=True)
-        names = sorted({*map(str, [*self.features, *self.categorical])}.union(*rows))
-        if not names:
-            return None
+        categorical = list(map(str, self.categorical or ()))
+        names = sorted({*map(str, [*(self.features or ()), *categorical])}.union(*rows))
+        names = names or ["nothing"]  # an estimator needs a column, even an empty one
         settings = {
             "task": None if self.task is None else str(self.task),
             "experts": self.experts,
-            "categorical": list(map(str, self.categorical)),
+            "categorical": categorical,
             "random_state": self.seed,
         }
         return self._fit(settings, _columns(rows, names), list(targets))
@@ -89,7 +94,7 @@ class _Adapter:
 
     @property
     def _names(self) -> list[str]:
-        return [] if self.estimator is None else list(self.estimator.feature_names_in_)
+        return [] if self._model is None else list(self._model.feature_names_in_)
 
     def _query(self, x: Row) -> dict[str, Column]:
         return _columns([_named(x)], self._names)
@@ -154,15 +159,20 @@ class RiverClassifier(_Adapter, base.Classifier):
         task: Hashable | None = None,
         *,
         experts: str | Sequence[str] = "all",
-        features: Sequence[Hashable] = (),
-        categorical: Sequence[Hashable] = (),
-        classes: Sequence[Hashable] = (),
+        features: Sequence[Hashable] | None = None,
+        categorical: Sequence[Hashable] | None = None,
+        classes: Sequence[Hashable] | None = None,
         seed: int | None = None,
     ) -> None:
         super().__init__(
             task, experts=experts, features=features, categorical=categorical, seed=seed
         )
         self.classes = classes
+        self._known: list[Any] = []
+
+    @property
+    def estimator(self) -> Any:
+        return self._model if len(self._known) > 1 else None
 
     @property
     def _multiclass(self) -> bool:
@@ -170,31 +180,34 @@ class RiverClassifier(_Adapter, base.Classifier):
 
     def learn_one(self, x: Row, y: Any) -> None:
         """Learn one row. If it is refused, nothing changes."""
-        if label(y) is None:
-            raise InputError("this row has no class")
-        is_new = self.estimator is not None and y not in self.estimator.classes_.tolist()
+        if label(y) is None or not isinstance(y, str | Real | np.bool_):
+            raise InputError(f"a class is a text, a whole number, True or False; got {y!r}")
+        is_new = y not in self._known
         if is_new and self._opening is None:
             raise InputError(
                 f"the class {y!r} first appears after {_OPENING_ROWS:,} rows: name it in classes="
             )
         self._learn(x, y, is_new_class=is_new)
+        if is_new:
+            self._known = self._classes_with([y])
 
     def predict_proba_one(self, x: Row, **kwargs: Any) -> dict[Any, float]:
-        """Return each known class's probability. Until there is a model, they are even."""
+        """Return the probability of each class that is known so far."""
         if self.estimator is None:
-            known = self._known_classes([y for _, y in self._opening or ()])
+            known = self._classes_with([])
             return {name: 1 / len(known) for name in known}
-        chances = self.estimator.predict_proba(self._query(x))[0]
-        return dict(zip(self.estimator.classes_.tolist(), chances.tolist(), strict=True))
+        chances = self._model.predict_proba(self._query(x))[0]
+        return dict(zip(self._model.classes_.tolist(), chances.tolist(), strict=True))
 
-    def _known_classes(self, targets: list[Any]) -> list[Any]:
-        known = list(dict.fromkeys([*self.classes, *targets]))
-        return [False, True] if known and isinstance(known[0], bool | np.bool_) else known
+    def _classes_with(self, labels: list[Any]) -> list[Any]:
+        known = list(dict.fromkeys([*(self.classes or ()), *self._known, *labels]))
+        both = [False, True] if known and isinstance(known[0], bool | np.bool_) else []
+        return list(dict.fromkeys([*both, *known]))
 
     def _fit(self, settings: dict[str, Any], x: dict[str, Column], y: list[Any]) -> Any:
-        known = self._known_classes(y)
-        if len(known) < 2:
-            return None
+        known = self._classes_with(y)
+        if len(known) == 1:  # a stand-in for the second class lets the model check these rows
+            known.append(known[0] + ("?" if isinstance(known[0], str) else 1))
         return LifelongClassifier(**settings).partial_fit(x, y, classes=known)
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from headstart.workflows.fleet import FleetResult
     from headstart.workflows.reproduce_dictionary import DictionaryExperiment
     from headstart.workflows.reproduce_ella import EllaExperiment
+    from headstart.workflows.safe_control import SystemComparison
 
 
 def check_report(path: Path | None, *others: Path | None) -> None:
@@ -65,6 +66,12 @@ def save_ella(path: Path, experiment: "EllaExperiment", table: Path) -> None:
     from headstart.report.reproduction_sections import ella_section
 
     save_report(path, ella_section(experiment, _name(table)))
+
+
+def save_safe_control(path: Path, comparisons: Sequence["SystemComparison"]) -> None:
+    from headstart.report.safe_control_section import safe_control_section
+
+    save_report(path, *map(safe_control_section, comparisons))
 
 
 def _name(table: Path) -> str:

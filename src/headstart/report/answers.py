@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from headstart._findings import ALONE, BASELINES, POOLED, Comparison, Evaluation
+from headstart._findings import ALONE, BASELINES, LEAST_SAVING, POOLED, Comparison, Evaluation
 from headstart.report.words import figure, less_or_more, method_name, several
 
 _FEW_TASKS = 5
@@ -38,18 +38,19 @@ def answer(found: Evaluation) -> Answer:
             f"With {several(overall.n_tasks, 'task')}, it is too early to say that transfer helps.",
             figures,
         )
-    if found.beats(ALONE):
-        how = "better" if _is_behind(overall, POOLED) else "about as well"
+    rival = POOLED if found.beats(ALONE) else ALONE
+    where = "beyond pooling" if rival == POOLED else "on this table"
+    preface = "Sharing beats learning alone. " if rival == POOLED else ""
+    if overall.saved[rival] >= LEAST_SAVING:
+        doubt = f"The gain over {method_name(rival)} could be chance."
         return Answer(
-            "mixed",
-            f"{subject} does not help beyond pooling on this table.",
-            f"Sharing beats learning alone, but one model for all tasks does {how}. {figures}",
+            "mixed", f"{subject} does not clearly help {where}.", f"{preface}{doubt} {figures}"
         )
-    how = "better" if _is_behind(overall, ALONE) else "about as well"
+    how = "better" if overall.clear[rival] else "about as well, or better"
     return Answer(
-        "bad",
-        f"{subject} does not help on this table.",
-        f"Learning each task alone does {how}, as far as these tasks can show. {figures}",
+        "mixed" if rival == POOLED else "bad",
+        f"{subject} does not help {where}.",
+        f"{preface}{method_name(rival).capitalize()} does {how}. {figures}",
     )
 
 
@@ -105,10 +106,6 @@ def _change(span: Comparison, baseline: str) -> str:
 def _against_both(span: Comparison) -> str:
     alone, pooled = (less_or_more(span.saved[baseline]) for baseline in BASELINES)
     return f"{alone} error than learning alone and {pooled} than pooling"
-
-
-def _is_behind(span: Comparison, baseline: str) -> bool:
-    return span.clear[baseline] and span.saved[baseline] < 0
 
 
 def _why_nothing(found: Evaluation) -> str:

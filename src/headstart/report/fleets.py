@@ -55,7 +55,9 @@ def saving(result: FleetRun, baseline: str, n_episodes: int | None = None) -> Sa
     own_costs, other_costs = np.array(pairs).T
     gains, total = other_costs - own_costs, abs(other_costs.sum())
     saved = float(gains.sum() / total) if total else 0.0
-    return Saving(saved, is_clear(saved, gains), int(np.sum(gains > 0)), len(gains))
+    return Saving(
+        saved, is_clear(saved, own_costs, other_costs), int(np.sum(gains > 0)), len(gains)
+    )
 
 
 def limited_margins(result: FleetRun) -> Floats:
@@ -103,8 +105,8 @@ def _rivals(result: FleetRun) -> str:
     for baseline in result.baselines:
         found = saving(result, baseline)
         if baseline != "alone" and found and not (found.clear and found.saved > 0):
-            how = "less" if found.clear else "about the same"
-            sentences += f"With {method_name(baseline)} they cost {how}. "
+            how = "cheaper" if found.clear else "not clearly worse"
+            sentences += f"Using {method_name(baseline)} was {how}. "
     return sentences
 
 

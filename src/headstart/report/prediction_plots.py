@@ -124,7 +124,7 @@ def plot_coverage(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_unusual_tasks(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
-    """Draw the tasks whose predictions differ most from those for an unknown task."""
+    """Draw the tasks whose predictions differ most from those for a typical task."""
     unusual = _needed(evaluation.unusual or None, evaluation, "distances between tasks")
     unit = "probability" if evaluation.metric == "log loss" else evaluation.target
     ax = prepared(ax, f"distance, in {unit}", "")

@@ -51,7 +51,7 @@ def prediction_section(found: Evaluation, source: str = "") -> Section:
             "table."
         )
     compared = found.overall is not None
-    caption = f"{found.metric}. A change in brackets is under 2%, or could be chance."
+    caption = f"Error is {found.metric}. A change in brackets is under 2%, or could be chance."
     return Section(
         name="Prediction",
         subject=subject,
@@ -102,7 +102,11 @@ def _pictures(found: Evaluation) -> Iterator[Picture]:
             partial(plots.plot_weights, found),
         )
     if found.basis is not None:
-        what = found.target if found.basis.label is None else f"the log-odds of {found.basis.label}"
+        what = (
+            found.target
+            if found.basis.label is None
+            else f"the log-odds of class {found.basis.label}"
+        )
         yield Picture(
             "What the tasks share",
             f"A linear expert's effects on {what}, for one standard deviation of a number or for "
@@ -125,7 +129,7 @@ def _pictures(found: Evaluation) -> Iterator[Picture]:
     if len(found.unusual) > 1:
         yield Picture(
             "The tasks least like the others",
-            "How far a task's predictions lie from those for an unknown task with the same "
+            "How far a task's predictions lie from those for a typical task with the same "
             "columns. Look here for mistakes in the data.",
             partial(plots.plot_unusual_tasks, found),
         )
@@ -135,5 +139,5 @@ def _guarantee(found: Evaluation) -> Iterator[str]:
     if (certificate := found.certificate) is None:
         return
     if certificate.bound is not None:
-        yield f"The bound assumes: {'; '.join(certificate.assumptions)}."
+        yield from (f"The bound assumes: {text.rstrip('.')}." for text in certificate.assumptions)
     yield from (f"On the regret: {note.rstrip('.')}." for note in certificate.notes)

@@ -38,7 +38,7 @@ def dictionary_section(experiment: Any) -> Section:
             f"{problem.n_tasks} tasks of {problem.n_rows} rows, {problem.n_features} features, "
             f"{problem.n_atoms} atoms; {several(len(own), 'run')}"
         ),
-        answer=_answer(saved, alone - own, "on this problem", explanation),
+        answer=_answer(saved, own, alone, "on this problem", explanation),
         pictures=[
             Picture(
                 "Loss on each task",
@@ -92,9 +92,11 @@ def ella_section(experiment: Any, source: str) -> Section:
         ),
         answer=_answer(
             saved,
-            alone - own,
+            own,
+            alone,
             "ELLA on this table",
-            f"A task's mean {metric} is {listing}. {better} is better.",
+            f"ELLA has {less_or_more(saved)} error than learning each task alone. A task's mean "
+            f"{metric} is {listing}.",
         ),
         pictures=[
             Picture(
@@ -112,10 +114,10 @@ def ella_section(experiment: Any, source: str) -> Section:
     )
 
 
-def _answer(saved: float, gains: Floats, where: str, explanation: str) -> Answer:
-    if len(gains) < 2:
+def _answer(saved: float, own: Floats, alone: Floats, where: str, explanation: str) -> Answer:
+    if len(own) < 2:
         return Answer("mixed", f"One run cannot say whether transfer helps {where}.", explanation)
-    if not is_clear(saved, gains):
+    if not is_clear(saved, own, alone):
         return Answer("mixed", f"Transfer does not clearly help {where}.", explanation)
     if saved < 0:
         return Answer("bad", f"Transfer does not help {where}.", explanation)
@@ -125,7 +127,8 @@ def _answer(saved: float, gains: Floats, where: str, explanation: str) -> Answer
 def _plot_by_task(curves: Mapping[str, Floats], y_label: str, *, ax: Axes) -> None:
     prepared(ax, "task", y_label)
     for method, style in line_styles(curves):
-        blocks = np.array_split(np.arange(len(curves[method])), _N_POINTS)
+        n_tasks = len(curves[method])
+        blocks = np.array_split(np.arange(n_tasks), min(n_tasks, _N_POINTS))
         points = np.array([(1 + tasks.mean(), curves[method][tasks].mean()) for tasks in blocks])
         ax.plot(*points.T, label=method, **style)
     scale_y(ax)

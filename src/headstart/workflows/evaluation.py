@@ -95,9 +95,9 @@ def evaluate_file(
     if experts is not None and method != DEFAULT:
         raise InputError(f"--experts is for the default method, not for {method}")
     choose_pool(experts or "all")
-    count(seed, "--seed", least=0)
-    if n_seeds is not None:
-        count(n_seeds, "--seeds")
+    n_runs = 1 if n_seeds is None else count(n_seeds, "--seeds")
+    if n_jobs == 0 or not 0 <= seed <= 2**32 - n_runs:
+        raise InputError("--jobs cannot be 0, and seeds run from 0 to 4294967295")
     with ExitStack() as stack:
         with watch("Checking", None) as advance:
             opening = open_for_learning(table, options, most_features=MAX_COLUMNS, advance=advance)

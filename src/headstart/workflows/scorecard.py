@@ -90,7 +90,7 @@ class Scorecard:
         own, saved, clear = errors[self.methods[0]], {}, {}
         for column, baseline in enumerate(BASELINES, 2):
             saved[baseline] = 1 - own / errors[baseline] if errors[baseline] else 0.0
-            clear[baseline] = is_clear(saved[baseline], sums[:, column] - sums[:, 1])
+            clear[baseline] = is_clear(saved[baseline], sums[:, 1], sums[:, column])
         return Comparison(n_tasks=len(sums), errors=errors, saved=saved, clear=clear)
 
     def _curve(self, n_runs: int) -> Curve:

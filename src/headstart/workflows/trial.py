@@ -26,7 +26,8 @@ def steps(n_rows: int, n_done: int, n_in_all: int) -> Iterator[slice]:
     """Cut a batch into steps, small enough that a model refits as it would row by row."""
     first, longest = 0, -(-n_in_all // _N_STEPS)
     while first < n_rows:
-        last = min(first + min(int((n_done + first) * _GROWTH) + 1, longest), n_rows)
+        size = max(int((n_done + first) * _GROWTH), 1)
+        last = min(first + min(size, longest), n_rows)
         yield slice(first, last)
         first = last
 

@@ -10,6 +10,7 @@ from headstart.tables.frames import as_labels
 from headstart.workflows.batches import design, standardised
 
 _N_UNUSUAL = 10
+_N_DRAWS = 12
 
 
 def basis_of(model: Any, sample: Batch, task: str) -> Basis:
@@ -20,7 +21,6 @@ def basis_of(model: Any, sample: Batch, task: str) -> Basis:
         label=classes[-1] if len(classes) > 2 else None,
     )
     kinds = model.summary()["columns"]
-    # A model that was fitted on an array calls its columns x0, x1 and so on, as the sample does.
     names, x = design(sample, task, [name for name, kind in kinds.items() if kind == "category"])
     _, centres, units = standardised(x, slice(None))
     centre_of = dict(zip(names, centres, strict=True))
@@ -39,17 +39,21 @@ def basis_of(model: Any, sample: Batch, task: str) -> Basis:
 
 
 def unusual_tasks(model: Any, sample: Batch, task: str) -> dict[str, float]:
-    """Return the tasks whose predictions differ most from those for an unknown task.
+    """Return the tasks whose predictions differ most from those for a typical task.
 
     The distance is a root mean square over a task's rows: of the difference in the target's
     units, or of the probability that moves between classes.
     """
-    unknown = {**sample.x, task: np.full(len(sample.y), None)}
+    ids = sample.x[task]
     if hasattr(model, "classes_"):
-        gaps = np.abs(model.predict_proba(sample.x) - model.predict_proba(unknown)).sum(axis=1) / 2
+        # An unknown task's probabilities are hedged, so every known task would lie far from them.
+        rng = np.random.default_rng(0)
+        others = ({**sample.x, task: rng.permutation(ids)} for _ in range(_N_DRAWS))
+        typical = sum(map(model.predict_proba, others)) / _N_DRAWS
+        gaps = np.abs(model.predict_proba(sample.x) - typical).sum(axis=1) / 2
     else:
-        gaps = model.predict(sample.x) - model.predict(unknown)
-    codes, labels = as_labels(sample.x[task])
+        gaps = model.predict(sample.x) - model.predict({**sample.x, task: np.full(len(ids), None)})
+    codes, labels = as_labels(ids)
     distances = np.sqrt(np.bincount(codes, gaps**2) / np.bincount(codes))
     farthest = np.argsort(-distances, kind="stable")[:_N_UNUSUAL]
     return {str(labels[code]): float(distances[code]) for code in farthest}

@@ -1,0 +1,90 @@
+"""The River adapters."""
+
+import importlib
+import sys
+
+import numpy as np
+import pytest
+from river import checks, compose, evaluate, linear_model, metrics
+
+import headstart.river
+from headstart import LifelongRegressor
+from headstart.errors import InputError, MissingExtraError
+from headstart.river import RiverClassifier, RiverRegressor
+from tests.report.samples import shops, split
+
+
+def stream(table):
+    x, y = split(table)
+    return list(zip(x.to_dict("records"), y.tolist(), strict=True))
+
+
+@pytest.mark.parametrize("adapter", [RiverRegressor, RiverClassifier])
+def test_rivers_own_checks_pass(adapter):
+    checks.check_estimator(adapter(experts=["diagonal"]))
+
+
+def test_progressive_validation_puts_it_ahead_of_a_pooled_line():
+    rows = stream(shops(n_tasks=10).sample(frac=1, random_state=0))
+    pooled = compose.Discard("shop") | linear_model.LinearRegression()
+    own, other = (
+        evaluate.progressive_val_score(rows, model, metrics.MAE()).get()
+        for model in (RiverRegressor(task="shop", seed=0), pooled)
+    )
+    assert own < 1.5 < other  # the noise alone makes 0.8
+
+
+def test_progressive_validation_of_classes_that_appear_one_by_one():
+    rows = [(x, "abc"[(y > -2) + (y > 2)]) for x, y in stream(shops("alike", n_tasks=8))]
+    model = RiverClassifier(task="shop", experts="linear")
+    assert evaluate.progressive_val_score(rows, model, metrics.Accuracy()).get() > 0.6
+    assert model.estimator.classes_.tolist() == ["a", "b", "c"]
+    assert model.estimator.n_rows_ == len(rows)
+
+
+def test_it_predicts_as_the_estimator_does_a_row_at_a_time():
+    table = shops(n_tasks=3)
+    adapter = RiverRegressor(task="shop", experts="linear", seed=0)
+    model = LifelongRegressor(task="shop", experts="linear", random_state=0)
+    for x, y in stream(table):
+        adapter.learn_one(x, y)
+        model.partial_fit({name: [x[name]] for name in sorted(x)}, [y])
+    predictions = [adapter.predict_one(x) for x, _ in stream(table)]
+    np.testing.assert_allclose(predictions, model.predict(table))
+
+
+@pytest.mark.parametrize(
+    ("first_row", "features", "is_learned"),
+    [(10, None, True), (30, None, False), (30, ["z"], True)],
+)
+def test_a_late_feature_is_learned_or_named_in_a_warning(
+    monkeypatch, recwarn, first_row, features, is_learned
+):
+    monkeypatch.setattr(headstart.river, "_OPENING_ROWS", 20)
+    model = RiverRegressor(experts="linear", features=features)
+    for i, (w, z) in enumerate(np.random.default_rng(0).normal(size=(130, 2))):
+        model.learn_one(*(({"w": w}, w) if i < first_row else ({"w": w, "z": z}, w + 5 * z)))
+    slope = model.predict_one({"w": 0, "z": 1}) - model.predict_one({"w": 0, "z": 0})
+    assert slope == pytest.approx(5 * is_learned, abs=0.5)
+    assert ["'z'" in str(warning.message) for warning in recwarn] == [True] * (not is_learned)
+
+
+def test_a_refused_row_changes_nothing(monkeypatch):
+    monkeypatch.setattr(headstart.river, "_OPENING_ROWS", 4)
+    model, row = RiverClassifier(task="t", experts="linear"), {"t": 1, "w": 2.0}
+    for n_rows, y in enumerate("abab"):
+        for bad in ({"w": 1.0}, "a"), (row, None), ({"t": 1, "w": np.inf}, "z"):
+            with pytest.raises(InputError):
+                model.learn_one(*bad)
+        model.learn_one(row, y)
+        assert len(model.predict_proba_one(row)) == min(n_rows + 1, 2)
+    with pytest.raises(InputError, match="name it in classes="):
+        model.learn_one(row, "c")
+    assert model.estimator.n_rows_ == 4
+
+
+def test_without_river_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "river", None)
+    monkeypatch.delitem(sys.modules, "headstart.river")
+    with pytest.raises(MissingExtraError, match=r"\.\[river\]"):
+        importlib.import_module("headstart.river")
