@@ -21,7 +21,8 @@ def _weigh(totals: Floats, log_prior: Floats, rate: float, weights: Floats) -> f
     mass = 0.0
     for k in range(len(totals)):
         behind = totals[k] - least
-        weights[k] = math.exp(log_prior[k] - (rate * behind if behind > 0 else 0.0))
+        exponent = log_prior[k] - (rate * behind if behind > 0 else 0.0)
+        weights[k] = math.exp(exponent) if exponent > -700 else 0.0  # underflow is slow
         mass += weights[k]
     for k in range(len(totals)):
         weights[k] /= mass
@@ -113,6 +114,10 @@ class AdaHedge:
             np.ascontiguousarray(losses, float), accounts, self.totals, self.gaps, self.log_prior
         )
         return weights
+
+    def mix_loss(self) -> float:
+        """Return -log(sum prior * exp(-rate * totals)) / rate, which the bound's proof tracks."""
+        return _weigh(self.totals[0], self.log_prior, self.rate(), np.empty(len(self.log_prior)))
 
     def bounds(self) -> Floats:
         """Return the bound on the regret to each expert so far, (n_experts,)."""

@@ -29,17 +29,25 @@ def fit_prior(
     """Improve `start` for at most `sweeps` passes over the tasks.
 
     `tasks` may be a function that sums their evidence, wherever they are kept. The fit ends early
-    once a pass moves the log likelihood by less than `tolerance`.
+    once a step is worth less than `tolerance` in log likelihood.
     """
     weigh = partial(weigh_evidence, tasks) if isinstance(tasks, Quadratics) else tasks
-    prior, previous = start, -np.inf
+    prior = start
     for _ in range(sweeps):
-        evidence = weigh(prior)
-        prior = _improve(prior, evidence, structure)
-        if abs(evidence.log_likelihood - previous) < tolerance:
+        evidence, old = weigh(prior), prior
+        prior = _improve(old, evidence, structure)
+        if tolerance and _step_size(old, prior, evidence) < tolerance:
             break
-        previous = evidence.log_likelihood
     return prior
+
+
+def _step_size(old: Prior, new: Prior, evidence: Evidence) -> float:
+    """Return about what a step gains, by Fisher's information, without another pass."""
+    moved = (new.centre - old.centre).ravel(order="F")
+    centre = moved @ evidence.system[: len(moved), : len(moved)] @ moved / 2
+    change = (new.spread - old.spread) @ evidence.information
+    spread = np.sum(change * change.T) / (4 * evidence.n_tasks)
+    return float(centre + spread + evidence.n_observations * np.log(new.noise / old.noise) ** 2 / 4)
 
 
 def _improve(prior: Prior, evidence: Evidence, structure: Structure) -> Prior:

@@ -93,9 +93,10 @@ class Structure:
 
 def covariance_root(covariance: Floats) -> Floats:
     """Return a (d, k) root of a covariance that is definite where its diagonal is not 0."""
-    active = np.flatnonzero(np.diag(covariance) > 0)
-    block = covariance[np.ix_(active, active)]
-    root = np.zeros((len(covariance), len(active)))
+    variances = covariance.diagonal()
+    active = variances > 0
+    if np.count_nonzero(covariance) == np.count_nonzero(active):
+        return np.diag(np.sqrt(variances))[:, active]
     # Cholesky is indifferent to scale, so a relative lift covers rounding in every direction.
-    root[active] = np.linalg.cholesky(block + np.diag(1e-9 * np.diag(block)))
-    return root
+    lift = np.where(active, 1e-9 * variances, 1.0)
+    return np.asarray(np.linalg.cholesky(covariance + np.diag(lift)), float)[:, active]

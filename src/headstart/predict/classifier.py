@@ -65,7 +65,7 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
         return super().summary() | {"classes": self.classes_.tolist()}
 
     def _learn_classes(self, X: Any, y: Any, classes: Any, *, afresh: bool) -> Floats:
-        frame, target = self._read(X, y)
+        frame, target = self._read(X, y, afresh)
         positions, labels = frames.as_labels(target)
         refuse_missing_targets(np.array([label is None for label in labels])[positions])
         given = None if classes is None else _distinct(frames.read_column(classes))

@@ -18,6 +18,7 @@ from headstart.predict.coefficients import population, task_coefficients
 from headstart.predict.encoding import Encoder
 from headstart.predict.experts import choose_pool
 from headstart.predict.layout import Layout, Roster
+from headstart.predict.ledger import choose_accounts
 from headstart.predict.panel import Panel
 from headstart.predict.stream import Served, Stream
 from headstart.storage.files import write_model
@@ -77,14 +78,14 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
 
     def rows_seen(self, X: Any) -> np.typing.NDArray[np.int64]:
         """Return how many rows each row's task has been given. 0 marks an unknown task."""
-        learned, frame = self._fitted(), read_frame(X)
+        learned, frame = self._fitted(), read_frame(X, kinds_known=True)
         column, _ = learned.layout.split(frame, self._kind)
         return learned.stream.rows_seen(learned.roster.find(column, len(frame)))
 
     def certificate(self) -> Certificate:
         """Return the loss incurred so far, the regret to the best expert, and a bound on it."""
         stream = self._fitted().stream
-        unscored = self.n_rows_ - int(stream.ledger.traffic.sum()) - stream.batch_rows
+        unscored = self.n_rows_ - stream.ledger.n_rounds - stream.batch_rows
         notes = []
         if stream.batch_rows:
             notes.append(f"{stream.batch_rows:,} rows were learned as a batch, and are not covered")
@@ -95,8 +96,8 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
     def expert_weights(self, rows_seen: int = 5) -> dict[str, float]:
         """Return the experts' weights for an ordinary task that has seen this many rows."""
         ledger = self._fitted().stream.ledger
-        account = ledger.choose_accounts(np.array([max(rows_seen, 0)]), np.array([False]))[0]
-        return dict(zip(ledger.names, ledger.weights()[account].tolist(), strict=True))
+        account = choose_accounts(np.array([max(rows_seen, 0)]), np.array([False]))[0]
+        return dict(zip(ledger.names, ledger.weights[account].tolist(), strict=True))
 
     def coefficients(
         self, tasks: Sequence[Any] | None = None, *, expert: str | None = None, label: Any = None
@@ -211,10 +212,10 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
             raise InputError(f"expert must be one of {', '.join(panel.serving)}; got {expert!r}")
         return panel, expert
 
-    def _read(self, X: Any, y: Any) -> tuple[Frame, Column]:
+    def _read(self, X: Any, y: Any, afresh: bool) -> tuple[Frame, Column]:
         if y is None:
             raise InputError(f"{self._kind} requires y to be passed, but the target y is None")
-        frame, target = read_frame(X), read_column(y)
+        frame, target = read_frame(X, kinds_known=not afresh), read_column(y)
         if target.ndim == 2 and target.shape[1] == 1:
             target = column_or_1d(target, warn=True)
         if target.shape != (len(frame),):
@@ -234,7 +235,6 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
         self, frame: Frame, targets: Floats, *, afresh: bool, n_classes: int, level: float | None
     ) -> Served:
         """Learn rows. If anything fails, even an interrupt, the model is left as it was."""
-        afresh = afresh or not self.__sklearn_is_fitted__()
         learned = self._begin(frame, n_classes) if afresh else self._learned
         layout, roster, stream = learned.layout, learned.roster, learned.stream
         column, features = layout.split(frame, self._kind)
@@ -256,7 +256,7 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
         return served
 
     def _predict(self, X: Any, level: float | None = None) -> Served:
-        learned, frame = self._fitted(), read_frame(X)
+        learned, frame = self._fitted(), read_frame(X, kinds_known=True)
         column, features = learned.layout.split(frame, self._kind)
         values = learned.stream.encoder.values(features, len(frame))
         tasks = learned.roster.find(column, len(frame))

@@ -6,7 +6,7 @@ few tasks behaves like the simple one below it.
 
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ FLEXIBLE = ("trees_slopes", "trees", "curve", "trees_full")
 
 _FIXED_AT_ZERO = 1e12
 _WEAK_PENALTY = 0.05
+_NEGLIGIBLE_A_ROW = 3e-4  # in log likelihood
 _LARGEST_SYSTEM = 1500  # unknowns in the Kronecker update
 
 
@@ -47,21 +48,18 @@ class Fitter:
     ----------
     families : (d,)
         Features of one family start with one variance and one penalty. The intercept is alone.
-    varies : (d,)
-        Which features can have a slope for each task.
     penalty : (d,)
     previous
         The last refit's priors, to start from. They may have fewer features.
     """
 
     tasks: Quadratics | Callable[[Prior], Evidence]
+    n_observations: int
     families: Ints
-    varies: Bools
     penalty: Floats
     logistic: bool
     sweeps: int
-    tolerance: float
-    previous: dict[str, Prior] = field(default_factory=dict)
+    previous: dict[str, Prior]
 
     def fit(self, name: str, start: Prior, **structure: Any) -> Prior:
         structure.setdefault("penalty", self.penalty[:, None])
@@ -70,14 +68,16 @@ class Fitter:
             self._warm(name, start),
             Structure(learn_noise=not self.logistic, restricted=True, **structure),
             sweeps=self.sweeps,
-            tolerance=self.tolerance,
+            tolerance=0.02 + _NEGLIGIBLE_A_ROW * self.n_observations,
         )
 
     def tune_penalty(self, prior: Prior) -> None:
         """Give each family the evidence's variance, and let a strong feature stand out from it."""
         squares, doubt = prior.centre[:, 0] ** 2, np.diag(prior.centre_covariance)
         known = np.clip(1 - self.penalty * doubt, 0, 1)
-        shared = (np.bincount(self.families, squares) + 0.1 * prior.noise) / (
+        # One imaginary feature of modest effect keeps a family's variance off zero.
+        modest = (2.0 if self.logistic else 0.2) / np.maximum(np.bincount(self.families), 1)
+        shared = (np.bincount(self.families, squares) + modest) / (
             np.bincount(self.families, known) + 1
         )
         tuned = (known + 2) / (squares + 2 * shared[self.families])
@@ -100,11 +100,14 @@ def first_penalty(n_features: int) -> Floats:
     return np.append(_WEAK_PENALTY, np.ones(n_features - 1))
 
 
-def fit_linear(fitter: Fitter, names: Collection[str]) -> dict[str, Prior]:
-    """Return the priors of the linear experts in `names`, and of those that they build on."""
+def fit_linear(fitter: Fitter, names: Collection[str], varies: Bools) -> dict[str, Prior]:
+    """Return the priors of the linear experts in `names`, and of those that they build on.
+
+    Only a feature that `varies` within tasks can have a slope for each.
+    """
     d = len(fitter.families)
     only_intercept = np.arange(d) == 0
-    free = fitter.varies | only_intercept
+    free = varies | only_intercept
     families, singly = np.where(free, fitter.families, -1), np.where(free, np.arange(d), -1)
     priors: dict[str, Prior] = {}
 
@@ -112,12 +115,13 @@ def fit_linear(fitter: Fitter, names: Collection[str]) -> dict[str, Prior]:
     if old := fitter.previous.get("intercept"):
         centre = np.pad(old.centre, ((0, d - len(old.centre)), (0, 0)))
         start = replace(start, centre=centre, noise=old.noise)
+    anchor = np.diag(0.3 * start.noise * only_intercept)
     base = priors["intercept"] = fitter.fit(
-        "intercept", start, groups=only_intercept - 1, anchor=start.residual, strength=0.1
+        "intercept", start, groups=only_intercept - 1, anchor=anchor, strength=0.1
     )
     fitter.tune_penalty(base)
     slopes = free * 0.3 * base.noise / math.sqrt(np.count_nonzero(free))
-    anchor = np.diag(np.where(only_intercept, 0.5, slopes))
+    anchor = np.diag(np.where(only_intercept, 0.3 * base.noise, slopes))
 
     if "pooled" in names:
         start = replace(base, residual=np.zeros((d, d)))

@@ -80,16 +80,9 @@ class Filters:
         sites[0] = rows[:, -1]
 
         def run_tasks(span: slice) -> None:
-            for i, rank in enumerate(self.ranks):
-                _filter(
-                    (past, past_starts[span]),
-                    (rows, starts[span]),
-                    (self.means[i], self.roots[i], rank, self.noises[i]),
-                    learn,
-                    logistic and i == 0,
-                    sites,
-                    (out[0, i], out[1, i], out[2, i]),
-                )
+            priors = self.means, self.roots, self.ranks, self.noises
+            tasks = past, past_starts[span], rows, starts[span]
+            _filter_all(*tasks, *priors, learn, logistic, sites, out)
 
         step = len(starts) // (n_threads if len(rows) > _ROWS_WORTH_A_THREAD else 1) + 1
         spans = [slice(first, first + step + 1) for first in range(0, len(starts) - 1, step)]
@@ -116,26 +109,49 @@ def chances(forecast: Forecast) -> Floats:
 
 
 @compiled
+def _filter_all(
+    past: Floats,
+    past_starts: Ints,
+    rows: Floats,
+    starts: Ints,
+    means: Floats,
+    roots: Floats,
+    ranks: Ints,
+    noises: Floats,
+    learn: bool,
+    logistic: bool,
+    sites: Floats,
+    out: Floats,
+) -> None:
+    for p in range(len(means)):
+        prior = means[p], roots[p], ranks[p], noises[p]
+        forecast = out[0, p], out[1, p], out[2, p]
+        tasks = past, past_starts, rows, starts
+        _filter(tasks, prior, learn, logistic and p == 0, sites, forecast)
+
+
+@compiled
 def _filter(
-    earlier: tuple[Floats, Ints],
-    fresh: tuple[Floats, Ints],
+    tasks: tuple[Floats, Ints, Floats, Ints],
     prior: tuple[Floats, Floats, int, float],
     learn: bool,
     make_sites: bool,
     sites: Floats,
-    out: tuple[Floats, Floats, Floats],
+    forecast: tuple[Floats, Floats, Floats],
 ) -> None:
-    past, past_starts = earlier
-    rows, starts = fresh
+    past, past_starts, rows, starts = tasks
     prior_mean, prior_root, rank, noise = prior
-    means, variances, surprises = out
+    means, variances, surprises = forecast
     d = len(prior_mean)
-    mean, root, f = np.empty(d), np.empty((d, rank)), np.empty(rank)
-    factors, shrinks, moves = np.empty((2 * rank, rank)), np.empty(2 * rank), np.empty(2 * rank)
+    # Rows of the root are taken four at a time, because short loops cost more than their sums.
+    padded = (d + 3) // 4 * 4
+    x, mean = np.zeros(padded), np.zeros(padded)
+    root, f = np.zeros((padded, rank)), np.empty(rank)
+    factors, shrinks, moves = np.empty((rank, rank)), np.empty(rank), np.empty(rank)
     untouched = False
     for t in range(len(starts) - 1):
         n_past, n_fresh = past_starts[t + 1] - past_starts[t], starts[t + 1] - starts[t]
-        listed = n_past + n_fresh <= 2 * rank
+        listed = n_past + n_fresh <= rank
         if not untouched:
             for j in range(d):
                 mean[j] = prior_mean[j]
@@ -145,17 +161,21 @@ def _filter(
         n_listed, surprise = 0, 0.0
         for step in range(n_past + n_fresh):
             is_past = step < n_past
-            source = past if is_past else rows
             i = past_starts[t] + step if is_past else starts[t] + step - n_past
-            guess = 0.0
+            guess, target, row_noise = 0.0, past[i, d] if is_past else rows[i, d], noise
+            for j in range(d):
+                x[j] = past[i, j] if is_past else rows[i, j]
+                guess += x[j] * mean[j]
             for k in range(rank):
                 f[k] = 0.0
-            for j in range(d):
-                x = source[i, j]
-                if x != 0:
-                    guess += x * mean[j]
+            for block in range(padded // 4):
+                j = 4 * block
+                a, b, c, e = x[j], x[j + 1], x[j + 2], x[j + 3]
+                if a != 0 or b != 0 or c != 0 or e != 0:
                     for k in range(rank):
-                        f[k] += x * root[j, k]
+                        f[k] += (a * root[j, k] + b * root[j + 1, k]) + (
+                            c * root[j + 2, k] + e * root[j + 3, k]
+                        )
             for j in range(n_listed):
                 overlap = 0.0
                 for k in range(rank):
@@ -168,7 +188,6 @@ def _filter(
             for k in range(rank):
                 variance += f[k] * f[k]
 
-            target, row_noise = source[i, d], noise
             if not is_past:
                 means[i], variances[i], surprises[i] = guess, variance, surprise
                 if not learn:
@@ -184,12 +203,18 @@ def _filter(
                     factors[n_listed, k] = f[k]
                 shrinks[n_listed], moves[n_listed] = shrink, move
                 n_listed += 1
-            elif rank:
-                for j in range(d):
-                    gain = 0.0
-                    for k in range(rank):
-                        gain += root[j, k] * f[k]
-                    mean[j] += gain * move
-                    gain *= shrink
-                    for k in range(rank):
-                        root[j, k] -= gain * f[k]
+                continue
+            for block in range(padded // 4 if rank else 0):
+                j = 4 * block
+                a = b = c = e = 0.0
+                for k in range(rank):
+                    a, b = a + root[j, k] * f[k], b + root[j + 1, k] * f[k]
+                    c, e = c + root[j + 2, k] * f[k], e + root[j + 3, k] * f[k]
+                mean[j], mean[j + 1] = mean[j] + a * move, mean[j + 1] + b * move
+                mean[j + 2], mean[j + 3] = mean[j + 2] + c * move, mean[j + 3] + e * move
+                for k in range(rank):
+                    along = shrink * f[k]
+                    root[j, k] -= a * along
+                    root[j + 1, k] -= b * along
+                    root[j + 2, k] -= c * along
+                    root[j + 3, k] -= e * along

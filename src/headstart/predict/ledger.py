@@ -8,10 +8,15 @@ prediction to expert k is at most
 
 AdaHedge bounds the first sum. The loss is convex in the prediction, so a term of the second is 0
 unless the cap bit in that round; it is measured and added.
+
+Rounds are split among accounts, each with its own AdaHedge, and their bounds add. At a refit, an
+account with little evidence of its own takes another's weights as its prior. AdaHedge's proof sums
+the changes in the mix loss, so the jump that a new prior makes in it is measured and added too.
 """
 
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -21,58 +26,57 @@ from headstart.aggregation.adahedge import AdaHedge
 from headstart.aggregation.certificate import Certificate
 from headstart.predict.mixing import Scorer, mix
 
-# Account 0 is for tasks unlike the others. Account i + 1 is for tasks that have seen at least
-# ROWS_SEEN[i] rows, because the best expert for a task's first rows is not the best for its 500th.
+# The best expert for a task's first rows is not the best for its 500th. Account 0 is for tasks
+# unlike the others, and account i + 1 for tasks that have seen at least ROWS_SEEN[i] rows.
 ROWS_SEEN = np.array([0, 1, 32, 256])
 N_ACCOUNTS = 1 + len(ROWS_SEEN)
+_UNLIKE, _MAIN = 0, 2
+_PARENTS = {1: _MAIN, 3: _MAIN, 4: 3}
 
 _CAP = 25.0
 _FIRST_GAP = 10.0  # a finite first rate, so that the first few rounds do not pick a leader
-_LEAST_WEIGHT = 1e-4  # for an expert, when an account opens
-_SHARE_TO_OPEN = 0.1  # of all rounds, before an account has enough traffic to stand alone
+_LEAST_WEIGHT = 1e-4  # of an expert in a prior
 
 
 @dataclass(frozen=True)
 class Ledger:
-    """One set of weights for each open account, and running sums over all rounds.
+    """One set of weights for each account, and running sums over all rounds.
 
     Attributes
     ----------
-    traffic : (len(ROWS_SEEN),)
-        The rounds that belonged to each account by rows seen, open or not.
     least, excess : float
         The sums of each round's least loss and of the served prediction's excess over it. They
         are kept apart so that a wild target, which all experts miss, costs the regret no digits.
     expert_excess : (n_experts,)
     overflow : float
-        The bound's second sum.
+        The measured terms of the bound.
     """
 
     names: list[str]
     accounts: list[AdaHedge]
-    traffic: Ints
     expert_excess: Floats
+    n_rounds: int = 0
     least: float = 0.0
     excess: float = 0.0
     overflow: float = 0.0
 
     @classmethod
     def start(cls, names: list[str]) -> Self:
-        even = np.ones(len(names))
-        unlike = np.where(np.array(names) == "pooled", _LEAST_WEIGHT, 1.0)
-        accounts = [_open_account(weights) for weights in (unlike, even, even)]
-        return cls(names, accounts, np.zeros(len(ROWS_SEEN), np.int64), np.zeros(len(names)))
+        # Learning alone has to earn its weight, and pooling cannot suit a task unlike the others.
+        priors = [np.where(np.array(names) == "no_transfer", 0.2, 1.0)] * N_ACCOUNTS
+        priors[_UNLIKE] = np.where(np.array(names) == "pooled", _LEAST_WEIGHT, 1.0)
+        accounts = [AdaHedge.start(len(names), prior=prior / prior.sum()) for prior in priors]
+        for account in accounts:
+            account.gaps += _FIRST_GAP  # the proof holds, and this joins the bound like any gap
+        return cls(names, accounts, np.zeros(len(names)))
 
-    def choose_accounts(self, rows_seen: Ints, unlike: Bools) -> Ints:
-        by_rows = ROWS_SEEN[: len(self.accounts) - 1].searchsorted(rows_seen, side="right")
-        return by_rows * ~unlike
-
+    @cached_property
     def weights(self) -> Floats:
-        """Return the next round's weights in each open account."""
+        """The next round's weights, (n_accounts, n_experts)."""
         return np.concatenate([account.weights() for account in self.accounts])
 
     def played(
-        self, predictions: Floats, scorer: Scorer, accounts: Ints, rows_seen: Ints
+        self, predictions: Floats, scorer: Scorer, accounts: Ints
     ) -> tuple[Self, Floats, Floats]:
         """Return the ledger after these rounds, with each round's weights and served prediction."""
         losses = scorer.loss(predictions)
@@ -86,28 +90,25 @@ class Ledger:
             weights[rounds] = hedges[account].play(capped.T[rounds])
         mixed = mix(weights, predictions)
         served = scorer.loss(mixed) - least
-        by_rows = ROWS_SEEN.searchsorted(rows_seen, side="right") - 1
         ledger = type(self)(
             self.names,
             hedges,
-            self.traffic + np.bincount(by_rows, minlength=len(ROWS_SEEN)),
             self.expert_excess + excess.sum(axis=1),
+            self.n_rounds + len(accounts),
             self.least + float((least + scorer.shared).sum()),
             self.excess + float(served.sum()),
             self.overflow + float(np.maximum(served - mix(weights, capped), 0).sum()),
         )
         return ledger, weights, mixed
 
-    def reviewed(self) -> Self:
-        """Return the ledger with the next account open, if it has the traffic.
-
-        It starts from the weights that have served its rounds so far.
-        """
-        waiting = self.traffic[len(self.accounts) - 1 :].sum()
-        if waiting <= _SHARE_TO_OPEN * self.traffic.sum():
-            return self
-        inherited = _open_account(np.maximum(self.weights()[-1], _LEAST_WEIGHT))
-        return replace(self, accounts=[*self.accounts, inherited])
+    def inherited(self) -> Self:
+        """Return the ledger in which each account's prior is its parent's present weights."""
+        accounts, overflow = list(self.accounts), self.overflow
+        for child, parent in _PARENTS.items():
+            old, prior = accounts[child], np.maximum(accounts[parent].weights()[0], _LEAST_WEIGHT)
+            accounts[child] = replace(old, log_prior=np.log(prior / prior.sum()))
+            overflow += old.mix_loss() - accounts[child].mix_loss()
+        return replace(self, accounts=accounts, overflow=overflow)
 
     def certificate(self, loss_name: str, notes: tuple[str, ...]) -> Certificate:
         best = int(self.expert_excess.argmin())
@@ -115,7 +116,7 @@ class Ledger:
         bounds = (account.bounds()[best] for account in self.accounts if account.totals.any())
         return Certificate(
             loss_name=loss_name,
-            n_rounds=int(self.traffic.sum()),
+            n_rounds=self.n_rounds,
             loss=self.least + self.excess,
             comparator=f"the best of the {len(losses)} experts in hindsight, {self.names[best]!r}",
             regret=self.excess - float(self.expert_excess[best]),
@@ -131,8 +132,5 @@ class Ledger:
         )
 
 
-def _open_account(weights: Floats) -> AdaHedge:
-    # A gap that starts above 0 keeps AdaHedge's proof, and adds to the bound like any other gap.
-    account = AdaHedge.start(len(weights), prior=weights / weights.sum())
-    account.gaps += _FIRST_GAP
-    return account
+def choose_accounts(rows_seen: Ints, unlike: Bools) -> Ints:
+    return ROWS_SEEN.searchsorted(rows_seen, side="right") * ~unlike

@@ -8,14 +8,9 @@ import numpy as np
 
 from headstart._arrays import Floats, Ints
 from headstart.basis.prior import Prior
-from headstart.basis.quadratics import Quadratics
 from headstart.predict.buffers import Groups
 from headstart.predict.filtering import Filters, Forecast
 from headstart.predict.summaries import Scaling, Summaries
-
-# A refit reads a random sample of tasks within these sizes, so its cost has a ceiling.
-_FIT_ROWS_A_FEATURE = 2000
-_FIT_VALUES = 2**23
 
 _USUAL_ROWS = 8  # imaginary rows of ordinary noise that every task starts with
 
@@ -107,22 +102,3 @@ def stack_priors(priors: dict[str, Prior], d: int) -> Filters:
         covariances.append(np.eye(d) * (name != "pooled"))
         covariances[-1][: len(mean), : len(mean)] = covariance
     return Filters.stack(means, covariances, [prior.noise for prior in priors.values()])
-
-
-def sample_tasks(summaries: Summaries, n_tasks: int, rng: np.random.Generator) -> Ints:
-    """Return the tasks that a refit reads: all that have rows, up to the ceiling."""
-    most = min(_FIT_ROWS_A_FEATURE * summaries.width, _FIT_VALUES // summaries.width)
-    tasks = rng.choice(n_tasks, min(n_tasks, most), replace=False)
-    sizes = summaries.sizes(tasks)
-    return np.sort(tasks[(sizes > 0) & (np.cumsum(sizes) <= most)])
-
-
-def read_quadratics(
-    summaries: Summaries, tasks: Ints, scaling: Scaling, trust: Floats
-) -> Quadratics:
-    """Return the tasks' quadratics, each one's rows multiplied by its trust."""
-    tasks, trust = tasks[trust > 0], trust[trust > 0]
-    rows, starts = summaries.read(tasks, scaling)
-    if trust.min() < 1:
-        rows *= np.repeat(trust, np.diff(starts))[:, None]
-    return Quadratics(rows, starts, int(summaries.counts(tasks).sum()))

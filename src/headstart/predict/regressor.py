@@ -98,7 +98,8 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
         return prediction - half_width, prediction + half_width
 
     def _learn_numbers(self, X: Any, y: Any, *, afresh: bool, level: float | None = None) -> Served:
-        frame, target = self._read(X, y)
+        afresh = afresh or not self.__sklearn_is_fitted__()
+        frame, target = self._read(X, y, afresh)
         return self._learn(frame, read_targets(target), afresh=afresh, n_classes=0, level=level)
 
 

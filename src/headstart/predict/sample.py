@@ -1,7 +1,7 @@
 """The rows that trees and curves are refitted on."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -11,6 +11,21 @@ from headstart.predict.buffers import group_rows, reserve
 MOST_ROWS = 2**17
 MOST_VALUES = 2**22
 LEAST_ROWS_A_TASK = 32
+_TREE_ROWS = 2**15
+
+
+class Kept(NamedTuple):
+    """The sample's rows, grouped by task and in random order within it."""
+
+    values: Floats
+    targets: Floats
+    tasks: Ints
+
+    def for_trees(self, rng: np.random.Generator) -> Ints:
+        """Return the rows to grow trees on: from each task in turn, a run that shows its level."""
+        groups = group_rows(self.tasks)
+        turns = groups.ranks() // 16 + rng.random(len(groups.tasks)).repeat(groups.sizes)
+        return np.sort(np.argsort(turns, kind="stable")[:_TREE_ROWS])
 
 
 @dataclass(frozen=True)
@@ -43,10 +58,9 @@ class Sample:
         sample = type(self)(rows, size, self.thin_at)
         return sample._thinned() if size > self.thin_at else sample
 
-    def shuffled(self) -> tuple[Floats, Floats, Ints]:
-        """Return values, targets and tasks, grouped by task and in random order within it."""
+    def shuffled(self) -> Kept:
         rows = self._ordered()
-        return rows[:, :-3], rows[:, -3].copy(), rows[:, -2].astype(np.int64)
+        return Kept(rows[:, :-3], rows[:, -3], rows[:, -2].astype(np.int64))
 
     def _ordered(self) -> Floats:
         rows = self.rows[: self.size]

@@ -10,7 +10,7 @@ from headstart.predict.summaries import Moments, Scaling
 # Each limit is a multiple of the upper quartile over tasks.
 _FARTHEST_FEATURE = 300.0
 _FARTHEST_TARGET = 30.0
-_NOISIEST = 5.0
+_NOISIEST = 4.0
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def screen(moments: Moments, gaps: Ints) -> Screen:
         spread = np.sqrt(variance[:, -1:])
         most = _NOISIEST * _quantile(spread, spread > 0, 0.75)[0]
         noisy = spread[:, 0] > most
-        trust[noisy] *= most / spread[noisy, 0]
+        trust[noisy] *= (most / spread[noisy, 0]) ** 2
 
     weight = weight * trust[:, None] ** 2
     share = weight / np.maximum(weight.sum(axis=0), 1e-300)

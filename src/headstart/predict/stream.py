@@ -19,9 +19,10 @@ from headstart.predict.calibration import Calibration
 from headstart.predict.encoding import Encoder
 from headstart.predict.experts import FLEXIBLE
 from headstart.predict.filtering import Forecast
-from headstart.predict.head import Head, Refit
-from headstart.predict.ledger import N_ACCOUNTS, Ledger
+from headstart.predict.head import Head
+from headstart.predict.ledger import N_ACCOUNTS, Ledger, choose_accounts
 from headstart.predict.mixing import Classes, Numbers, mix
+from headstart.predict.refitting import Refit
 from headstart.predict.sample import Sample
 from headstart.predict.schedule import Schedule
 
@@ -84,12 +85,12 @@ class Stream:
 
     def predict(self, values: Floats, tasks: Ints, level: float | None, n_threads: int) -> Served:
         """Predict rows, of which task -1 is unknown. Intervals need a `level`."""
-        parts, weights, step = [], self.ledger.weights(), self._rows_at_a_time
+        parts, weights, step = [], self.ledger.weights, self._rows_at_a_time
         for first in range(0, len(values), step):
             rows = slice(first, first + step)
             design = self.encoder.design(values[rows])
             opinions, seen = self._consult(design, tasks[rows], None, n_threads)
-            accounts = self.ledger.choose_accounts(seen, opinions.unlike)
+            accounts = choose_accounts(seen, opinions.unlike)
             mixed = mix(weights[accounts], opinions.predictions)
             parts.append(self._serve(opinions, weights[accounts], mixed, accounts, seen, level))
         return _join(parts)
@@ -152,9 +153,9 @@ class Stream:
             return Served(unknown, np.full(len(tasks), np.nan), seen)
 
         targets = (targets - scaling.centre[-1]) * scaling.factor[-1]
-        accounts = self.ledger.choose_accounts(seen, opinions.unlike)
+        accounts = choose_accounts(seen, opinions.unlike)
         self.ledger, weights, mixed = self.ledger.played(
-            opinions.predictions, opinions.scorer(targets), accounts, seen
+            opinions.predictions, opinions.scorer(targets), accounts
         )
         served = self._serve(opinions, weights, mixed, accounts, seen, level)
         if isinstance(opinions, Numbers):
@@ -201,16 +202,15 @@ class Stream:
         return (targets == index).astype(float) if self.n_classes > 2 else targets
 
     def _refit(self, n_threads: int) -> None:
-        kept = self.sample and self.sample.shuffled()
-        heads = []
+        kept = None if self.sample is None else self.sample.shuffled()
+        n_tasks, n_rows, heads = self.schedule.n_tasks, self.schedule.n_rows, []
         with one_blas_thread():
             for index, head in enumerate(self.heads):
-                rng = np.random.default_rng([self.seed, self.schedule.n_rows, index])
-                sample = (kept[0], self._head_targets(kept[1], index), kept[2]) if kept else None
-                refit = Refit(self.encoder, self.schedule.n_tasks, sample, rng, n_threads)
-                heads.append(head.refitted(refit))
+                rng = np.random.default_rng([self.seed, n_rows, index])
+                own = kept and kept._replace(targets=self._head_targets(kept.targets, index))
+                heads.append(Refit(self.encoder, n_tasks, n_rows, own, rng, n_threads).apply(head))
         self.heads, self.schedule = heads, self.schedule.refitted()
-        self.ledger, self.calibration = self.ledger.reviewed(), self.calibration.faded()
+        self.ledger, self.calibration = self.ledger.inherited(), self.calibration.faded()
 
 
 def _join(parts: list[Served]) -> Served:

@@ -14,6 +14,7 @@ import numpy as np
 
 from headstart._arrays import Floats, Ints
 from headstart._compiled import compiled
+from headstart.basis.quadratics import Quadratics
 from headstart.predict.buffers import Groups, reserve
 
 _FARTHEST = 1e30  # in standard units; keeps every product finite
@@ -104,6 +105,14 @@ class Summaries:
     def read(self, tasks: Ints, scaling: Scaling) -> tuple[Floats, Ints]:
         """Return the tasks' rows in standard units, and where each task starts."""
         return _read(self.rows, self._spans(tasks), scaling.centre, scaling.factor, scaling.gaps)
+
+    def quadratics(self, tasks: Ints, scaling: Scaling, trust: Floats) -> Quadratics:
+        """Return the tasks' quadratics, each one's rows multiplied by its trust."""
+        tasks, trust = tasks[trust > 0], trust[trust > 0]
+        rows, starts = self.read(tasks, scaling)
+        if np.any(trust < 1):
+            rows *= np.repeat(trust, np.diff(starts))[:, None]
+        return Quadratics(rows, starts, int(self.counts(tasks).sum()))
 
     def moments(self, tasks: Ints, gaps: Ints) -> Moments:
         return Moments(*_moments(self.rows, self._spans(tasks), gaps))

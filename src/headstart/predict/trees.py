@@ -64,7 +64,7 @@ class Forests:
         """
         edges = np.array([_edges(column) for column in inputs.T])
         bins = _bin(inputs, edges)
-        n_leaves = 2 ** int(np.clip(math.log2(len(targets)) / 2 - 1.5, 2, 6))
+        n_leaves = 2 ** int(np.clip(math.log2(len(targets)) / 2 - 0.5, 2, 6))
         scores = np.tile(offsets, (N_FOLDS, 1))
         intercepts = np.zeros((N_FOLDS, len(starts) - 1))
         splits = np.zeros((N_FOLDS, _MOST_ROUNDS, n_leaves, 2), np.int16)

@@ -31,24 +31,42 @@ class Frame:
         return len(self.columns[0])
 
 
-def read_frame(table: Any) -> Frame:
-    """Return the columns of a dataframe, an Arrow table, a dict of columns or a 2-D array."""
+def read_frame(table: Any, *, kinds_known: bool = False) -> Frame:
+    """Return the columns of a dataframe, an Arrow table, a dict of columns or a 2-D array.
+
+    With `kinds_known`, the caller has no use for column types, which are slow to get from pandas.
+    """
     names: list[str] | None = None
+    if isinstance(table, np.ndarray):
+        matrix = _as_matrix(table)
+        columns = list(matrix.T if matrix.dtype.kind == "f" else map(read_column, matrix.T))
+        return Frame(None, columns)
     if isinstance(table, Mapping) and not hasattr(table, "shape"):  # sparse matrices can be both
         names, columns = list(map(str, table)), list(map(read_column, table.values()))
-    elif not isinstance(table, np.ndarray) and nw.dependencies.is_into_dataframe(table):
+    elif kinds_known and (cells := _plain_row(table)):
+        names = list(map(str, table.columns.tolist()))
+        columns = [np.array([cell], object if type(cell) is str else None) for cell in cells]
+    elif nw.dependencies.is_into_dataframe(table):
         try:
             frame = nw.from_native(table, eager_only=True)
         except nw.exceptions.DuplicateError as error:
             raise InputError(" ".join(str(error).split())) from None
         names, columns = list(map(str, frame.columns)), list(map(_unwrap, frame.iter_columns()))
     else:
-        columns = list(map(read_column, _as_matrix(table).T))
+        return read_frame(_as_matrix(table))
     if not columns or not len(columns[0]):
         raise InputError("X is empty: it needs at least one row and one column")
     if any(column.shape != columns[0].shape[:1] for column in columns):
         raise InputError("the columns of X must be flat and of one length")
     return Frame(names, columns)
+
+
+def _plain_row(table: Any) -> list[Any] | None:
+    """Return the cells of a pandas frame of one row, if all are numbers or text."""
+    if not nw.dependencies.is_pandas_dataframe(table) or len(table) != 1:
+        return None
+    cells: list[Any] = table.to_numpy(object)[0].tolist()
+    return cells if {float, int, str, bool}.issuperset(map(type, cells)) else None
 
 
 def _as_matrix(table: Any) -> Column:
@@ -69,6 +87,8 @@ def read_column(values: Any) -> Column:
     if not isinstance(values, np.ndarray | list) and nw.dependencies.is_into_series(values):
         return _unwrap(nw.from_native(values, series_only=True))
     column = np.asarray(values)
+    if column.dtype.kind in "fiO":
+        return column
     if column.dtype.kind in "US":
         return np.asarray(values, dtype=object)
     if column.dtype.kind == "M":

@@ -1,0 +1,140 @@
+"""Give a head new units, priors and learned features.
+
+The linear summaries carry over as they are. New trees or knots make the flexible summaries
+meaningless, so every task's is rebuilt from its rows in the sample.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from headstart._arrays import Bools, Floats, Ints
+from headstart.basis.prior import Prior
+from headstart.basis.quadratics import Quadratics
+from headstart.predict import experts
+from headstart.predict.buffers import group_rows
+from headstart.predict.encoding import Encoder
+from headstart.predict.features import FeatureMap
+from headstart.predict.head import Head
+from headstart.predict.panel import Panel
+from headstart.predict.sample import Kept
+from headstart.predict.screening import screen
+from headstart.predict.summaries import Scaling, Summaries
+
+# A refit reads a random sample of tasks, so its cost grows far more slowly than their number.
+_FIT_TASKS = 1000  # of full size, up to 10,000 tasks; then it grows as their square root
+_LEAST_FIT_ROWS = 12_000
+_MOST_FIT_VALUES = 2**23
+
+_WORK_A_FIT = 1e9  # multiplications that one expert's fit may spend, beyond its least sweeps
+_LEAST_SWEEPS, _MOST_SWEEPS = 2, 12
+_ROWS_TO_REDO = 4096  # up to here, stand-ins for classes date from priors too crude to keep
+_VALUES_AT_A_TIME = 2**20
+
+
+@dataclass(frozen=True)
+class Refit:
+    """One refit of one head. The targets in `kept` are that head's."""
+
+    encoder: Encoder
+    n_tasks: int
+    n_rows: int
+    kept: Kept | None
+    rng: np.random.Generator
+    n_threads: int
+
+    def apply(self, head: Head) -> Head:
+        tasks = self._choose_tasks(head.linear.summaries)
+        linear, varies = self._fit_linear(head, head.linear, tasks)
+        if self.kept is None:
+            return replace(head, linear=linear)
+        if head.logistic and len(self.kept.tasks) == self.n_rows <= _ROWS_TO_REDO:
+            summaries = self._summarise(self.kept, head, linear, linear.priors["diagonal"], None)
+            linear, varies = self._fit_linear(head, replace(linear, summaries=summaries), tasks)
+        return self._fit_flexible(replace(head, linear=linear), self.kept, tasks, varies)
+
+    def _choose_tasks(self, summaries: Summaries) -> Ints:
+        growth = math.sqrt(max(self.n_tasks / 10_000, 1))
+        rows = int(max(_FIT_TASKS * summaries.width, _LEAST_FIT_ROWS) * growth)
+        most = min(rows, _MOST_FIT_VALUES // summaries.width)
+        tasks = self.rng.choice(self.n_tasks, min(self.n_tasks, most), replace=False)
+        return np.sort(tasks[np.cumsum(summaries.sizes(tasks)) <= most])
+
+    def _fit_linear(self, head: Head, old: Panel, tasks: Ints) -> tuple[Panel, Bools]:
+        seen = screen(old.summaries.moments(tasks, old.scaling.gaps), old.scaling.gaps)
+        quadratics = old.summaries.quadratics(tasks, seen.scaling, seen.trust)
+        fitter = _fitter(quadratics, self.encoder.families, old.penalty, head.logistic, old.priors)
+        wanted = old.serving if self.kept is None else [*old.serving, "diagonal"]
+        priors = experts.fit_linear(fitter, wanted, seen.varies)
+        return Panel(old.summaries, seen.scaling, old.serving, priors, fitter.penalty), seen.varies
+
+    def _fit_flexible(self, head: Head, kept: Kept, tasks: Ints, varies: Bools) -> Head:
+        linear, gaps = head.linear, head.linear.scaling.gaps
+        for_trees = kept.for_trees(self.rng)
+        screened = np.union1d(tasks, kept.tasks[for_trees])
+        trust = screen(linear.summaries.moments(screened, gaps), gaps).trust
+        for_trees = for_trees[trust[screened.searchsorted(kept.tasks[for_trees])] == 1]
+        features = FeatureMap.fit(
+            linear.scaling.apply(self._design(kept, for_trees)),
+            kept.tasks[for_trees],
+            for_trees,
+            self.encoder.families,
+            linear.priors["intercept"],
+            varies,
+            n_tasks=self.n_tasks,
+            logistic=head.logistic,
+            rng=self.rng,
+            n_threads=self.n_threads,
+        )
+
+        n_ramps, trust = features.curve.n_ramps, trust[screened.searchsorted(tasks)]
+        anchor, penalty = experts.flexible_start(linear.priors["diagonal"], linear.penalty, n_ramps)
+        families = np.insert(self.encoder.families + 3, 1, [0, 1, *[2] * n_ramps])
+        scaling, slopes = Scaling.identity(len(families) + 1), anchor
+        for _ in range(3 if head.logistic else 1):  # stand-ins and the prior settle in turn
+            summaries = self._summarise(kept, head, linear, slopes, features)
+            quadratics = summaries.quadratics(tasks, scaling, trust)
+            fitter = _fitter(quadratics, families, penalty, head.logistic, {})
+            slopes, penalty = experts.fit_slopes(fitter, slopes, anchor, n_ramps), fitter.penalty
+        priors = experts.fit_flexible(fitter, head.names, slopes, n_ramps, features.curve.feature)
+        serving = [name for name in experts.FLEXIBLE if name in head.names]
+        flexible = Panel(summaries, scaling, serving, priors, penalty)
+        return replace(head, flexible=flexible, features=features)
+
+    def _design(self, kept: Kept, rows: Ints) -> Floats:
+        design = self.encoder.design(kept.values[rows])
+        design[:, -1] = kept.targets[rows]
+        return design
+
+    def _summarise(
+        self, kept: Kept, head: Head, linear: Panel, prior: Prior, features: FeatureMap | None
+    ) -> Summaries:
+        """Summarise the sample, with `features` if given. Classes get stand-ins under `prior`."""
+        d = len(prior.centre)
+        scaling = linear.scaling if features is None else Scaling.identity(d + 1)
+        panel = Panel(
+            Summaries.empty(d + 1), scaling, ["reference"], {"reference": prior}, np.ones(d)
+        )
+        n_blocks = 1 + len(kept.tasks) * d // _VALUES_AT_A_TIME
+        for rows in np.array_split(np.arange(len(kept.tasks)), n_blocks):
+            design, groups = self._design(kept, rows), group_rows(kept.tasks[rows])
+            if features is not None:
+                design = features.apply(linear.scaling.apply(design), kept.tasks[rows], rows)
+            if head.logistic:
+                panel.forecast(groups, design, learn=True, logistic=True, n_threads=self.n_threads)
+            else:
+                roots = np.ones(len(rows))
+                panel.summaries.add(groups.tasks, design, groups.starts, roots, scaling.gaps)
+        return panel.summaries
+
+
+def _fitter(
+    tasks: Quadratics, families: Ints, penalty: Floats, logistic: bool, previous: dict[str, Prior]
+) -> experts.Fitter:
+    width = tasks.rows.shape[1]
+    work = 3 * len(tasks.rows) * width**2 + 20 * width**3
+    sweeps = int(np.clip(_WORK_A_FIT / work, _LEAST_SWEEPS, _MOST_SWEEPS))
+    return experts.Fitter(
+        tasks, tasks.n_observations, families, penalty, logistic, sweeps, previous
+    )

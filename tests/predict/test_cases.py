@@ -1,0 +1,214 @@
+"""Faults that are common in other tools, each with its right result."""
+
+import copy
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from headstart import LifelongClassifier, LifelongRegressor, load
+from headstart.errors import InputError
+from headstart.predict.refitting import Refit
+from tests.predict.samples import messy, random_slopes, rmse, rows, staircase
+
+
+def fitted(x, y, **settings):
+    return LifelongRegressor(task="task", random_state=0, **settings).fit(x, y)
+
+
+@pytest.fixture(scope="module", params=["all", "linear"])
+def original(request):
+    return fitted(*staircase(), experts=request.param)
+
+
+@pytest.fixture
+def model(original):
+    return copy.deepcopy(original)
+
+
+def test_known_tasks_get_their_own_level(model):
+    assert_allclose(model.predict(rows([0, 19])), [0, 190], atol=1)
+
+
+@pytest.mark.parametrize("level", [300, 1e6])
+def test_two_rows_teach_a_new_task_without_a_refit(model, level, monkeypatch):
+    monkeypatch.delattr(Refit, "apply")
+    model.partial_fit(rows([77, 77]), [level, level])
+    assert model.predict(rows(77))[0] == pytest.approx(level, rel=0.01)
+
+
+def test_an_unknown_task_gets_the_population_and_a_wide_interval(model):
+    asked = rows(["new", "new", 3], x=[0.0, 2.0, 0.0])
+    prediction, (low, high) = model.predict(asked), model.predict_interval(asked)
+    assert prediction[0] == pytest.approx(95, abs=10)
+    assert prediction[1] - prediction[0] == pytest.approx(2, abs=1)
+    assert high[0] - low[0] > 20 * (high[2] - low[2])
+    assert model.rows_seen(asked).tolist() == [0, 0, 10]
+
+
+def test_one_task_has_many_spellings_before_and_after_saving(model, tmp_path):
+    model.save(tmp_path / "model")
+    for each in (model, load(tmp_path / "model")):
+        for spelling in (19, "19", 19.0, np.int64(19)):
+            asked = pd.DataFrame({"task": [spelling], "x": [0.0]})
+            assert each.predict(asked) == model.predict(rows(19))
+            assert each.rows_seen(asked) == 10
+
+
+def test_leading_zeros_make_another_task(model):
+    model.partial_fit(rows(["007", "007"]), [150, 150])
+    assert_allclose(model.predict(rows(["007", "7"])), [150, 70], atol=1.5)
+
+
+@pytest.mark.parametrize("extra", ["none", "copy", "constant", "one-hot"])
+def test_alike_tasks_and_redundant_columns_give_the_pooled_fit(extra):
+    x, y = random_slopes(n_tasks=20, spread=0.0)
+    design = np.column_stack([np.ones(len(y)), x.x0, x.x1])
+    kind = np.arange(len(y)) % 3
+    columns = {
+        "none": {},
+        "copy": {"again": x.x0},
+        "constant": {"same": 7.3},
+        "one-hot": {f"is_{k}": kind == k for k in range(3)},
+    }
+    x = x.assign(**columns[extra])
+    assert rmse(fitted(x, y).predict(x), design @ np.linalg.lstsq(design, y)[0]) < 0.1
+
+
+def test_a_missing_feature_is_learned_around(model):
+    model.partial_fit(rows([3, 4], x=[np.nan, 1.0]), [30, 41])
+    assert_allclose(model.predict(rows([3, 4, 5], x=[np.nan, 1.0, np.nan])), [30, 41, 50], atol=1.5)
+
+
+@pytest.mark.parametrize(
+    ("table", "target", "message"),
+    [
+        (rows(["a", "b"]), [1, np.nan], "target y is missing .* row 1"),
+        (rows(["a", None]), [1, 2], "'task' is missing in row 1"),
+        (rows(["a", "b"], x=[0, np.inf]), [1, 2], "'x' has inf in row 1"),
+        (rows(["a", "b"], x=np.array([0, "n/a"], object)), [1, 2], "'x' .* row 1 has 'n/a'"),
+        (rows(["a", "b"]), [1, 2, 3], "X has 2 rows"),
+        (rows(["a", "b"]).drop(columns="x"), [1, 2], "lacks .* 'x'"),
+    ],
+)
+def test_bad_rows_are_named_and_harm_nothing(model, original, table, target, message):
+    with pytest.raises(InputError, match=message):
+        model.partial_fit(table, target)
+    assert model.summary() == original.summary()
+    assert_array_equal(model.predict(rows([3, "a"])), original.predict(rows([3, "a"])))
+
+
+def test_an_interrupted_call_leaves_the_model_as_it_was(monkeypatch):
+    x, y = messy(400)
+    x.loc[200:, "colour"], x.loc[300:, "task"] = "pink", 50
+    model, untouched = fitted(x[:100], y[:100]), fitted(x[:100], y[:100])
+    refitted, calls = Refit.apply, []
+
+    def fail_the_second_time(refit, head):
+        calls.append(refit)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        return refitted(refit, head)
+
+    monkeypatch.setattr(Refit, "apply", fail_the_second_time)
+    with pytest.raises(KeyboardInterrupt):
+        model.partial_fit(x[100:], y[100:])
+    for each in (model, untouched):
+        each.partial_fit(x[100:150], y[100:150])
+    assert model.summary() == untouched.summary()
+    assert_array_equal(model.predict(x), untouched.predict(x))
+
+
+@pytest.mark.parametrize(("times", "plus"), [(1e6, 0), (1, 1e9), (1e-9, 0)])
+@pytest.mark.parametrize("table", [staircase, messy])
+def test_units_do_not_matter(table, times, plus):
+    x, y = table()
+    plain = fitted(x, y)
+    moved = x.assign(x=x.x * times + plus)
+    assert_allclose(fitted(moved, y).predict(moved), plain.predict(x), atol=1e-4)
+    other = fitted(x, y * times + plus)
+    assert_allclose((other.predict(x) - plus) / times, plain.predict(x), atol=1e-4)
+    high = other.predict_interval(x)[1]
+    assert_allclose((high - plus) / times, plain.predict_interval(x)[1], atol=1e-2)
+
+
+def test_column_order_and_batch_size_do_not_matter():
+    x, y = messy()
+    model = fitted(x, y)
+    x.loc[::7, "colour"] = "never seen"
+    together = model.predict(x)
+    assert np.isfinite(together).all()
+    assert_array_equal(model.predict(x[["colour", "x", "task"]].assign(note="extra")), together)
+    alone = [model.predict(x[i : i + 1])[0] for i in range(30)]
+    assert_allclose(alone, together[:30], rtol=1e-10)
+
+
+@pytest.mark.parametrize("experts", ["all", "linear"])
+def test_a_new_category_is_learned_in_its_task_and_then_shared(experts):
+    x, y = staircase(rows_a_task=40)
+    model = fitted(x.assign(colour="red"), y, experts=experts)
+    model.partial_fit(rows([1, 1], colour="blue"), [35, 35])
+    assert model.predict(rows(1, colour="blue"))[0] == pytest.approx(35, abs=2)
+    tasks = np.arange(2, 12)
+    model.partial_fit(rows(tasks, colour="blue"), 10 * tasks + 25)
+    assert_allclose(model.predict(rows([15, 15], colour=["blue", "red"])), [175, 150], atol=2)
+
+
+def test_five_zeros_lower_a_new_tasks_chance_without_ruling_it_out():
+    x, y = random_slopes()
+    model = LifelongClassifier(task="task", random_state=0).fit(x, (y > 1).astype(int))
+    new = x[:5].assign(task="new")
+    chance = model.partial_fit(new, [0] * 5).predict_proba(new)[:, 1]
+    assert np.all((chance > 0) & (chance < 1))
+    assert chance.mean() < np.mean(y > 1)
+
+
+RESUME = """
+import sys, numpy, headstart
+from tests.predict.samples import messy
+x, y = messy(400)
+model = headstart.load(sys.argv[1]).partial_fit(x[150:], y[150:])
+numpy.save(sys.argv[2], [model.predict(x), *model.predict_interval(x)])
+"""
+
+
+def test_saving_halfway_changes_nothing(tmp_path, pytestconfig):
+    x, y = messy(400)
+    model = fitted(x[:150], y[:150])
+    model.save(tmp_path / "half")
+    command = [sys.executable, "-c", RESUME, tmp_path / "half", tmp_path / "out.npy"]
+    subprocess.run(command, check=True, cwd=pytestconfig.rootpath)
+    unsaved = fitted(x[:150], y[:150]).partial_fit(x[150:], y[150:])
+    expected = [unsaved.predict(x), *unsaved.predict_interval(x)]
+    assert_array_equal(np.load(tmp_path / "out.npy"), expected)
+
+
+def test_a_linear_models_size_does_not_grow_with_its_rows(tmp_path):
+    for n in (10, 10_000):
+        fitted(*staircase(rows_a_task=n), experts="linear").save(tmp_path / str(n))
+    assert (tmp_path / "10000").stat().st_size < 1.1 * (tmp_path / "10").stat().st_size
+
+
+@pytest.mark.parametrize("experts", ["all", "linear"])
+@pytest.mark.parametrize("wild_task", [0, 20])
+@pytest.mark.parametrize("fault", ["one target", "typo", "all targets", "one feature", "features"])
+def test_one_tasks_extremes_do_not_spoil_the_others(fault, wild_task, experts):
+    x, y = random_slopes(rows_a_task=16)
+    asked = (np.arange(len(y)) % 16 >= 5) & (x.task >= 30)
+    clean = fitted(x[~asked], y[~asked], experts=experts)
+    wild_x, wild_y, wild = x.copy(), y.copy(), np.flatnonzero(x.task == wild_task)
+    if "feature" in fault:
+        wild_x.loc[wild if fault == "features" else wild[:1], "x0"] *= 1e12
+    elif fault == "typo":
+        wild_y[wild[3]] = 150
+    else:
+        wild_y[wild if fault == "all targets" else wild[:1]] *= 1e12
+    model = fitted(wild_x[~asked], wild_y[~asked], experts=experts)
+
+    error = rmse(model.predict(x[asked]), y[asked])
+    assert error < 1.08 * rmse(clean.predict(x[asked]), y[asked])
+    widths = [np.mean(np.diff(m.predict_interval(x[asked]), axis=0)) for m in (model, clean)]
+    assert widths[0] == pytest.approx(widths[1], rel=0.25)

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+from headstart.predict.filtering import Filters, chances
+from tests.reference.mixed_model import posterior
+
+
+@pytest.mark.parametrize("n_rows", [5, 40], ids=["listed", "dense"])
+@pytest.mark.parametrize("rank", [0, 1, 4])
+def test_each_forecast_is_the_posterior_given_the_tasks_earlier_rows(n_rows, rank):
+    rng = np.random.default_rng(0)
+    mean, covariance = rng.normal(size=4), np.zeros((4, 4))
+    covariance[:rank, :rank] = np.eye(rank) + 0.5
+    past, rows = rng.normal(size=(3, 5)), rng.normal(size=(2 * n_rows, 5))
+    filters = Filters.stack([mean], [covariance], [0.3])
+
+    forecast, _ = filters.run(rows, np.array([0, n_rows, 2 * n_rows]), past, np.array([0, 3, 3]))
+
+    for i, x in enumerate(rows[:, :-1]):
+        seen = np.vstack([past, rows[:i]]) if i < n_rows else rows[n_rows:i]
+        m, c = posterior(seen[:, :-1], seen[:, -1], mean, covariance, 0.3)
+        assert_allclose(forecast.mean[0, i], x @ m, rtol=1e-6)
+        assert_allclose(forecast.variance[0, i], x @ c @ x, rtol=1e-6)
+
+
+def test_the_logistic_filter_stays_near_the_posterior_by_quadrature():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=30)
+    y = rng.uniform(size=30) < expit(1.5 * x)
+    filters = Filters.stack([np.zeros(1)], [np.array([[2.0]])], [1.0])
+
+    forecast, _ = filters.run(np.column_stack([x, y]), np.array([0, 30]), logistic=True)
+
+    slopes = np.linspace(-10, 10, 2001)
+    density = np.exp(-(slopes**2) / 4)
+    for i in range(30):
+        chance = expit(slopes * x[i])
+        assert chances(forecast)[0, i] == pytest.approx(density @ chance / density.sum(), abs=0.03)
+        density *= chance if y[i] else 1 - chance

@@ -1,0 +1,41 @@
+import numpy as np
+from numpy.testing import assert_allclose
+
+from headstart.predict import sample
+from headstart.predict.buffers import group_rows
+from headstart.predict.summaries import Scaling, Summaries
+
+
+def test_summaries_keep_the_cross_products_of_standardised_rows():
+    rng = np.random.default_rng(0)
+    tasks = rng.choice(4, size=3000, p=[0.9, 0.09, 0.009, 0.001])
+    missing = rng.uniform(size=3000) < 0.3
+    x = np.where(missing, np.nan, 1e9 + rng.normal(size=3000))
+    design = np.column_stack([np.ones(3000), x, missing, rng.normal(size=3000)])
+    roots, gaps = rng.uniform(0.5, 2, size=3000), np.array([-1, 2, -1, 0])
+    summaries = Summaries.empty(4)
+    for rows in np.split(np.arange(3000), [*range(1, 400), 2000]):
+        groups = group_rows(tasks[rows])
+        order = rows[groups.order]
+        summaries.add(groups.tasks, design[order], groups.starts, roots[order], gaps)
+    scaling = Scaling(np.array([0, 1e9 + 0.5, 0, 2]), np.array([1, 3, 1, 0.1]), gaps)
+
+    held, starts = summaries.read(np.arange(4), scaling)
+
+    expected = np.nan_to_num((design - scaling.centre) / scaling.scale) * roots[:, None]
+    for task, rows in enumerate(np.split(held, starts[1:-1])):
+        assert len(rows) == min(4, np.sum(tasks == task))
+        own = expected[tasks == task]
+        assert_allclose(rows.T @ rows, own.T @ own, rtol=1e-9, atol=1e-9)
+
+
+def test_the_sample_is_bounded_and_keeps_small_tasks_whole(monkeypatch):
+    monkeypatch.setattr(sample, "MOST_ROWS", 500)
+    kept = sample.Sample.empty(1).extended(np.zeros((7, 1)), np.zeros(7), np.ones(7, int), 0)
+    for first in range(7, 20_007, 100):
+        numbers = np.arange(first, first + 100.0)
+        kept = kept.extended(numbers[:, None], numbers, np.zeros(100, int), first)
+        assert kept.size <= 750
+    _, targets, tasks = kept.shuffled()
+    assert np.sum(tasks == 1) == 7
+    assert 0.3 < np.mean(targets[tasks == 0] < 10_000) < 0.6
