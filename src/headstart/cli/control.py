@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from headstart.cli.flags import Switch
 from headstart.cli.terminal import progress, say, show_json, show_table, warn
 from headstart.errors import InputError
 
@@ -21,9 +22,9 @@ def control(
     batch: int = 4,
     tasks: int = 12,
     method: Literal["default", "published", "warm_start", "alone", "lqr"] | None = None,
-    compare: bool = False,
+    compare: Switch = False,
     seed: int = 0,
-    json: bool = False,
+    json: Switch = False,
 ) -> None:
     """Tune a controller for each plant of a fleet, within its limits.
 

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from statistics import median
 from typing import TYPE_CHECKING, Literal
 
+from headstart.cli.flags import Switch
 from headstart.cli.terminal import progress, say, show_json, show_table
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ def safe_control(
     visits: int = 50,
     batch: int = 50,
     seed: int = 0,
-    json: bool = False,
+    json: Switch = False,
 ) -> None:
     """Compare safe lifelong policy search with PG-ELLA and eNAC (Bou Ammar et al., 2015).
 

@@ -22,7 +22,6 @@ from headstart.storage.records import from_plain, to_plain
 _MOST_SIGNALS = 64  # features and actions; the critic has half their square in unknowns
 _MOST_GAINS = 256
 _MOST_SLOPES = 4096  # gains times descriptors, or times the rank
-_LARGEST = 1e75  # fourth powers must not overflow
 
 
 class AskAndTell:
@@ -272,14 +271,12 @@ class AskAndTell:
             raise InputError(f"{where}: expected an Episode, got a {type(episode).__name__}")
         features, actions, costs = checked_steps(episode, self.n_features, self.n_actions, where)
         gains, noise = task.gains, task.noise
-        if episode.gains is not None and not np.array_equal(episode.gains, gains):
+        if episode.gains is not None:
             gains = _checks.gain_matrix(episode.gains, gains.shape, f"{where}: gains")
-        if episode.noise is not None and not np.array_equal(episode.noise, noise):
+        if episode.noise is not None:
             noise = _checks.positive(episode.noise, self.n_actions, f"{where}: noise")
         features /= self._feature_scale
         actions /= self._action_scale
-        if not episode.diverged and max(np.abs(features).max(), np.abs(actions).max()) > _LARGEST:
-            raise LimitError(f"{where}: values pass {_LARGEST:g}; report it with diverged=True")
         return Batch(
             features[:-1],
             features[1:],

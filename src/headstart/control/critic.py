@@ -9,9 +9,9 @@ by LSTD(lambda), and the best change of gains is -H^-1 W / 2 (Bradtke, Ydstie an
 """
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
+from scipy.linalg.lapack import dgetrf, dgetri
 
 from headstart._arrays import Bools, Floats, Ints
 from headstart._compiled import compiled
@@ -78,11 +78,14 @@ def criticise(batch: Batch, gains: Floats, noise: Floats) -> Critique | None:
     costs = costs / cost_size
     system = instruments.T @ regressors
     system.flat[:: len(system) + 1] += 1e-9 * n_steps  # a constant feature repeats a column
-    inverse = np.linalg.inv(system)
+    inverse, singular = dgetri(*dgetrf(system)[:2])  # twice as fast as np.linalg.inv
+    if singular:
+        return None
     fit = inverse @ (instruments.T @ costs)
     n_slopes, n_advantages = m * n, m * n + m * (m + 1) // 2
     influence = instruments @ inverse[:n_advantages].T
-    variances = (costs - regressors @ fit) ** 2 @ influence**2 * n_steps / (n_steps - len(fit))
+    influence *= influence
+    variances = (costs - regressors @ fit) ** 2 @ influence * (n_steps / (n_steps - len(fit)))
     if not np.isfinite(variances).all():
         return None
 
@@ -112,7 +115,7 @@ def _discount(batch: Batch) -> float:
 
     Over a longer view, the time left has a cusp at the balance point, which no quadratic fits.
     """
-    if batch.costs.mean() >= 0:
+    if batch.costs.sum() >= 0:
         return _DISCOUNT
     return float(np.clip(1 - 3 * batch.terminated.sum() / len(batch.costs), 0.8, _DISCOUNT))
 
@@ -129,15 +132,15 @@ def is_growing(batch: Batch) -> bool:
     return bool(len(second) and len(last) and last.mean() > 2 * second.mean())
 
 
+@compiled
 def quadratic_form(coefficients: Floats, n: int) -> Floats:
     """Return the symmetric matrix whose form has these coefficients on x_i x_j, for i <= j."""
-    matrix = np.zeros((n, n))
-    rows, columns = _upper_triangle(n)
-    matrix[rows, columns] = coefficients[: len(rows)]
-    return (matrix + matrix.T) / 2
-
-
-_upper_triangle = cache(np.triu_indices)
+    matrix, k = np.empty((n, n)), 0
+    for i in range(n):
+        for j in range(i, n):
+            matrix[i, j] = matrix[j, i] = coefficients[k] / (1 if i == j else 2)
+            k += 1
+    return matrix
 
 
 def _kron(left: Floats, right: Floats) -> Floats:
@@ -185,7 +188,7 @@ def _design(
     regressors, instruments = np.empty((len(x), width)), np.empty((len(x), width))
     first = 0
     for episode in range(len(lengths)):
-        last = first + lengths[episode] - 1
+        last, trace = first + lengths[episode] - 1, np.zeros(width)
         for t in range(first, last + 1):
             discount = 0.0 if t == last and terminated[episode] else usual_discount
             row, instrument, k = regressors[t], instruments[t], 0
@@ -211,8 +214,6 @@ def _design(
             row[k], instrument[k] = 1 - discount, 1.0
             weight = 1 / (0.1 + size)  # the noise in V(x_next) grows with the state
             for k in range(width):
-                instrument[k] *= weight
-                if t > first:
-                    instrument[k] += _TRACE * instruments[t - 1, k]
+                instrument[k] = trace[k] = weight * instrument[k] + _TRACE * trace[k]
         first = last + 1
     return regressors, instruments

@@ -6,7 +6,9 @@ import numpy as np
 
 from headstart._arrays import Floats
 from headstart.control._checks import numbers
-from headstart.errors import InputError
+from headstart.errors import InputError, LimitError
+
+_LARGEST = 1e50  # sums of fourth powers must not overflow
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,10 +55,16 @@ def checked_steps(
     # A runaway may overflow, and refusing its report would keep the policy that caused it.
     if not episode.diverged:
         for name, values in ("features", features), ("actions", actions), ("costs", costs):
-            if not np.isfinite(values).all():
-                step = np.argwhere(~np.isfinite(values))[0, 0]
-                raise InputError(f"{where}, step {step}: {name} hold NaN or infinity")
+            if not np.vdot(values, values) < _LARGEST**2:
+                _refuse(values, name, where)
     return features, actions, costs
+
+
+def _refuse(values: Floats, name: str, where: str) -> None:
+    bad = np.argwhere(~np.isfinite(values))
+    if len(bad):
+        raise InputError(f"{where}, step {bad[0, 0]}: {name} hold NaN or infinity")
+    raise LimitError(f"{where}: {name} pass {_LARGEST:g}; report a runaway with diverged=True")
 
 
 def _rows(value: Floats, shape: tuple[int, int], name: str) -> Floats:

@@ -1,5 +1,6 @@
 """The default method: Newton steps from a critic, under a prior that the fleet shares."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -119,7 +120,7 @@ class Newton:
 
         def action_size(coefficients: Floats) -> float:
             rows = coefficients.reshape(task.gains.shape) / noise[:, None]
-            return float(np.sqrt(np.abs(np.sum(rows @ moments * rows, axis=1)).max()))
+            return math.sqrt(max(0.0, *(rows @ moments @ rows.T).diagonal()))
 
         # Where exploration is faint beside the actions, steps are measured by the actions.
         reach = progress.reach * max(1.0, action_size(current) / 3)

@@ -5,6 +5,7 @@ import numpy as np
 
 from headstart._arrays import Floats, Ints
 from headstart._compiled import compiled
+from headstart.control._checks import all_true
 from headstart.control.constraints import TOLERANCE, Polytope
 
 _RIDGE = 1e-7  # added to a metric of unit diagonal, which may be singular
@@ -15,7 +16,7 @@ def project(constraint: Polytope, target: Floats, metric: Floats) -> Floats | No
 
     The result is the solver's word. `repair` checks it.
     """
-    if (constraint.margins(target) >= 0).all():
+    if all_true(constraint.margins(target) >= 0):
         return target
     folds = constraint._folds
     hessian, rows, limits, folded, unit = _standardise(
@@ -100,13 +101,14 @@ def _standardise(
 
 def repair(constraint: Polytope, point: Floats) -> Floats | None:
     """Return `point` if it meets every row, or a point a rounding error away that does, or None."""
-    if not np.isfinite(point).all():
+    if not all_true(np.isfinite(point)):
         return None
     folds, mended = constraint._folds, point
     for attempt in range(16):
         margins = constraint.margins(mended)
-        if (margins >= -TOLERANCE).all():
-            return mended if np.abs(mended - point).max() <= 1e-6 * np.abs(point).max() else None
+        if all_true(margins >= -TOLERANCE):
+            near = not attempt or np.abs(mended - point).max() <= 1e-6 * np.abs(point).max()
+            return mended if near else None
         row = np.argmin(margins)
         signs = np.sign(folds.directions @ mended - folds.offsets)
         normal = constraint.A[row] + (folds.weights[row] * signs) @ folds.directions

@@ -123,7 +123,7 @@ class Transfer:
             described = _describe(
                 [part[known] for part in fleet], learned[known] / unit, descriptors, rank
             )
-        weights = hedge.weights()[0]
+        weights = hedge.weights()
         return replace(warm, weights=weights, caution=caution, plain=plain, described=described)
 
     def starts(self, task: Task) -> Floats:

@@ -18,8 +18,8 @@ from headstart.workflows.fleet import Fleet, FleetTask, introduce, least_margin,
 SYSTEMS = tuple(FAMILIES)
 METHODS = ("published", "pg_ella", "policy_gradient", "default")
 _IGNORE_LIMITS = ("pg_ella", "policy_gradient")
-# The best of 0.01, 0.03, 0.1, 0.3 and 1 for eNAC alone, by final cost on seed 100.
-_STEPS = {"spring-mass": 0.1, "cart-pole": 0.1, "quadrotor": 0.1}
+# The best of 0.01, 0.03, 0.1, 0.3 and 1 for eNAC alone, by final cost on four tasks of seed 100.
+_STEPS = {"spring-mass": 0.3, "cart-pole": 0.03, "quadrotor": 0.1}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +62,7 @@ def reproduce_safe_control(
     seed: int = 0,
     on_method: Callable[[int], None] = lambda _: None,
 ) -> list[SystemComparison]:
-    """Visit the tasks in turn, `batch` episodes a round: once unconstrained and once under limits."""
+    """Visit the tasks in turn, `batch` episodes a round: once free and once under limits."""
     for system in systems:
         _checks.choice(system, "system", SYSTEMS)
     for name, value in ("tasks", n_tasks), ("visits", n_visits), ("batch", batch):

@@ -39,6 +39,7 @@ class Plant(gymnasium.Env[Floats, Floats]):
         held = expm(np.vstack([rates, np.zeros((m, n + m))]) * dynamics.TIME_STEP)[:n]
         self._held = held * scales / scales[:n, None]
         self._model = kind, self._held.ravel() if kind == dynamics.LINEAR else parameters, scales
+        self._limits = np.array([self.action_space.low, self.action_space.high])
         self._costs = np.array(self.state_costs)
         self._state, self._work = np.zeros(n), np.empty((4, n, 1))
 
@@ -80,7 +81,7 @@ class Plant(gymnasium.Env[Floats, Floats]):
         states[0] = rng.uniform(-1, 1, (n, n_episodes))
         actions = policy.rng.standard_normal((horizon, m, n_episodes))
         actions *= policy.noise[:, None]
-        limits = policy.clip(np.outer([-_STRONGEST_ACTION, _STRONGEST_ACTION], np.ones(m)))
+        limits = policy.clip(self._limits)
         costs, diverged_at = dynamics.roll_out(
             *self._model, self._costs, gains, limits, states, actions
         )

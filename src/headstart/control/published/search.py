@@ -67,6 +67,7 @@ class SafeSearch:
     def start(self, task: Task) -> None:
         """A task has had a safe code since it was admitted."""
 
+    @np.errstate(over="ignore", invalid="ignore")  # a step that overflows is not taken
     def learn(self, task: Task, batch: Batch, tasks: list[Task]) -> None:
         settings, column = self.settings, self.columns[task.index]
         column.n_rounds += 1
@@ -113,8 +114,10 @@ class SafeSearch:
     def _linearise(self, column: Column, loss: Likelihood) -> tuple[Floats, Floats]:
         slopes = chain_rule(self.basis, column.code, loss.gradient(self.basis @ column.code))
         mu1, mu2 = penalties(self.settings)
-        self.free_basis = self.free_basis - slopes[0] / (2 * mu2)
-        column.free_code = column.free_code - slopes[1] / (2 * mu1)
+        basis = self.free_basis - slopes[0] / (2 * mu2)
+        code = column.free_code - slopes[1] / (2 * mu1)
+        if np.isfinite(basis @ code).all():
+            self.free_basis, column.free_code = basis, code
         return self.free_basis, np.array([c.free_code for c in self.columns]) @ self.free_basis.T
 
     def _project(self, basis: Floats, wanted: Floats, tasks: list[Task]) -> bool:

@@ -23,7 +23,7 @@ class Published:
     c_max : float or None
         A limit on the length of each task's slack, b - A @ gains.ravel().
     mu1, mu2 : float or None
-        The penalties on S and L. The default is 0.01, or 50 for the linearised update, whose step
+        The penalties on S and L. The default is 0.01, or 10 for the linearised update, whose step
         is eta / (2 mu).
     rounds : int
         The planned number of rounds R. Losses are weighted by eta = 1 / sqrt(R).
@@ -66,5 +66,5 @@ class Published:
 
 
 def penalties(settings: Published) -> tuple[float, float]:
-    default = 50.0 if settings.update == "linearised" else 0.01
+    default = 10.0 if settings.update == "linearised" else 0.01
     return settings.mu1 or default, settings.mu2 or default

@@ -1,0 +1,116 @@
+"""CPU time of rollouts, projections and rounds, each beside its usual alternative.
+
+python benchmarks/control_speed.py    (needs the cvxpy extra)
+"""
+
+import time
+from itertools import product
+
+import cvxpy as cp
+import gymnasium
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from headstart.control import Policy, Polytope
+from headstart.control.plants.families import draw_family
+from headstart.control.projection import project, repair
+from headstart.workflows.fleet import EPISODES_PER_ROUND, built_in_fleet, introduce
+
+ENVIRONMENTS = {"spring-mass": "SpringMass", "cart-pole": "CartPole", "quadrotor": "Quadrotor"}
+
+
+def seconds(work, repeats):
+    """Return the least CPU time of a call, over five timings, after one call to compile."""
+    work()
+    timings = []
+    for _ in range(5):
+        start = time.process_time()
+        for _ in range(repeats):
+            work()
+        timings.append((time.process_time() - start) / repeats)
+    return min(timings)
+
+
+def rollout_speed(family, n_episodes):
+    """Both sides run the same plant and noisy policy, for `n_episodes` of 100 steps at once."""
+    name = f"headstart/{ENVIRONMENTS[family]}-v0"
+    vector = gymnasium.make_vec(name, n_episodes, vectorization_mode="sync")
+    plant, gains = gymnasium.make(name).unwrapped, draw_family(family, 1, 0)[0].safe_gains
+    policy = Policy(gains, np.full(len(gains), 0.3))
+
+    def step_through():
+        observations, _ = vector.reset(seed=0)
+        for _ in range(100):
+            observations = vector.step(policy.act(observations))[0]
+
+    def roll_out():
+        return sum(len(episode.costs) for episode in plant.rollout(policy, n_episodes))
+
+    ours = roll_out() / seconds(roll_out, 2000 // n_episodes)
+    theirs = 100 * n_episodes / seconds(step_through, 1)
+    return {"steps a second": ours, "SyncVectorEnv": theirs, "ratio": ours / theirs}
+
+
+def projection_speed():
+    """Project 18 gains on 192 rows, the quadrotor's actuator limit, in a new metric each time."""
+    rng = np.random.default_rng(0)
+    rows = np.kron(np.eye(3), np.array(list(product([-1.0, 1.0], repeat=6))))
+    constraint = Polytope(rows, np.full(len(rows), 2.0))
+    roots = rng.normal(size=(20, 40, 18))
+    problems = list(zip(rng.normal(size=(20, 18)), roots.mT @ roots, strict=True))
+
+    def ours():
+        return [repair(constraint, project(constraint, *problem)) for problem in problems]
+
+    def by_cvxpy():
+        points = []
+        for target, metric in problems:
+            x = cp.Variable(18)
+            distance = cp.quad_form(x - target, cp.psd_wrap(metric))
+            cp.Problem(cp.Minimize(distance), [rows @ x <= constraint.b]).solve(solver="CLARABEL")
+            points.append(x.value)
+        return points
+
+    fast, slow = seconds(ours, 10) / len(problems), seconds(by_cvxpy, 1) / len(problems)
+    return {
+        "ms": 1e3 * fast,
+        "cvxpy ms": 1e3 * slow,
+        "ratio": slow / fast,
+        "largest difference": float(np.abs(np.subtract(ours(), by_cvxpy())).max()),
+    }
+
+
+def round_speed(n_tasks, rounds_a_task):
+    """Time quadrotors arriving in turn: adding, asking, rollouts, updates and refits."""
+    fleet = built_in_fleet("quadrotor", n_tasks, 0)
+    learner, simulating = fleet.learner(0), 0.0
+    start = time.process_time()
+    for number, task in enumerate(fleet.tasks):
+        introduce(learner, task)
+        for seed in range(number * rounds_a_task, (number + 1) * rounds_a_task):
+            policy = learner.policy(task.name)
+            simulating -= time.process_time()
+            episodes = task.simulate(policy, EPISODES_PER_ROUND, seed=seed)
+            simulating += time.process_time()
+            learner.update(task.name, episodes)
+    per_round = 1e3 / (n_tasks * rounds_a_task)
+    return {"ms": per_round * (time.process_time() - start), "in rollouts": per_round * simulating}
+
+
+def measure():
+    """Return every figure, by the name of its case."""
+    with threadpool_limits(1):
+        figures = {
+            f"rollouts, {family}, {n_episodes} at once": rollout_speed(family, n_episodes)
+            for family, n_episodes in product(ENVIRONMENTS, (4, 64))
+        }
+        figures["projection"] = projection_speed()
+        round_speed(3, 3)  # compiles
+        for n_tasks in 10, 1000:
+            figures[f"round, {n_tasks} tasks"] = round_speed(n_tasks, 20)
+    return figures
+
+
+if __name__ == "__main__":
+    for case, figures in measure().items():
+        print(f"{case}:", ", ".join(f"{name} {value:.3g}" for name, value in figures.items()))
