@@ -27,13 +27,6 @@ def test_weights_follow_the_published_recursion_in_any_units():
     assert_allclose(AdaHedge.start(4).play(1000 * losses), slow_weights(losses), atol=1e-10)
 
 
-def test_accounts_keep_separate_weights():
-    rng = np.random.default_rng(1)
-    losses, accounts = rng.uniform(size=(60, 3)), rng.integers(2, size=60)
-    played = AdaHedge.start(3, n_accounts=2).play(losses, accounts)
-    assert_allclose(played[accounts == 1], slow_weights(losses[accounts == 1]), atol=1e-10)
-
-
 @pytest.mark.parametrize("uniform", [True, False])
 def test_regret_stays_under_the_bound_when_the_leader_is_punished(uniform):
     rng, closest = np.random.default_rng(2), 0.0
@@ -45,7 +38,7 @@ def test_regret_stays_under_the_bound_when_the_leader_is_punished(uniform):
         for i in range(40):
             losses = rng.uniform(size=n_experts)
             if rng.uniform() < hostility:
-                losses = np.eye(n_experts)[hedge.weights()[0].argmax()]
+                losses = np.eye(n_experts)[hedge.weights().argmax()]
             losses *= growth**i
             regrets += hedge.play(losses[None])[0] @ losses - losses
             closest = max(closest, np.max(regrets / hedge.bounds()))

@@ -60,6 +60,6 @@ def test_the_finite_bound_holds_and_is_nearly_reached():
 def test_one_rounds_gap_is_what_adahedge_adds():
     rule = AdaHedge.start(3)
     for losses in np.random.default_rng(3).random((5, 3)):
-        expected = rule.gaps[0] + mixability_gap(losses, rule.weights()[0], rule.rate())
+        expected = rule.gap + mixability_gap(losses, rule.weights(), rule.rate())
         rule.play(losses[None])
-        assert rule.gaps[0] == pytest.approx(expected)
+        assert rule.gap == pytest.approx(expected)

@@ -75,7 +75,12 @@ def test_alike_tasks_and_redundant_columns_give_the_pooled_fit(extra):
         "one-hot": {f"is_{k}": kind == k for k in range(3)},
     }
     x = x.assign(**columns[extra])
-    assert rmse(fitted(x, y).predict(x), design @ np.linalg.lstsq(design, y)[0]) < 0.1
+    pooled = design @ np.linalg.lstsq(design, y)[0]
+    alone = [
+        d @ np.linalg.lstsq(d, t)[0]
+        for d, t in zip(np.split(design, 20), np.split(y, 20), strict=True)
+    ]
+    assert rmse(fitted(x, y).predict(x), pooled) < rmse(np.ravel(alone), pooled) / 2
 
 
 def test_a_missing_feature_is_learned_around(model):

@@ -10,14 +10,22 @@ from typing import Self
 
 import numpy as np
 
-from headstart._arrays import Floats, Ints
+from headstart._arrays import Floats
 from headstart._compiled import compiled
+
+
+@compiled
+def _least(values: Floats) -> float:
+    least = math.inf
+    for k in range(len(values)):  # several times faster than `values.min()` on a few values
+        least = min(least, values[k])
+    return least
 
 
 @compiled
 def _weigh(totals: Floats, log_prior: Floats, rate: float, weights: Floats) -> float:
     """Fill `weights`; return the mix loss -log(sum prior * exp(-rate * totals)) / rate."""
-    least = totals.min()
+    least = _least(totals)
     mass = 0.0
     for k in range(len(totals)):
         behind = totals[k] - least
@@ -35,32 +43,23 @@ def _rate(n_experts: int, gap: float) -> float:
 
 
 @compiled
-def _current(totals: Floats, gaps: Floats, log_prior: Floats) -> Floats:
-    weights = np.empty_like(totals)
-    for account in range(len(totals)):
-        _weigh(totals[account], log_prior, _rate(len(log_prior), gaps[account]), weights[account])
-    return weights
-
-
-@compiled
 def _play(
-    losses: Floats, accounts: Ints, totals: Floats, gaps: Floats, log_prior: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """Return each round's weights, taken before its losses, and the new totals and gaps."""
+    losses: Floats, totals: Floats, gap: float, log_prior: Floats
+) -> tuple[Floats, Floats, float]:
+    """Return each round's weights, taken before its losses, and the new totals and gap."""
     n_rounds, n_experts = losses.shape
-    totals, gaps = totals.copy(), gaps.copy()
+    totals = totals.copy()
     weights, scratch = np.empty_like(losses), np.empty(n_experts)
     for i in range(n_rounds):
-        total = totals[accounts[i]]
-        rate = _rate(n_experts, gaps[accounts[i]])
-        before = _weigh(total, log_prior, rate, weights[i])
-        least, expected = losses[i].min(), 0.0
+        rate = _rate(n_experts, gap)
+        before = _weigh(totals, log_prior, rate, weights[i])
+        least, expected = _least(losses[i]), 0.0
         for k in range(n_experts):
             expected += weights[i, k] * (losses[i, k] - least)
-            total[k] += losses[i, k] - least
-        after = _weigh(total, log_prior, rate, scratch)
-        gaps[accounts[i]] += max(0.0, expected - (after - before))
-    return weights, totals, gaps
+            totals[k] += losses[i, k] - least
+        after = _weigh(totals, log_prior, rate, scratch)
+        gap += max(0.0, expected - (after - before))
+    return weights, totals, gap
 
 
 def mixability_gap(losses: Floats, weights: Floats, rate: float) -> float:
@@ -77,51 +76,50 @@ class AdaHedge:
 
     The gap sums, over rounds, the weighted mean loss less the mix loss. On every sequence, the
     weighted mean loss exceeds expert k's by at most gap * (1 + log(1 / prior_k) / log K), which
-    is 2 * gap under a uniform prior. Rounds may be split among accounts that keep separate
-    weights. Their bounds add.
+    is 2 * gap under a uniform prior.
 
     Attributes
     ----------
-    totals : (n_accounts, n_experts)
+    totals : (n_experts,)
         Summed losses, less each round's least: a loss that all experts share costs no precision.
-    gaps : (n_accounts,)
+    gap : float
+        It may start above 0, for a finite first rate. The bound then holds as it stands.
     log_prior : (n_experts,)
     """
 
     totals: Floats
-    gaps: Floats
+    gap: float
     log_prior: Floats
 
     @classmethod
-    def start(cls, n_experts: int, *, n_accounts: int = 1, prior: Floats | None = None) -> Self:
+    def start(cls, n_experts: int, *, prior: Floats | None = None, gap: float = 0.0) -> Self:
         """Begin with no losses, and a `prior` that is positive and sums to 1 (default: uniform)."""
         log_prior = np.full(n_experts, -math.log(n_experts)) if prior is None else np.log(prior)
-        return cls(np.zeros((n_accounts, n_experts)), np.zeros(n_accounts), log_prior)
+        return cls(np.zeros(n_experts), gap, log_prior)
 
     def weights(self) -> Floats:
-        """Return the next round's weights in each account, (n_accounts, n_experts)."""
-        return _current(self.totals, self.gaps, self.log_prior)
+        """Return the next round's weights, (n_experts,)."""
+        weights = np.empty(len(self.totals))
+        _weigh(self.totals, self.log_prior, self.rate(), weights)
+        return weights
 
-    def rate(self, account: int = 0) -> float:
+    def rate(self) -> float:
         """Return the next round's rate, which is infinite while the gap is 0."""
-        return _rate(len(self.log_prior), self.gaps[account])
+        return _rate(len(self.totals), self.gap)
 
-    def play(self, losses: Floats, accounts: Ints | None = None) -> Floats:
+    def play(self, losses: Floats) -> Floats:
         """Learn from finite (n_rounds, n_experts) losses; return the weights each round played."""
-        if accounts is None:
-            accounts = np.zeros(len(losses), np.int64)
-        weights, self.totals, self.gaps = _play(
-            np.ascontiguousarray(losses, float), accounts, self.totals, self.gaps, self.log_prior
-        )
+        losses = np.ascontiguousarray(losses, float)
+        weights, self.totals, self.gap = _play(losses, self.totals, self.gap, self.log_prior)
         return weights
 
     def mix_loss(self) -> float:
         """Return -log(sum prior * exp(-rate * totals)) / rate, which the bound's proof tracks."""
-        return _weigh(self.totals[0], self.log_prior, self.rate(), np.empty(len(self.log_prior)))
+        return _weigh(self.totals, self.log_prior, self.rate(), np.empty(len(self.totals)))
 
     def bounds(self) -> Floats:
         """Return the bound on the regret to each expert so far, (n_experts,)."""
-        n_experts = len(self.log_prior)
+        n_experts = len(self.totals)
         if n_experts == 1:
             return np.zeros(1)
-        return np.asarray(self.gaps.sum() * (1 - self.log_prior / math.log(n_experts)))
+        return np.asarray(self.gap * (1 - self.log_prior / math.log(n_experts)))

@@ -18,6 +18,8 @@ def evaluate(
     seeds: int | None = None,
     seed: int = 0,
     jobs: int | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
     json: Switch = False,
 ) -> None:
     """Find out whether transfer helps on a table.
@@ -42,23 +44,30 @@ def evaluate(
         The first run's seed.
     jobs
         How many cores to use; -1 for all.
+    scheduler
+        The address of a Dask scheduler, whose workers share the --seeds.
+    workers
+        The same, on this many new processes of this machine.
     json
         Print all figures and curves as JSON.
     """
     from headstart.report.answers import remarks
+    from headstart.workflows.engines import open_engine
     from headstart.workflows.evaluation import evaluate_file
 
     check_report(report, table)
-    found = evaluate_file(
-        table,
-        reading,
-        method=method,
-        experts=expert_names(experts) if experts else None,
-        seed=seed,
-        n_seeds=seeds,
-        n_jobs=jobs,
-        watch=progress,
-    )
+    with open_engine(scheduler, workers) as engine:
+        found = evaluate_file(
+            table,
+            reading,
+            method=method,
+            experts=expert_names(experts) if experts else None,
+            seed=seed,
+            n_seeds=seeds,
+            n_jobs=jobs,
+            watch=progress,
+            mapper=engine.map,
+        )
     if json:
         show_json(evaluation_json(found))
     else:

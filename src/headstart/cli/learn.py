@@ -2,11 +2,12 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from headstart.cli.flags import NO_TABLE_FLAGS, Switch, TableFlags, TablePath, expert_names
 from headstart.cli.reports import check_report, save_evaluation
 from headstart.cli.terminal import counted, progress, say, show_json, show_table, warn
+from headstart.errors import InputError
 
 if TYPE_CHECKING:
     from headstart.workflows.learning import Learned
@@ -21,6 +22,8 @@ def learn(
     experts: str | None = None,
     seed: int = 0,
     jobs: int | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
     repeats: Literal["refuse", "skip", "learn"] = "refuse",
     report: Path | None = None,
     json: Switch = False,
@@ -33,6 +36,7 @@ def learn(
     ----------
     table
         CSV, TSV, xlsx, Parquet, JSON Lines or MATLAB, compressed or not; - for standard input.
+        A quoted pattern, such as 'parts/*.parquet', is learned as one batch by the linear experts.
     model
         The model file.
     experts
@@ -41,6 +45,10 @@ def learn(
         For a new model: the seed of its random choices.
     jobs
         How many cores to use; -1 for all.
+    scheduler
+        The address of a Dask scheduler, whose workers learn the files as one batch.
+    workers
+        The same, on this many new processes of this machine.
     repeats
         What to do if the table starts with one that the model has already learned.
     report
@@ -48,22 +56,28 @@ def learn(
     json
         Print the result as JSON.
     """
+    from headstart.workflows.engines import open_engine
     from headstart.workflows.learning import learn_file
+    from headstart.workflows.partitions import is_pattern, learn_partitions
     from headstart.workflows.rehearsal import Rehearsal
 
     check_report(report, table, model)
+    as_batch = is_pattern(table) or scheduler is not None or workers is not None
+    if as_batch and report:
+        raise InputError("a batch scores no row, so it has no report: use headstart evaluate")
     rehearsal = Rehearsal.before_learning(table, model, reading) if report else None
-    learned = learn_file(
-        table,
-        model,
-        reading,
-        experts=expert_names(experts) if experts else None,
-        seed=seed,
-        n_jobs=jobs,
-        repeats=repeats,
-        watch=progress,
-        on_wait=lambda: warn(f"Waiting for another writer of {model} to finish."),
-    )
+    settings: dict[str, Any] = {
+        "experts": expert_names(experts) if experts else None,
+        "seed": seed,
+        "repeats": repeats,
+        "watch": progress,
+        "on_wait": lambda: warn(f"Waiting for another writer of {model} to finish."),
+    }
+    if as_batch:
+        with open_engine(scheduler, workers) as engine:
+            learned = learn_partitions(table, model, reading, engine, **settings)
+    else:
+        learned = learn_file(table, model, reading, n_jobs=jobs, **settings)
     if json:
         show_json(_as_json(learned, model))
     else:

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from headstart._arrays import Floats, Ints
+from headstart._arrays import Bools, Floats, Ints
 from headstart.errors import LimitError
 from headstart.tables.frames import Column, as_labels, as_numbers, check_size, holds_text
 
@@ -157,21 +157,26 @@ class Encoder:
 
     def grow(self, values: Floats) -> Self:
         """Return the encoder with the features that these rows earn."""
-        sources, added = list(self.sources), []
-        missing = np.isnan(self._numbers(values))
-        if missing.any():
-            added += [(j, _GAP) for j in self.numeric[missing.any(axis=0) & (self.gaps == 0)]]
+        seen = {}
+        for j, features in self.level_features.items():
+            codes = level_codes(values[:, j])
+            seen[j] = np.bincount(codes[codes >= 0], minlength=len(features) - 1)
+        return self.admit(np.isnan(self._numbers(values)).any(axis=0), seen)
+
+    def admit(self, missing: Bools, seen: dict[int, Ints]) -> Self:
+        """Do `grow`, given which numbers were `missing` and how often each level was `seen`."""
+        sources = list(self.sources)
+        added = [(j, _GAP) for j in self.numeric[missing & (self.gaps == 0)]]
         room = MAX_LEVEL_FEATURES - np.count_nonzero(self.indicators[:, 1] != _GAP)
         counted = False
         for j, features in self.level_features.items():
-            codes = level_codes(values[:, j])
-            codes = codes[(codes >= 0) & (features[codes] == 0)]
+            waiting = seen[j] * (features[:-1] == 0)
+            codes = waiting.nonzero()[0]
             spare = min(room, MAX_COLUMN_LEVEL_FEATURES - np.count_nonzero(features))
             if not len(codes) or spare <= 0:
                 continue
-            sightings = sources[j].sightings + np.bincount(codes, minlength=len(features) - 1)
+            sightings = sources[j].sightings + waiting
             sources[j], counted = replace(sources[j], sightings=sightings), True
-            codes = np.unique(codes)
             if np.count_nonzero(sightings) > _FEW_LEVELS:
                 codes = codes[sightings[codes] >= _SIGHTINGS]
             codes = codes[np.argsort(-sightings[codes], kind="stable")[:spare]]

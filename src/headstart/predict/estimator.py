@@ -196,6 +196,9 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
     def _n_threads(self) -> int:
         return 1 if self.n_jobs is None else int(effective_n_jobs(self.n_jobs))
 
+    def _draw_seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
     def _head_of(self, label: Any) -> int:
         if label is not None:
             raise InputError("label= is for a classifier with three classes or more")
@@ -227,8 +230,7 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
         marked = [self.categorical] if isinstance(self.categorical, str) else self.categorical
         categorical = {layout.names[layout.position(c)] for c in (() if marked is None else marked)}
         encoder = Encoder.start(layout.feature_names, layout.split(frame, "")[1], categorical)
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        stream = Stream.start(encoder, choose_pool(self.experts), n_classes, seed)
+        stream = Stream.start(encoder, choose_pool(self.experts), n_classes, self._draw_seed())
         return Learned(layout, Roster(), stream)
 
     def _learn(

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
+from itertools import count
+from typing import Self, cast
 
 import numpy as np
 
@@ -91,13 +92,15 @@ class Roster:
             raise InputError(
                 f"the task column {name!r} is missing in row {rows[0]} ({len(rows)} in all)"
             )
-        numbers, tasks = self.numbers, []
-        for label in map(str, labels):
-            if label not in numbers:
-                self.labels.append(label)
-                numbers[label] = len(numbers)
-            tasks.append(numbers[label])
-        return np.array(tasks)[positions]
+        return self.number(cast(list[str], labels))[positions]
+
+    def number(self, labels: list[str]) -> Ints:
+        """Return the numbers of distinct labels, adding the new ones."""
+        numbers = self.numbers
+        new = [label for label in labels if label not in numbers]
+        self.labels += new
+        numbers.update(zip(new, count(len(numbers))))
+        return np.array([numbers[label] for label in labels], np.int64)
 
     def truncate(self, n_tasks: int) -> None:
         """Forget the tasks enrolled after the first `n_tasks`."""

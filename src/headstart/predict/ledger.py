@@ -61,19 +61,19 @@ class Ledger:
     overflow: float = 0.0
 
     @classmethod
-    def start(cls, names: list[str]) -> Self:
+    def start(cls, names: list[str], weights: Floats | None = None) -> Self:
+        """Begin from `weights`, where rows that were never scored suggest some."""
         # Learning alone has to earn its weight, and pooling cannot suit a task unlike the others.
-        priors = [np.where(np.array(names) == "no_transfer", 0.2, 1.0)] * N_ACCOUNTS
-        priors[_UNLIKE] = np.where(np.array(names) == "pooled", _LEAST_WEIGHT, 1.0)
-        accounts = [AdaHedge.start(len(names), prior=prior / prior.sum()) for prior in priors]
-        for account in accounts:
-            account.gaps += _FIRST_GAP  # the proof holds, and this joins the bound like any gap
+        usual = np.where(np.array(names) == "no_transfer", 0.2, 1.0) if weights is None else weights
+        priors = [usual] * N_ACCOUNTS
+        priors[_UNLIKE] = np.where(np.array(names) == "pooled", 0.0, 1.0)
+        accounts = [AdaHedge.start(len(p), prior=_floored(p), gap=_FIRST_GAP) for p in priors]
         return cls(names, accounts, np.zeros(len(names)))
 
     @cached_property
     def weights(self) -> Floats:
         """The next round's weights, (n_accounts, n_experts)."""
-        return np.concatenate([account.weights() for account in self.accounts])
+        return np.array([account.weights() for account in self.accounts])
 
     def played(
         self, predictions: Floats, scorer: Scorer, accounts: Ints
@@ -105,8 +105,8 @@ class Ledger:
         """Return the ledger in which each account's prior is its parent's present weights."""
         accounts, overflow = list(self.accounts), self.overflow
         for child, parent in _PARENTS.items():
-            old, prior = accounts[child], np.maximum(accounts[parent].weights()[0], _LEAST_WEIGHT)
-            accounts[child] = replace(old, log_prior=np.log(prior / prior.sum()))
+            old = accounts[child]
+            accounts[child] = replace(old, log_prior=np.log(_floored(accounts[parent].weights())))
             overflow += old.mix_loss() - accounts[child].mix_loss()
         return replace(self, accounts=accounts, overflow=overflow)
 
@@ -134,3 +134,8 @@ class Ledger:
 
 def choose_accounts(rows_seen: Ints, unlike: Bools) -> Ints:
     return ROWS_SEEN.searchsorted(rows_seen, side="right") * ~unlike
+
+
+def _floored(weights: Floats) -> Floats:
+    floored = np.maximum(weights, _LEAST_WEIGHT)
+    return np.asarray(floored / floored.sum())

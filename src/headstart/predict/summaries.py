@@ -5,7 +5,7 @@ Numbers are stored in the user's units, relative to the task's own first value. 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -131,6 +131,26 @@ class Summaries:
         self.live += end - self.end - int(old[:, 1].sum())
         self.end = end
 
+    @classmethod
+    def merged(cls, parts: Sequence[tuple[Self, Ints, Ints]], gaps: Ints) -> Self:
+        """Join summaries. Each part comes with its tasks to take, and the numbers that they get."""
+        n_tasks = 1 + max(int(numbers.max(initial=-1)) for _, _, numbers in parts)
+        whole, relative = cls.empty(len(gaps)), np.full(len(gaps), -1)
+        origins, counts = np.full((n_tasks, len(gaps)), np.nan), np.zeros(n_tasks, np.int64)
+        for part, tasks, numbers in (each for each in parts if len(each[1])):
+            spans = part.spans[tasks]
+            own = part.rows[spans[:, 0]]
+            origins[numbers] = np.where(np.isnan(origins[numbers]), own, origins[numbers])
+            sizes = spans[:, 1] - 1
+            rows = part.rows[_ranges(spans[:, 0] + 1, sizes)]
+            present = rows[:, :1] - np.where(gaps > 0, rows[:, gaps], 0)
+            rows += present * np.nan_to_num(own - origins[numbers]).repeat(sizes, axis=0)
+            whole.add(numbers, rows, np.append(0, sizes.cumsum()), np.ones(len(rows)), relative)
+            counts[numbers] += spans[:, 2]
+        whole.compact()
+        whole.rows[whole.spans[:, 0]], whole.spans[:, 2] = origins, counts
+        return whole
+
     def widen(self, width: int) -> None:
         """Insert indicator columns, which were 0 so far, before the target."""
         self.compact()
@@ -143,9 +163,8 @@ class Summaries:
         """Drop all that is not current."""
         spans = self.spans[: np.flatnonzero(self.spans[:, 1]).max(initial=-1) + 1].copy()
         if self.live < self.end:
-            firsts = np.cumsum(spans[:, 1]) - spans[:, 1]
-            positions = np.repeat(spans[:, 0] - firsts, spans[:, 1]) + np.arange(self.live)
-            self.rows, spans[:, 0] = self.rows[positions], firsts
+            self.rows = self.rows[_ranges(spans[:, 0], spans[:, 1])]
+            spans[:, 0] = spans[:, 1].cumsum() - spans[:, 1]
         self.rows, self.spans, self.end = self.rows[: self.live], spans, self.live
 
     def checkpoint(self, tasks: Ints) -> Callable[[], None]:
@@ -161,6 +180,11 @@ class Summaries:
 
     def _spans(self, tasks: Ints) -> Ints:
         return _look_up(self.spans, tasks)
+
+
+def _ranges(firsts: Ints, sizes: Ints) -> Ints:
+    """Return the runs of `sizes` numbers from `firsts`, end to end."""
+    return np.asarray((firsts - sizes.cumsum() + sizes).repeat(sizes) + np.arange(sizes.sum()))
 
 
 @compiled

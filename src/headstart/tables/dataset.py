@@ -26,6 +26,10 @@ from headstart.tables.task_ids import TaskReader
 Options = TypeVar("Options", bound=FileOptions)
 
 
+class NoRowsError(InputError):
+    """A table with nothing to learn, which one partition among many may well be."""
+
+
 @dataclass(frozen=True)
 class Batch:
     """Some rows, ready for an estimator: `x` holds the task and the features."""
@@ -170,7 +174,7 @@ def open_for_learning(
         data.survey(known, advance)
         if not data.n_rows:
             what = f"with a value for {quoted(name)}" if data.n_dropped else "under its header"
-            raise InputError(f"{grid.label} has no rows {what}")
+            raise NoRowsError(f"{grid.label} has no rows {what}")
         assert data.target is not None
         if known is None:
             classes = choose_classes(data.target, options)

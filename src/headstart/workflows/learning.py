@@ -50,8 +50,7 @@ def learn_file(
     on_wait: Callable[[], None] | None = None,
 ) -> Learned:
     """Learn `table` into the model at `path`. The file changes once, at the end, or not at all."""
-    if n_jobs == 0 or not 0 <= seed < 2**32:
-        raise InputError("--jobs cannot be 0, and --seed runs from 0 to 4294967295")
+    check_settings(seed, n_jobs)
     with locked(path, on_wait=on_wait), ExitStack() as stack:
         model, history = open_model(path) if Path(path).exists() else (None, None)
         if model is not None and experts not in (None, model.experts):
@@ -84,6 +83,11 @@ def learn_file(
     )
 
 
+def check_settings(seed: int, n_jobs: int | None = None) -> None:
+    if n_jobs == 0 or not 0 <= seed < 2**32:
+        raise InputError("--jobs cannot be 0, and --seed runs from 0 to 4294967295")
+
+
 def _check_room(data: Dataset) -> None:
     """Refuse, before it is learned, a table whose tasks alone would pass the limit on size.
 
@@ -113,19 +117,19 @@ def _learn(
             old, new = chunk.split(n_left)
             n_left -= len(old.rows)
             if len(old.rows):
-                total += int(_hashes(data.batch(old)).sum())
+                total += int(batch_hashes(data.batch(old)).sum())
             if len(new.rows):
                 yield new
 
     for batch in data.batches(fresh()):
         learn_batch(model, data.layout, batch)
-        total += int(_hashes(batch).sum())
+        total += int(batch_hashes(batch).sum())
         advance(len(batch.y))
 
     return Fingerprint(Path(data.grid.label).name, data.n_rows, digest(total))
 
 
-def _hashes(batch: Batch) -> Hashes:
+def batch_hashes(batch: Batch) -> Hashes:
     return row_hashes({**batch.x, "": batch.y})
 
 
@@ -135,7 +139,7 @@ def _learned_start(data: Dataset, earlier: Sequence[Fingerprint]) -> Fingerprint
     found, n_read, total = None, 0, 0
     chunks = data.chunks()
     while waiting:
-        sums = _hashes(data.batch(next(chunks))).cumsum()
+        sums = batch_hashes(data.batch(next(chunks))).cumsum()
         while waiting and waiting[-1].n_rows <= n_read + len(sums):
             candidate = waiting.pop()
             if digest(total + int(sums[candidate.n_rows - n_read - 1])) == candidate.digest:

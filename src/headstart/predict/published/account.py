@@ -77,7 +77,7 @@ class Account:
         return rule
 
     def weights(self) -> Floats:
-        return self.rule.weights().ravel()
+        return self.rule.weights()
 
     def named(self, values: Floats) -> dict[str, float]:
         return dict(zip(self.names, values.tolist(), strict=True))
