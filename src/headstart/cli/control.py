@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from headstart.cli.flags import Switch
+from headstart.cli.reports import check_report, save_fleet
 from headstart.cli.terminal import progress, say, show_json, show_table, warn
 from headstart.errors import InputError
 
@@ -24,6 +25,7 @@ def control(
     method: Literal["default", "published", "warm_start", "alone", "lqr"] | None = None,
     compare: Switch = False,
     seed: int = 0,
+    report: Path | None = None,
     json: Switch = False,
 ) -> None:
     """Tune a controller for each plant of a fleet, within its limits.
@@ -48,6 +50,8 @@ def control(
         Also run the baselines: warm start, each task alone, and LQR on a fitted model.
     seed
         Seeds the plants and the exploration.
+    report
+        An HTML file to write, with the answer and its pictures. It implies --compare.
     json
         Print the results as JSON.
     """
@@ -55,7 +59,8 @@ def control(
 
     if export is not None and export.resolve() in {Path(p).resolve() for p in (model, fleet) if p}:
         raise InputError(f"--export would overwrite {export}, which this run needs")
-    baselines = _BASELINES if compare else ()
+    check_report(report, model, export, Path(fleet))
+    baselines = _BASELINES if compare or report else ()
     with (
         find_fleet(fleet, tasks, seed) as plants,
         progress("Episodes", len(plants.tasks) * episodes * (1 + len(baselines))) as advance,
@@ -73,6 +78,8 @@ def control(
         )
     if export is not None:
         export_gains(result, export)
+    if report:
+        save_fleet(report, result)
     if json:
         rows = [_figures(run) | {"gains": run.gains[-1]} for run in result.runs]
         show_json(result.summary | {"tasks": rows, "mean_episode_cost": _mean_costs(result)})

@@ -1,10 +1,12 @@
 """`headstart reproduce safe-control`"""
 
 from dataclasses import asdict
+from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, Literal
 
 from headstart.cli.flags import Switch
+from headstart.cli.reports import check_report, save_safe_control
 from headstart.cli.terminal import progress, say, show_json, show_table
 
 if TYPE_CHECKING:
@@ -18,6 +20,7 @@ def safe_control(
     visits: int = 50,
     batch: int = 50,
     seed: int = 0,
+    report: Path | None = None,
     json: Switch = False,
 ) -> None:
     """Compare safe lifelong policy search with PG-ELLA and eNAC (Bou Ammar et al., 2015).
@@ -34,16 +37,21 @@ def safe_control(
         Episodes a round.
     seed
         Seeds the plants and the exploration.
+    report
+        An HTML file to write, with the answer and its pictures.
     json
         Print the whole curves as JSON.
     """
     from headstart.workflows.safe_control import METHODS, SYSTEMS, reproduce_safe_control
 
+    check_report(report)
     systems = SYSTEMS if system is None else (system,)
     with progress("Methods", len(systems) * len(METHODS)) as advance:
         comparisons = reproduce_safe_control(
             systems, n_tasks=tasks, n_visits=visits, batch=batch, seed=seed, on_method=advance
         )
+    if report:
+        save_safe_control(report, comparisons)
     if json:
         show_json([asdict(comparison) for comparison in comparisons])
         return
