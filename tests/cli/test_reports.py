@@ -119,3 +119,16 @@ def test_the_published_experiments_have_reports(run, monkeypatch):
     assert "One run cannot say" in page()
     printed = run(f"reproduce ella shops.csv {COLUMNS} --runs 1 --json --report r.html")
     assert f"{json.loads(printed)['figures']['ELLA']['mean']:.4g} for ELLA" in page()
+    run(
+        "reproduce safe-control --system spring-mass --tasks 2 --visits 2 --batch 8 --report r.html"
+    )
+    assert "The published method stays safe" in page()
+
+
+def test_a_control_report_runs_the_baselines_and_survives_a_run_with_nothing_to_do(run):
+    line = "control --tasks 2 --episodes 4 --model m --report r.html"
+    run(line)
+    assert all(words in page() for words in ("learning alone", "a warm start", "0 of 4"))
+    run(line)
+    assert "8 earlier episodes" in page()
+    assert "would overwrite" in run("control --model m --report m", 1)

@@ -35,7 +35,7 @@ def control_section(result: FleetRun) -> Section:
     notes = [
         "Limits are on a policy's gains, and are checked to within 1e-9. They do not by themselves "
         "make a plant stable.",
-        "The costs are measurements on simulated plants. No regret bound covers this run.",
+        "The costs are measurements. No regret bound covers this run.",
     ]
     if n_earlier := sum(int(run.episodes_before[0]) for run in result.runs):
         notes.append(
