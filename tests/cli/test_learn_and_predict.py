@@ -163,7 +163,7 @@ def test_users_text_stays_text(run):
         ("learn absent.csv --model m", "absent.csv: No such file"),
         ("learn . --model m", "Is a directory"),
         ("learn stray.csv --model m", "line 61, column 'price': 'free'"),
-        ("learn b.csv --model m --experts all", "drop --experts"),
+        ("learn b.csv --model m --experts linear", "drop --experts"),
         ("learn b.csv --model m --jobs 0", "--jobs"),
         ("learn b.csv --model m --encoding nope", "--encoding"),
         ("learn b.csv --model new --target sales", "--task"),
