@@ -1,7 +1,7 @@
 """Remarks on columns that were read as they stand, and may not be what the user meant."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from headstart.tables.names import listed, quoted
 from headstart.tables.survey import ColumnReader
@@ -9,7 +9,7 @@ from headstart.tables.survey import ColumnReader
 _MOST_REMARKS = 5
 
 
-def lookalikes(columns: dict[str, Iterable[str]]) -> list[str]:
+def lookalikes(columns: Mapping[str, Iterable[str]]) -> list[str]:
     """Point out labels that differ only in case, width or a full stop.
 
     They are not merged: Aa and aa are two genotypes, and many ids are case-sensitive.
