@@ -118,7 +118,14 @@ def test_a_bad_file_gets_one_line_and_leaves_the_model(old, new, message, capsys
 
 
 @pytest.mark.parametrize(
-    "command", ["nothing", "--batch 0", "--model m --export m", "fleet.toml --model fleet.toml"]
+    "command",
+    [
+        "nothing",
+        "--batch 0",
+        "--export no/gains.csv",
+        "--model m --export m",
+        "fleet.toml --model fleet.toml",
+    ],
 )
 def test_bad_arguments_are_refused(command):
     assert main(["control", *command.split()]) == 1

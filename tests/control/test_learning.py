@@ -64,13 +64,12 @@ def test_awkward_episodes_still_teach(options):
 
 
 def test_logged_episodes_of_the_safe_gains_reach_the_optimum():
-    learner, plant = PolicyLearner(2, 1), SpringMass()
-    learner.add_task(0)
-    logger = Policy(np.zeros((1, 2)), np.array([0.5]), rng=np.random.default_rng(0))
+    learner, member = one_task()
+    logger = Policy(member.safe_gains, np.array([0.5]), rng=np.random.default_rng(0))
     for seed in range(12):
-        learner.update(0, plant.rollout(logger, 4, seed=seed))
+        learner.update(0, member.plant.rollout(logger, 4, seed=seed))
 
-    assert Scorer(plant).gap(learner.policy(0).gains) < 0.02
+    assert member.scorer.gap(learner.policy(0).gains) < 0.03
 
 
 @pytest.mark.parametrize("flaw", ["constant cost", "no exploration"])

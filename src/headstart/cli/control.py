@@ -60,6 +60,8 @@ def control(
     if export is not None and export.resolve() in {Path(p).resolve() for p in (model, fleet) if p}:
         raise InputError(f"--export would overwrite {export}, which this run needs")
     check_report(report, model, export, Path(fleet))
+    if export is not None and (export.is_dir() or not export.resolve().parent.is_dir()):
+        raise InputError(f"--export must name a file in a folder that exists, got {export}")
     baselines = _BASELINES if compare or report else ()
     with (
         find_fleet(fleet, tasks, seed) as plants,

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from headstart._arrays import Floats
 from headstart.control import _checks
+from headstart.control.admission import checked_action_limits, checked_constraint, task_name
 from headstart.control.batch import Batch
-from headstart.control.constraints import TOLERANCE, Polytope, no_limits
+from headstart.control.constraints import Polytope
 from headstart.control.episode import Episode, checked_steps
 from headstart.control.policy import Policy
-from headstart.control.projection import conflicting_rows
 from headstart.control.task import Method, Task
 from headstart.errors import InputError, LimitError
 from headstart.storage.files import write_model
@@ -95,7 +95,7 @@ class AskAndTell:
         weight : float
             How much it counts in what the tasks share.
         """
-        name, shape = _name(task), (self.n_actions, self.n_features)
+        name, shape = task_name(task), (self.n_actions, self.n_features)
         if name in self._indices:
             raise InputError(f"task {name!r} was already added")
         safe_gains = np.zeros(shape) if safe_gains is None else safe_gains
@@ -107,7 +107,9 @@ class AskAndTell:
             gains=gains,
             safe_gains=gains,
             noise=self._noise if noise is None else _checks.positive(noise, shape[0], "noise"),
-            action_limits=None if action_limits is None else _limits(action_limits, shape[0]),
+            action_limits=None
+            if action_limits is None
+            else checked_action_limits(action_limits, shape[0]),
             descriptors=None if descriptors is None else self._checked_descriptors(descriptors),
             weight=_checks.size(weight, "weight"),
             unit=np.outer(self._action_scale, 1 / self._feature_scale).ravel(),
@@ -217,7 +219,7 @@ class AskAndTell:
         return None
 
     def _find(self, task: str | int) -> Task:
-        name = _name(task)
+        name = task_name(task)
         if name not in self._indices:
             raise InputError(f"task {name!r} is unknown: call add_task first")
         return self._tasks[self._indices[name]]
@@ -233,24 +235,7 @@ class AskAndTell:
         return int(rank)
 
     def _checked_constraint(self, name: str, given: Polytope | None, gains: Floats) -> Polytope:
-        if given is None:
-            return no_limits(gains.size)
-        if not isinstance(given, Polytope):
-            raise InputError(f"constraint must be a Polytope, got a {type(given).__name__}")
-        margins = given.margins(gains)
-        broken = np.flatnonzero(~(margins >= -TOLERANCE))
-        if not len(broken):
-            return Polytope(given.A, given.b, _folds=given._folds)
-        conflict = conflicting_rows(given)
-        if len(conflict):
-            raise InputError(
-                f"task {name!r}: the constraint is empty, as no gains meet rows "
-                f"{conflict[:20].tolist()} together"
-            )
-        raise InputError(
-            f"task {name!r}: safe_gains break rows {broken[:20].tolist()} of the constraint, "
-            f"by up to {-margins.min():.3g}"
-        )
+        return checked_constraint(name, given, gains)
 
     def _checked_descriptors(self, given: ArrayLike) -> Floats | None:
         descriptors = _checks.finite(given, "descriptors").ravel()
@@ -287,19 +272,3 @@ class AskAndTell:
             (gains / task.unit.reshape(gains.shape))[None],
             (noise / self._action_scale)[None],
         )
-
-
-def _name(task: object) -> str:
-    if isinstance(task, float | np.floating) and float(task).is_integer():
-        return str(int(task))
-    return str(task)
-
-
-def _limits(given: tuple[ArrayLike, ArrayLike], n_actions: int) -> Floats:
-    if not isinstance(given, tuple | list | np.ndarray) or len(given) != 2:
-        raise InputError("action_limits must be a pair, (low, high)")
-    ends = [_checks.numbers(end, "action_limits") for end in given]
-    limits = np.array([_checks.one_each(end, n_actions, "action_limits") for end in ends])
-    if not (limits[0] <= limits[1]).all():
-        raise InputError("action_limits must have low <= high")
-    return limits

@@ -7,7 +7,7 @@ from scipy.linalg import solve_discrete_are
 
 from headstart._arrays import Floats
 from headstart.control.batch import Batch
-from headstart.control.critic import quadratic_form
+from headstart.control.critic_kernels import quadratic_form
 from headstart.control.projection import project
 from headstart.control.surrogate import minimiser
 from headstart.control.task import Task

@@ -75,7 +75,7 @@ class Newton:
         progress, gains = self.progress[task.index], task.coefficients.reshape(task.gains.shape)
         self.n_untried -= task.n_episodes == 0
         steps = batch if progress.waiting is None else Batch.join([progress.waiting, batch])
-        needed = steps_needed(*gains.T.shape)
+        needed = steps_needed(batch.features.shape[1], len(gains))
         if len(steps.costs) < needed:
             progress.waiting = steps
             return
@@ -131,7 +131,7 @@ class Newton:
             if task.index not in self._pulls:
                 self._pulls[task.index] = self.transfer.pull(task)
             gram, vector = gram + self._pulls[task.index][0], vector + self._pulls[task.index][1]
-        best = project(task.limits, minimiser(gram, vector, current), surrogate.curvature)
+        best = project(task.limits, minimiser(gram, vector, current), surrogate.metric)
         if best is None:
             return
         length = action_size(best - current)

@@ -2,6 +2,7 @@
 
 import daqp
 import numpy as np
+from scipy.linalg.lapack import dsyev
 
 from headstart._arrays import Floats, Ints
 from headstart._compiled import compiled
@@ -27,10 +28,9 @@ def project(constraint: Polytope, target: Floats, metric: Floats) -> Floats | No
         # Each absolute value has a variable t >= |z|, which needs curvature too. Adding
         # share * (t^2 - z^2) gives it some, and is 0 at the optimum, where t = |z|.
         directions = rows[len(rows) - len(folded) :, :d]
-        overlap = directions.T @ directions
-        share = np.linalg.eigvalsh(hessian[:d, :d])[0] / (2 * np.abs(overlap).sum(1).max() + 1)
-        hessian[:d, :d] -= share * overlap
-        hessian[d:, d:] = share * np.eye(len(folded))
+        share = dsyev(hessian[:d, :d], compute_v=0)[0][0] / (2 * len(folded))
+        hessian[:d, :d] -= share * directions.T @ directions
+        np.fill_diagonal(hessian[d:, d:], share)
         linear[:d] = -share * folded @ directions
     step, _, status, _ = daqp.solve(hessian, linear, rows, limits, primal_tol=1e-11, eps_prox=0)
     return target + unit * step[:d] if status == 1 else None

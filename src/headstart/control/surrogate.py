@@ -16,8 +16,8 @@ class Surrogate:
     Attributes
     ----------
     gram, vector : (d, d) and (d,)
-    curvature : (d, d)
-        The critiques' curvatures, averaged by confidence.
+    curvature, metric : (d, d)
+        The critiques', averaged by confidence.
     confidence : float
         Their summed confidence.
     n_rounds : int
@@ -26,12 +26,13 @@ class Surrogate:
     gram: Floats
     vector: Floats
     curvature: Floats
+    metric: Floats
     confidence: float
     n_rounds: int
 
     @classmethod
     def empty(cls, d: int) -> Self:
-        return cls(np.zeros((d, d)), np.zeros(d), np.zeros((d, d)), 0.0, 0)
+        return cls(np.zeros((d, d)), np.zeros(d), np.zeros((d, d)), np.zeros((d, d)), 0.0, 0)
 
     def extended(self, critique: Critique, memory: float | None) -> Self:
         """Discount the past by `memory` and add `critique`.
@@ -47,6 +48,7 @@ class Surrogate:
             memory * self.gram + critique.precision,
             memory * self.vector + critique.precision @ critique.target,
             (1 - share) * self.curvature + share * critique.curvature,
+            (1 - share) * self.metric + share * critique.metric,
             confidence,
             self.n_rounds + 1,
         )
@@ -57,7 +59,8 @@ def minimiser(gram: Floats, vector: Floats, near: Floats) -> Floats:
 
     The arguments may be stacks.
     """
-    diagonal = np.diagonal(gram, axis1=-2, axis2=-1)
-    ridge = np.where(diagonal > 0, 1e-9 * diagonal, 1.0)[..., None] * np.eye(gram.shape[-1])
+    lifted = gram.copy()
+    diagonal = np.einsum("...ii->...i", lifted)
+    diagonal += np.where(diagonal > 0, 1e-9 * diagonal, 1.0)
     slope = vector[..., None] - gram @ near[..., None]
-    return np.asarray(near + np.linalg.solve(gram + ridge, slope)[..., 0])
+    return np.asarray(near + np.linalg.solve(lifted, slope)[..., 0])

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from headstart._loading import load
 from headstart.control import PolicyLearner
+from headstart.control.ask_tell import AskAndTell
 from headstart.control.plants.families import FAMILIES
 from headstart.errors import InputError
 from headstart.storage.lock import locked
@@ -88,15 +89,15 @@ def export_gains(result: FleetResult, path: Path) -> None:
     write_csv(path, ["task", "action", *(f"gain_{j}" for j in range(n_features))], rows)
 
 
-def _rehearse(fleet: Fleet) -> PolicyLearner:
+def _rehearse(fleet: Fleet) -> AskAndTell:
     """Tell a spare learner of every task, so that a bad one is refused before any runs."""
-    learner: PolicyLearner = fleet.learner(0, method="alone")
+    learner = fleet.learner(0, method="alone")
     for task in fleet.tasks:
         introduce(learner, task)
     return learner
 
 
-def _resumed(model: Path, rehearsal: PolicyLearner, method: str | None) -> PolicyLearner:
+def _resumed(model: Path, rehearsal: AskAndTell, method: str | None) -> AskAndTell:
     """Open `model`, unless it knows a task of the fleet on other terms, such as older limits."""
     learner = load(model)
     if not isinstance(learner, PolicyLearner):

@@ -46,7 +46,9 @@ class Fleet:
     tasks: list[FleetTask]
     options: dict[str, Any] = field(default_factory=dict)
 
-    def learner(self, seed: int, kind: Callable[..., Any] = PolicyLearner, **options: Any) -> Any:
+    def learner(
+        self, seed: int, kind: Callable[..., AskAndTell] = PolicyLearner, **options: Any
+    ) -> AskAndTell:
         n_actions, n_features = self.tasks[0].safe_gains.shape
         return kind(n_features, n_actions, random_state=seed, **self.options, **options)
 
@@ -79,7 +81,7 @@ class TaskRun:
 
     def episodes_until(self, gap: float) -> int:
         """Return how many episodes came before the first policy within `gap`, or all of them."""
-        within = np.flatnonzero(self.gaps <= gap) if self.gaps is not None else []
+        within = np.flatnonzero(self.gaps is not None and self.gaps <= gap)
         return int(self.episodes_before[within[0] if len(within) else -1])
 
 

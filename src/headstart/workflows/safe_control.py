@@ -137,11 +137,8 @@ def _limited(task: FleetTask, member: Member, obeys: bool) -> FleetTask:
 
 
 def _learner(fleet: Fleet, method: str, n_visits: int, seed: int) -> AskAndTell:
-    learner: AskAndTell
     if method in _IGNORE_LIMITS:
-        learner = fleet.learner(seed, UnconstrainedLearner, method=method, step=_STEPS[fleet.name])
-    elif method == "published":
-        learner = fleet.learner(seed, method=Published(rounds=n_visits * len(fleet.tasks)))
-    else:
-        learner = fleet.learner(seed)
-    return learner
+        return fleet.learner(seed, UnconstrainedLearner, method=method, step=_STEPS[fleet.name])
+    if method == "published":
+        return fleet.learner(seed, method=Published(rounds=n_visits * len(fleet.tasks)))
+    return fleet.learner(seed)
