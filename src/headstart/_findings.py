@@ -40,8 +40,8 @@ class Comparison:
     saved : dict
         For each baseline, the share of its error that the method avoids.
     clear : dict
-        For each baseline, whether that share, up or down, is at least 2% and passes a paired
-        t-test over tasks at the 5% level.
+        For each baseline, whether that share, up or down, is at least 2% and unlikely to be
+        chance.
     """
 
     n_tasks: int

@@ -23,12 +23,10 @@ def answer(found: Evaluation) -> Answer:
     early, overall = found.early, found.overall
     if early is None or overall is None:
         return Answer("mixed", "There is nothing to compare yet.", _why_nothing(found))
-    figures = (
-        f"Over all rows, {found.method} has {_against_both(overall)}."
-        if early == overall
-        else f"Until a task has more than 20 rows, {found.method} has {_against_both(early)}. "
-        f"Over all rows, it has {_against_both(overall)}."
-    )
+    scope = "On the tasks that are new to it" if found.n_earlier else "Over all rows"
+    figures = f"{scope}, {found.method} has {_against_both(overall)}."
+    if _against_both(early) != _against_both(overall):
+        figures += f" Until a task has more than 20 rows, it has {_against_both(early)}."
     subject = "Transfer" if found.method == "headstart" else f"Transfer by {found.method}"
     if found.beats(ALONE) and found.beats(POOLED):
         return Answer("good", f"{subject} helps on this table.", figures)

@@ -20,6 +20,7 @@ BLUE, ORANGE, GREEN, PINK, SKY, RED = (
 )
 GREY = "#8a929c"
 COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
+_NUMBER = "{x:,g}"
 _DASHES = ("-", "--", ":", "-.")
 
 
@@ -33,6 +34,8 @@ def prepared(ax: Axes | None, x_label: str, y_label: str) -> Axes:
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(GREY)
     ax.tick_params(color=GREY)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(_NUMBER)  # the default's "1e9" in the corner would hit the legend
     ax.grid(axis="y", color="#e8ebee")
     return ax
 
@@ -53,10 +56,11 @@ def line_styles(names: Iterable[str]) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def legend_above(ax: Axes, n_columns: int = 3, size: str = "small") -> None:
+    n_entries = len(ax.get_legend_handles_labels()[0])
     ax.legend(
         loc="lower left",
         bbox_to_anchor=(0, 1),
-        ncols=n_columns,
+        ncols=2 if n_entries == 4 else n_columns,
         frameon=False,
         fontsize=size,
         borderaxespad=0.2,
@@ -72,7 +76,7 @@ def scale_y(ax: Axes) -> None:
     if 0 < 20 * low < high:
         ax.set_yscale("log")
         ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
-        ax.yaxis.set_major_formatter("{x:,g}")
+        ax.yaxis.set_major_formatter(_NUMBER)
         ax.yaxis.set_minor_locator(NullLocator())
     elif 0 < 2 * low < high:
         ax.set_ylim(bottom=0)

@@ -25,11 +25,11 @@ _ROLES = {
 
 def control_section(result: FleetRun) -> Section:
     methods = {fleets.own_name(result): result.runs}
-    for baseline, runs in result.baselines.items():
+    for baseline in _baselines(result):
         name = method_name(baseline)
-        methods[f"{name} (baseline)" if name in methods else name] = runs
+        methods[f"{name} (baseline)" if name in methods else name] = result.baselines[baseline]
     key = ["Plants arrive one after another. Costs include exploration."]
-    key += [_ROLES[baseline] for baseline in result.baselines if baseline in _ROLES]
+    key += [_ROLES[baseline] for baseline in _baselines(result) if baseline in _ROLES]
     if result.baselines:
         key.append("A grey figure is under 2%, or could be chance.")
     notes = [
@@ -54,6 +54,11 @@ def control_section(result: FleetRun) -> Section:
     )
 
 
+def _baselines(result: FleetRun) -> list[str]:
+    """Put learning alone first, as the answer rests on it."""
+    return sorted(result.baselines, key=lambda name: name != "alone")
+
+
 def _tiles(result: FleetRun) -> Iterator[Tile]:
     for title, n_episodes in (
         (f"First {_FIRST_EPISODES} episodes", _FIRST_EPISODES),
@@ -61,7 +66,7 @@ def _tiles(result: FleetRun) -> Iterator[Tile]:
     ):
         changes = [
             Change.of(found.saved, found.clear, f"cost than {method_name(baseline)}")
-            for baseline in result.baselines
+            for baseline in _baselines(result)
             if (found := fleets.saving(result, baseline, n_episodes))
         ]
         if changes:

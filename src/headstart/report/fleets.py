@@ -101,13 +101,14 @@ def fleet_answer(result: FleetRun) -> Answer:
 
 def _rivals(result: FleetRun) -> str:
     """Name the other baselines that were not clearly beaten."""
-    sentences = ""
-    for baseline in result.baselines:
-        found = saving(result, baseline)
-        if baseline != "alone" and found and not (found.clear and found.saved > 0):
-            how = "cheaper" if found.clear else "not clearly worse"
-            sentences += f"Using {method_name(baseline)} was {how}. "
-    return sentences
+    names = [
+        method_name(baseline)
+        for baseline in result.baselines
+        if baseline != "alone"
+        and (found := saving(result, baseline))
+        and not (found.clear and found.saved > 0)
+    ]
+    return f"It did not clearly beat {' or '.join(names)}. " if names else ""
 
 
 def _safety(result: FleetRun) -> str:

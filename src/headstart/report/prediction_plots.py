@@ -46,6 +46,7 @@ def plot_regret(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     ax = prepared(ax, "rows learned", "loss beyond the best expert's")
     ax.plot(trace.n_rows, trace.regret, color=BLUE, lw=2.4, label="regret", zorder=3)
     ax.plot(trace.n_rows, trace.bound, color=GREY, ls="--", label="proven bound")
+    ax.axhline(0, color=GREY, lw=0.6)
     ax.fill_between(trace.n_rows, trace.regret, trace.bound, color=GREY, alpha=0.1, lw=0)
     _rows_learned_axis(ax)
     legend_above(ax)

@@ -75,7 +75,8 @@ def _answer(comparison: Any) -> Answer:
         return Answer("bad", "The published method broke its limits.", explanation)
     if saved >= LEAST_SAVING:
         return Answer("good", "The published method stays safe, and ends ahead.", explanation)
-    return Answer("mixed", "The published method stays safe, but does not end ahead.", explanation)
+    place = "behind" if saved <= -LEAST_SAVING else "level"
+    return Answer("mixed", f"The published method stays safe, but ends {place}.", explanation)
 
 
 def _plot_costs(comparison: Any, *, ax: Axes) -> None:

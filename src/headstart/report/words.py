@@ -30,11 +30,12 @@ def several(count: int, noun: str) -> str:
 
 def less_or_more(saved: float) -> str:
     """Return a share saved as "12% less" or "3% more". Rounding never claims all of it."""
+    if saved < -10:
+        return "over 1,000% more"
     return f"{-saved:,.0%} more" if saved < 0 else f"{min(abs(saved), 0.99):.0%} less"
 
 
 def visible(text: str, longest: int = 200) -> str:
     """Spell out characters that cannot be seen, and cut the middle from a long text."""
-    if len(text) > longest:
-        text = f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return text if len(text) <= longest else f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"

@@ -87,14 +87,16 @@ class Trial:
         self._n_earlier = model.n_rows_ if _is_fitted(model) else 0
         self._moments: list[tuple[int, Any, dict[str, float]]] = []
         self._sample: list[Batch] = []
-        self._stride = 1
+        self._thinning, self._rng = 1, np.random.default_rng(0)
         if self._n_earlier:
             self._note_moment()
 
     def learn(self, batch: Batch, advance: Advance = lambda n_rows: None) -> None:
         """Learn the next batch, in steps."""
-        self._stride = stride = -(-self._n_rows * len(batch.x) // _SAMPLE_CELLS)
-        self._sample.append(part(batch, np.arange(-self._n_done % stride, len(batch.y), stride)))
+        self._thinning = -(-self._n_rows * len(batch.x) // _SAMPLE_CELLS)
+        # At random: every nth row would miss most tasks, where they take turns.
+        draws = self._rng.integers(self._thinning, size=len(batch.y))
+        self._sample.append(part(batch, np.flatnonzero(draws == 0)))
         for rows in steps(len(batch.y), self._n_earlier + self._n_done, self._n_rows):
             step = part(batch, rows)
             is_old = _rows_seen(self._model, step) > self.race.rows_seen(step)
@@ -111,8 +113,8 @@ class Trial:
     def details(self, target: str) -> dict[str, Any]:
         """Return the fields of an `Evaluation` that do not come from the scorecard."""
         notes = self._continuation() if self._n_earlier else []
-        if self._stride > 1:
-            notes.append(f"The unusual tasks are found on one row in {self._stride:,}.")
+        if self._thinning > 1:
+            notes.append(f"The unusual tasks are found on one row in {self._thinning:,}.")
         counts, certificates, weights = zip(*self._moments, strict=True)
         return {
             "target": target,
@@ -147,7 +149,7 @@ class Trial:
             f"The model had already learned {self._n_earlier:,} rows. Errors and intervals cover "
             "only this table's rows of tasks that were new to it. Both baselines start from "
             "nothing at this table, which handicaps pooling. Regret, weights and the basis "
-            "reflect all that the model has learned."
+            "reflect all that the model has learned. Unusual tasks are sought in this table."
         ]
         before, after = self._moments[0][1], self._moments[-1][1]
         if self._n_done and set(BASELINES) <= after.expert_losses.keys():
