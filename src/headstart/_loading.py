@@ -36,7 +36,18 @@ def load(path: str | PathLike[str], **callables: Any) -> Any:
     headstart.errors.ModelFileError
         If the file is damaged, is not a model, or comes from a newer release.
     """
+    return _build(path, *read_model(path), callables)
+
+
+def summarise(path: str | PathLike[str]) -> dict[str, Any]:
+    """Return a file's summary. A model that needs the user's code to load has it stored."""
     kind, state = read_model(path)
+    return dict(state.get("summary") or _build(path, kind, state, {}).summary())
+
+
+def _build(
+    path: str | PathLike[str], kind: str, state: dict[str, Any], callables: dict[str, Any]
+) -> Any:
     if kind not in _KINDS:
         raise ModelFileError(f"{path} holds an unknown kind of model, {kind!r}: upgrade headstart")
     rebuild = getattr(import_module(_KINDS[kind]), kind)._from_state

@@ -140,6 +140,13 @@ def test_units_do_not_matter(table, times, plus):
     assert_allclose((high - plus) / times, plain.predict_interval(x)[1], atol=1e-2)
 
 
+def test_training_on_other_column_orders_and_constants_changes_nothing():
+    x, y = random_slopes(n_features=6)
+    y = y + 2 * (x.x0 * x.x1 > 0)
+    other = x[x.columns[::-1]].assign(same=4.0)
+    assert_allclose(fitted(other, y).predict(other), fitted(x, y).predict(x), atol=1e-6)
+
+
 def test_column_order_and_batch_size_do_not_matter():
     x, y = messy()
     model = fitted(x, y)

@@ -105,6 +105,24 @@ def test_a_constant_or_exact_target_is_predicted_exactly():
     assert_allclose(regress(x, 2 * x.x + x.task).predict(x), 2 * x.x + x.task, atol=1e-2)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(24))
+def test_degenerate_tables_give_finite_answers(seed):
+    rng = np.random.default_rng(seed)
+    n = rng.choice([2, 7, 60])
+
+    def column():
+        z = rng.normal(size=n)
+        return rng.choice([z, 1e60 * z, 1e-60 * z, 0 * z, z + 1e12, z > 1.5, np.exp(20 * z)])
+
+    x = np.column_stack([rng.integers(rng.choice([1, 5, n]), size=n), *(column() for _ in "abc")])
+    y = rng.choice([column(), x[:, 1], x[:, 0] + x[:, 1]])
+    x = np.column_stack([x, x[:, 1], np.where(rng.uniform(size=n) < 0.8, np.nan, column())])
+    model = regress(x, y, task=0)
+    assert np.isfinite(model.predict_interval(x)).all()
+    assert model.certificate().regret <= model.certificate().bound
+
+
 def test_threads_change_nothing():
     x, y = random_slopes(n_tasks=100)
     assert_array_equal(regress(x, y, n_jobs=3).predict(x), regress(x, y).predict(x))

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from headstart import LifelongRegressor, load
+from headstart.basis.evidence import weigh_evidence
 from headstart.cli import main
 from headstart.errors import InputError
 from headstart.tables.options import TableOptions
@@ -87,7 +88,7 @@ def test_a_worker_killed_midway_changes_nothing(cluster, folder, in_one_process,
 
     class Unlucky(OnDask):
         def submit(self, function, /, *arguments):
-            if function.__name__ == "weigh_evidence" and not killed:
+            if function is weigh_evidence and not killed:
                 holder = self.client.scheduler_info()["workers"]
                 holder = max(holder, key=lambda address: len(self.client.has_what()[address]))
                 killed.append(self.client.run(os.getpid)[holder])

@@ -52,13 +52,14 @@ def _step_size(old: Prior, new: Prior, evidence: Evidence) -> float:
 
 def _improve(prior: Prior, evidence: Evidence, structure: Structure) -> Prior:
     d, p = prior.centre.shape
-    joint = solve_basis(evidence.system, evidence.target, structure.penalty, d)
+    # A ridge in proportion to the data keeps collinear columns solvable when there is no noise.
+    penalty = structure.penalty + 1e-12 * np.abs(evidence.system.diagonal()).reshape(-1, d).T
+    joint = solve_basis(evidence.system, evidence.target, penalty, d)
     centre, basis = joint[:, :p], joint[:, p:]
     if structure.spectrum is not None and basis.size:
         basis = clip_spectrum(basis, *structure.spectrum)
     system = evidence.system[: d * p, : d * p] if p > 1 else evidence.information
-    penalty = np.broadcast_to(structure.penalty, joint.shape)[:, :p]
-    centre_covariance = np.asarray(np.linalg.inv(penalised(system, penalty, d)), float)
+    centre_covariance = np.asarray(np.linalg.inv(penalised(system, penalty[:, :p], d)), float)
 
     information = evidence.information
     spent = 0.0

@@ -98,5 +98,12 @@ def covariance_root(covariance: Floats) -> Floats:
     if np.count_nonzero(covariance) == np.count_nonzero(active):
         return np.diag(np.sqrt(variances))[:, active]
     # Cholesky is indifferent to scale, so a relative lift covers rounding in every direction.
-    lift = np.where(active, 1e-9 * variances, 1.0)
-    return np.asarray(np.linalg.cholesky(covariance + np.diag(lift)), float)[:, active]
+    lifted = covariance + np.diag(np.where(active, 1e-9 * variances, 1.0))
+    try:
+        return np.asarray(np.linalg.cholesky(lifted), float)[:, active]
+    except np.linalg.LinAlgError:  # exact fits to collinear columns leave errors past the lift
+        scales = np.sqrt(variances[active])
+        values, axes = np.linalg.eigh(covariance[np.ix_(active, active)] / np.outer(scales, scales))
+        root = np.zeros((len(active), len(scales)))
+        root[active] = scales[:, None] * axes * np.sqrt(np.maximum(values, 1e-9))
+        return root

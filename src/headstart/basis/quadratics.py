@@ -57,7 +57,13 @@ class Quadratics:
         With V = X root root'X' + noise * I for each task, return the rows V^(-1/2) [X y] and the
         sum of log det V over the observations.
         """
-        rows, log_det = _whiten(self.rows, self.rows[:, :-1] @ root, self.starts, noise)
+        features, columns = root.nonzero()
+        if len(features) == root.shape[1] > 32:  # independent effects need no matrix product
+            effects = self.rows.take(features, axis=1)
+            effects *= root[features, columns]
+        else:
+            effects = self.rows[:, :-1] @ root
+        rows, log_det = _whiten(self.rows, effects, self.starts, noise)
         return rows, log_det + (self.n_observations - len(rows)) * math.log(noise)
 
 

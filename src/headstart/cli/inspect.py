@@ -20,9 +20,9 @@ def inspect(file: Path, /, *, json: Switch = False) -> None:
     json
         Print all of it as JSON, with kind, n_tasks and n_rows.
     """
-    from headstart._loading import load
+    from headstart._loading import summarise
 
-    summary = load(file).summary()
+    summary = summarise(file)
     if json:
         show_json(summary)
     else:

@@ -40,7 +40,7 @@ def population(panel: Panel, expert: str, n_directions: int) -> dict[str, Any]:
     directions = to_user @ steps
     mean = to_user @ prior.centre[:, 0]
     mean[0] += panel.scaling.centre[-1]
-    columns = {"mean": mean, "spread": np.linalg.norm(directions, axis=1)}
+    columns = {"mean": mean, "spread": np.hypot.reduce(np.abs(directions), axis=1)}
     return columns | {f"direction_{k}": v for k, v in enumerate(directions.T[:n_directions], 1)}
 
 

@@ -25,6 +25,9 @@ _FEW_LEVELS = 16
 _SIGHTINGS = 3
 _GAP = -1
 
+# Families of features, after the intercept's 0. Source j's levels are family CATEGORIES + j.
+NUMBERS, GAPS, CATEGORIES = 1, 2, 3
+
 
 @dataclass(frozen=True)
 class Source:
@@ -96,9 +99,10 @@ class Encoder:
 
     @cached_property
     def families(self) -> Ints:
-        """A number for each feature: 0 for the intercept, 1 for numbers, then one a source."""
-        indicators = np.where(self.indicators[:, 1] == _GAP, 2, 3 + self.indicators[:, 0])
-        return np.concatenate([[0], np.ones(len(self.numeric), np.int64), indicators])
+        """Each feature's family."""
+        sources, codes = self.indicators.T
+        indicators = np.where(codes == _GAP, GAPS, CATEGORIES + sources)
+        return np.concatenate([[0], np.full(len(self.numeric), NUMBERS), indicators])
 
     @cached_property
     def gaps(self) -> Ints:
@@ -161,7 +165,7 @@ class Encoder:
         for j, features in self.level_features.items():
             codes = level_codes(values[:, j])
             seen[j] = np.bincount(codes[codes >= 0], minlength=len(features) - 1)
-        return self.admit(np.isnan(self._numbers(values)).any(axis=0), seen)
+        return self.admit(np.asarray(np.isnan(self._numbers(values)).any(axis=0)), seen)
 
     def admit(self, missing: Bools, seen: dict[int, Ints]) -> Self:
         """Do `grow`, given which numbers were `missing` and how often each level was `seen`."""

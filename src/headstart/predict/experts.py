@@ -76,7 +76,9 @@ class Fitter:
         squares, doubt = prior.centre[:, 0] ** 2, np.diag(prior.centre_covariance)
         known = np.clip(1 - self.penalty * doubt, 0, 1)
         # One imaginary feature of modest effect keeps a family's variance off zero.
-        modest = (2.0 if self.logistic else 0.2) / np.maximum(np.bincount(self.families), 1)
+        modest = (2.0 if self.logistic else 0.2) / np.maximum(
+            np.bincount(self.families, known > 1e-9), 1
+        )
         shared = (np.bincount(self.families, squares) + modest) / (
             np.bincount(self.families, known) + 1
         )
@@ -92,7 +94,7 @@ class Fitter:
         shared = np.flatnonzero(np.diag(old.residual) * np.diag(start.residual)[: len(old.centre)])
         residual = start.residual.copy()
         residual[np.ix_(shared, shared)] = old.residual[np.ix_(shared, shared)]
-        return replace(start, residual=residual)
+        return replace(start, residual=residual, noise=min(start.noise, old.noise))
 
 
 def first_penalty(n_features: int) -> Floats:
@@ -128,7 +130,9 @@ def fit_linear(fitter: Fitter, names: Collection[str], varies: Bools) -> dict[st
         pooled = fitter.fit("pooled", start, groups=np.full(d, -1), anchor=anchor, strength=1.0)
         priors["pooled"] = replace(pooled, centre_covariance=np.zeros((d, d)))
     if "no_transfer" in names:
-        wide = np.diag(np.where(only_intercept, 4.0 if fitter.logistic else 100.0, free / d))
+        wide = np.diag(
+            np.where(only_intercept, 4.0 if fitter.logistic else 100.0, free / free.sum())
+        )
         start = replace(base, centre=np.zeros((d, 1)), residual=wide)
         alone = fitter.fit(
             "no_transfer",

@@ -9,7 +9,9 @@ from headstart._arrays import Bools, Floats, Ints
 from headstart.basis.prior import Prior
 from headstart.predict.buffers import group_rows
 from headstart.predict.curves import Curve
+from headstart.predict.encoding import CATEGORIES, GAPS, NUMBERS, Encoder
 from headstart.predict.trees import N_FOLDS, Forests
+from headstart.tables.names import name_order
 
 _TASKS_TO_FOLD_BY = 2 * N_FOLDS  # with fewer, folds cut across tasks
 
@@ -40,7 +42,7 @@ class FeatureMap:
         rows: Floats,
         tasks: Ints,
         positions: Ints,
-        families: Ints,
+        encoder: Encoder,
         linear: Prior,
         varies: Bools,
         *,
@@ -51,10 +53,9 @@ class FeatureMap:
     ) -> Self:
         """Fit to standardised rows [x y], grouped by task, from these `positions` in the sample."""
         centre, starts = linear.centre[:, 0], group_rows(tasks).starts
-        inputs = _tree_inputs(families, centre)
         n_folded = n_tasks if len(starts) > _TASKS_TO_FOLD_BY else 0
         x, y = rows[:, :-1], rows[:, -1].copy()
-        fit = x @ centre
+        fit, inputs = x @ centre, _tree_inputs(encoder, centre, np.ptp(x, axis=0) > 0)
         forests = Forests.grow(
             x @ inputs,
             y,
@@ -67,7 +68,7 @@ class FeatureMap:
             n_threads=n_threads,
         )
         errors = y - (0.5 + 0.5 * np.tanh(fit / 2) if logistic else fit)
-        candidates = np.flatnonzero(varies & (families == 1))
+        candidates = np.flatnonzero(varies & (encoder.families == NUMBERS))
         curve = Curve.choose(rows, errors, tasks, candidates)
         return cls(centre, inputs, forests, curve, n_folded)
 
@@ -86,7 +87,12 @@ class FeatureMap:
         return out
 
 
-def _tree_inputs(families: Ints, centre: Floats) -> Floats:
-    own = np.eye(len(centre))[:, (families == 1) | (families == 2)]
-    effects = centre[:, None] * (families[:, None] == np.unique(families[families > 2]))
-    return np.column_stack([own, effects, centre * (families > 0)])
+def _tree_inputs(encoder: Encoder, centre: Floats, moves: Bools) -> Floats:
+    """Return the inputs that move, by name, so that no random draw hangs on column order."""
+    families, d = encoder.families, len(centre)
+    own = np.flatnonzero(moves & ((families == NUMBERS) | (families == GAPS)))
+    inputs = [(encoder.feature_names[j], np.arange(d) == j) for j in own]
+    for family in np.unique(families[moves & (families >= CATEGORIES)]):
+        inputs.append((encoder.sources[family - CATEGORIES].name, centre * (families == family)))
+    inputs.sort(key=lambda pair: name_order(pair[0]))
+    return np.column_stack([*(column for _, column in inputs), centre * (families > 0)])

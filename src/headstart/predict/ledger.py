@@ -107,7 +107,7 @@ class Ledger:
         for child, parent in _PARENTS.items():
             old = accounts[child]
             accounts[child] = replace(old, log_prior=np.log(_floored(accounts[parent].weights())))
-            overflow += old.mix_loss() - accounts[child].mix_loss()
+            overflow += max(0.0, old.mix_loss() - accounts[child].mix_loss())
         return replace(self, accounts=accounts, overflow=overflow)
 
     def certificate(self, loss_name: str, notes: tuple[str, ...]) -> Certificate:

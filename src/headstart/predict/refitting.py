@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from headstart._arrays import Bools, Floats, Ints
+from headstart._arrays import Floats, Ints
 from headstart.basis.prior import Prior
 from headstart.basis.quadratics import Quadratics
 from headstart.predict import experts
@@ -19,7 +19,7 @@ from headstart.predict.features import FeatureMap
 from headstart.predict.head import Head
 from headstart.predict.panel import Panel
 from headstart.predict.sample import Kept
-from headstart.predict.screening import screen
+from headstart.predict.screening import Screen, screen
 from headstart.predict.summaries import Scaling, Summaries
 
 # A refit reads a random sample of tasks, so its cost grows far more slowly than their number.
@@ -27,8 +27,8 @@ _FIT_TASKS = 1000  # of full size, up to 10,000 tasks; then it grows as their sq
 _LEAST_FIT_ROWS = 12_000
 _MOST_FIT_VALUES = 2**23
 
-_WORK_A_FIT = 1e9  # multiplications that one expert's fit may spend, beyond its least sweeps
-_LEAST_SWEEPS, _MOST_SWEEPS = 2, 12
+_WORK_A_FIT = 1e9  # multiplications that one expert's fit may spend, beyond its first sweep
+_MOST_SWEEPS = 12
 _ROWS_TO_REDO = 4096  # up to here, stand-ins for classes date from priors too crude to keep
 _VALUES_AT_A_TIME = 2**20
 
@@ -46,13 +46,13 @@ class Refit:
 
     def apply(self, head: Head) -> Head:
         tasks = self._choose_tasks(head.linear.summaries)
-        linear, varies = self._fit_linear(head, head.linear, tasks)
+        linear, seen = self._fit_linear(head, head.linear, tasks)
         if self.kept is None:
             return replace(head, linear=linear)
         if head.logistic and len(self.kept.tasks) == self.n_rows <= _ROWS_TO_REDO:
             summaries = self._summarise(self.kept, head, linear, linear.priors["diagonal"], None)
-            linear, varies = self._fit_linear(head, replace(linear, summaries=summaries), tasks)
-        return self._fit_flexible(replace(head, linear=linear), self.kept, tasks, varies)
+            linear, seen = self._fit_linear(head, replace(linear, summaries=summaries), tasks)
+        return self._fit_flexible(replace(head, linear=linear), self.kept, tasks, seen)
 
     def _choose_tasks(self, summaries: Summaries) -> Ints:
         growth = math.sqrt(max(self.n_tasks / 10_000, 1))
@@ -61,40 +61,40 @@ class Refit:
         tasks = self.rng.choice(self.n_tasks, min(self.n_tasks, most), replace=False)
         return np.sort(tasks[np.cumsum(summaries.sizes(tasks)) <= most])
 
-    def _fit_linear(self, head: Head, old: Panel, tasks: Ints) -> tuple[Panel, Bools]:
+    def _fit_linear(self, head: Head, old: Panel, tasks: Ints) -> tuple[Panel, Screen]:
         seen = screen(old.summaries.moments(tasks, old.scaling.gaps), old.scaling.gaps)
         quadratics = old.summaries.quadratics(tasks, seen.scaling, seen.trust)
         fitter = _fitter(quadratics, self.encoder.families, old.penalty, head.logistic, old.priors)
         wanted = old.serving if self.kept is None else [*old.serving, "diagonal"]
         priors = experts.fit_linear(fitter, wanted, seen.varies)
-        return Panel(old.summaries, seen.scaling, old.serving, priors, fitter.penalty), seen.varies
+        return Panel(old.summaries, seen.scaling, old.serving, priors, fitter.penalty), seen
 
-    def _fit_flexible(self, head: Head, kept: Kept, tasks: Ints, varies: Bools) -> Head:
+    def _fit_flexible(self, head: Head, kept: Kept, tasks: Ints, seen: Screen) -> Head:
         linear, gaps = head.linear, head.linear.scaling.gaps
         for_trees = kept.for_trees(self.rng)
-        screened = np.union1d(tasks, kept.tasks[for_trees])
+        screened, owners = np.unique(kept.tasks[for_trees], return_inverse=True)
         trust = screen(linear.summaries.moments(screened, gaps), gaps).trust
-        for_trees = for_trees[trust[screened.searchsorted(kept.tasks[for_trees])] == 1]
+        for_trees = for_trees[trust[owners] == trust.max()]
         features = FeatureMap.fit(
             linear.scaling.apply(self._design(kept, for_trees)),
             kept.tasks[for_trees],
             for_trees,
-            self.encoder.families,
+            self.encoder,
             linear.priors["intercept"],
-            varies,
+            seen.varies,
             n_tasks=self.n_tasks,
             logistic=head.logistic,
             rng=self.rng,
             n_threads=self.n_threads,
         )
 
-        n_ramps, trust = features.curve.n_ramps, trust[screened.searchsorted(tasks)]
+        n_ramps = features.curve.n_ramps
         anchor, penalty = experts.flexible_start(linear.priors["diagonal"], linear.penalty, n_ramps)
         families = np.insert(self.encoder.families + 3, 1, [0, 1, *[2] * n_ramps])
         scaling, slopes = Scaling.identity(len(families) + 1), anchor
         for _ in range(3 if head.logistic else 1):  # stand-ins and the prior settle in turn
             summaries = self._summarise(kept, head, linear, slopes, features)
-            quadratics = summaries.quadratics(tasks, scaling, trust)
+            quadratics = summaries.quadratics(tasks, scaling, seen.trust)
             fitter = _fitter(quadratics, families, penalty, head.logistic, {})
             slopes, penalty = experts.fit_slopes(fitter, slopes, anchor, n_ramps), fitter.penalty
         priors = experts.fit_flexible(fitter, head.names, slopes, n_ramps, features.curve.feature)
@@ -134,7 +134,7 @@ def _fitter(
 ) -> experts.Fitter:
     width = tasks.rows.shape[1]
     work = 3 * len(tasks.rows) * width**2 + 20 * width**3
-    sweeps = int(np.clip(_WORK_A_FIT / work, _LEAST_SWEEPS, _MOST_SWEEPS))
+    sweeps = min(1 + int(_WORK_A_FIT / work), _MOST_SWEEPS)
     return experts.Fitter(
         tasks, tasks.n_observations, families, penalty, logistic, sweeps, previous
     )

@@ -15,7 +15,6 @@ from headstart.storage.lock import locked
 from headstart.tables.dataset import NoRowsError, open_for_learning
 from headstart.tables.fingerprints import Fingerprint, digest
 from headstart.tables.layout import Layout
-from headstart.tables.names import name_order
 from headstart.tables.options import TableOptions
 from headstart.tables.readings import Reading, readings
 from headstart.workflows.engines import InProcess, OnDask
@@ -81,7 +80,7 @@ def learn_partitions(
         readers = [partial(_read, survey.path, options, layout) for survey in surveys]
         model = new_model(layout, experts=experts, random_state=seed)
         with watch("Learning", None):
-            fit_in_batch(model, sorted(columns, key=name_order), census, readers, engine)
+            fit_in_batch(model, columns, census, readers, engine)
         save_model(model, History(layout, tuple(s.fingerprint for s in surveys)), path)
     return Learned(
         model=model,

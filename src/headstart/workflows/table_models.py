@@ -13,7 +13,6 @@ from headstart.storage.records import from_plain, to_plain
 from headstart.tables.dataset import Batch
 from headstart.tables.fingerprints import Fingerprint
 from headstart.tables.layout import Column, Layout
-from headstart.tables.names import name_order
 
 _KEY = "tables"
 
@@ -45,9 +44,7 @@ def new_model(
 
 def learn_batch(model: Any, layout: Layout, batch: Batch) -> None:
     """Learn a batch of a table, which need not show every class."""
-    # An estimator's random choices go by position, and a file's order of columns must not matter.
-    x = {name: batch.x[name] for name in sorted(batch.x, key=name_order)}
-    model.partial_fit(x, batch.y, **({"classes": layout.classes} if layout.classes else {}))
+    model.partial_fit(batch.x, batch.y, **({"classes": layout.classes} if layout.classes else {}))
 
 
 def open_model(path: str | os.PathLike[str]) -> tuple[Any, History]:
