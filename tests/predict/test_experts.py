@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from sklearn.datasets import load_iris
 from sklearn.metrics import log_loss
 from statsmodels.formula.api import mixedlm
 
@@ -94,6 +95,22 @@ def test_transfer_helps_with_classes(n_classes):
             y[asked], model.fit(x[~asked], y[~asked]).predict_proba(x[asked])
         )
     assert losses["all"] < 0.97 * min(losses["pooled"], losses["no_transfer"])
+
+
+@pytest.mark.parametrize("experts", ["all", "linear", "pooled"])
+def test_rows_sorted_by_class_do_not_make_a_classifier_overconfident(experts):
+    x, y = load_iris(return_X_y=True)
+    x = np.column_stack([np.arange(150) % 7, x])
+    model = LifelongClassifier(task=0, experts=experts, random_state=0).fit(x[::2], y[::2])
+    assert log_loss(y[1::2], model.predict_proba(x[1::2])) < 0.4
+
+
+@pytest.mark.parametrize("odd", [0, 23])
+def test_one_odd_task_among_alike_ones_is_not_pooled(odd):
+    x, y = random_slopes(n_tasks=24, rows_a_task=22, spread=0.0)
+    y = y + 5 * (x.task == odd)
+    errors = y - LifelongRegressor(task="task", random_state=0).fit(x, y).predict(x)
+    assert abs(errors[x.task == odd].mean()) < 0.25
 
 
 def test_coefficients_come_in_the_users_names_and_units():

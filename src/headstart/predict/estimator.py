@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state, column_or_1d
 
 from headstart._arrays import Floats
+from headstart._words import counted
 from headstart.aggregation.certificate import Certificate
 from headstart.errors import InputError
 from headstart.predict.coefficients import population, task_coefficients
@@ -90,7 +91,9 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
         if stream.batch_rows:
             notes.append(f"{stream.batch_rows:,} rows were learned as a batch, and are not covered")
         if unscored:
-            notes.append(f"{unscored:,} early rows came before there was a model to score")
+            notes.append(
+                f"the first {counted(unscored, 'row')} came before there was a model to score"
+            )
         return stream.ledger.certificate(self._loss_name, tuple(notes))
 
     def expert_weights(self, rows_seen: int = 5) -> dict[str, float]:

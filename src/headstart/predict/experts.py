@@ -40,6 +40,11 @@ def choose_pool(experts: str | Collection[str]) -> list[str]:
     return [name for name in every if name in names]
 
 
+def is_flexible(names: Collection[str]) -> bool:
+    """Say whether a pool has trees or curves."""
+    return not set(names).isdisjoint(FLEXIBLE)
+
+
 @dataclass
 class Fitter:
     """Fits one prior after another to the same tasks, tuning the centre's ridge as it goes.
@@ -128,7 +133,9 @@ def fit_linear(fitter: Fitter, names: Collection[str], varies: Bools) -> dict[st
     if "pooled" in names:
         start = replace(base, residual=np.zeros((d, d)))
         pooled = fitter.fit("pooled", start, groups=np.full(d, -1), anchor=anchor, strength=1.0)
-        priors["pooled"] = replace(pooled, centre_covariance=np.zeros((d, d)))
+        # Stand-ins for classes need some doubt: without it, a sure mistake has no curvature.
+        doubt = pooled.centre_covariance * fitter.logistic
+        priors["pooled"] = replace(pooled, centre_covariance=doubt)
     if "no_transfer" in names:
         wide = np.diag(
             np.where(only_intercept, 4.0 if fitter.logistic else 100.0, free / free.sum())

@@ -33,8 +33,8 @@ N_ACCOUNTS = 1 + len(ROWS_SEEN)
 _UNLIKE, _MAIN = 0, 2
 _PARENTS = {1: _MAIN, 3: _MAIN, 4: 3}
 
-_CAP = 25.0
-_FIRST_GAP = 10.0  # a finite first rate, so that the first few rounds do not pick a leader
+_CAP = 12.0
+_FIRST_GAP = 20.0  # a finite first rate, so that the first few rounds do not pick a leader
 _LEAST_WEIGHT = 1e-4  # of an expert in a prior
 
 

@@ -10,7 +10,7 @@ from headstart._arrays import Bools, Floats
 from headstart.predict.filtering import Forecast, chances
 
 HUBER_THRESHOLD = 2.0
-_UNLIKE = 5.0  # the surprise past which a task has the weights of tasks unlike the others
+_UNLIKE = 8.0  # the surprise, to any expert, past which a task counts as unlike the others
 
 
 class Scorer(NamedTuple):
@@ -36,7 +36,7 @@ class Numbers:
     @property
     def unlike(self) -> Bools:
         """Which rows belong to a task that is unlike the others."""
-        return np.asarray(self.forecast.surprise[0] > _UNLIKE)
+        return np.asarray(self.forecast.surprise.max(axis=0) > _UNLIKE)
 
     def deviation(self, weights: Floats, mixed: Floats) -> Floats:
         """Return the mixture's s.d., each expert's variance scaled by the task's surprise."""

@@ -33,6 +33,10 @@ class Panel:
     priors: dict[str, Prior]
     penalty: Floats
 
+    @property
+    def reference(self) -> Prior:
+        return self.priors[self.serving[0]]
+
     @cached_property
     def filters(self) -> Filters:
         serving = {name: self.priors[name] for name in self.serving}
@@ -43,7 +47,7 @@ class Panel:
         """The columns that were constant or absent at the last refit."""
         position, n_fitted = (
             np.arange(self.summaries.width),
-            len(self.priors[self.serving[0]].centre),
+            len(self.reference.centre),
         )
         absent = (position >= n_fitted) & (position < position[-1])
         return np.flatnonzero(absent | (self.scaling.scale == 0))

@@ -29,7 +29,7 @@ _MOST_FIT_VALUES = 2**23
 
 _WORK_A_FIT = 1e9  # multiplications that one expert's fit may spend, beyond its first sweep
 _MOST_SWEEPS = 12
-_ROWS_TO_REDO = 4096  # up to here, stand-ins for classes date from priors too crude to keep
+ROWS_TO_REDO = 4096  # up to here, stand-ins for classes date from priors too crude to keep
 _VALUES_AT_A_TIME = 2**20
 
 
@@ -46,13 +46,22 @@ class Refit:
 
     def apply(self, head: Head) -> Head:
         tasks = self._choose_tasks(head.linear.summaries)
-        linear, seen = self._fit_linear(head, head.linear, tasks)
-        if self.kept is None:
-            return replace(head, linear=linear)
-        if head.logistic and len(self.kept.tasks) == self.n_rows <= _ROWS_TO_REDO:
-            summaries = self._summarise(self.kept, head, linear, linear.priors["diagonal"], None)
-            linear, seen = self._fit_linear(head, replace(linear, summaries=summaries), tasks)
-        return self._fit_flexible(replace(head, linear=linear), self.kept, tasks, seen)
+        kept, linear = self.kept, head.linear
+        if head.logistic and kept is not None and len(kept.tasks) == self.n_rows <= ROWS_TO_REDO:
+            # Newton's method for classes is safe from zero, and not from a fit that was sure.
+            prior = Prior.around_zero(
+                np.full(self.encoder.n_features, self.encoder.n_features**-0.5)
+            )
+            for _ in range(3):
+                summaries = self._summarise(kept, head, linear, prior, None)
+                linear, seen = self._fit_linear(head, replace(linear, summaries=summaries), tasks)
+                prior = linear.reference
+        else:
+            linear, seen = self._fit_linear(head, linear, tasks)
+        head = replace(head, linear=linear)
+        if kept is None or not experts.is_flexible(head.names):
+            return head
+        return self._fit_flexible(head, kept, tasks, seen)
 
     def _choose_tasks(self, summaries: Summaries) -> Ints:
         growth = math.sqrt(max(self.n_tasks / 10_000, 1))
@@ -65,7 +74,7 @@ class Refit:
         seen = screen(old.summaries.moments(tasks, old.scaling.gaps), old.scaling.gaps)
         quadratics = old.summaries.quadratics(tasks, seen.scaling, seen.trust)
         fitter = _fitter(quadratics, self.encoder.families, old.penalty, head.logistic, old.priors)
-        wanted = old.serving if self.kept is None else [*old.serving, "diagonal"]
+        wanted = [*old.serving, "diagonal"] if experts.is_flexible(head.names) else old.serving
         priors = experts.fit_linear(fitter, wanted, seen.varies)
         return Panel(old.summaries, seen.scaling, old.serving, priors, fitter.penalty), seen
 

@@ -17,12 +17,12 @@ from headstart._threads import one_blas_thread
 from headstart.predict.buffers import group_rows
 from headstart.predict.calibration import Calibration
 from headstart.predict.encoding import Encoder
-from headstart.predict.experts import FLEXIBLE
+from headstart.predict.experts import is_flexible
 from headstart.predict.filtering import Forecast
 from headstart.predict.head import Head
 from headstart.predict.ledger import N_ACCOUNTS, Ledger, choose_accounts
 from headstart.predict.mixing import Classes, Numbers, mix
-from headstart.predict.refitting import Refit
+from headstart.predict.refitting import ROWS_TO_REDO, Refit
 from headstart.predict.sample import Sample
 from headstart.predict.schedule import Schedule
 
@@ -46,7 +46,7 @@ class Stream:
     n_classes : int
         0 for a numeric target. Classes come as their positions.
     sample
-        None where the pool has only linear experts.
+        None where the pool has only linear experts, except for a classifier's first rows.
     batch_rows : int
         Rows that were learned as one batch, and never scored.
     """
@@ -68,7 +68,7 @@ class Stream:
             encoder,
             n_classes,
             [Head.start(names, encoder, logistic=n_classes > 0) for _ in range(n_heads)],
-            Sample.empty(len(encoder.sources)) if set(names) & set(FLEXIBLE) else None,
+            Sample.empty(len(encoder.sources)) if is_flexible(names) or n_classes else None,
             Ledger.start(names),
             Calibration.start(N_ACCOUNTS),
             Schedule(),
@@ -141,6 +141,8 @@ class Stream:
         """Score and learn rows among which no refit falls."""
         self.encoder = self.encoder.grow(values)
         self.heads = [head.widened(self.encoder) for head in self.heads]
+        if self.schedule.n_rows + len(tasks) > ROWS_TO_REDO and not is_flexible(self.ledger.names):
+            self.sample = None
         if self.sample is not None:
             self.sample = self.sample.extended(values, targets, tasks, self.schedule.n_rows)
         design, scaling = self.encoder.design(values), self.heads[0].linear.scaling

@@ -10,7 +10,7 @@ from pathlib import Path
 from headstart.errors import InputError
 from headstart.predict.batch import Batches, Census, fit_in_batch
 from headstart.predict.encoding import MAX_COLUMNS
-from headstart.predict.experts import FLEXIBLE, choose_pool
+from headstart.predict.experts import choose_pool, is_flexible
 from headstart.storage.lock import locked
 from headstart.tables.dataset import NoRowsError, open_for_learning
 from headstart.tables.fingerprints import Fingerprint, digest
@@ -58,7 +58,7 @@ def learn_partitions(
     check_settings(seed)
     if not files:
         raise InputError(f"no file matches {table}")
-    if set(choose_pool(experts)) & set(FLEXIBLE):
+    if is_flexible(choose_pool(experts)):
         raise InputError("only the linear experts can be learned as a batch: drop --experts")
     if options.order_by is not None:
         raise InputError("a batch has no order: drop --order-by")

@@ -13,6 +13,7 @@ from headstart.storage.records import from_plain, to_plain
 from headstart.tables.dataset import Batch
 from headstart.tables.fingerprints import Fingerprint
 from headstart.tables.layout import Column, Layout
+from headstart.tables.names import name_order
 
 _KEY = "tables"
 
@@ -44,7 +45,9 @@ def new_model(
 
 def learn_batch(model: Any, layout: Layout, batch: Batch) -> None:
     """Learn a batch of a table, which need not show every class."""
-    model.partial_fit(batch.x, batch.y, **({"classes": layout.classes} if layout.classes else {}))
+    # In one order, so that a file's order of columns does not touch even the last digit.
+    x = {name: batch.x[name] for name in sorted(batch.x, key=name_order)}
+    model.partial_fit(x, batch.y, **({"classes": layout.classes} if layout.classes else {}))
 
 
 def open_model(path: str | os.PathLike[str]) -> tuple[Any, History]:
