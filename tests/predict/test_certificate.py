@@ -80,10 +80,10 @@ def test_regret_is_under_the_bound_at_every_moment(strategy, n_tasks, classify, 
 def test_the_ledgers_bound_holds_and_bites_when_the_leader_is_always_wrong(spread, n_accounts):
     rng, ledger, closest = np.random.default_rng(0), Ledger.start(["a", "b"]), 0.0
     means, zeros = np.array([[-spread], [spread]]), np.zeros((2, 1))
-    opinions = Numbers(Forecast(means, zeros, zeros), np.ones(2), 1.0)
+    opinions = Numbers(Forecast(np.array([means, zeros, zeros])), np.ones(2), 1.0)
     for _ in range(1500):
         account = rng.integers(n_accounts, size=1)
-        target = 9 * means[ledger.weights[account[0]].argmin()]
+        target = 9 * means[ledger.weights_for(account).argmin()]
         ledger = ledger.played(means, opinions.scorer(target), account)[0].inherited()
         certificate = ledger.certificate("", ())
         closest = max(closest, certificate.regret / certificate.bound)
@@ -93,8 +93,8 @@ def test_the_ledgers_bound_holds_and_bites_when_the_leader_is_always_wrong(sprea
 def test_one_wild_round_cannot_take_over_the_weights():
     means = np.tile([[0.0], [1.0]], 201)
     means[0, -1] = 1e12
-    opinions = Numbers(Forecast(means, 0 * means, 0 * means), np.ones(2), 1.0)
+    opinions = Numbers(Forecast(np.array([means, 0 * means, 0 * means])), np.ones(2), 1.0)
     scorer, accounts = opinions.scorer(np.zeros(201)), np.ones(201, int)
     ledger, _, _ = Ledger.start(["good", "bad"]).played(means, scorer, accounts)
-    assert ledger.weights[1, 0] > 0.7
+    assert ledger.weights_for(accounts)[0, 0] > 0.7
     assert ledger.certificate("", ()).regret <= ledger.certificate("", ()).bound

@@ -25,10 +25,9 @@ class Calibration:
         return cls(np.zeros((n_accounts, len(_NORMAL))))
 
     def counted(self, errors: Floats, accounts: Ints) -> Self:
-        octaves = np.log2(np.maximum(errors, _EDGES[1] / 2) / _EDGES[1])
-        bins = (octaves / np.log2(_EDGES[2] / _EDGES[1]) + 1).clip(0, len(_NORMAL) - 1)
-        added = np.bincount(accounts * len(_NORMAL) + bins.astype(int), minlength=self.counts.size)
-        return type(self)(self.counts + added.reshape(self.counts.shape))
+        counts, bins = self.counts.copy(), _EDGES[1:-1].searchsorted(errors)
+        np.add.at(counts, (accounts, bins), 1.0)
+        return type(self)(counts)
 
     def faded(self) -> Self:
         """Count for less the errors made under older priors."""

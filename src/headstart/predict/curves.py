@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from headstart._arrays import Floats, Ints
+from headstart._compiled import compiled
 
 _PIECES = 7
 _ROWS_TO_CHOOSE_BY = 4096
@@ -53,5 +54,14 @@ class Curve:
 
     def ramps(self, rows: Floats) -> Floats:
         """Return (n_rows, n_ramps) features, all 0 at the middle knot and flat past the ends."""
-        rise = (rows[:, self.feature, None] - self.knots[:-1]) / (self.knots[1:] - self.knots[:-1])
-        return np.asarray(rise.clip(0, 1) - (np.arange(self.n_ramps) < self.n_ramps // 2))
+        return _ramps(rows, self.feature, self.knots)
+
+
+@compiled
+def _ramps(rows: Floats, feature: int, knots: Floats) -> Floats:
+    out = np.empty((len(rows), len(knots) - 1))
+    for i in range(len(rows)):
+        for k in range(out.shape[1]):
+            rise = (rows[i, feature] - knots[k]) / (knots[k + 1] - knots[k])
+            out[i, k] = min(max(rise, 0.0), 1.0) - (k < out.shape[1] // 2)
+    return out

@@ -5,8 +5,10 @@ The *design* is [1, numbers, indicators..., target] in the user's units. Indicat
 or a missing number, and are only ever added before the target, so old rows stay valid.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Self
 
 import numpy as np
@@ -24,6 +26,7 @@ MAX_LEVELS = 4096  # remembered for one column
 _FEW_LEVELS = 16
 _SIGHTINGS = 3
 _GAP = -1
+_BLOCK = 2048
 
 # Families of features, after the intercept's 0. Source j's levels are family CATEGORIES + j.
 NUMBERS, GAPS, CATEGORIES = 1, 2, 3
@@ -129,8 +132,14 @@ class Encoder:
     def _titles(self) -> list[str]:
         return [f"column {source.name!r}" for source in self.sources]
 
+    @cached_property
+    def _may_hold_text(self) -> bool:
+        return any(source.is_text is not False for source in self.sources)
+
     def meet(self, columns: list[Column]) -> Self:
         """Return the encoder that has a code for the levels in `columns`."""
+        if not self._may_hold_text:
+            return self
         sources = list(self.sources)
         for j, source in enumerate(sources):
             if source.is_text is None:
@@ -146,21 +155,29 @@ class Encoder:
 
     def values(self, columns: list[Column], n_rows: int) -> Floats:
         """Return (n_rows, n_sources) values, with NaN for a missing number or an unknown level."""
-        values = np.empty((len(columns), n_rows))
-        for j, (source, column) in enumerate(zip(self.sources, columns, strict=True)):
-            if source.is_text:
+        read = []
+        for source, column, title in zip(self.sources, columns, self._titles, strict=True):
+            if source.is_text is False:
+                read.append(as_numbers(column, title))
+            elif source.is_text:
                 positions, labels = as_labels(column)
                 codes = [source.codes.get(label or "", np.nan) for label in labels]
-                values[j] = np.array(codes)[positions]
-            elif source.is_text is None:
-                values[j] = np.nan
+                read.append(np.array(codes, float)[positions])
             else:
-                values[j] = as_numbers(column, self._titles[j])
-        check_size(values.T, self._titles)
-        return values.T
+                read.append(np.full(n_rows, np.nan))
+        if n_rows <= _BLOCK:
+            values = np.array(read).reshape(len(read), n_rows).T
+        else:  # a block of a wide array stays in the cache while its columns are copied
+            values = np.empty((n_rows, len(read)))
+            for first, j in product(range(0, n_rows, _BLOCK), range(len(read))):
+                values[first : first + _BLOCK, j] = read[j][first : first + _BLOCK]
+        check_size(values, self._titles)
+        return values
 
     def grow(self, values: Floats) -> Self:
         """Return the encoder with the features that these rows earn."""
+        if not self._may_hold_text and not math.isnan(values.sum()):
+            return self
         seen = {}
         for j, features in self.level_features.items():
             codes = level_codes(values[:, j])

@@ -99,8 +99,8 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
     def expert_weights(self, rows_seen: int = 5) -> dict[str, float]:
         """Return the experts' weights for an ordinary task that has seen this many rows."""
         ledger = self._fitted().stream.ledger
-        account = choose_accounts(np.array([max(rows_seen, 0)]), np.array([False]))[0]
-        return dict(zip(ledger.names, ledger.weights[account].tolist(), strict=True))
+        accounts = choose_accounts(np.array([max(rows_seen, 0)]), np.array([False]))
+        return dict(zip(ledger.names, ledger.weights_for(accounts)[0].tolist(), strict=True))
 
     def coefficients(
         self, tasks: Sequence[Any] | None = None, *, expert: str | None = None, label: Any = None

@@ -77,7 +77,8 @@ class FeatureMap:
         if positions is not None and not self.n_folded:
             folds = positions % N_FOLDS
         else:
-            folds = np.where((tasks >= 0) & (tasks < self.n_folded), tasks % N_FOLDS, -1)
+            folds = tasks % N_FOLDS
+            folds[(tasks < 0) | (tasks >= self.n_folded)] = -1
         inputs = rows[:, : len(self.centre)] @ self.inputs
         n_added = 2 + self.curve.n_ramps
         out = np.empty((len(rows), rows.shape[1] + n_added))

@@ -5,12 +5,13 @@ whatever the rows hold. With f = S'x, s = f'f + noise and the error e = y - x'me
 
     mean <- mean + S f e / s,    S <- S (I - f f' / (s + sqrt(s * noise))).
 
-A task with few rows keeps these factors in a list and never forms S.
+A task with few rows keeps these factors in a list and never forms S. Loops take four rows of
+a matrix at a time, padded with zeros, because a short loop costs more to start than to run.
 """
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -23,16 +24,27 @@ _SUREST = 1e-4  # the least probability that a row's stand-in is built around
 _ROWS_WORTH_A_THREAD = 256
 
 
-class Forecast(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Forecast:
     """Each prior's view of each row, (n_priors, n_rows), before that row is learned.
 
     `variance` leaves out the noise. `surprise` sums e^2 / s over the task's earlier rows, which
     adds about 1 a row where the prior is right.
     """
 
-    mean: Floats
-    variance: Floats
-    surprise: Floats
+    stacked: Floats
+
+    @property
+    def mean(self) -> Floats:
+        return self.stacked[0]  # type: ignore[no-any-return]
+
+    @property
+    def variance(self) -> Floats:
+        return self.stacked[1]  # type: ignore[no-any-return]
+
+    @property
+    def surprise(self) -> Floats:
+        return self.stacked[2]  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -76,18 +88,16 @@ class Filters:
         """
         if past is None or past_starts is None:
             past, past_starts = rows[:0], np.zeros(len(starts), np.int64)
-        out, sites = np.empty((3, len(self.means), len(rows))), np.ones((2, len(rows)))
-        sites[0] = rows[:, -1]
-
-        def run_tasks(span: slice) -> None:
-            priors = self.means, self.roots, self.ranks, self.noises
-            tasks = past, past_starts[span], rows, starts[span]
-            _filter_all(*tasks, *priors, learn, logistic, sites, out)
-
-        step = len(starts) // (n_threads if len(rows) > _ROWS_WORTH_A_THREAD else 1) + 1
-        spans = [slice(first, first + step + 1) for first in range(0, len(starts) - 1, step)]
-        in_threads(run_tasks, spans, n_threads)
-        return Forecast(*out), sites
+        out, sites = np.empty((3, len(self.means), len(rows))), np.empty((2, len(rows)))
+        rest = self.means, self.roots, self.ranks, self.noises, learn, logistic, sites, out
+        if n_threads == 1 or len(rows) < _ROWS_WORTH_A_THREAD:
+            _filter_all(past, past_starts, rows, starts, *rest)
+        else:
+            step = len(starts) // n_threads + 1
+            spans = [slice(first, first + step + 1) for first in range(0, len(starts) - 1, step)]
+            shares = [(past, past_starts[span], rows, starts[span]) for span in spans]
+            in_threads(lambda share: _filter_all(*share, *rest), shares, n_threads)
+        return Forecast(out), sites
 
 
 @compiled
@@ -123,6 +133,8 @@ def _filter_all(
     sites: Floats,
     out: Floats,
 ) -> None:
+    for i in range(starts[0], starts[-1]):
+        sites[0, i], sites[1, i] = rows[i, -1], 1.0
     for p in range(len(means)):
         prior = means[p], roots[p], ranks[p], noises[p]
         forecast = out[0, p], out[1, p], out[2, p]
@@ -143,21 +155,22 @@ def _filter(
     prior_mean, prior_root, rank, noise = prior
     means, variances, surprises = forecast
     d = len(prior_mean)
-    # Rows of the root are taken four at a time, because short loops cost more than their sums.
-    padded = (d + 3) // 4 * 4
-    x, mean = np.zeros(padded), np.zeros(padded)
-    root, f = np.zeros((padded, rank)), np.empty(rank)
-    factors, shrinks, moves = np.empty((rank, rank)), np.empty(rank), np.empty(rank)
+    height, width = (d + 3) // 4 * 4, (rank + 3) // 4 * 4
+    x, mean, f = np.zeros(height), np.zeros(height), np.empty(width)
+    root, factors = np.zeros((height, width)), np.zeros((width, width))
+    steps, crossings = np.zeros((width, 2)), np.zeros((width, 3))
     untouched = False
     for t in range(len(starts) - 1):
         n_past, n_fresh = past_starts[t + 1] - past_starts[t], starts[t + 1] - starts[t]
-        listed = n_past + n_fresh <= rank
+        listed = n_past + n_fresh <= width
         if not untouched:
             for j in range(d):
                 mean[j] = prior_mean[j]
                 for k in range(rank):
                     root[j, k] = prior_root[j, k]
         untouched = listed
+        for j in range(width):
+            steps[j, 0] = steps[j, 1] = 0.0
         n_listed, surprise = 0, 0.0
         for step in range(n_past + n_fresh):
             is_past = step < n_past
@@ -166,26 +179,10 @@ def _filter(
             for j in range(d):
                 x[j] = past[i, j] if is_past else rows[i, j]
                 guess += x[j] * mean[j]
-            for k in range(rank):
-                f[k] = 0.0
-            for block in range(padded // 4):
-                j = 4 * block
-                a, b, c, e = x[j], x[j + 1], x[j + 2], x[j + 3]
-                if a != 0 or b != 0 or c != 0 or e != 0:
-                    for k in range(rank):
-                        f[k] += (a * root[j, k] + b * root[j + 1, k]) + (
-                            c * root[j + 2, k] + e * root[j + 3, k]
-                        )
-            for j in range(n_listed):
-                overlap = 0.0
-                for k in range(rank):
-                    overlap += factors[j, k] * f[k]
-                guess += moves[j] * overlap
-                overlap *= shrinks[j]
-                for k in range(rank):
-                    f[k] -= overlap * factors[j, k]
+            _project(x, root, f)
+            guess += _apply_listed(factors, steps, crossings, n_listed, f)
             variance = 0.0
-            for k in range(rank):
+            for k in range(width):
                 variance += f[k] * f[k]
 
             if not is_past:
@@ -199,22 +196,79 @@ def _filter(
             move, shrink = (target - guess) / total, 1 / (total + math.sqrt(total * row_noise))
             surprise += move * (target - guess)
             if listed:
-                for k in range(rank):
-                    factors[n_listed, k] = f[k]
-                shrinks[n_listed], moves[n_listed] = shrink, move
+                steps[n_listed, 0], steps[n_listed, 1] = move, shrink
+                _list_factor(factors, steps, crossings, n_listed, f)
                 n_listed += 1
-                continue
-            for block in range(padded // 4 if rank else 0):
-                j = 4 * block
-                a = b = c = e = 0.0
-                for k in range(rank):
-                    a, b = a + root[j, k] * f[k], b + root[j + 1, k] * f[k]
-                    c, e = c + root[j + 2, k] * f[k], e + root[j + 3, k] * f[k]
-                mean[j], mean[j + 1] = mean[j] + a * move, mean[j + 1] + b * move
-                mean[j + 2], mean[j + 3] = mean[j + 2] + c * move, mean[j + 3] + e * move
-                for k in range(rank):
-                    along = shrink * f[k]
-                    root[j, k] -= a * along
-                    root[j + 1, k] -= b * along
-                    root[j + 2, k] -= c * along
-                    root[j + 3, k] -= e * along
+            elif rank:
+                _update_root(mean, root, f, move, shrink)
+
+
+@compiled
+def _project(x: Floats, root: Floats, f: Floats) -> None:
+    """Set f = root'x."""
+    for k in range(len(f)):
+        f[k] = 0.0
+    for block in range(len(x) // 4):
+        j = 4 * block
+        a, b, c, d = x[j], x[j + 1], x[j + 2], x[j + 3]
+        if a != 0 or b != 0 or c != 0 or d != 0:
+            for k in range(len(f)):
+                f[k] += (
+                    a * root[j, k] + b * root[j + 1, k] + c * root[j + 2, k] + d * root[j + 3, k]
+                )
+
+
+@compiled
+def _apply_listed(
+    factors: Floats, steps: Floats, crossings: Floats, count: int, f: Floats
+) -> float:
+    """Take f through the first `count` factors; return what their rows add to the mean.
+
+    `steps` holds each one's move and shrink. `crossings` corrects a factor's overlap with f for
+    those before it in its block of four.
+    """
+    added = 0.0
+    for block in range((count + 3) // 4):
+        j = 4 * block
+        a = b = c = d = 0.0
+        for k in range(len(f)):
+            a, b = a + factors[j, k] * f[k], b + factors[j + 1, k] * f[k]
+            c, d = c + factors[j + 2, k] * f[k], d + factors[j + 3, k] * f[k]
+        b -= crossings[j + 1, 0] * a
+        c -= crossings[j + 2, 0] * a + crossings[j + 2, 1] * b
+        d -= crossings[j + 3, 0] * a + crossings[j + 3, 1] * b + crossings[j + 3, 2] * c
+        added += a * steps[j, 0] + b * steps[j + 1, 0] + c * steps[j + 2, 0] + d * steps[j + 3, 0]
+        a, b, c, d = a * steps[j, 1], b * steps[j + 1, 1], c * steps[j + 2, 1], d * steps[j + 3, 1]
+        for k in range(len(f)):
+            first = a * factors[j, k] + b * factors[j + 1, k]
+            f[k] -= first + c * factors[j + 2, k] + d * factors[j + 3, k]
+    return added
+
+
+@compiled
+def _list_factor(factors: Floats, steps: Floats, crossings: Floats, place: int, f: Floats) -> None:
+    for k in range(len(f)):
+        factors[place, k] = f[k]
+    for j in range(place // 4 * 4, place):
+        overlap = 0.0
+        for k in range(len(f)):
+            overlap += factors[j, k] * f[k]
+        crossings[place, j % 4] = overlap * steps[j, 1]
+
+
+@compiled
+def _update_root(mean: Floats, root: Floats, f: Floats, move: float, shrink: float) -> None:
+    for block in range(len(mean) // 4):
+        j = 4 * block
+        a = b = c = d = 0.0
+        for k in range(len(f)):
+            a, b = a + root[j, k] * f[k], b + root[j + 1, k] * f[k]
+            c, d = c + root[j + 2, k] * f[k], d + root[j + 3, k] * f[k]
+        mean[j], mean[j + 1] = mean[j] + a * move, mean[j + 1] + b * move
+        mean[j + 2], mean[j + 3] = mean[j + 2] + c * move, mean[j + 3] + d * move
+        for k in range(len(f)):
+            along = shrink * f[k]
+            root[j, k] -= a * along
+            root[j + 1, k] -= b * along
+            root[j + 2, k] -= c * along
+            root[j + 3, k] -= d * along

@@ -59,14 +59,14 @@ class Head:
         )
         if self.flexible is None or self.features is None:
             return linear
-        tasks = groups.tasks.repeat(groups.sizes)
+        tasks = groups.tasks[groups.owners]
         rows = self.features.apply(self.linear.scaling.apply(design), tasks)
         flexible = self.flexible.forecast(
             groups, rows, learn=learn, logistic=logistic, n_threads=n_threads
         )
         # A pool with no linear expert still runs one, which is left out here.
-        pairs = zip(linear, flexible, strict=True)
-        return Forecast(*(np.concatenate(pair)[-len(self.names) :] for pair in pairs))
+        both = np.concatenate([linear.stacked, flexible.stacked], axis=1)
+        return Forecast(both[:, -len(self.names) :])
 
     def widened(self, encoder: Encoder) -> Self:
         """Return the head that has the encoder's newest features."""

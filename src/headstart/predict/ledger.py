@@ -14,9 +14,7 @@ account with little evidence of its own takes another's weights as its prior. Ad
 the changes in the mix loss, so the jump that a new prior makes in it is measured and added too.
 """
 
-from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -70,10 +68,11 @@ class Ledger:
         accounts = [AdaHedge.start(len(p), prior=_floored(p), gap=_FIRST_GAP) for p in priors]
         return cls(names, accounts, np.zeros(len(names)))
 
-    @cached_property
-    def weights(self) -> Floats:
-        """The next round's weights, (n_accounts, n_experts)."""
-        return np.array([account.weights() for account in self.accounts])
+    def weights_for(self, accounts: Ints) -> Floats:
+        """Return the weights that a next round in each of `accounts` would have."""
+        if len(accounts) == 1:
+            return self.accounts[accounts[0]].weights()[None]
+        return np.array([account.weights() for account in self.accounts])[accounts]
 
     def played(
         self, predictions: Floats, scorer: Scorer, accounts: Ints
@@ -86,7 +85,7 @@ class Ledger:
         hedges, weights = list(self.accounts), np.empty(capped.shape[::-1])
         for account in np.bincount(accounts).nonzero()[0]:
             rounds = (accounts == account).nonzero()[0]
-            hedges[account] = copy(hedges[account])
+            hedges[account] = AdaHedge(**vars(hedges[account]))
             weights[rounds] = hedges[account].play(capped.T[rounds])
         mixed = mix(weights, predictions)
         served = scorer.loss(mixed) - least

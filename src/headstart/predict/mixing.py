@@ -40,7 +40,7 @@ class Numbers:
 
     def deviation(self, weights: Floats, mixed: Floats) -> Floats:
         """Return the mixture's s.d., each expert's variance scaled by the task's surprise."""
-        mean, variance, surprise = self.forecast
+        mean, variance, surprise = self.forecast.stacked
         spreads = (variance + self.noises[:, None]) * surprise + (mean - mixed) ** 2
         return np.sqrt(mix(weights, spreads))
 

@@ -7,11 +7,13 @@ from typing import Self
 import numpy as np
 
 from headstart._arrays import Floats, Ints
+from headstart._compiled import compiled
 from headstart.basis.prior import Prior
 from headstart.predict.buffers import Groups
 from headstart.predict.filtering import Filters, Forecast
 from headstart.predict.summaries import Scaling, Summaries
 
+_LEAST_DOUBT = 1e-3
 _USUAL_ROWS = 8  # imaginary rows of ordinary noise that every task starts with
 
 
@@ -76,13 +78,12 @@ class Panel:
             logistic=logistic,
             n_threads=n_threads,
         )
-        seen = self.summaries.rows_before(groups, learn)
-        surprise = (forecast.surprise + _USUAL_ROWS) / (seen + _USUAL_ROWS)
+        _average(forecast.surprise, self.summaries.rows_before(groups, learn))
         if learn:
             if logistic:
                 design = np.column_stack([design[:, :-1], targets])
             self.summaries.add(groups.tasks, design, groups.starts, roots, self.scaling.gaps)
-        return Forecast(forecast.mean, forecast.variance, surprise)
+        return forecast
 
     def widened(self, n_new: int, gaps: Ints | None = None) -> Self:
         """Return the panel with `n_new` more indicators."""
@@ -97,11 +98,21 @@ class Panel:
         return type(self)(self.summaries, scaling, self.serving, self.priors, penalty)
 
 
+@compiled
+def _average(surprises: Floats, rows_seen: Ints) -> None:
+    for k in range(len(surprises)):
+        for i in range(len(rows_seen)):
+            surprises[k, i] = (surprises[k, i] + _USUAL_ROWS) / (rows_seen[i] + _USUAL_ROWS)
+
+
 def stack_priors(priors: dict[str, Prior], d: int) -> Filters:
     """Return filters on d features. One newer than the priors has mean 0 and a wide variance."""
     means, covariances = [], []
     for name, prior in priors.items():
-        mean, covariance = prior.for_task()
+        # Doubt about the centre that no prediction would feel only slows the filter.
+        doubt = prior.centre_covariance
+        felt = doubt.diagonal() > _LEAST_DOUBT * prior.noise
+        mean, covariance = prior.centre[:, 0], prior.spread + doubt * np.outer(felt, felt)
         means.append(np.pad(mean, (0, d - len(mean))))
         covariances.append(np.eye(d) * (name != "pooled"))
         covariances[-1][: len(mean), : len(mean)] = covariance

@@ -23,7 +23,7 @@ from headstart.predict.screening import Screen, screen
 from headstart.predict.summaries import Scaling, Summaries
 
 # A refit reads a random sample of tasks, so its cost grows far more slowly than their number.
-_FIT_TASKS = 1000  # of full size, up to 10,000 tasks; then it grows as their square root
+_FIT_TASKS = 1000  # of full size, up to 100,000 tasks; then it grows as their square root
 _LEAST_FIT_ROWS = 12_000
 _MOST_FIT_VALUES = 2**23
 
@@ -64,7 +64,7 @@ class Refit:
         return self._fit_flexible(head, kept, tasks, seen)
 
     def _choose_tasks(self, summaries: Summaries) -> Ints:
-        growth = math.sqrt(max(self.n_tasks / 10_000, 1))
+        growth = math.sqrt(max(self.n_tasks / 100_000, 1))
         rows = int(max(_FIT_TASKS * summaries.width, _LEAST_FIT_ROWS) * growth)
         most = min(rows, _MOST_FIT_VALUES // summaries.width)
         tasks = self.rng.choice(self.n_tasks, min(self.n_tasks, most), replace=False)
@@ -74,6 +74,8 @@ class Refit:
         seen = screen(old.summaries.moments(tasks, old.scaling.gaps), old.scaling.gaps)
         quadratics = old.summaries.quadratics(tasks, seen.scaling, seen.trust)
         fitter = _fitter(quadratics, self.encoder.families, old.penalty, head.logistic, old.priors)
+        if 2 * len(tasks) < self.n_tasks:  # the last refit had as many: one more step will do
+            fitter.sweeps = 1
         wanted = [*old.serving, "diagonal"] if experts.is_flexible(head.names) else old.serving
         priors = experts.fit_linear(fitter, wanted, seen.varies)
         return Panel(old.summaries, seen.scaling, old.serving, priors, fitter.penalty), seen

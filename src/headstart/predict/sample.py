@@ -6,12 +6,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from headstart._arrays import Floats, Ints
+from headstart._compiled import compiled
 from headstart.predict.buffers import group_rows, reserve
 
 MOST_ROWS = 2**17
 MOST_VALUES = 2**22
 LEAST_ROWS_A_TASK = 32
 _TREE_ROWS = 2**15
+_MULTIPLIERS = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
 
 
 class Kept(NamedTuple):
@@ -24,7 +26,7 @@ class Kept(NamedTuple):
     def for_trees(self, rng: np.random.Generator) -> Ints:
         """Return the rows to grow trees on: from each task in turn, a run that shows its level."""
         groups = group_rows(self.tasks)
-        turns = groups.ranks() // 16 + rng.random(len(groups.tasks)).repeat(groups.sizes)
+        turns = groups.ranks // 16 + rng.random(len(groups.tasks))[groups.owners]
         return np.sort(np.argsort(turns, kind="stable")[:_TREE_ROWS])
 
 
@@ -52,9 +54,8 @@ class Sample:
         """Return the sample with these rows, numbered from `first_row`. This one stays valid."""
         size = self.size + len(values)
         rows = reserve(self.rows, self.size, size)
-        new = rows[self.size : size]
-        new[:, :-3], new[:, -3], new[:, -2] = values, targets, tasks
-        new[:, -1] = _keys(np.arange(first_row, first_row + len(values), dtype=np.uint64))
+        rows[self.size : size, :-3] = values
+        _label(rows[self.size : size], targets, tasks, first_row)
         sample = type(self)(rows, size, self.thin_at)
         return sample._thinned() if size > self.thin_at else sample
 
@@ -68,7 +69,7 @@ class Sample:
 
     def _thinned(self) -> Self:
         rows, budget = self._ordered(), _budget(self.rows.shape[1])
-        ranks = group_rows(rows[:, -2].astype(np.int64)).ranks()
+        ranks = group_rows(rows[:, -2].astype(np.int64)).ranks
         quota = int(np.searchsorted(np.cumsum(np.bincount(ranks)), budget, side="right"))
         rows = rows[ranks < max(quota, LEAST_ROWS_A_TASK)]
         return type(self)(rows, len(rows), max(budget, len(rows)) * 3 // 2)
@@ -78,8 +79,11 @@ def _budget(width: int) -> int:
     return min(MOST_ROWS, MOST_VALUES // width)
 
 
-def _keys(numbers: np.typing.NDArray[np.uint64]) -> Floats:
-    """Scramble row numbers into [0, 1), so that a row's key does not depend on its batch."""
-    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        numbers = (numbers ^ (numbers >> np.uint64(29))) * np.uint64(multiplier)
-    return numbers / 2.0**64
+@compiled
+def _label(rows: Floats, targets: Floats, tasks: Ints, first_row: int) -> None:
+    """Fill the last three columns. A key scrambles the row's number, so batches do not matter."""
+    for i in range(len(rows)):
+        key = np.uint64(first_row + i)
+        for multiplier in _MULTIPLIERS:
+            key = (key ^ (key >> np.uint64(29))) * multiplier
+        rows[i, -3], rows[i, -2], rows[i, -1] = targets[i], tasks[i], key / 2.0**64

@@ -1,9 +1,7 @@
 """When to refit: rarely enough that the cost of a row does not grow with the history."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
-
-import numpy as np
 
 from headstart._arrays import Ints
 
@@ -31,15 +29,17 @@ class Schedule:
     def rows_until_due(self, tasks: Ints) -> int:
         """Return how many of these rows to learn before asking again. Tasks count up from 0."""
         tasks = tasks[: max(_GROWTH * self.fitted_rows - self.n_rows, 1)]
-        doubling = np.flatnonzero(tasks >= _GROWTH * self.fitted_tasks)
+        doubling = (tasks >= _GROWTH * self.fitted_tasks).nonzero()[0]
         return int(doubling[0]) + 1 if len(doubling) else len(tasks)
 
     def after(self, tasks: Ints, n_novel: int) -> Self:
-        return replace(
-            self,
-            n_rows=self.n_rows + len(tasks),
-            n_tasks=max(self.n_tasks, int(tasks.max()) + 1),
-            novel_rows=self.novel_rows + n_novel,
+        return type(self)(
+            self.n_rows + len(tasks),
+            max(self.n_tasks, int(tasks.max()) + 1),
+            self.fitted_rows,
+            self.fitted_tasks,
+            self.novel_rows + n_novel,
+            self.patience,
         )
 
     @property

@@ -85,20 +85,25 @@ class Stream:
 
     def predict(self, values: Floats, tasks: Ints, level: float | None, n_threads: int) -> Served:
         """Predict rows, of which task -1 is unknown. Intervals need a `level`."""
-        parts, weights, step = [], self.ledger.weights, self._rows_at_a_time
+        parts, step = [], self._rows_at_a_time
         for first in range(0, len(values), step):
             rows = slice(first, first + step)
             design = self.encoder.design(values[rows])
             opinions, seen = self._consult(design, tasks[rows], None, n_threads)
             accounts = choose_accounts(seen, opinions.unlike)
-            mixed = mix(weights[accounts], opinions.predictions)
-            parts.append(self._serve(opinions, weights[accounts], mixed, accounts, seen, level))
+            weights = self.ledger.weights_for(accounts)
+            mixed = mix(weights, opinions.predictions)
+            parts.append(self._serve(opinions, weights, mixed, accounts, seen, level))
         return _join(parts)
 
     def learn(
         self, values: Floats, targets: Floats, tasks: Ints, level: float | None, n_threads: int
     ) -> Served:
         """Learn rows in order. Return what was predicted for each just before, or NaN."""
+        if len(values) > self._rows_at_a_time:
+            n_new = max(int(tasks.max()) + 1 - self.schedule.n_tasks, 0)
+            for head in self.heads:
+                head.linear.summaries.make_room(len(values), n_new)
         parts, first = [], 0
         while first < len(values):
             ahead = tasks[first : first + self._rows_at_a_time]
@@ -177,7 +182,7 @@ class Stream:
             if targets is not None:
                 design[:, -1] = self._head_targets(targets[order], index)
             forecast = head.forecast(groups, design, learn=learn, n_threads=n_threads)
-            forecasts.append(Forecast(*(part[:, inverse] for part in forecast)))
+            forecasts.append(Forecast(forecast.stacked[:, :, inverse]))
         if self.n_classes:
             return Classes.from_heads(forecasts), seen
         noises = self.heads[0].noises

@@ -95,8 +95,7 @@ class Summaries:
 
     def rows_before(self, groups: Groups, learning: bool) -> Ints:
         """Return, for each grouped row, how many rows its task has learned when it comes up."""
-        counts = self.counts(groups.tasks).repeat(groups.sizes)
-        return counts + groups.ranks() if learning else counts
+        return _rows_before(self.spans, groups.tasks, groups.owners, groups.ranks, learning)
 
     def sizes(self, tasks: Ints) -> Ints:
         """Return how many rows `read` gives for each task."""
@@ -117,18 +116,22 @@ class Summaries:
     def moments(self, tasks: Ints, gaps: Ints) -> Moments:
         return Moments(*_moments(self.rows, self._spans(tasks), gaps))
 
+    def make_room(self, n_rows: int, n_tasks: int) -> None:
+        """Grow once for rows of new tasks that are about to come, rather than by doubling."""
+        needed = self.end + n_tasks + min(n_rows, n_tasks * self.width)
+        self.rows = reserve(self.rows, self.end, needed)
+
     def add(self, tasks: Ints, design: Floats, starts: Ints, roots: Floats, gaps: Ints) -> None:
         """Add rows, weighted by `roots` squared, to distinct `tasks`."""
         if self.end > 2 * self.live + 1024:
             self.compact()
         old = self._spans(tasks)
-        new = _next_spans(old, starts, self.end, self.width)
-        end = int(new[-1, 0] + new[-1, 1])
+        new, end, freed, n_tasks = _next_spans(old, tasks, starts, self.end, self.width)
         self.rows = reserve(self.rows, self.end, end)
-        self.spans = reserve(self.spans, len(self.spans), int(tasks.max()) + 1)
+        self.spans = reserve(self.spans, len(self.spans), n_tasks)
         _add(self.rows, old, new, design, starts, roots, gaps)
         self.spans[tasks] = new
-        self.live += end - self.end - int(old[:, 1].sum())
+        self.live += end - self.end - freed
         self.end = end
 
     @classmethod
@@ -198,14 +201,25 @@ def _look_up(spans: Ints, tasks: Ints) -> Ints:
 
 
 @compiled
-def _next_spans(old: Ints, starts: Ints, end: int, width: int) -> Ints:
-    new = np.empty_like(old)
+def _rows_before(spans: Ints, tasks: Ints, owners: Ints, ranks: Ints, learning: bool) -> Ints:
+    own, out = _look_up(spans, tasks), np.empty_like(ranks)
+    for i in range(len(out)):
+        out[i] = own[owners[i], 2] + learning * ranks[i]
+    return out
+
+
+@compiled
+def _next_spans(
+    old: Ints, tasks: Ints, starts: Ints, end: int, width: int
+) -> tuple[Ints, int, int, int]:
+    """Return the new spans, where they end, how many rows they free, and the tasks to allow for."""
+    new, freed, n_tasks = np.empty_like(old), 0, 0
     for t in range(len(old)):
         n_rows = starts[t + 1] - starts[t]
         new[t, 0], new[t, 2] = end, old[t, 2] + n_rows
         new[t, 1] = min(max(old[t, 1], 1) + n_rows, 1 + width)
-        end += new[t, 1]
-    return new
+        end, freed, n_tasks = end + new[t, 1], freed + old[t, 1], max(n_tasks, tasks[t] + 1)
+    return new, end, freed, n_tasks
 
 
 @compiled

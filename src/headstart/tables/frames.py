@@ -120,17 +120,19 @@ def label(value: object) -> str | None:
     """
     if isinstance(value, str):
         return str(value) or None
+    if isinstance(value, (float, np.floating)) and value.is_integer():
+        return str(int(value))
     if value is None or type(value).__name__ in ("NAType", "NaTType") or value != value:
         return None
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
     return str(value)
 
 
 def as_labels(column: Column) -> tuple[Ints, list[str | None]]:
     """Return each row's position in the column's distinct labels, in order of first appearance."""
+    if len(column) == 1:
+        return np.zeros(1, np.int64), [label(column.tolist()[0])]
     starts = np.zeros(1, np.int64)
-    if column.dtype != object and len(column) > 1:  # a run of one number is looked up once
+    if column.dtype != object and len(column):  # a run of one number is looked up once
         starts = np.flatnonzero(np.append(True, column[1:] != column[:-1]))
         values = column[starts].tolist()
     else:
@@ -149,16 +151,17 @@ def holds_text(column: Column) -> bool | None:
     Text mixed with numbers is not text, so that `as_numbers` names the stray cell.
     """
     if column.dtype != object:
-        return None if np.isnan(column).all() else False
+        return None if np.isnan(column[0]) and np.isnan(column).all() else False
     kinds = {type(value) for value in column.tolist() if label(value) is not None}
     return not any(issubclass(k, Number | np.bool_ | date) for k in kinds) if kinds else None
 
 
 def as_numbers(column: Column, name: str) -> Floats:
     """Return a column as floats with NaN for missing, or name the row that is no number."""
-    if column.dtype.kind == "c":
+    kind = column.dtype.kind
+    if kind == "c":
         raise InputError(f"Complex data not supported, in {name}")
-    if column.dtype != object:
+    if kind != "O":
         return np.asarray(column, float)
     return np.array([_number(value, row, name) for row, value in enumerate(column.tolist())])
 
@@ -178,9 +181,9 @@ def _number(value: Any, row: int, name: str) -> float:
 
 def check_size(numbers: Floats, names: list[str]) -> None:
     """Refuse infinities and numbers past `LARGEST` in a matrix with one name a column."""
-    too_large = np.abs(numbers) > LARGEST
-    if too_large.any():
-        row, column = np.argwhere(too_large)[0]
+    highest = np.fmax.reduce(numbers, axis=None, initial=0.0)
+    if highest > LARGEST or np.fmin.reduce(numbers, axis=None, initial=0.0) < -LARGEST:
+        row, column = np.argwhere(np.abs(numbers) > LARGEST)[0]
         raise InputError(
             f"{names[column]} has {numbers[row, column]} in row {row}: "
             f"infinity and numbers past {LARGEST:g} in size cannot be learned"
