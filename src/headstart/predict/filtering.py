@@ -95,8 +95,8 @@ class Filters:
         else:
             step = len(starts) // n_threads + 1
             spans = [slice(first, first + step + 1) for first in range(0, len(starts) - 1, step)]
-            shares = [(past, past_starts[span], rows, starts[span]) for span in spans]
-            in_threads(lambda share: _filter_all(*share, *rest), shares, n_threads)
+            shares = [(past, past_starts[span], rows, starts[span], *rest) for span in spans]
+            in_threads(lambda share: _filter_all(*share), shares, n_threads)
         return Forecast(out), sites
 
 

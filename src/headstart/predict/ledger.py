@@ -71,8 +71,8 @@ class Ledger:
     def weights_for(self, accounts: Ints) -> Floats:
         """Return the weights that a next round in each of `accounts` would have."""
         if len(accounts) == 1:
-            return self.accounts[accounts[0]].weights()[None]
-        return np.array([account.weights() for account in self.accounts])[accounts]
+            return self.accounts[int(accounts[0])].weights()[None]
+        return np.array([account.weights() for account in self.accounts]).take(accounts, axis=0)
 
     def played(
         self, predictions: Floats, scorer: Scorer, accounts: Ints

@@ -118,8 +118,8 @@ class Summaries:
 
     def make_room(self, n_rows: int, n_tasks: int) -> None:
         """Grow once for rows of new tasks that are about to come, rather than by doubling."""
-        needed = self.end + n_tasks + min(n_rows, n_tasks * self.width)
-        self.rows = reserve(self.rows, self.end, needed)
+        needed = n_tasks + min(n_rows, n_tasks * self.width)
+        self.rows = reserve(self.rows, self.end, self.end + needed * 9 // 8)
 
     def add(self, tasks: Ints, design: Floats, starts: Ints, roots: Floats, gaps: Ints) -> None:
         """Add rows, weighted by `roots` squared, to distinct `tasks`."""
