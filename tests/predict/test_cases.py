@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from headstart import LifelongClassifier, LifelongRegressor, load
 from headstart.errors import InputError
+from headstart.predict import sample
 from headstart.predict.refitting import Refit
 from tests.predict.samples import messy, random_slopes, rmse, rows, staircase
 
@@ -224,3 +225,52 @@ def test_one_tasks_extremes_do_not_spoil_the_others(fault, wild_task, experts):
     assert error < 1.08 * rmse(clean.predict(x[asked]), y[asked])
     widths = [np.mean(np.diff(m.predict_interval(x[asked]), axis=0)) for m in (model, clean)]
     assert widths[0] == pytest.approx(widths[1], rel=0.25)
+
+
+def logistic_table(n_rows, log_odds):
+    rng = np.random.default_rng(0)
+    task, x = rng.integers(50, size=n_rows), rng.normal(size=n_rows)
+    chance = 1 / (1 + np.exp(-log_odds - x - 0.5 * rng.normal(size=50)[task]))
+    return rows(task, x), (rng.uniform(size=n_rows) < chance).astype(int), chance
+
+
+@pytest.mark.parametrize(("experts", "thinned"), [("all", 0), ("linear", 0), ("linear", 1)])
+def test_a_table_sorted_by_class_is_learned(experts, thinned, monkeypatch):
+    if thinned:
+        monkeypatch.setattr(sample, "MOST_ROWS", 3000)
+    x, y, chance = logistic_table(10_000, 0.0)
+    order = np.argsort(y, kind="stable")
+    model = LifelongClassifier(task="task", experts=experts, random_state=0)
+    model.fit(x.iloc[order], y[order])
+    assert rmse(model.predict_proba(x)[:, 1], chance) < 0.15
+    assert_array_equal(model.rows_seen(x), x.groupby("task").x.transform("size"))
+
+
+def test_a_rare_class_is_predicted_at_its_rate():
+    x, y, _ = logistic_table(30_000, -7.0)
+    model = LifelongClassifier(task="task", experts="linear", random_state=0).fit(x, y)
+    assert model.predict_proba(x)[:, 1].mean() == pytest.approx(y.mean(), rel=0.15)
+
+
+def test_a_linear_classifier_lets_go_of_its_rows(tmp_path):
+    for n in (1000, 20_000):
+        x, y, _ = logistic_table(n, 0.0)
+        LifelongClassifier(task="task", experts="linear").fit(x, y).save(tmp_path / str(n))
+    assert (tmp_path / "20000").stat().st_size < (tmp_path / "1000").stat().st_size
+
+
+def test_a_late_level_among_many_is_not_taken_for_its_tasks_level():
+    x, y = staircase(rows_a_task=60)
+    model = fitted(x.assign(kind=[f"k{i % 24}" for i in range(len(y))]), y, experts="linear")
+    model.partial_fit(rows([1, 1], kind="late"), [310, 310])
+    assert_allclose(model.predict(rows([1, 1], kind=["k0", "late"])), [10, 310], atol=2)
+
+
+def test_a_target_that_starts_constant_is_scored_once_it_varies():
+    x, y = staircase()
+    y[:130] = 0.0
+    model = LifelongRegressor(task="task", random_state=0)
+    prediction, low, high = model.predict_then_learn(x, y)
+    assert np.isnan(prediction[:131]).all()
+    assert np.all(low[131:] < high[131:])
+    assert model.certificate().n_rounds == 69

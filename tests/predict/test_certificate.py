@@ -40,6 +40,15 @@ def test_one_large_fit_has_the_log_loss_of_a_row_at_a_time(n_classes):
     assert at_once.certificate().loss == pytest.approx(loss, rel=1e-6)
 
 
+def test_a_row_with_a_new_level_or_a_first_gap_is_scored_as_it_was_predicted():
+    x, y = messy(80)
+    x.loc[[30, 31, 50], "colour"] = "pink", "pink", "grey"
+    model = LifelongClassifier(task="task", random_state=0).partial_fit(x[:1], y[:1] > 4)
+    for i in range(1, len(y)):
+        served = model.predict_proba(x[i : i + 1])
+        assert_allclose(model.predict_then_learn(x[i : i + 1], y[i : i + 1] > 4), served, 1e-7)
+
+
 def test_predict_then_learn_never_looks_ahead():
     x, y = messy()
     changed = np.append(y[:100], y[100:] + 50)

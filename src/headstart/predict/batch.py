@@ -33,7 +33,8 @@ from headstart.predict.schedule import Schedule
 from headstart.predict.screening import screen
 from headstart.predict.stream import Stream
 from headstart.predict.summaries import Moments, Scaling, Summaries
-from headstart.tables.frames import Column, Frame, as_labels
+from headstart.tables.columns import Column, as_labels
+from headstart.tables.frames import Frame
 
 Batches = Iterable[tuple[dict[str, Column], Column]]
 

@@ -8,8 +8,9 @@ from sklearn.base import ClassifierMixin
 from headstart._arrays import Floats
 from headstart.errors import InputError, LimitError
 from headstart.predict.estimator import LifelongEstimator, refuse_missing_targets
-from headstart.tables import frames
-from headstart.tables.frames import Column
+from headstart.tables import columns
+from headstart.tables.columns import Column
+from headstart.tables.frames import read_column
 
 MAX_CLASSES = 100
 
@@ -66,9 +67,9 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
 
     def _learn_classes(self, X: Any, y: Any, classes: Any, *, afresh: bool) -> Floats:
         frame, target = self._read(X, y, afresh)
-        positions, labels = frames.as_labels(target)
+        positions, labels = columns.as_labels(_bools_as_numbers(target))
         refuse_missing_targets(np.array([label is None for label in labels])[positions])
-        given = None if classes is None else _distinct(frames.read_column(classes))
+        given = None if classes is None else _distinct(read_column(classes))
         if afresh:
             known = _distinct(target) if given is None else given
         else:
@@ -90,9 +91,9 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
     def _head_of(self, label: Any) -> int:
         if len(self.classes_) == 2:
             return super()._head_of(label)
-        if frames.label(label) not in _labels(self.classes_):
+        if columns.label(label) not in _labels(self.classes_):
             raise InputError(f"label must be one of {self.classes_.tolist()}; got {label!r}")
-        return _labels(self.classes_).index(frames.label(label))
+        return _labels(self.classes_).index(columns.label(label))
 
     def _state(self) -> dict[str, Any]:
         state = super()._state()
@@ -106,15 +107,22 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
 
 
 def _labels(classes: Column) -> list[str | None]:
-    return [frames.label(value) for value in classes.tolist()]
+    return [columns.label(value) for value in _bools_as_numbers(classes).tolist()]
+
+
+def _bools_as_numbers(values: Column) -> Column:
+    """True is the class 1, as it is to scikit-learn."""
+    if values.dtype == object and {*map(type, values.tolist())} <= {bool, np.bool_}:
+        values = values.astype(bool)
+    return values.view(np.uint8) if values.dtype == bool else values
 
 
 def _distinct(values: Column) -> Column:
     """Return the sorted classes. A lone 0 or 1, or a lone True or False, implies the other."""
-    if values.dtype == object and not frames.holds_text(values):
-        values = frames.read_column(values.tolist())
-        if values.dtype == object:
-            raise InputError("Unknown label type: classes must be all text or all whole numbers")
+    if values.dtype == object and not columns.holds_text(values):
+        values = read_column(values.tolist())
+    if values.dtype.kind in "Mm" or (values.dtype == object and not columns.holds_text(values)):
+        raise InputError("Unknown label type: classes must be all text or all whole numbers")
     classes = np.unique(values)
     if classes.dtype.kind in "fc" and not np.all(
         np.isfinite(classes) & (classes == classes.round())

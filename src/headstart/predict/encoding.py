@@ -6,6 +6,7 @@ or a missing number, and are only ever added before the target, so old rows stay
 """
 
 import math
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -15,15 +16,24 @@ import numpy as np
 
 from headstart._arrays import Bools, Floats, Ints
 from headstart.errors import LimitError
-from headstart.tables.frames import Column, as_labels, as_numbers, check_size, holds_text
+from headstart.tables.columns import (
+    Column,
+    as_labels,
+    as_numbers,
+    check_size,
+    holds_text,
+    mostly_numerals,
+)
 
 MAX_COLUMNS = 600
 MAX_LEVEL_FEATURES = 512  # over all columns; further levels share the column's baseline
 MAX_COLUMN_LEVEL_FEATURES = 256
 MAX_LEVELS = 4096  # remembered for one column
 
-# Past a few levels, a level has to recur to earn a feature, so an id column earns none.
-_FEW_LEVELS = 16
+# While a column has few levels for its rows, a new one gets a feature at once, so that its effect
+# is not taken for its task's. Past that it has to recur, so an id column earns almost none.
+_FEW_LEVELS, _MOST_FEW_LEVELS = 16, 128
+_ROWS_A_LEVEL = 32
 _SIGHTINGS = 3
 _GAP = -1
 _BLOCK = 2048
@@ -84,6 +94,9 @@ class Encoder:
             Source(name, name in categorical or holds_text(column), [], np.zeros(0, np.int64))
             for name, column in zip(names, columns, strict=True)
         ]
+        for source, column in zip(sources, columns, strict=True):
+            if source.is_text and source.name not in categorical:
+                _warn_of_numerals(source.name, column)
         numeric = [j for j, source in enumerate(sources) if not source.is_text]
         return cls(sources, np.array(numeric, np.int64), np.zeros((0, 2), np.int64))
 
@@ -174,22 +187,22 @@ class Encoder:
         check_size(values, self._titles)
         return values
 
-    def grow(self, values: Floats) -> Self:
-        """Return the encoder with the features that these rows earn."""
+    def grow(self, values: Floats, n_before: int = 0) -> Self:
+        """Return the encoder with the features that these rows earn, after `n_before` others."""
         if not self._may_hold_text and not math.isnan(values.sum()):
             return self
         seen = {}
         for j, features in self.level_features.items():
             codes = level_codes(values[:, j])
             seen[j] = np.bincount(codes[codes >= 0], minlength=len(features) - 1)
-        return self.admit(np.asarray(np.isnan(self._numbers(values)).any(axis=0)), seen)
+        return self.admit(np.asarray(np.isnan(self._numbers(values)).any(axis=0)), seen, n_before)
 
-    def admit(self, missing: Bools, seen: dict[int, Ints]) -> Self:
+    def admit(self, missing: Bools, seen: dict[int, Ints], n_before: int = 0) -> Self:
         """Do `grow`, given which numbers were `missing` and how often each level was `seen`."""
         sources = list(self.sources)
         added = [(j, _GAP) for j in self.numeric[missing & (self.gaps == 0)]]
         room = MAX_LEVEL_FEATURES - np.count_nonzero(self.indicators[:, 1] != _GAP)
-        counted = False
+        few, counted = min(max(n_before // _ROWS_A_LEVEL, _FEW_LEVELS), _MOST_FEW_LEVELS), False
         for j, features in self.level_features.items():
             waiting = seen[j] * (features[:-1] == 0)
             codes = waiting.nonzero()[0]
@@ -198,7 +211,7 @@ class Encoder:
                 continue
             sightings = sources[j].sightings + waiting
             sources[j], counted = replace(sources[j], sightings=sightings), True
-            if np.count_nonzero(sightings) > _FEW_LEVELS:
+            if np.count_nonzero(sightings) > few:
                 codes = codes[sightings[codes] >= _SIGHTINGS]
             codes = codes[np.argsort(-sightings[codes], kind="stable")[:spare]]
             added += [(j, code) for code in np.sort(codes)]
@@ -233,3 +246,14 @@ class Encoder:
 def level_codes(values: Floats) -> Ints:
     """Return a text source's values as integers, with -1 for a level that has no code."""
     return np.where(np.isnan(values), -1, values).astype(np.int64)
+
+
+def _warn_of_numerals(name: str, column: Column) -> None:
+    labels = as_labels(column)[1]
+    measured = sum("." in label for label in labels if label) > _FEW_LEVELS
+    if measured and mostly_numerals(labels):
+        warnings.warn(
+            f"column {name!r} is text that looks like numbers, and is read as categories: "
+            "convert it to numbers, or name it in categorical=",
+            stacklevel=2,
+        )

@@ -24,7 +24,8 @@ from headstart.predict.panel import Panel
 from headstart.predict.stream import Served, Stream
 from headstart.storage.files import write_model
 from headstart.storage.records import from_plain, to_plain
-from headstart.tables.frames import Column, Frame, read_column, read_frame
+from headstart.tables.columns import Column
+from headstart.tables.frames import Frame, read_column, read_frame
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
         """
         learned = self._fitted()
         panel, expert = self._linear_view(expert, label)
-        ids = np.array(learned.roster.labels if tasks is None else list(tasks), dtype=object)
+        ids = np.fromiter(learned.roster.labels if tasks is None else _several(tasks), object)
         numbers = learned.roster.find(ids, len(ids))
         mean, deviation = task_coefficients(panel, expert, numbers)
         features = np.array(learned.stream.encoder.feature_names, dtype=object)
@@ -170,7 +171,7 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
         if isinstance(self.random_state, np.random.RandomState):
             settings["random_state"] = None  # the seed that was drawn from it is in the stream
         for name in ("experts", "categorical"):
-            if not isinstance(settings[name], str | None):
+            if not isinstance(settings[name], str | int | None):
                 settings[name] = list(settings[name])
         stored = Learned(learned.layout, learned.roster, learned.stream.trimmed())
         return {"settings": settings, "learned": to_plain(stored), "metadata": self.metadata_}
@@ -230,8 +231,8 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _begin(self, frame: Frame, n_classes: int) -> Learned:
         layout = Layout.of(frame, self.task)
-        marked = [self.categorical] if isinstance(self.categorical, str) else self.categorical
-        categorical = {layout.names[layout.position(c)] for c in (() if marked is None else marked)}
+        marked = [] if self.categorical is None else _several(self.categorical)
+        categorical = {layout.names[layout.position(column)] for column in marked}
         encoder = Encoder.start(layout.feature_names, layout.split(frame, "")[1], categorical)
         stream = Stream.start(encoder, choose_pool(self.experts), n_classes, self._draw_seed())
         return Learned(layout, Roster(), stream)
@@ -266,6 +267,11 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
         values = learned.stream.encoder.values(features, len(frame))
         tasks = learned.roster.find(column, len(frame))
         return learned.stream.predict(values, tasks, level, self._n_threads)
+
+
+def _several(values: Any) -> list[Any]:
+    """Return a collection as a list, and a lone name or number as a list of one."""
+    return list(values) if np.iterable(values) and not isinstance(values, str) else [values]
 
 
 def refuse_missing_targets(missing: np.typing.NDArray[np.bool_]) -> None:

@@ -13,7 +13,7 @@ from headstart.predict.buffers import Groups
 from headstart.predict.encoding import Encoder
 from headstart.predict.features import FeatureMap
 from headstart.predict.filtering import Forecast
-from headstart.predict.panel import Panel
+from headstart.predict.panel import Panel, newcomer_variance
 from headstart.predict.summaries import Scaling, Summaries
 
 
@@ -50,6 +50,12 @@ class Head:
     def noises(self) -> Floats:
         """Each expert's noise variance, in standard units."""
         return np.concatenate([panel.filters.noises for panel in self.panels])[-len(self.names) :]
+
+    @cached_property
+    def newcomer_variances(self) -> Floats:
+        """The variance that each expert gives a feature that it has never seen."""
+        names = [name for panel in self.panels for name in panel.serving]
+        return np.array([newcomer_variance(name) for name in names[-len(self.names) :]])
 
     def forecast(self, groups: Groups, design: Floats, *, learn: bool, n_threads: int) -> Forecast:
         """Return each expert's forecast of grouped rows, in standard units."""

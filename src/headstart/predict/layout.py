@@ -9,7 +9,8 @@ import numpy as np
 
 from headstart._arrays import Ints
 from headstart.errors import InputError
-from headstart.tables.frames import Column, Frame, as_labels
+from headstart.tables.columns import Column, as_labels
+from headstart.tables.frames import Frame
 
 
 @dataclass(frozen=True)

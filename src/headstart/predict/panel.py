@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from headstart._arrays import Floats, Ints
+from headstart._arrays import Bools, Floats, Ints
 from headstart._compiled import compiled
 from headstart.basis.prior import Prior
 from headstart.predict.buffers import Groups
@@ -58,8 +58,7 @@ class Panel:
         """Return how many rows use a column that the priors know nothing about."""
         if not len(self._unseen):
             return 0
-        usual = self.scaling.centre[self._unseen]
-        moved = np.abs(design[:, self._unseen] - usual) > 1e-12 * np.abs(usual)
+        moved = has_moved(design[:, self._unseen], self.scaling.centre[self._unseen])
         return int(np.count_nonzero(moved.any(axis=1)))
 
     def forecast(
@@ -105,8 +104,18 @@ def _average(surprises: Floats, rows_seen: Ints) -> None:
             surprises[k, i] = (surprises[k, i] + _USUAL_ROWS) / (rows_seen[i] + _USUAL_ROWS)
 
 
+def has_moved(values: Floats, constant: Floats) -> Bools:
+    """Say which values differ by more than rounding from what was constant."""
+    return np.abs(values - constant) > 1e-12 * np.abs(constant)
+
+
+def newcomer_variance(expert: str) -> float:
+    """Return a task's prior variance for a feature that is newer than the priors."""
+    return 0.0 if expert == "pooled" else 1.0
+
+
 def stack_priors(priors: dict[str, Prior], d: int) -> Filters:
-    """Return filters on d features. One newer than the priors has mean 0 and a wide variance."""
+    """Return filters on d features. One that is newer than the priors has mean 0."""
     means, covariances = [], []
     for name, prior in priors.items():
         # Doubt about the centre that no prediction would feel only slows the filter.
@@ -114,6 +123,6 @@ def stack_priors(priors: dict[str, Prior], d: int) -> Filters:
         felt = doubt.diagonal() > _LEAST_DOUBT * prior.noise
         mean, covariance = prior.centre[:, 0], prior.spread + doubt * np.outer(felt, felt)
         means.append(np.pad(mean, (0, d - len(mean))))
-        covariances.append(np.eye(d) * (name != "pooled"))
+        covariances.append(np.eye(d) * newcomer_variance(name))
         covariances[-1][: len(mean), : len(mean)] = covariance
     return Filters.stack(means, covariances, [prior.noise for prior in priors.values()])

@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import logit
 
 from headstart._arrays import Floats, Ints
 from headstart.basis.prior import Prior
@@ -29,35 +30,32 @@ _MOST_FIT_VALUES = 2**23
 
 _WORK_A_FIT = 1e9  # multiplications that one expert's fit may spend, beyond its first sweep
 _MOST_SWEEPS = 12
-ROWS_TO_REDO = 4096  # up to here, stand-ins for classes date from priors too crude to keep
+_LEAST_PASSES, _MOST_PASSES = 3, 8  # to make stand-ins again; a rare class takes the most
+_SETTLED_LOG_ODDS = 0.1
 _VALUES_AT_A_TIME = 2**20
 
 
 @dataclass(frozen=True)
 class Refit:
-    """One refit of one head. The targets in `kept` are that head's."""
+    """One refit of one head.
+
+    The targets in `kept` are that head's. With `redo`, its stand-ins are made again from them.
+    """
 
     encoder: Encoder
     n_tasks: int
-    n_rows: int
     kept: Kept | None
+    redo: bool
     rng: np.random.Generator
     n_threads: int
 
     def apply(self, head: Head) -> Head:
         tasks = self._choose_tasks(head.linear.summaries)
-        kept, linear = self.kept, head.linear
-        if head.logistic and kept is not None and len(kept.tasks) == self.n_rows <= ROWS_TO_REDO:
-            # Newton's method for classes is safe from zero, and not from a fit that was sure.
-            prior = Prior.around_zero(
-                np.full(self.encoder.n_features, self.encoder.n_features**-0.5)
-            )
-            for _ in range(3):
-                summaries = self._summarise(kept, head, linear, prior, None)
-                linear, seen = self._fit_linear(head, replace(linear, summaries=summaries), tasks)
-                prior = linear.reference
+        kept = self.kept
+        if kept is not None and self.redo:
+            linear, seen = self._redo_linear(head, kept, tasks)
         else:
-            linear, seen = self._fit_linear(head, linear, tasks)
+            linear, seen = self._fit_linear(head, head.linear, tasks)
         head = replace(head, linear=linear)
         if kept is None or not experts.is_flexible(head.names):
             return head
@@ -79,6 +77,20 @@ class Refit:
         wanted = [*old.serving, "diagonal"] if experts.is_flexible(head.names) else old.serving
         priors = experts.fit_linear(fitter, wanted, seen.varies)
         return Panel(old.summaries, seen.scaling, old.serving, priors, fitter.penalty), seen
+
+    def _redo_linear(self, head: Head, kept: Kept, tasks: Ints) -> tuple[Panel, Screen]:
+        # Newton's method for classes is safe from the base rate, and not from a fit that was sure.
+        d, linear = self.encoder.n_features, head.linear
+        prior = Prior.around_zero(np.full(d, d**-0.5))
+        prior.centre[0] = logit((kept.targets.sum() + 1) / (len(kept.targets) + 2))
+        for done in range(1, _MOST_PASSES + 1):
+            summaries = self._summarise(kept, head, linear, prior, None)
+            linear, seen = self._fit_linear(head, replace(linear, summaries=summaries), tasks)
+            prior, before = linear.reference, prior.centre[0, 0]
+            if done >= _LEAST_PASSES and abs(prior.centre[0, 0] - before) < _SETTLED_LOG_ODDS:
+                break
+        summaries.count_as(head.linear.summaries)
+        return linear, seen
 
     def _fit_flexible(self, head: Head, kept: Kept, tasks: Ints, seen: Screen) -> Head:
         linear, gaps = head.linear, head.linear.scaling.gaps

@@ -10,7 +10,7 @@ from headstart._settings import fraction
 from headstart.predict.estimator import LifelongEstimator, refuse_missing_targets
 from headstart.predict.mixing import HUBER_THRESHOLD
 from headstart.predict.stream import Served
-from headstart.tables.frames import Column, as_numbers, check_size
+from headstart.tables.columns import Column, as_numbers, check_size
 
 
 class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc]
@@ -26,7 +26,8 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
         The name or position of the column of X that says which task a row belongs to.
         Without one, all rows are one task.
     experts : "all", "linear" or a list of experts' names, default "all"
-        "linear" leaves out trees and curves, and keeps no sample of rows.
+        "linear" leaves out trees and curves. A regressor then keeps no sample of rows, and a
+        classifier keeps one only until its classes have settled.
     categorical : list of names or positions, optional
         Columns of numbers to read as categories. Text is always read so.
     random_state : int, optional

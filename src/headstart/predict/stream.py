@@ -22,9 +22,11 @@ from headstart.predict.filtering import Forecast
 from headstart.predict.head import Head
 from headstart.predict.ledger import N_ACCOUNTS, Ledger, choose_accounts
 from headstart.predict.mixing import Classes, Numbers, mix
-from headstart.predict.refitting import ROWS_TO_REDO, Refit
+from headstart.predict.panel import has_moved
+from headstart.predict.refitting import Refit
 from headstart.predict.sample import Sample
 from headstart.predict.schedule import Schedule
+from headstart.predict.tally import Tally
 
 _VALUES_AT_A_TIME = 2**19
 
@@ -46,7 +48,7 @@ class Stream:
     n_classes : int
         0 for a numeric target. Classes come as their positions.
     sample
-        None where the pool has only linear experts, except for a classifier's first rows.
+        None where the pool has only linear experts, except until a classifier's tally settles.
     batch_rows : int
         Rows that were learned as one batch, and never scored.
     """
@@ -60,6 +62,7 @@ class Stream:
     schedule: Schedule
     seed: int
     batch_rows: int = 0
+    tally: Tally | None = None
 
     @classmethod
     def start(cls, encoder: Encoder, names: list[str], n_classes: int, seed: int) -> Self:
@@ -73,6 +76,7 @@ class Stream:
             Calibration.start(N_ACCOUNTS),
             Schedule(),
             seed,
+            tally=Tally.start(n_classes) if n_classes else None,
         )
 
     @property
@@ -89,7 +93,7 @@ class Stream:
         for first in range(0, len(values), step):
             rows = slice(first, first + step)
             design = self.encoder.design(values[rows])
-            opinions, seen = self._consult(design, tasks[rows], None, n_threads)
+            opinions, seen = self._consult(design, tasks[rows], None, n_threads, design.shape[1])
             accounts = choose_accounts(seen, opinions.unlike)
             weights = self.ledger.weights_for(accounts)
             mixed = mix(weights, opinions.predictions)
@@ -108,8 +112,10 @@ class Stream:
         while first < len(values):
             ahead = tasks[first : first + self._rows_at_a_time]
             rows = slice(first, first + self.schedule.rows_until_due(ahead))
+            if moved := self._rows_until_moved(targets[rows]):
+                rows = slice(first, first + moved)
             parts.append(self._step(values[rows], targets[rows], tasks[rows], level, n_threads))
-            if self.schedule.has_doubled:
+            if moved or self.schedule.has_doubled:
                 self._refit(n_threads)
             first = rows.stop
         if self.schedule.is_due_after_call(len(values)):
@@ -140,21 +146,32 @@ class Stream:
     def _rows_at_a_time(self) -> int:
         return _VALUES_AT_A_TIME // min(self.encoder.n_features + 8 * len(self.heads), 128)
 
+    def _rows_until_moved(self, targets: Floats) -> int:
+        """Return how many rows it takes a target that has been constant to vary, or else 0.
+
+        Nothing can be predicted or scored until the refit that then gives it a scale.
+        """
+        scaling = self.heads[0].linear.scaling
+        if scaling.scale[-1] > 0:
+            return 0
+        moved = has_moved(targets, scaling.centre[-1])
+        return int(moved.argmax()) + 1 if moved.any() else 0
+
     def _step(
         self, values: Floats, targets: Floats, tasks: Ints, level: float | None, n_threads: int
     ) -> Served:
         """Score and learn rows among which no refit falls."""
-        self.encoder = self.encoder.grow(values)
+        n_known = self.encoder.n_features
+        self.encoder = self.encoder.grow(values, self.schedule.n_rows)
         self.heads = [head.widened(self.encoder) for head in self.heads]
-        if self.schedule.n_rows + len(tasks) > ROWS_TO_REDO and not is_flexible(self.ledger.names):
-            self.sample = None
+        self.tally = self.tally and self.tally.counted(targets)
         if self.sample is not None:
             self.sample = self.sample.extended(values, targets, tasks, self.schedule.n_rows)
         design, scaling = self.encoder.design(values), self.heads[0].linear.scaling
         design[:, -1] = targets
         scored = self.schedule.fitted_rows > 0 and scaling.scale[-1] > 0
         self.schedule = self.schedule.after(tasks, self.heads[0].linear.count_novel(design))
-        opinions, seen = self._consult(design, tasks, targets, n_threads)
+        opinions, seen = self._consult(design, tasks, targets, n_threads, n_known)
         if not scored:
             unknown = np.full(opinions.predictions.shape[1:], np.nan)
             return Served(unknown, np.full(len(tasks), np.nan), seen)
@@ -171,10 +188,15 @@ class Stream:
         return served
 
     def _consult(
-        self, design: Floats, tasks: Ints, targets: Floats | None, n_threads: int
+        self, design: Floats, tasks: Ints, targets: Floats | None, n_threads: int, n_known: int
     ) -> tuple[Numbers | Classes, Ints]:
-        """Return the experts' forecasts and each row's rows seen. Given `targets`, learn too."""
+        """Return the experts' forecasts and each row's rows seen. Given `targets`, learn too.
+
+        Features from `n_known` on are new with these rows. The row that brings one is forecast
+        without it, as `predict` would have done.
+        """
         groups, learn = group_rows(tasks), targets is not None
+        debuts = design[:, n_known:-1].argmax(axis=0)
         order, inverse = groups.permutations()
         seen = self.heads[0].linear.summaries.rows_before(groups, learn)[inverse]
         design, forecasts = design[order], []
@@ -183,6 +205,8 @@ class Stream:
                 design[:, -1] = self._head_targets(targets[order], index)
             forecast = head.forecast(groups, design, learn=learn, n_threads=n_threads)
             forecasts.append(Forecast(forecast.stacked[:, :, inverse]))
+            for row in debuts:
+                forecasts[-1].variance[:, row] -= head.newcomer_variances
         if self.n_classes:
             return Classes.from_heads(forecasts), seen
         noises = self.heads[0].noises
@@ -209,13 +233,20 @@ class Stream:
         return (targets == index).astype(float) if self.n_classes > 2 else targets
 
     def _refit(self, n_threads: int) -> None:
-        kept = None if self.sample is None else self.sample.shuffled()
         n_tasks, n_rows, heads = self.schedule.n_tasks, self.schedule.n_rows, []
+        kept, redo = None if self.sample is None else self.sample.shuffled(), False
+        if kept and self.tally:
+            # A thinned sample lacks rows, so it replaces only stand-ins that are plainly wrong.
+            whole = len(kept.tasks) == n_rows
+            redo = not self.tally.has_settled if whole else self.tally.has_shifted
+            if self.tally.has_settled and not is_flexible(self.ledger.names):
+                self.sample = None
+        self.tally = self.tally and self.tally.refitted()
         with one_blas_thread():
             for index, head in enumerate(self.heads):
                 rng = np.random.default_rng([self.seed, n_rows, index])
                 own = kept and kept._replace(targets=self._head_targets(kept.targets, index))
-                heads.append(Refit(self.encoder, n_tasks, n_rows, own, rng, n_threads).apply(head))
+                heads.append(Refit(self.encoder, n_tasks, own, redo, rng, n_threads).apply(head))
         self.heads, self.schedule = heads, self.schedule.refitted()
         self.ledger, self.calibration = self.ledger.inherited(), self.calibration.faded()
 

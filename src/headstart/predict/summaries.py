@@ -93,6 +93,10 @@ class Summaries:
         """Return how many observations each task has. Any number names a task, perhaps empty."""
         return self._spans(tasks)[:, 2]
 
+    def count_as(self, whole: Self) -> None:
+        """Take the counts of `whole`, of whose observations these summaries are a sample."""
+        self.spans[:, 2] = whole.counts(np.arange(len(self.spans)))
+
     def rows_before(self, groups: Groups, learning: bool) -> Ints:
         """Return, for each grouped row, how many rows its task has learned when it comes up."""
         return _rows_before(self.spans, groups.tasks, groups.owners, groups.ranks, learning)

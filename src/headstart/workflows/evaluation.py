@@ -17,8 +17,9 @@ from headstart.predict import LifelongClassifier, LifelongRegressor
 from headstart.predict.encoding import MAX_COLUMNS
 from headstart.predict.experts import choose_pool
 from headstart.predict.layout import Layout as Columns
+from headstart.tables.columns import as_labels
 from headstart.tables.dataset import Batch, Dataset, open_for_learning
-from headstart.tables.frames import as_labels, read_column, read_frame
+from headstart.tables.frames import read_column, read_frame
 from headstart.tables.layout import Layout
 from headstart.tables.options import TableOptions
 from headstart.workflows.batches import design, joined, part, standardised

@@ -20,8 +20,8 @@ from headstart.errors import InputError
 from headstart.predict import ELLA
 from headstart.predict.encoding import MAX_COLUMNS
 from headstart.predict.published.ella import MAX_BASIS_ENTRIES, fit_alone
+from headstart.tables.columns import as_labels
 from headstart.tables.dataset import Batch, open_for_learning
-from headstart.tables.frames import as_labels
 from headstart.tables.layout import Layout
 from headstart.tables.options import TableOptions
 from headstart.workflows.batches import design, joined, part, standardised

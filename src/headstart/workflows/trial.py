@@ -10,8 +10,8 @@ from sklearn.base import clone
 from headstart._arrays import Floats, Ints
 from headstart._findings import BASELINES, LEVEL, WEIGHTS_AFTER, Evaluation, Trace
 from headstart.predict.layout import Roster
+from headstart.tables.columns import as_labels, label
 from headstart.tables.dataset import Batch
-from headstart.tables.frames import as_labels, label
 from headstart.workflows.batches import joined, part
 from headstart.workflows.scorecard import Scorecard, summarise
 from headstart.workflows.views import basis_of, unusual_tasks

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from headstart._findings import Basis
+from headstart.tables.columns import as_labels
 from headstart.tables.dataset import Batch
-from headstart.tables.frames import as_labels
 from headstart.workflows.batches import design, standardised
 
 _N_UNUSUAL = 10
