@@ -1,12 +1,13 @@
 """What transfer buys on the built-in families, and whether any policy breaks its limits.
 
-python benchmarks/control.py
+python benchmarks/control.py [--workers N]
 """
 
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
+from spreading import parser, spread
 
 from headstart.control.plants.families import FAMILIES
 from headstart.workflows.fleet import built_in_fleet, least_margin, train_in_turn
@@ -58,10 +59,10 @@ def run_seed(family, seed):
     return figures
 
 
-def measure(spread=map):
-    """Return a row for each family and setup. `spread` maps `run_seed` over its arguments."""
+def measure(flags):
+    """Return a row for each family and setup."""
     jobs = list(product(FAMILIES, range(N_SEEDS)))
-    results = dict(zip(jobs, spread(run_seed, *zip(*jobs, strict=True)), strict=True))
+    results = dict(zip(jobs, spread(run_seed, jobs, flags), strict=True))
     rows = []
     for family, setup in product(FAMILIES, SETUPS):
         seeds = [results[family, seed][setup] for seed in range(N_SEEDS)]
@@ -85,6 +86,6 @@ def measure(spread=map):
 
 
 if __name__ == "__main__":
-    table = measure()
+    table = measure(parser(__doc__).parse_args())
     for cells in table[0], ["---"] * len(table[0]), *(row.values() for row in table):
         print("|", " | ".join(cells), "|")

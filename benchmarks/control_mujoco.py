@@ -1,6 +1,6 @@
 """Transfer on Gymnasium's InvertedPendulum, with varied masses and its own reward.
 
-python benchmarks/control_mujoco.py    (needs the mujoco extra)
+python benchmarks/control_mujoco.py [--workers N]    (needs the mujoco extra)
 """
 
 from itertools import product
@@ -8,6 +8,7 @@ from itertools import product
 import gymnasium
 import mujoco
 import numpy as np
+from spreading import parser, spread
 
 from headstart.control import PolicyLearner, run_episodes
 
@@ -51,16 +52,17 @@ def run_seed(method, seed):
     return needed
 
 
-def measure(spread=map):
+def measure(flags):
     """Return each method's episodes needed, over seeds and later tasks."""
     jobs = list(product(METHODS, range(N_SEEDS)))
-    needed = np.array(list(spread(run_seed, *zip(*jobs, strict=True))))
+    needed = np.array(spread(run_seed, jobs, flags))
     return dict(zip(METHODS, needed.reshape(len(METHODS), -1), strict=True))
 
 
 if __name__ == "__main__":
+    results = measure(parser(__doc__).parse_args())
     print("| method | mean episodes | median | never balanced |\n" + "| --- " * 4 + "|")
-    for method, needed in measure().items():
+    for method, needed in results.items():
         error = needed.std(ddof=1) / np.sqrt(len(needed))
         print(
             f"| {method} | {needed.mean():.1f} ± {error:.1f} | {np.median(needed):g} "

@@ -1,13 +1,13 @@
 """Measured regret on ten plants visited in turn, and the exponent of its growth.
 
-python benchmarks/control_regret.py [PLOT.svg]
+python benchmarks/control_regret.py [--workers N] [PLOT.svg]
 """
 
-import sys
 from itertools import product
 
 import numpy as np
 from matplotlib.figure import Figure
+from spreading import parser, spread
 
 from headstart.control.plants.families import FAMILIES
 from headstart.workflows.fleet import EPISODES_PER_ROUND, built_in_fleet, introduce, play_round
@@ -29,11 +29,11 @@ def run_seed(family, method, seed):
     return gaps
 
 
-def measure(spread=map):
+def measure(flags):
     """Return the gaps of each family and method, (seeds, rounds)."""
     pairs = list(product(FAMILIES, METHODS))
     jobs = [(*pair, seed) for pair in pairs for seed in range(N_SEEDS)]
-    gaps = np.array(list(spread(run_seed, *zip(*jobs, strict=True))))
+    gaps = np.array(spread(run_seed, jobs, flags))
     return dict(zip(pairs, gaps.reshape(len(pairs), N_SEEDS, N_ROUNDS), strict=True))
 
 
@@ -61,10 +61,13 @@ def plot(results, path):
 
 
 if __name__ == "__main__":
-    results = measure()
+    arguments = parser(__doc__)
+    arguments.add_argument("plot", nargs="?", default="control-regret.svg")
+    flags = arguments.parse_args()
+    results = measure(flags)
     print("| family | method | regret | exponent | capped regret | capped exponent |")
     print("|" + " --- |" * 6)
     for (family, method), gaps in results.items():
         cells = [f"{c[-1]:.3g} | {exponent(c):.2f}" for c in (regret(gaps), regret(gaps, cap=1))]
         print(f"| {family} | {method} | {cells[0]} | {cells[1]} |")
-    plot(results, sys.argv[1] if len(sys.argv) > 1 else "control-regret.svg")
+    plot(results, flags.plot)

@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from headstart.basis.ella import Ella, sparse_code
+from headstart.errors import InputError
 from headstart.storage.records import from_plain, to_plain
 
 
@@ -57,3 +58,10 @@ def test_a_stored_state_resumes_exactly():
     ella.update(4, *task)
     resumed.update(4, *task)
     assert_array_equal(resumed.basis, ella.basis)
+
+
+def test_a_curvature_that_drowns_the_ridge_is_refused():
+    ella = Ella.start(2, 1, sparsity=0.1, ridge=1e-3)
+    with pytest.raises(InputError, match="ridge is lost in rounding"):
+        ella.update(0, np.ones(2), np.full((2, 2), 2.0**100))
+    assert ella.n_tasks == 0

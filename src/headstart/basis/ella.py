@@ -12,6 +12,7 @@ from scipy.optimize import nnls
 
 from headstart._arrays import Floats, Ints
 from headstart.basis.kronecker import basis_equations, solve_basis
+from headstart.errors import InputError
 
 
 def sparse_code(basis: Floats, theta: Floats, curvature: Floats, sparsity: float) -> Floats:
@@ -107,6 +108,12 @@ class Ella:
         target = (self.target - old[1] + new[1]) * live
         n_tasks = max(self.n_tasks, task + 1)
 
-        self.basis = solve_basis(system, target, n_tasks * self.ridge, len(theta))
+        try:
+            self.basis = solve_basis(system, target, n_tasks * self.ridge, len(theta))
+        except np.linalg.LinAlgError:
+            raise InputError(
+                "this task's values are so large that ELLA's ridge is lost in rounding: "
+                "scale them down, or leave out the extreme ones"
+            ) from None
         self.system, self.target, self.uses, self.n_tasks = system, target, uses, n_tasks
         self.curvatures[task], self.vectors[task], self.codes[task] = curvature, vector, code

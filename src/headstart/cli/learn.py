@@ -4,9 +4,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from headstart._words import counted
 from headstart.cli.flags import NO_TABLE_FLAGS, Switch, TableFlags, TablePath, expert_names
 from headstart.cli.reports import check_report, save_evaluation
-from headstart.cli.terminal import counted, progress, say, show_json, show_table, warn
+from headstart.cli.terminal import progress, say, show_json, show_table, warn
 from headstart.errors import InputError
 
 if TYPE_CHECKING:

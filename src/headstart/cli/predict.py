@@ -3,8 +3,9 @@
 import sys
 from pathlib import Path
 
+from headstart._words import counted
 from headstart.cli.flags import NO_FILE_FLAGS, FileFlags, Switch, TablePath
-from headstart.cli.terminal import counted, progress, show_json, warn
+from headstart.cli.terminal import progress, show_json, warn
 from headstart.errors import InputError
 
 

@@ -4,9 +4,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from headstart._words import counted
 from headstart.cli.flags import Switch
 from headstart.cli.reports import check_report, save_dictionary
-from headstart.cli.terminal import counted, progress, say, show_json, show_table
+from headstart.cli.terminal import progress, say, show_json, show_table
 
 if TYPE_CHECKING:
     from headstart.workflows.reproduce_dictionary import DictionaryExperiment

@@ -3,9 +3,10 @@
 from dataclasses import asdict
 from pathlib import Path
 
+from headstart._words import counted
 from headstart.cli.flags import NO_TABLE_FLAGS, Switch, TableFlags, TablePath
 from headstart.cli.reports import check_report, save_ella
-from headstart.cli.terminal import counted, progress, say, show_json, show_table
+from headstart.cli.terminal import progress, say, show_json, show_table
 
 
 def ella(

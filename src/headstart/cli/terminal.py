@@ -13,32 +13,24 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-
-def _plain(text: str) -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+from headstart._words import printable
 
 
 def say(text: str = "") -> None:
     """Print a result on standard output."""
-    print(_plain(text))
+    print(printable(text, keep="\n"))
 
 
 def warn(text: str) -> None:
     """Print a remark or an error on standard error."""
-    print(_plain(text), file=sys.stderr)
+    print(printable(text, keep="\n"), file=sys.stderr)
 
 
 def shown(value: object) -> str:
     """Return a value on one line, with a float to four significant figures."""
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
-    return _plain(str(value)).replace("\n", "\\n")
-
-
-def counted(count: int, noun: str) -> str:
-    """Return "1 row" or "1,200 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return printable(str(value))
 
 
 def show_json(value: Any) -> None:
@@ -85,5 +77,5 @@ def progress(description: str, total: int | None) -> Iterator[Callable[[int], No
     with Progress(
         console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False
     ) as bar:
-        job = bar.add_task(escape(_plain(description)), total=total)
+        job = bar.add_task(escape(printable(description)), total=total)
         yield lambda amount: bar.advance(job, amount)

@@ -1,6 +1,4 @@
-"""Turn what a user passes into arrays and counts, or say what is wrong with it."""
-
-from numbers import Integral, Real
+"""Turn what a user passes into arrays, or say what is wrong with it."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,25 +39,6 @@ def positive(value: ArrayLike, size: int, name: str) -> Floats:
     if not all_true(array > 0):
         raise InputError(f"{name} must be positive, got {array.min():g}")
     return array
-
-
-def size(value: object, name: str, *, zero: bool = False) -> float:
-    """Return one finite number above 0, or at least 0 where `zero` allows it."""
-    if not isinstance(value, Real) or not 0 <= float(value) < np.inf or not (zero or value):
-        least = "at least" if zero else "above"
-        raise InputError(f"{name} must be a finite number {least} 0, got {value!r}")
-    return float(value)
-
-
-def count(value: object, name: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number, at least {least}, got {value!r}")
-    return int(value)
-
-
-def choice(value: object, name: str, options: tuple[str, ...]) -> None:
-    if value not in options:
-        raise InputError(f"{name} must be one of {', '.join(options)}; got {value!r}")
 
 
 def gain_matrix(value: ArrayLike, shape: tuple[int, int], name: str) -> Floats:

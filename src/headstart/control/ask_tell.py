@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from headstart import _settings
 from headstart._arrays import Floats
 from headstart.control import _checks
 from headstart.control.admission import checked_action_limits, checked_constraint, task_name
@@ -41,8 +42,8 @@ class AskAndTell:
         action_scale: ArrayLike,
         random_state: int | None,
     ) -> None:
-        n = self.n_features = _checks.count(n_features, "n_features")
-        m = self.n_actions = _checks.count(n_actions, "n_actions")
+        n = self.n_features = _settings.count(n_features, "n_features")
+        m = self.n_actions = _settings.count(n_actions, "n_actions")
         if n + m > _MOST_SIGNALS or n * m > _MOST_GAINS:
             raise LimitError(
                 f"{n} features and {m} actions pass the limits of {_MOST_SIGNALS} together "
@@ -53,7 +54,7 @@ class AskAndTell:
         noise = 0.3 * self._action_scale if noise is None else noise
         self._noise = _checks.positive(noise, m, "noise")
         if random_state is not None:
-            random_state = _checks.count(random_state, "random_state", least=0)
+            random_state = _settings.count(random_state, "random_state", least=0)
         self._rng = np.random.default_rng(random_state)
         self._tasks: list[Task] = []
         self._indices: dict[str, int] = {}
@@ -111,7 +112,7 @@ class AskAndTell:
             if action_limits is None
             else checked_action_limits(action_limits, shape[0]),
             descriptors=None if descriptors is None else self._checked_descriptors(descriptors),
-            weight=_checks.size(weight, "weight"),
+            weight=_settings.positive(weight, "weight"),
             unit=np.outer(self._action_scale, 1 / self._feature_scale).ravel(),
         )
         self._tasks.append(record)
@@ -228,7 +229,7 @@ class AskAndTell:
         d = self.n_features * self.n_actions
         if rank is None:
             return min(4, max(1, d // 2))
-        if _checks.count(rank, "rank") > d:
+        if _settings.count(rank, "rank") > d:
             raise InputError(f"rank must be at most the number of gains, {d}, got {rank}")
         if rank * d > _MOST_SLOPES:
             raise LimitError(f"rank times gains must be at most {_MOST_SLOPES}")

@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.linalg import block_diag
 
 from headstart._arrays import Floats
-from headstart.control._checks import count, finite, numbers, one_each, positive
+from headstart._settings import count
+from headstart.control._checks import finite, numbers, one_each, positive
 from headstart.errors import InputError
 
 TOLERANCE = 1e-9  # on each row, in the units in which the user wrote it

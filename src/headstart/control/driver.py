@@ -10,8 +10,8 @@ from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from numpy.typing import ArrayLike
 
+from headstart import _settings
 from headstart._arrays import Floats
-from headstart.control import _checks
 from headstart.control.episode import Episode
 from headstart.control.policy import Policy
 from headstart.errors import InputError
@@ -48,9 +48,9 @@ def run_episodes(
     seed : int, optional
         Seeds the first reset.
     """
-    n_episodes = _checks.count(n_episodes, "n_episodes")
-    _checks.choice(termination, "termination", ("ordinary", "diverged"))
-    horizon = _checks.count(_time_limit(env) if horizon is None else horizon, "horizon")
+    n_episodes = _settings.count(n_episodes, "n_episodes")
+    _settings.choice(termination, "termination", ("ordinary", "diverged"))
+    horizon = _settings.count(_time_limit(env) if horizon is None else horizon, "horizon")
     size = box_sizes(env)[1]
     if size != len(policy.gains):
         raise InputError(

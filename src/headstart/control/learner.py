@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 
 from numpy.typing import ArrayLike
 
+from headstart import _settings
 from headstart.aggregation.certificate import Certificate
-from headstart.control import _checks
 from headstart.control.ask_tell import AskAndTell
 from headstart.control.fitted_lqr import FittedLqr
 from headstart.control.newton import Newton
@@ -79,7 +79,7 @@ class PolicyLearner(AskAndTell):
     ) -> None:
         super().__init__(n_features, n_actions, noise, feature_scale, action_scale, random_state)
         d, rank = self.n_features * self.n_actions, self._checked_rank(rank)
-        if memory is not None and _checks.size(memory, "memory") > 1:
+        if memory is not None and _settings.positive(memory, "memory") > 1:
             raise InputError(f"memory must be at most 1, got {memory}")
         if method == "published":
             method = Published()
@@ -91,7 +91,7 @@ class PolicyLearner(AskAndTell):
                 raise InputError(f"basis must have {d} rows, one a gain, got {len(method.basis)}")
             self._method_name, self._method = "frozen_basis", FrozenSearch(method)
         else:
-            _checks.choice(method, "method", METHODS)
+            _settings.choice(method, "method", METHODS)
             self._method_name = method
             self._method = FittedLqr() if method == "lqr" else Newton(method, rank, memory)
 

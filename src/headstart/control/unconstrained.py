@@ -5,9 +5,9 @@ from typing import ClassVar
 
 from numpy.typing import ArrayLike
 
+from headstart import _settings
 from headstart._arrays import Floats
 from headstart.basis.ella import Ella
-from headstart.control import _checks
 from headstart.control.ask_tell import AskAndTell
 from headstart.control.batch import Batch
 from headstart.control.constraints import Polytope, no_limits
@@ -90,18 +90,18 @@ class UnconstrainedLearner(AskAndTell):
         random_state: int | None = None,
     ) -> None:
         super().__init__(n_features, n_actions, noise, feature_scale, action_scale, random_state)
-        _checks.choice(method, "method", tuple(self._METHODS))
-        _checks.choice(base_learner, "base_learner", BASE_LEARNERS)
+        _settings.choice(method, "method", tuple(self._METHODS))
+        _settings.choice(base_learner, "base_learner", BASE_LEARNERS)
         ella = None
         if method == "pg_ella":
             ella = Ella.start(
                 self.n_features * self.n_actions,
                 self._checked_rank(rank),
-                sparsity=_checks.size(sparsity, "sparsity", zero=True),
-                ridge=_checks.size(ridge, "ridge"),
+                sparsity=_settings.non_negative(sparsity, "sparsity"),
+                ridge=_settings.positive(ridge, "ridge"),
             )
         self._method_name = method
-        self._method = PolicyGradient(base_learner, _checks.size(step, "step"), ella)
+        self._method = PolicyGradient(base_learner, _settings.positive(step, "step"), ella)
 
     def _checked_constraint(self, name: str, given: Polytope | None, gains: Floats) -> Polytope:
         return no_limits(gains.size)

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from headstart._findings import ALONE, BASELINES, LEAST_SAVING, POOLED, Comparison, Evaluation
-from headstart.report.words import figure, less_or_more, method_name, several
+from headstart._words import counted
+from headstart.report.words import figure, less_or_more, method_name
 
 _FEW_TASKS = 5
 
@@ -33,7 +34,7 @@ def answer(found: Evaluation) -> Answer:
     if overall.n_tasks < _FEW_TASKS:
         return Answer(
             "mixed",
-            f"With {several(overall.n_tasks, 'task')}, it is too early to say that transfer helps.",
+            f"With {counted(overall.n_tasks, 'task')}, it is too early to say that transfer helps.",
             figures,
         )
     rival = POOLED if found.beats(ALONE) else ALONE
@@ -54,7 +55,7 @@ def answer(found: Evaluation) -> Answer:
 
 def _comparisons(found: Evaluation) -> dict[str, Comparison]:
     """Return the rows of the table of errors, by their titles."""
-    spans = {f"after {several(k, 'row')}": span for k, span in found.after.items()}
+    spans = {f"after {counted(k, 'row')}": span for k, span in found.after.items()}
     if found.early is not None and found.early != found.overall:
         spans["after 0 to 20 rows"] = found.early
     return spans | ({} if found.overall is None else {"all rows": found.overall})
@@ -74,7 +75,7 @@ def remarks(found: Evaluation) -> Iterator[str]:
     """Yield what the figures cover, and the certificate in a sentence."""
     yield from found.notes
     if found.n_scored < found.n_rows:
-        yield f"Errors cover {found.n_scored:,} of the {several(found.n_rows, 'row')}."
+        yield f"Errors cover {found.n_scored:,} of the {counted(found.n_rows, 'row')}."
     if len(found.runs) > 1:
         errors = {method: [run[method] for run in found.runs] for method in found.runs[0]}
         ranges = ", ".join(

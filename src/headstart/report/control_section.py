@@ -8,12 +8,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from headstart._arrays import Floats
+from headstart._words import counted
 from headstart.report import control_plots as plots
 from headstart.report import fleets
 from headstart.report.axes import prepared
 from headstart.report.fleets import FleetRun
 from headstart.report.page import Change, Picture, Section, Table, Tile
-from headstart.report.words import method_name, several
+from headstart.report.words import method_name
 
 _FIRST_EPISODES = 4
 _ROLES = {
@@ -39,12 +40,12 @@ def control_section(result: FleetRun) -> Section:
     ]
     if n_earlier := sum(int(run.episodes_before[0]) for run in result.runs):
         notes.append(
-            f"The run went on from a saved learner, whose {several(n_earlier, 'earlier episode')} "
+            f"The run went on from a saved learner, whose {counted(n_earlier, 'earlier episode')} "
             "on these plants are not shown. Savings compare only episodes of the same number."
         )
     return Section(
         name="Control",
-        subject=f"{several(len(result.runs), 'plant')}, {result.fleet}",
+        subject=f"{counted(len(result.runs), 'plant')}, {result.fleet}",
         answer=fleets.fleet_answer(result),
         tiles=list(_tiles(result)),
         key=" ".join(key),

@@ -8,9 +8,10 @@ import numpy as np
 
 from headstart._arrays import Floats
 from headstart._findings import is_clear
+from headstart._words import counted
 from headstart.control.constraints import TOLERANCE
 from headstart.report.answers import Answer
-from headstart.report.words import less_or_more, method_name, several
+from headstart.report.words import less_or_more, method_name
 
 
 class FleetRun(Protocol):
@@ -82,13 +83,13 @@ def fleet_answer(result: FleetRun) -> Answer:
         n_episodes = sum(len(run.costs) for run in result.runs)
         return Answer(
             "mixed",
-            f"{several(n_episodes, 'episode')} on {several(len(result.runs), 'plant')}.",
+            f"{counted(n_episodes, 'episode')} on {counted(len(result.runs), 'plant')}.",
             f"None ran beside learning alone, so this cannot say whether transfer helps. {safety}",
         )
     figures = (
         f"With {own_name(result)}, the episodes cost {less_or_more(found.saved)} in all than when "
         f"each plant learns alone. It was cheaper on {found.n_cheaper:,} of "
-        f"{several(found.n_plants, 'plant')}. {_rivals(result)}{safety}"
+        f"{counted(found.n_plants, 'plant')}. {_rivals(result)}{safety}"
     )
     if not found.clear:
         return Answer("mixed", "Transfer does not clearly help this fleet.", figures)

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from headstart._findings import BASELINES, LEVEL, MILESTONES, WEIGHTS_AFTER, Evaluation
+from headstart._words import counted
 from headstart.report import prediction_plots as plots
 from headstart.report.answers import answer, error_table, remarks
 from headstart.report.page import Change, Picture, Section, Table, Tile, write_page
-from headstart.report.words import figure, method_name, several
+from headstart.report.words import figure, method_name
 
 _KEY = (
     "Each row was predicted before it was learned. Learning alone fits each task to its own rows; "
@@ -40,10 +41,10 @@ def write_report(evaluation: Evaluation, path: str | os.PathLike[str]) -> None:
 
 def prediction_section(found: Evaluation, source: str = "") -> Section:
     """`source` names the table."""
-    size = f"{several(found.n_rows, 'row')} of {several(found.n_tasks, 'task')}"
+    size = f"{counted(found.n_rows, 'row')} of {counted(found.n_tasks, 'task')}"
     subject = f"{found.target}, on {size}{f' in {source}' if source else ''}"
     if found.n_earlier:
-        subject += f", after {several(found.n_earlier, 'earlier row')}"
+        subject += f", after {counted(found.n_earlier, 'earlier row')}"
     key = f"{_KEY} Error is {_METRICS[found.metric]}."
     if found.n_earlier:
         key += (
@@ -65,7 +66,7 @@ def prediction_section(found: Evaluation, source: str = "") -> Section:
 
 
 def _tile(found: Evaluation, n_seen: int) -> Tile:
-    title = f"After {several(n_seen, 'row')}"
+    title = f"After {counted(n_seen, 'row')}"
     if (span := found.after.get(n_seen)) is None:
         return Tile(title, [], f"No task had a row to score after its first {n_seen}.")
     changes = [
@@ -88,7 +89,7 @@ def _pictures(found: Evaluation) -> Iterator[Picture]:
     if found.trace is not None and found.certificate is not None and found.certificate.n_rounds:
         yield Picture(
             "What it cost not to know the best model",
-            f"headstart mixes {several(len(found.trace.weights), 'model')}, called experts. Regret "
+            f"headstart mixes {counted(len(found.trace.weights), 'model')}, called experts. Regret "
             "is its loss beyond that of the best one in hindsight. It cannot pass the bound.",
             partial(plots.plot_regret, found),
         )

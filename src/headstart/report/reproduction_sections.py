@@ -9,10 +9,11 @@ from matplotlib.axes import Axes
 
 from headstart._arrays import Floats
 from headstart._findings import is_clear
+from headstart._words import counted
 from headstart.report.answers import Answer
 from headstart.report.axes import BLUE, GREY, legend_above, line_styles, prepared, scale_y
 from headstart.report.page import Picture, Section, Table
-from headstart.report.words import figure, less_or_more, several
+from headstart.report.words import figure, less_or_more
 
 _ORACLE, _NO_TRANSFER = "oracle", "no transfer"
 _ALONE, _ELLA = "each task alone", "ELLA"
@@ -36,7 +37,7 @@ def dictionary_section(experiment: Any) -> Section:
         name=f"The {experiment.name} problem",
         subject=(
             f"{problem.n_tasks} tasks of {problem.n_rows} rows, {problem.n_features} features, "
-            f"{problem.n_atoms} atoms; {several(len(own), 'run')}"
+            f"{problem.n_atoms} atoms; {counted(len(own), 'run')}"
         ),
         answer=_answer(saved, own, alone, "on this problem", explanation),
         pictures=[
@@ -83,12 +84,12 @@ def ella_section(experiment: Any, source: str) -> Section:
         "Splits share their rows, so their spread says nothing of another sample of tasks.",
     ]
     if experiment.n_small_tasks:
-        notes.append(f"Left out: {several(experiment.n_small_tasks, 'task')} too small to split.")
+        notes.append(f"Left out: {counted(experiment.n_small_tasks, 'task')} too small to split.")
     return Section(
         name="ELLA",
         subject=(
-            f"{several(experiment.n_rows, 'row')} of {several(experiment.n_tasks, 'task')}"
-            f" in {source}; {several(len(own), 'split')}"
+            f"{counted(experiment.n_rows, 'row')} of {counted(experiment.n_tasks, 'task')}"
+            f" in {source}; {counted(len(own), 'split')}"
         ),
         answer=_answer(
             saved,

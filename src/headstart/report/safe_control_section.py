@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from headstart._findings import LEAST_SAVING
+from headstart._words import counted
 from headstart.report.answers import Answer
 from headstart.report.axes import GREY, legend_above, line_styles, prepared, scale_y
 from headstart.report.page import Picture, Section, Table
-from headstart.report.words import figure, less_or_more, several
+from headstart.report.words import figure, less_or_more
 
 _NAMES = {
     "published": "published method",
@@ -31,8 +32,8 @@ def safe_control_section(comparison: Any) -> Section:
     return Section(
         name=comparison.system.capitalize(),
         subject=(
-            f"{several(n_tasks, 'plant')}, {several(comparison.n_visits, 'visit')} to each, "
-            f"{several(comparison.batch, 'episode')} a visit"
+            f"{counted(n_tasks, 'plant')}, {counted(comparison.n_visits, 'visit')} to each, "
+            f"{counted(comparison.batch, 'episode')} a visit"
         ),
         answer=_answer(comparison),
         pictures=[

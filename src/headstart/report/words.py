@@ -2,6 +2,8 @@
 
 import math
 
+from headstart._words import printable
+
 _METHODS = {
     "default": "headstart",
     "no_transfer": "learning alone",
@@ -24,10 +26,6 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:#.3g}".rstrip(".")
 
 
-def several(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def less_or_more(saved: float) -> str:
     """Return a share saved as "12% less" or "3% more". Rounding never claims all of it."""
     if saved < -10:
@@ -37,5 +35,5 @@ def less_or_more(saved: float) -> str:
 
 def visible(text: str, longest: int = 200) -> str:
     """Spell out characters that cannot be seen, and cut the middle from a long text."""
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    text = printable(text)
     return text if len(text) <= longest else f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from headstart._arrays import Bools, Floats, Ints
+from headstart._settings import count
 from headstart.control import Episode, Policy, PolicyLearner, Polytope
-from headstart.control._checks import count
 from headstart.control.ask_tell import AskAndTell
 from headstart.control.plants.families import draw_family
 

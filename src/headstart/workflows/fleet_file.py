@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from headstart import _settings
 from headstart.control import Episode, Policy, Polytope, _checks, run_episodes
 from headstart.control.constraints import no_limits
 from headstart.control.driver import box_sizes
@@ -84,7 +85,7 @@ def _task(entry: dict[str, Any], env: gymnasium.Env[Any, Any], file: dict[str, A
     if horizon is None:
         raise InputError("the environment has no time limit, so the file must set a horizon")
     termination = file.get("termination", "ordinary")
-    _checks.choice(termination, "termination", ("ordinary", "diverged"))
+    _settings.choice(termination, "termination", ("ordinary", "diverged"))
     run = partial(run_episodes, env, termination=termination)
     rollout = env.unwrapped.rollout if isinstance(env.unwrapped, Plant) else run
 

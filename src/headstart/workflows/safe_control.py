@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from headstart import _settings
 from headstart._arrays import Floats, Ints
-from headstart.control import Polytope, Published, UnconstrainedLearner, _checks
+from headstart.control import Polytope, Published, UnconstrainedLearner
 from headstart.control.ask_tell import AskAndTell
 from headstart.control.plants.families import FAMILIES, Member, draw_family
 from headstart.control.plants.scoring import lqr_gains
@@ -64,12 +65,12 @@ def reproduce_safe_control(
 ) -> list[SystemComparison]:
     """Visit the tasks in turn, `batch` episodes a round: once free and once under limits."""
     for system in systems:
-        _checks.choice(system, "system", SYSTEMS)
+        _settings.choice(system, "system", SYSTEMS)
     for name, value in ("tasks", n_tasks), ("visits", n_visits), ("batch", batch):
-        _checks.count(value, name)
+        _settings.count(value, name)
     comparisons = []
     for system in systems:
-        members = draw_family(system, n_tasks, _checks.count(seed, "seed", least=0))
+        members = draw_family(system, n_tasks, _settings.count(seed, "seed", least=0))
         methods = {}
         for method in METHODS:
             methods[method] = _curves(system, members, method, n_visits, batch, seed)

@@ -10,6 +10,7 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
 from headstart import load
+from headstart.cli.inspect import inspect
 from headstart.errors import InputError
 from headstart.predict import (
     ELLA,
@@ -96,6 +97,13 @@ def test_loading_asks_for_the_users_code(kind, callables, message, tmp_path):
     learn(MODELS[kind][0](), [0]).save(tmp_path / "model")
     with pytest.raises(InputError, match=message):
         load(tmp_path / "model", **callables)
+
+
+@pytest.mark.parametrize("kind", ["ewa_ll", "ewa_tl"])
+def test_inspect_needs_none_of_the_users_code(kind, capsys):
+    inspect(STORED / f"published_{kind}.headstart", json=True)
+    summary = json.loads(capsys.readouterr().out)
+    assert (summary["n_tasks"], summary["n_rows"]) == (7, 7 * 12)
 
 
 def test_a_transformer_fitted_to_a_dataframe_is_asked_for_as_fitted(tmp_path):

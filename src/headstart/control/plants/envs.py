@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from scipy.linalg import expm
 
+from headstart import _settings
 from headstart._arrays import Floats
 from headstart.control import _checks
 from headstart.control.episode import Episode
@@ -32,7 +33,7 @@ class Plant(gymnasium.Env[Floats, Floats]):
     def __init__(self, kind: int, parameters: Floats, rates: Floats, process_noise: float) -> None:
         """`rates` is [A B] of the continuous-time model at 0, in physical units."""
         n, m = len(self.state_scale), len(self.action_scale)
-        self.process_noise = _checks.size(process_noise, "process_noise", zero=True)
+        self.process_noise = _settings.non_negative(process_noise, "process_noise")
         self.observation_space = Box(-RUNAWAY, RUNAWAY, (n,), np.float64)
         self.action_space = Box(-_STRONGEST_ACTION, _STRONGEST_ACTION, (m,), np.float64)
         scales = np.array(self.state_scale + self.action_scale)
@@ -71,8 +72,8 @@ class Plant(gymnasium.Env[Floats, Floats]):
         self, policy: Policy, n_episodes: int, *, horizon: int = HORIZON, seed: int | None = None
     ) -> list[Episode]:
         """Run `policy` on the observations in one compiled loop, beneath any wrappers."""
-        n_episodes = _checks.count(n_episodes, "n_episodes")
-        horizon = _checks.count(horizon, "horizon")
+        n_episodes = _settings.count(n_episodes, "n_episodes")
+        horizon = _settings.count(horizon, "horizon")
         n, m = len(self.state_scale), len(self.action_scale)
         gains = _checks.gain_matrix(policy.gains, (m, n), "the policy's gains")
         rng = self.np_random if seed is None else np.random.default_rng(seed)
@@ -112,8 +113,8 @@ class SpringMass(Plant):
         process_noise: float = 0.01,
     ) -> None:
         p = _positive(mass=mass)
-        stiffness = _checks.size(stiffness, "stiffness", zero=True)
-        forces = np.array([-stiffness, -_checks.size(damping, "damping", zero=True), 1])
+        stiffness = _settings.non_negative(stiffness, "stiffness")
+        forces = np.array([-stiffness, -_settings.non_negative(damping, "damping"), 1])
         rates = np.array([[0, 1, 0], forces / p[0]])
         super().__init__(dynamics.LINEAR, p, rates, process_noise)
 
@@ -168,4 +169,4 @@ class Quadrotor(Plant):
 
 
 def _positive(**parameters: float) -> Floats:
-    return np.array([_checks.size(value, name) for name, value in parameters.items()])
+    return np.array([_settings.positive(value, name) for name, value in parameters.items()])

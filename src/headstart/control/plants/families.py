@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from headstart import _settings
 from headstart._arrays import Floats
-from headstart.control import _checks
 from headstart.control.constraints import Polytope
 from headstart.control.plants.envs import CartPole, Plant, Quadrotor, SpringMass
 from headstart.control.plants.scoring import Scorer, lqr_gains
@@ -58,7 +58,7 @@ def draw_family(name: str, n_tasks: int, seed: int) -> list[Member]:
     Each has an actuator limit over the box of starting states: 0.7 to 1.3 times what the nominal
     plant's LQR needs there, and at least what its own safe gains need.
     """
-    _checks.choice(name, "family", tuple(FAMILIES))
+    _settings.choice(name, "family", tuple(FAMILIES))
     family, rng = FAMILIES[name], np.random.default_rng(seed)
     needed = np.abs(lqr_gains(family.plant(**family.nominal))).sum(axis=1)
     members = []

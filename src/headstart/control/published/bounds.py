@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from headstart.control import _checks
+from headstart import _settings
 from headstart.control.constraints import Polytope
 from headstart.errors import InputError
 
@@ -17,7 +17,7 @@ def gain_bound(constraint: Polytope, *, c_max: float) -> float:
         raise InputError("gain_bound needs a constraint given by A and b alone")
     if len(rows) < rows.shape[1] or np.linalg.matrix_rank(rows) < rows.shape[1]:
         raise InputError("A lacks full column rank, so the slack does not bound the gains")
-    length = np.linalg.norm(ends) + _checks.size(c_max, "c_max", zero=True)
+    length = np.linalg.norm(ends) + _settings.non_negative(c_max, "c_max")
     return float(length / np.linalg.svd(rows, compute_uv=False)[-1])
 
 
@@ -66,9 +66,9 @@ def norm_bounds(
     """
     sizes = {"max_gains": max_gains, "max_action": max_action, "max_features": max_features}
     for name, value in (sizes | {"noise": noise, "p": p, "q": q}).items():
-        _checks.size(value, name, zero=name in sizes)
+        (_settings.non_negative if name in sizes else _settings.positive)(value, name)
     for name, value in ("horizon", horizon), ("rank", rank), ("n_tasks", n_tasks):
-        _checks.count(value, name)
+        _settings.count(value, name)
     error = max_action + max_gains * max_features
     loss = horizon * error**2 / (2 * noise**2)
     policy_gradient = horizon * error * max_features / noise**2

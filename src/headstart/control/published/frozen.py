@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from headstart import _settings
 from headstart._arrays import Floats
 from headstart.aggregation.certificate import Certificate
 from headstart.control import _checks
@@ -44,9 +45,9 @@ class FrozenBasis:
         if basis.ndim != 2 or not basis.size or np.linalg.matrix_rank(basis) < basis.shape[1]:
             raise InputError("basis must be a matrix with independent columns")
         object.__setattr__(self, "basis", basis)
-        _checks.count(self.rounds, "rounds")
-        _checks.size(self.distance, "distance")
-        _checks.size(self.gradient_bound, "gradient_bound")
+        _settings.count(self.rounds, "rounds")
+        _settings.positive(self.distance, "distance")
+        _settings.positive(self.gradient_bound, "gradient_bound")
 
 
 @dataclass

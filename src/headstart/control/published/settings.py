@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from headstart.control import _checks
+from headstart import _settings
 from headstart.control.gradients import BASE_LEARNERS
 from headstart.errors import InputError
 
@@ -51,16 +51,16 @@ class Published:
     step: float = 0.5
 
     def __post_init__(self) -> None:
-        _checks.choice(self.update, "update", ("alternating", "gradient", "linearised"))
-        _checks.choice(self.base_learner, "base_learner", BASE_LEARNERS)
-        _checks.choice(self.history, "history", ("latest", "all"))
-        _checks.count(self.rounds, "rounds")
-        _checks.count(self.alternations, "alternations")
+        _settings.choice(self.update, "update", ("alternating", "gradient", "linearised"))
+        _settings.choice(self.base_learner, "base_learner", BASE_LEARNERS)
+        _settings.choice(self.history, "history", ("latest", "all"))
+        _settings.count(self.rounds, "rounds")
+        _settings.count(self.alternations, "alternations")
         for name in "p", "q", "step":
-            _checks.size(getattr(self, name), name)
+            _settings.positive(getattr(self, name), name)
         for name in "c_max", "mu1", "mu2", "temperature":
             if getattr(self, name) is not None:
-                _checks.size(getattr(self, name), name)
+                _settings.positive(getattr(self, name), name)
         if self.p > self.q:
             raise InputError(f"p must be at most q, got {self.p} and {self.q}")
 
