@@ -64,9 +64,15 @@ def test_a_fleet_file_is_learned_within_its_limits_and_exported(capsys):
 
 def test_any_environment_with_box_spaces_runs(capsys):
     Path("p.toml").write_text(
-        'environment = "Pendulum-v1"\nhorizon = 30\n[[tasks]]\nparameters.g = 2'
+        'environment = "Pendulum-v1"\nhorizon = 230\n[[tasks]]\nparameters.g = 2'
     )
-    assert as_json(capsys, "control p.toml --episodes 6")["n_rows"] == 180
+    assert as_json(capsys, "control p.toml --episodes 6")["n_rows"] == 6 * 230
+
+
+def test_a_number_may_be_respelled_between_runs(capsys):
+    as_json(capsys, "control fleet.toml --episodes 4 --model m")
+    Path("fleet.toml").write_text(FLEET.replace("mass = 2.0", "mass = 2"))
+    assert as_json(capsys, "control fleet.toml --episodes 8 --model m")["n_episodes"] == 16
 
 
 def test_an_interrupted_run_resumes_to_the_same_gains_under_the_lock(capsys, monkeypatch):
@@ -97,6 +103,7 @@ def test_an_interrupted_run_resumes_to_the_same_gains_under_the_lock(capsys, mon
     ("old", "new", "message"),
     [
         ("low = -1.0", "low = -0.5", "the limits of task '=light'"),
+        ("mass = 2.0", "mass = 50", "the environment or parameters of task 'heavy'"),
         ("limits = { act", "limit = { act", "task 2: a task has no key 'limit'"),
         (", high = 0.0", "", "needs all of low, high"),
         ("high = 0.0", "high = -0.5", "safe_gains break rows"),

@@ -83,7 +83,7 @@ def test_repair_mends_rounding_and_nothing_more():
             Polytope.actuator_limit(1, [-1, -1], [1, 1]) & Polytope([[-1, 0]], [-2]),
             r"empty.*rows \[[01], ([01], )?2\]",
         ),
-        (Polytope([[1, 0, 0]], [1]), "on 3 gains, got 2"),
+        (Polytope([[1, 0, 0]], [1]), "on 3 gains, and the task has 2"),
         ((np.eye(2), np.ones(2)), "must be a Polytope"),
     ],
 )

@@ -73,7 +73,7 @@ def test_logged_episodes_of_the_safe_gains_reach_the_optimum():
 
 
 @pytest.mark.parametrize("flaw", ["constant cost", "no exploration"])
-def test_episodes_that_say_nothing_change_nothing(flaw):
+def test_episodes_that_say_nothing_change_nothing(flaw, recwarn):
     learner, member = one_task()
     policy = Policy(member.safe_gains, np.array([0.3 * (flaw == "constant cost")]))
     episodes = member.plant.rollout(policy, 4, seed=0)
@@ -83,6 +83,51 @@ def test_episodes_that_say_nothing_change_nothing(flaw):
     )
 
     assert_allclose(learner.policy(0).gains, member.safe_gains)
+    assert any("no exploration" in str(w.message) for w in recwarn) == (flaw == "no exploration")
+
+
+def test_a_late_runaway_counts_once_and_only_against_gains_like_its_own():
+    learner, member = one_task()
+    gains = train(learner, 0, member.plant, 10)
+    [episode] = member.plant.rollout(learner.policy(0), 1, seed=0)
+    learner.update(0, replace(episode, diverged=True, gains=np.ones((1, 2))))
+    assert_allclose(learner.policy(0).gains, gains)
+
+    for _ in range(3):
+        learner.update(0, replace(episode, diverged=True, gains=1.05 * gains))
+    assert_allclose(learner.policy(0).gains, (gains + member.safe_gains) / 2)
+    assert learner.n_episodes(0) == 44
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda e: replace(e, diverged=True), "its safe gains diverged"),
+        (lambda e: replace(e, features=e.features + np.array([0, 1e5])), "feature 1 barely varies"),
+    ],
+)
+def test_a_task_that_cannot_learn_says_why(spoil, message):
+    learner, member = one_task()
+    with pytest.warns(UserWarning, match=message):
+        train(learner, 0, member.plant, 1, edit=spoil)
+
+
+def test_raw_readings_beside_a_bias_start_as_well_as_centred_ones():
+    def start_gaps(offset):
+        learner, gaps = PolicyLearner(3, 1, random_state=0), []
+        for task, member in enumerate(draw_family("spring-mass", 6, 1)):
+            learner.add_task(task, descriptors=member.descriptors)
+            [[*gains, bias]] = learner.policy(task).gains
+            gaps.append(abs(offset * sum(gains) + bias))
+            for seed in range(6):
+                policy = learner.policy(task)
+                centred = replace(policy, gains=policy.gains[:, :2])
+                for e in member.plant.rollout(centred, 4, seed=seed):
+                    raw = np.pad(e.features + offset, ((0, 0), (0, 1)), constant_values=1)
+                    learner.update(task, Episode(raw, e.actions, e.costs))
+        return max(gaps)
+
+    assert start_gaps(293.0) < 0.1 + start_gaps(0.0)
 
 
 def test_constant_repeated_and_zero_features_do_no_harm():

@@ -22,6 +22,7 @@ METHODS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:.*its safe gains diverged")
 @pytest.mark.parametrize("method", [*METHODS, "frozen"])
 @settings(max_examples=12, deadline=None, derandomize=True, database=None)
 @given(seed=st.integers(0, 2**32), order=st.lists(st.integers(0, 4), min_size=8, max_size=20))

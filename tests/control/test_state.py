@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import headstart
-from headstart.control import FrozenBasis, PolicyLearner, Published, UnconstrainedLearner
+from headstart.control import FrozenBasis, PolicyLearner, Polytope, Published, UnconstrainedLearner
 from headstart.control.plants.families import draw_family
 from headstart.errors import InputError, LimitError
 from tests.control.helpers import add, noise_episode, one_task, saved_bytes, train
@@ -112,6 +112,14 @@ def test_a_bad_episode_is_named_and_changes_nothing(spoil, message, tmp_path):
         (lambda _: PolicyLearner(2, 1, method="pg_ella"), "method must be one of"),
         (lambda _: PolicyLearner(2, 1, rank=3), "rank must be at most"),
         (lambda _: PolicyLearner(2, 1, noise=[1, 2]), "noise must be one number or 1"),
+        (lambda _: PolicyLearner(2, 1, method="lqr", memory=0.5), "memory is only for"),
+        (lambda learner: learner.add_task(1, action_limits=(np.inf, np.inf)), "finite actions"),
+        (lambda learner: learner.add_task(1, constraint=Polytope.box(-1, 1)), "an end for each"),
+        (lambda _: Polytope.box([np.nan, 0], 1), "low must be numbers"),
+        (
+            lambda _: PolicyLearner(3, 2).add_task(0, constraint=Polytope.box(0, np.ones((3, 2)))),
+            r"box must have shape .* \(2, 3\), got \(3, 2\)",
+        ),
         (lambda _: Published(p=2, q=1), "p must be at most q"),
     ],
 )

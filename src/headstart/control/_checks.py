@@ -49,3 +49,9 @@ def gain_matrix(value: ArrayLike, shape: tuple[int, int], name: str) -> Floats:
             f"{name} must have shape (n_actions, n_features) = {shape}, got {array.shape}"
         )
     return array.reshape(shape)
+
+
+def same_layout(given: tuple[int, ...], shape: tuple[int, ...], name: str) -> None:
+    """Refuse a table of limits that is not laid out as the gains are."""
+    if sum(length > 1 for length in given) > 1 and given != shape:
+        raise InputError(f"{name} must have shape (n_actions, n_features) = {shape}, got {given}")

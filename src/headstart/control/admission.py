@@ -16,6 +16,13 @@ def checked_constraint(name: str, given: Polytope | None, gains: Floats) -> Poly
         return no_limits(gains.size)
     if not isinstance(given, Polytope):
         raise InputError(f"constraint must be a Polytope, got a {type(given).__name__}")
+    if given.A.shape[1] != gains.size:
+        raise InputError(
+            f"task {name!r}: the constraint is on {given.A.shape[1]} gains, and the task has "
+            f"{gains.size}: a box needs an end for each gain, and an actuator limit n_actions="
+        )
+    for layout in given._layouts:
+        _checks.same_layout(layout, gains.shape, f"task {name!r}: the ends of a box")
     margins = given.margins(gains)
     broken = np.flatnonzero(~(margins >= -TOLERANCE))
     if not len(broken):
@@ -43,6 +50,6 @@ def checked_action_limits(given: tuple[ArrayLike, ArrayLike], n_actions: int) ->
         raise InputError("action_limits must be a pair, (low, high)")
     ends = [_checks.numbers(end, "action_limits") for end in given]
     limits = np.array([_checks.one_each(end, n_actions, "action_limits") for end in ends])
-    if not (limits[0] <= limits[1]).all():
-        raise InputError("action_limits must have low <= high")
+    if not ((limits[0] <= limits[1]) & (limits[0] < np.inf) & (limits[1] > -np.inf)).all():
+        raise InputError("action_limits must have low <= high, with finite actions between them")
     return limits

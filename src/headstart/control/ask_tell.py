@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from headstart import _settings
 from headstart._arrays import Floats
-from headstart.control import _checks
+from headstart.control import _checks, cautions
 from headstart.control.admission import checked_action_limits, checked_constraint, task_name
 from headstart.control.batch import Batch
 from headstart.control.constraints import Polytope
@@ -60,6 +60,7 @@ class AskAndTell:
         self._indices: dict[str, int] = {}
         self._generators: list[np.random.Generator] = []
         self._handed_out: set[int] = set()
+        self._plants: dict[str, str] = {}  # what a fleet file said each task's plant is
 
     @property
     def tasks(self) -> tuple[str, ...]:
@@ -140,8 +141,8 @@ class AskAndTell:
     def update(self, task: str | int, episodes: Iterable[Episode]) -> None:
         """Learn one round from `episodes` of `task`. If any is refused, nothing changes.
 
-        A diverged episode sends the policy halfway to the safe gains, and the other episodes of
-        the policy that ran it are dropped.
+        A diverged episode sends the policy halfway to the safe gains, unless it has since moved
+        well away from the one that ran. The other episodes of that policy are dropped.
         """
         record = self._find(task)
         episodes = [episodes] if isinstance(episodes, Episode) else list(episodes)
@@ -151,15 +152,21 @@ class AskAndTell:
         if not record.n_episodes and record.index not in self._handed_out:
             self._method.start(record)
             batches = [self._scaled(record, episode, i) for i, episode in enumerate(episodes)]
-        failed = {b.gains.tobytes() for b, e in zip(batches, episodes, strict=True) if e.diverged}
+        runaways = [b for b, episode in zip(batches, episodes, strict=True) if episode.diverged]
+        failed = {batch.gains.tobytes() for batch in runaways}
         usable = [batch for batch in batches if batch.gains.tobytes() not in failed]
+        if runaways:
+            cautions.check_runaway(record, runaways[0])
+        if usable:
+            cautions.check_episode(record, usable[0])
+        at_risk = any(not record.n_episodes or record.acts_like(batch) for batch in runaways)
         if usable:
             self._method.learn(record, Batch.join(usable), self._tasks)
             record.n_episodes += len(usable)
-        if failed:
+        if at_risk:
             self._method.retreat(record)
-            record.n_episodes += len(batches) - len(usable)
             record.n_retreats += 1
+        record.n_episodes += len(batches) - len(usable)
         record.n_steps += sum(len(batch.costs) for batch in batches)
         self._handed_out.discard(record.index)
 
@@ -189,6 +196,7 @@ class AskAndTell:
             "generators": [rng.bit_generator.state for rng in (self._rng, *self._generators)],
             "tasks": to_plain(self._tasks),
             "handed_out": sorted(self._handed_out),
+            "plants": self._plants,
             "method_name": self._method_name,
             "method": to_plain(self._method),
         }
@@ -205,6 +213,7 @@ class AskAndTell:
         for rng, stored in zip((self._rng, *self._generators), state["generators"], strict=True):
             rng.bit_generator.state = stored
         self._handed_out = set(state["handed_out"])
+        self._plants = state["plants"]
         self._method_name = state["method_name"]
         self._method = from_plain(cls._METHODS[self._method_name], state["method"])
         return self
@@ -215,6 +224,8 @@ class AskAndTell:
             return "the number of features or actions"
         for name in sorted(self._indices.keys() & other._indices.keys()):
             difference = self._find(name).difference_from(other._find(name))
+            if self._plants.get(name, other._plants.get(name)) != other._plants.get(name):
+                difference = "environment or parameters"
             if difference is not None:
                 return f"the {difference} of task {name!r}"
         return None

@@ -54,6 +54,7 @@ class Polytope:
             raise InputError("b must not hold NaN or minus infinity")
         n_rows, n_gains = self.A.shape
         self._folds = _folds or Folds(np.zeros((n_rows, 0)), np.zeros((0, n_gains)), np.zeros(0))
+        self._layouts: list[tuple[int, ...]] = []  # of the boxes in it, to catch a transposed one
 
     @classmethod
     def box(cls, low: ArrayLike, high: ArrayLike) -> "Polytope":
@@ -61,10 +62,14 @@ class Polytope:
 
         At least one end has the gains' shape. The upper limits are the first rows.
         """
-        lows, highs = numbers(low, "low").ravel(), numbers(high, "high").ravel()
-        size = max(len(lows), len(highs))
-        ends = np.concatenate([one_each(highs, size, "high"), -one_each(lows, size, "low")])
-        return cls(np.vstack([np.eye(size), -np.eye(size)]), ends)
+        lows, highs = numbers(low, "low"), numbers(high, "high")
+        if not ((lows < np.inf).all() and (highs > -np.inf).all()):
+            raise InputError("low must be numbers or minus infinity, and high numbers or infinity")
+        size = max(lows.size, highs.size)
+        ends = one_each(highs.ravel(), size, "high"), -one_each(lows.ravel(), size, "low")
+        box = cls(np.vstack([np.eye(size), -np.eye(size)]), np.concatenate(ends))
+        box._layouts = [lows.shape, highs.shape]
+        return box
 
     @classmethod
     def actuator_limit(
@@ -117,7 +122,9 @@ class Polytope:
             np.vstack([first.directions, second.directions]),
             np.concatenate([first.offsets, second.offsets]),
         )
-        return Polytope(np.vstack([self.A, other.A]), np.append(self.b, other.b), _folds=folds)
+        both = Polytope(np.vstack([self.A, other.A]), np.append(self.b, other.b), _folds=folds)
+        both._layouts = self._layouts + other._layouts
+        return both
 
 
 def no_limits(n_gains: int) -> Polytope:

@@ -35,8 +35,8 @@ class Critique:
         The inverse covariance of `target`.
     curvature : (d, d)
         The cost's Hessian, scaled to measure mean squared action change in units of the noise.
-    metric : (d, d)
-        The same without exploration. Projecting `target` in it gives the best gains within limits.
+    hessian : (m, m)
+        Its factor on the actions, H.
     confidence : float
         The multiple of `curvature` that is about `precision`.
     indefinite : bool
@@ -48,7 +48,7 @@ class Critique:
     target: Floats
     precision: Floats
     curvature: Floats
-    metric: Floats
+    hessian: Floats
     confidence: float
     indefinite: bool
     settled: bool
@@ -98,12 +98,11 @@ def criticise(batch: Batch, gains: Floats, noise: Floats) -> Critique | None:
     step, precision = kernels.newton_step(fit[:n_slopes].reshape(m, n), hessian, variances)
     value = dsyev(kernels.quadratic_form(fit[n_advantages:], n), compute_v=0)[0]
     moments, shape = moments[:n_features, :n_features].copy(), hessian * (m / hessian.trace())
-    model = batch.successors.T @ signals @ columns @ columns.T / n_steps
     return Critique(
         target=(gains + noise[:, None] * step @ whitener.T).ravel(),
         precision=kernels.on_coefficients(precision, noise, moments),
         curvature=kernels.on_coefficients(shape, noise, moments),
-        metric=kernels.on_coefficients(shape, noise, _quiet(batch, departures, model, moments)),
+        hessian=shape / noise / noise[:, None],
         confidence=float(sum(precision.diagonal()) / m),
         indefinite=bool(value[0] < -0.1 * abs(value[-1])),
         settled=all(hessian.diagonal() > _SETTLED * doubt),
@@ -122,18 +121,6 @@ def _instrumented_fit(
     influence = instruments @ inverse[:n_wanted].T
     influence *= influence
     return fit, (costs - regressors @ fit) ** 2 @ influence * (n_steps / (n_steps - width))
-
-
-def _quiet(batch: Batch, departures: Floats, model: Floats, moments: Floats) -> Floats:
-    """Return the features' second moments as they would be under the gains alone.
-
-    Where a limit binds, the best gains depend on which states are visited, and exploration visits
-    others. A linear model takes it out. The `moments` seen stand in where that model blows up.
-    """
-    features = kernels.without_departures(batch.features, departures, model, batch.lengths)
-    if not np.abs(features).max() < 3 * np.abs(batch.features).max():
-        return moments
-    return features.T @ features / len(features) + 0.01 * moments
 
 
 def _discount(batch: Batch) -> float:

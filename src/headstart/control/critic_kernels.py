@@ -142,32 +142,3 @@ def on_coefficients(matrix: Floats, noise: Floats, moments: Floats) -> Floats:
                 for j in range(n):
                     out[a * n + i, b * n + j] = entry * moments[i, j]
     return out
-
-
-@compiled
-def without_departures(
-    features: Floats, departures: Floats, model: Floats, lengths: Ints
-) -> Floats:
-    """Return the features less what the departures added to them.
-
-    `model`, (n, n + m), maps features and departures to the next features.
-    """
-    n, m = features.shape[1], departures.shape[1]
-    out, added, t = np.empty_like(features), np.empty(n), 0
-    for length in lengths:
-        for i in range(n):
-            added[i] = 0.0
-        for _ in range(length):
-            for i in range(n):
-                out[t, i] = added[i]
-            for i in range(n):
-                total = 0.0
-                for j in range(n):
-                    total += model[i, j] * out[t, j]
-                for j in range(m):
-                    total += model[i, n + j] * departures[t, j]
-                added[i] = total
-            for i in range(n):
-                out[t, i] = features[t, i] - out[t, i]
-            t += 1
-    return out

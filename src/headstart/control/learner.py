@@ -81,6 +81,8 @@ class PolicyLearner(AskAndTell):
         d, rank = self.n_features * self.n_actions, self._checked_rank(rank)
         if memory is not None and _settings.positive(memory, "memory") > 1:
             raise InputError(f"memory must be at most 1, got {memory}")
+        if memory is not None and method not in ("default", "warm_start", "alone"):
+            raise InputError("memory is only for the methods default, warm_start and alone")
         if method == "published":
             method = Published()
         if isinstance(method, Published):

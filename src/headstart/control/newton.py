@@ -8,10 +8,12 @@ import numpy as np
 from headstart._arrays import Floats
 from headstart.control.batch import Batch
 from headstart.control.critic import criticise, is_growing, steps_needed
+from headstart.control.critic_kernels import on_coefficients
 from headstart.control.projection import project
 from headstart.control.surrogate import Surrogate, minimiser
 from headstart.control.task import Task
 from headstart.control.transfer import Transfer
+from headstart.control.visits import Record, Visits
 
 # The fleet is refitted when its rounds have grown by these factors, so the cost a round is flat.
 _REFIT_FOR_NEW_TASK, _REFIT = 1.2, 2.0
@@ -39,6 +41,7 @@ class Progress:
 
     surrogate: Surrogate
     settled: Surrogate
+    record: Record
     offers: Floats | None = None
     waiting: Batch | None = None
     reach: float = 1.0
@@ -60,8 +63,9 @@ class Newton:
     _pulls: dict[int, tuple[Floats, Floats]] = field(default_factory=dict, init=False)
 
     def admit(self, task: Task, tasks: list[Task]) -> None:
-        empty = Surrogate.empty(task.gains.size)
-        self.progress.append(Progress(empty, empty))
+        m, n = task.gains.shape
+        empty = Surrogate.empty(n, m)
+        self.progress.append(Progress(empty, empty, Record.empty(n, m)))
         self.n_untried += 1
         self._refit_if_due(tasks)
 
@@ -74,6 +78,8 @@ class Newton:
     def learn(self, task: Task, batch: Batch, tasks: list[Task]) -> None:
         progress, gains = self.progress[task.index], task.coefficients.reshape(task.gains.shape)
         self.n_untried -= task.n_episodes == 0
+        memory = self.memory or progress.settled.usual_memory
+        progress.record = progress.record.extended(batch, memory)
         steps = batch if progress.waiting is None else Batch.join([progress.waiting, batch])
         needed = steps_needed(batch.features.shape[1], len(gains))
         if len(steps.costs) < needed:
@@ -93,7 +99,7 @@ class Newton:
         if critique is None:
             progress.settled = progress.surrogate
             return
-        progress.surrogate = progress.settled.extended(critique, self.memory)
+        progress.surrogate = progress.settled.extended(critique, memory)
         if critique.settled or len(steps.costs) >= 1000 + _MOST_WAITING * needed:
             progress.settled = progress.surrogate
         else:
@@ -131,7 +137,7 @@ class Newton:
             if task.index not in self._pulls:
                 self._pulls[task.index] = self.transfer.pull(task)
             gram, vector = gram + self._pulls[task.index][0], vector + self._pulls[task.index][1]
-        best = project(task.limits, minimiser(gram, vector, current), surrogate.metric)
+        best = _within_limits(task, minimiser(gram, vector, current), progress)
         if best is None:
             return
         length = action_size(best - current)
@@ -155,3 +161,19 @@ class Newton:
             offers = [each.offers for each in known]
             self.transfer = Transfer.fit(learned, surrogates, offers, self.rank, caution)
         self.fitted_at, self._pulls = self.n_rounds, {}
+
+
+def _within_limits(task: Task, target: Floats, progress: Progress) -> Floats | None:
+    """Return coefficients within the limits that are nearer `target` in cost than the task's."""
+    if task.limits.contains(target):
+        return target
+    shape, hessian, current = task.gains.shape, progress.surrogate.hessian, task.coefficients
+    visits = Visits(progress.record)
+    moments = visits.moments(current.reshape(shape))
+    if moments is None:
+        return project(task.limits, target, progress.surrogate.curvature)
+    best = project(task.limits, target, on_coefficients(hessian, np.ones(len(hessian)), moments))
+    if best is None:
+        return None
+    gains, step, wanted = (each.reshape(shape) for each in (current, best - current, target))
+    return current + visits.stride(gains, step, wanted, hessian) * step.ravel()

@@ -16,7 +16,7 @@ class Surrogate:
     Attributes
     ----------
     gram, vector : (d, d) and (d,)
-    curvature, metric : (d, d)
+    curvature, hessian : (d, d) and (m, m)
         The critiques', averaged by confidence.
     confidence : float
         Their summed confidence.
@@ -26,29 +26,29 @@ class Surrogate:
     gram: Floats
     vector: Floats
     curvature: Floats
-    metric: Floats
+    hessian: Floats
     confidence: float
     n_rounds: int
 
     @classmethod
-    def empty(cls, d: int) -> Self:
-        return cls(np.zeros((d, d)), np.zeros(d), np.zeros((d, d)), np.zeros((d, d)), 0.0, 0)
+    def empty(cls, n: int, m: int) -> Self:
+        d = n * m
+        return cls(np.zeros((d, d)), np.zeros(d), np.zeros((d, d)), np.zeros((m, m)), 0.0, 0)
 
-    def extended(self, critique: Critique, memory: float | None) -> Self:
-        """Discount the past by `memory` and add `critique`.
+    @property
+    def usual_memory(self) -> float:
+        """It lengthens with age, so the error keeps falling while early critiques still fade."""
+        return max(0.9, 1 - 2 / (self.n_rounds + 1))
 
-        The default memory lengthens with age, so the error keeps falling while early critiques,
-        taken far from the optimum, still fade.
-        """
-        if memory is None:
-            memory = max(0.9, 1 - 2 / (self.n_rounds + 1))
+    def extended(self, critique: Critique, memory: float) -> Self:
+        """Discount the past by `memory` and add `critique`."""
         confidence = memory * self.confidence + critique.confidence
         share = critique.confidence / confidence
         return type(self)(
             memory * self.gram + critique.precision,
             memory * self.vector + critique.precision @ critique.target,
             (1 - share) * self.curvature + share * critique.curvature,
-            (1 - share) * self.metric + share * critique.metric,
+            (1 - share) * self.hessian + share * critique.hessian,
             confidence,
             self.n_rounds + 1,
         )

@@ -50,6 +50,19 @@ class Task:
         """The constraint on the coefficients."""
         return pull_back(self.constraint, np.diag(self.unit))
 
+    def acts_like(self, episode: Batch) -> bool:
+        """Say whether the gains act more like an episode's than like the safe ones, on its states.
+
+        Gains that have already retreated from that episode's lie halfway, and do not.
+        """
+        states = episode.features[np.abs(episode.features).max(axis=1) < 1e100]
+        own, shape = self.coefficients, self.gains.shape
+        to_episode, to_safety = (
+            np.linalg.norm(states @ (other - own).reshape(shape).T / episode.noise)
+            for other in (episode.gains.ravel(), self.safe_coefficients)
+        )
+        return bool(to_episode <= 0.9 * to_safety)
+
     def difference_from(self, other: "Task") -> str | None:
         """Name a term on which `other` was added and this task was not, if there is one."""
         theirs = other._terms()

@@ -27,15 +27,16 @@ class Described:
     middle, inverse_spread : (p,)
     prior : Prior
         Its mean is linear in them.
-    log_fit : (1 + p, d)
+    log_fit : (1 + p, d) or None
         A line for the arcsinh of the coefficients. Gains often scale with a plant's size, and a
         straight line through heavy plants then misses light ones, which are the most sensitive.
+        None where it fits far worse than that line, as when gains must cancel against a bias.
     """
 
     middle: Floats
     inverse_spread: Floats
     prior: Prior
-    log_fit: Floats
+    log_fit: Floats | None
 
     def standardised(self, descriptors: Floats) -> Floats:
         # A line through a few tasks says little about one far outside them.
@@ -120,9 +121,8 @@ class Transfer:
         known = np.flatnonzero([task.descriptors is not None for task in tasks])
         if len(known) > 1:
             descriptors = np.array([tasks[t].descriptors for t in known])
-            described = _describe(
-                [part[known] for part in fleet], learned[known] / unit, descriptors, rank
-            )
+            own, metric = [part[known] for part in fleet], warm.metric * np.outer(unit, unit)
+            described = _describe(own, learned[known] / unit, descriptors, rank, metric)
         weights = hedge.weights()
         return replace(warm, weights=weights, caution=caution, plain=plain, described=described)
 
@@ -134,8 +134,9 @@ class Transfer:
             linear = logarithmic = basis = self.plain.centre[:, 0] * self.unit
         if self.described is not None and task.descriptors is not None:
             inputs = np.append(1, self.described.standardised(task.descriptors))
-            linear = self.described.prior.centre @ inputs * self.unit
-            logarithmic = _KNEE * np.sinh(inputs @ self.described.log_fit) * self.unit
+            linear = logarithmic = self.described.prior.centre @ inputs * self.unit
+            if self.described.log_fit is not None:
+                logarithmic = _KNEE * np.sinh(inputs @ self.described.log_fit) * self.unit
         wanted = self.mean, safe + self.shift, basis, linear, logarithmic
         found = [project(task.limits, start, self.metric) for start in wanted]
         return np.array([safe, *(safe if start is None else start for start in found)])
@@ -159,7 +160,9 @@ class Transfer:
         return gram / np.outer(self.unit, self.unit), vector / self.unit
 
 
-def _describe(fleet: list[Floats], learned: Floats, descriptors: Floats, rank: int) -> Described:
+def _describe(
+    fleet: list[Floats], learned: Floats, descriptors: Floats, rank: int, metric: Floats
+) -> Described:
     grams, vectors, optima, importance = fleet
     middle, spread = descriptors.mean(axis=0), descriptors.std(axis=0)
     inverse_spread = 1 / np.where(spread > 1e-12 * np.abs(middle), spread, np.inf)
@@ -167,8 +170,13 @@ def _describe(fleet: list[Floats], learned: Floats, descriptors: Floats, rank: i
     prior = fit_fleet_prior(grams, vectors, optima, importance, standard, rank)
     inputs = np.column_stack([np.ones(len(standard)), standard])
     weighted, ridge = inputs.T * importance, np.diag(np.append(0.0, np.full(len(middle), 0.5)))
-    log_fit = np.linalg.solve(weighted @ inputs + ridge, weighted @ np.arcsinh(learned / _KNEE))
-    return Described(middle, inverse_spread, prior, np.asarray(log_fit))
+    regress = np.linalg.solve(weighted @ inputs + ridge, weighted)
+    log_fit = regress @ np.arcsinh(learned / _KNEE)
+    curved, straight = (
+        np.sum(importance @ ((learned - fitted) @ metric * (learned - fitted)))
+        for fitted in (_KNEE * np.sinh(inputs @ log_fit), inputs @ (regress @ learned))
+    )
+    return Described(middle, inverse_spread, prior, log_fit if curved <= 2 * straight else None)
 
 
 def _start_losses(starts: Floats, learned: Floats, optimum: Floats, curvature: Floats) -> Floats:

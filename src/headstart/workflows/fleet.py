@@ -26,7 +26,7 @@ class Simulator(Protocol):
 class FleetTask:
     """A plant: what the learner is told, how to run it and, where known, its exact gap.
 
-    `options` holds any other arguments of `add_task`.
+    `options` holds any other arguments of `add_task`. `plant` is a text that changes if it does.
     """
 
     name: str
@@ -36,6 +36,7 @@ class FleetTask:
     descriptors: Floats | None = None
     options: dict[str, Any] = field(default_factory=dict)
     gap: Callable[[Floats], float] | None = None
+    plant: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,6 +199,7 @@ def introduce(learner: AskAndTell, task: FleetTask) -> None:
         descriptors=task.descriptors,
         **task.options,
     )
+    learner._plants[task.name] = task.plant
 
 
 def play_round(learner: AskAndTell, task: FleetTask, n_episodes: int, seed: int) -> list[Episode]:

@@ -1,5 +1,6 @@
 """Read a user's fleet of Gymnasium environments from a TOML file."""
 
+import json
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -63,7 +64,7 @@ def _fleet(name: str, file: dict[str, Any], environments: ExitStack) -> Fleet:
             entry = {"name": f"task-{number}"} | defaults | _table(own, "a task", _TASK_KEYS)
             for key in "parameters", "limits":
                 entry[key] = _table(defaults.get(key, {}), key) | _table(own.get(key, {}), key)
-            env = environments.enter_context(closing(_make(file["environment"], entry)))
+            env = environments.enter_context(closing(_make(file, entry)))
             task = _task(entry, env, file)
             if task.name in tasks:
                 raise InputError(f"the name {task.name!r} is already taken")
@@ -72,16 +73,19 @@ def _fleet(name: str, file: dict[str, Any], environments: ExitStack) -> Fleet:
     return Fleet(name=name, tasks=list(tasks.values()), options=options)
 
 
-def _make(environment: str, entry: dict[str, Any]) -> gymnasium.Env[Any, Any]:
+def _make(file: dict[str, Any], entry: dict[str, Any]) -> gymnasium.Env[Any, Any]:
+    environment, arguments = file["environment"], dict(entry["parameters"])
+    if "horizon" in file:
+        arguments["max_episode_steps"] = _settings.count(file["horizon"], "horizon")
     try:
-        return gymnasium.make(environment, **entry["parameters"])
+        return gymnasium.make(environment, **arguments)
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
         raise InputError(f"cannot make {environment}: {' '.join(str(error).split())}") from error
 
 
 def _task(entry: dict[str, Any], env: gymnasium.Env[Any, Any], file: dict[str, Any]) -> FleetTask:
     shape = box_sizes(env)[::-1]
-    horizon = file.get("horizon", env.spec and env.spec.max_episode_steps)
+    horizon = env.spec.max_episode_steps if env.spec else None
     if horizon is None:
         raise InputError("the environment has no time limit, so the file must set a horizon")
     termination = file.get("termination", "ordinary")
@@ -101,8 +105,15 @@ def _task(entry: dict[str, Any], env: gymnasium.Env[Any, Any], file: dict[str, A
         ),
         constraint=_constraint(entry["limits"], shape),
         descriptors=entry.get("descriptors"),
+        plant=_describe(file["environment"], entry["parameters"]),
         options={key: entry[key] for key in _ADD_TASK_KEYS if key in entry},
     )
+
+
+def _describe(environment: str, parameters: dict[str, Any]) -> str:
+    """Return one text for one plant, whatever the order of its keys, and for 2 as for 2.0."""
+    plain = json.loads(json.dumps([environment, parameters], default=str), parse_int=float)
+    return json.dumps(plain, sort_keys=True)
 
 
 def _constraint(limits: dict[str, Any], shape: tuple[int, int]) -> Polytope:
@@ -112,6 +123,8 @@ def _constraint(limits: dict[str, Any], shape: tuple[int, int]) -> Polytope:
     sizes |= {"state_low": shape[1], "state_high": shape[1]}
     values = {key: _checks.numbers(value, key) for key, value in limits.items()}
     for key in sizes.keys() & values.keys():
+        if key in ("low", "high"):
+            _checks.same_layout(values[key].shape, shape, key)
         values[key] = _checks.one_each(values[key].ravel(), sizes[key], key)
     constraint = no_limits(shape[0] * shape[1])
     for keys, build in _LIMITS.items():
