@@ -106,8 +106,10 @@ def measure():
         }
         figures["projection"] = projection_speed()
         round_speed(3, 3)  # compiles
-        for n_tasks in 10, 1000:
-            figures[f"round, {n_tasks} tasks"] = round_speed(n_tasks, 20)
+        for n_tasks, n_runs in (10, 20), (1000, 1):
+            runs = [round_speed(n_tasks, 20) for _ in range(n_runs)]
+            means = {name: np.mean([run[name] for run in runs]) for name in runs[0]}
+            figures[f"round, {n_tasks} tasks"] = means
     return figures
 
 

@@ -41,11 +41,11 @@ def test_the_moments_of_gains_that_never_ran():
     x, u, costs = run(a, b, np.zeros((2, 3)), rng, n_episodes=3000)
     steps = (each.reshape(costs.size, -1) for each in (x[:, :-1], x[:, 1:], u))
     batch = Batch(*steps, costs.ravel(), np.full(3000, 64), None, None, None)
-    visits, gains = Visits(Record.empty(3, 2).extended(batch, 1.0)), -0.3 * np.eye(2, 3)
+    record, gains = Record.empty(3, 2).extended(batch, 1.0), -0.3 * np.eye(2, 3)
 
     expected = exact_moments(a, b, gains) + 0.01 * batch.features.T @ batch.features / costs.size
-    assert_allclose(visits.moments(gains), expected, atol=0.04 * expected.max())
-    assert visits.moments(np.ones((2, 3))) is None
+    assert_allclose(Visits(record, gains).moments(), expected, atol=0.04 * expected.max())
+    assert Visits(record, np.ones((2, 3))).moments() is None
 
 
 @pytest.mark.parametrize("seed", range(3))

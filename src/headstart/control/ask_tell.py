@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from os import PathLike
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -268,9 +268,9 @@ class AskAndTell:
             raise InputError(f"{where}: expected an Episode, got a {type(episode).__name__}")
         features, actions, costs = checked_steps(episode, self.n_features, self.n_actions, where)
         gains, noise = task.gains, task.noise
-        if episode.gains is not None:
+        if _differs(episode.gains, gains):
             gains = _checks.gain_matrix(episode.gains, gains.shape, f"{where}: gains")
-        if episode.noise is not None:
+        if _differs(episode.noise, noise):
             noise = _checks.positive(episode.noise, self.n_actions, f"{where}: noise")
         features /= self._feature_scale
         actions /= self._action_scale
@@ -284,3 +284,8 @@ class AskAndTell:
             (gains / task.unit.reshape(gains.shape))[None],
             (noise / self._action_scale)[None],
         )
+
+
+def _differs(given: Floats | None, own: Floats) -> TypeGuard[Floats]:
+    """Say whether an episode names something other than the task's own, which needs no check."""
+    return given is not None and (type(given) is not np.ndarray or given.tolist() != own.tolist())

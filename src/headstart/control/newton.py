@@ -168,12 +168,12 @@ def _within_limits(task: Task, target: Floats, progress: Progress) -> Floats | N
     if task.limits.contains(target):
         return target
     shape, hessian, current = task.gains.shape, progress.surrogate.hessian, task.coefficients
-    visits = Visits(progress.record)
-    moments = visits.moments(current.reshape(shape))
+    visits = Visits(progress.record, current.reshape(shape))
+    moments = visits.moments()
     if moments is None:
         return project(task.limits, target, progress.surrogate.curvature)
     best = project(task.limits, target, on_coefficients(hessian, np.ones(len(hessian)), moments))
     if best is None:
         return None
-    gains, step, wanted = (each.reshape(shape) for each in (current, best - current, target))
-    return current + visits.stride(gains, step, wanted, hessian) * step.ravel()
+    step = best - current
+    return current + step * visits.stride(step.reshape(shape), target.reshape(shape), hessian)

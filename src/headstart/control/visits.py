@@ -21,6 +21,7 @@ from headstart.control.batch import Batch
 from headstart.control.critic_kernels import orthonormalise
 
 _SHARE_SEEN = 0.01  # of the states seen under exploration, which keeps the moments definite
+_RUNAWAY = 10.0  # times the mean square of the states seen
 _LEAST_STRIDE = 1 / 64
 _MOST_GROWTH = 4.0  # in the states' mean square, from one step of the gains
 
@@ -50,47 +51,66 @@ class Record:
 
 
 class Visits:
-    """The model x_next = A x + B u + noise, on whitened features, fitted to a `Record`."""
+    """The model x_next = A x + B u + noise, fitted to a `Record`, around a task's (m, n) `gains`.
 
-    def __init__(self, record: Record) -> None:
+    It works on whitened features.
+    """
+
+    def __init__(self, record: Record, gains: Floats) -> None:
         n, steps = len(record.starts), record.steps / record.n_steps
         columns = orthonormalise(steps[:-n, :-n].copy())[0]
-        self._whitener = whitener = columns[:n, :n]
-        self._colour = steps[:n, :n] @ whitener
+        whitener = columns[:n, :n]
         explained = whitener.T @ steps[-n:, :-n] @ columns
-        self._model = explained @ columns.T
-        self._noise = whitener.T @ steps[-n:, -n:] @ whitener - explained @ explained.T
-        self._start = whitener.T @ record.starts @ whitener / record.n_episodes
-        self._doublings = round(math.log2(record.n_steps / record.n_episodes))
+        model = explained @ columns.T
+        self._gains, self._inputs, self._colour = gains, model[:, n:], steps[:n, :n] @ whitener
+        self._loop = (model[:, :n] + self._inputs @ gains) @ self._colour
+        self._episode = (
+            whitener.T @ record.starts @ whitener / record.n_episodes,
+            whitener.T @ steps[-n:, -n:] @ whitener - explained @ explained.T,
+            round(math.log2(record.n_steps / record.n_episodes)),
+        )
+        self._moments = _mean_moments(self._loop, *self._episode)
+        self._size = self._moments.trace()
 
-    def moments(self, gains: Floats) -> Floats | None:
-        """Return the features' second moments under `gains` alone; None if they run away."""
-        whitened = self._whitened_moments(gains)
-        if not whitened.trace() < 10 * len(whitened):
+    def moments(self) -> Floats | None:
+        """Return the features' second moments without exploration; None if they run away."""
+        if not self._size < _RUNAWAY * len(self._moments):
             return None
-        return np.asarray(self._colour @ whitened @ self._colour.T)
+        return np.asarray(self._colour @ self._moments @ self._colour.T)
 
-    def stride(self, gains: Floats, step: Floats, target: Floats, hessian: Floats) -> float:
-        """Return the share of `step` to take from `gains`. All three are (m, n)."""
-        most = _MOST_GROWTH * self._whitened_moments(gains).trace()
-        error, move = (gains - target) @ self._colour, step @ self._colour
-        slope, bend = 2 * error.T @ hessian @ move, move.T @ hessian @ move
+    def stride(self, step: Floats, target: Floats, hessian: Floats) -> float:
+        """Return the share of `step` to take."""
+        error, move = (self._gains - target) @ self._colour, step @ self._colour
+        push, turn = hessian @ move, self._inputs @ move
+        slope, bend = 2 * error.T @ push, move.T @ push
+        return _search(self._loop, turn, slope, bend, _MOST_GROWTH * self._size, self._episode)
 
-        def change(stride: float) -> float:
-            after = self._whitened_moments(gains + stride * step)
-            return (
-                stride * np.vdot(slope + stride * bend, after) if after.trace() < most else np.inf
-            )
 
-        stride, least = 1.0, change(1.0)
-        while stride > _LEAST_STRIDE and (shorter := change(stride / 2)) <= least:
-            stride, least = stride / 2, shorter
-        return stride
-
-    def _whitened_moments(self, gains: Floats) -> Floats:
-        n = len(self._start)
-        loop = (self._model[:, :n] + self._model[:, n:] @ gains) @ self._colour
-        return _mean_moments(loop, self._start, self._noise, self._doublings)
+@compiled
+def _search(
+    loop: Floats,
+    turn: Floats,
+    slope: Floats,
+    bend: Floats,
+    largest: float,
+    episode: tuple[Floats, Floats, int],
+) -> float:
+    """Halve the stride s while s <slope + s bend, S> falls, for the moments S of loop + s turn."""
+    n, stride, least, tried = len(loop), 1.0, math.inf, np.empty_like(loop)
+    while stride >= _LEAST_STRIDE:
+        for i in range(n):
+            for j in range(n):
+                tried[i, j] = loop[i, j] + stride * turn[i, j]
+        after, change, size = _mean_moments(tried, *episode), 0.0, 0.0
+        for i in range(n):
+            size += after[i, i]
+            for j in range(n):
+                change += stride * (slope[i, j] + stride * bend[i, j]) * after[i, j]
+        change = change if size < largest else math.inf
+        if change > least:
+            break
+        stride, least = stride / 2, change
+    return 2 * stride
 
 
 @compiled

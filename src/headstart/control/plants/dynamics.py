@@ -101,8 +101,9 @@ def advance(kind: int, p: Floats, scales: Floats, x: Floats, u: Floats, work: Fl
                 total[i, e] += weight * slope[i, e]
                 point[i, e] = x[i, e] + ahead * slope[i, e]
     for i in range(n):
+        inverse = 1 / scales[i]
         for e in range(n_episodes):
-            x[i, e] = total[i, e] / scales[i]
+            x[i, e] = total[i, e] * inverse
 
 
 @compiled

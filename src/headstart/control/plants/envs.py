@@ -79,7 +79,7 @@ class Plant(gymnasium.Env[Floats, Floats]):
         rng = self.np_random if seed is None else np.random.default_rng(seed)
         states = rng.standard_normal((horizon + 1, n, n_episodes))
         states *= self.process_noise
-        states[0] = rng.uniform(-1, 1, (n, n_episodes))
+        states[0] = 2 * rng.random((n, n_episodes)) - 1
         actions = policy.rng.standard_normal((horizon, m, n_episodes))
         actions *= policy.noise[:, None]
         limits = policy.clip(self._limits)
