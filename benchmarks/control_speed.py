@@ -20,15 +20,16 @@ ENVIRONMENTS = {"spring-mass": "SpringMass", "cart-pole": "CartPole", "quadrotor
 
 
 def seconds(work, repeats):
-    """Return the least CPU time of a call, over five timings, after one call to compile."""
-    work()
-    timings = []
-    for _ in range(5):
-        start = time.process_time()
-        for _ in range(repeats):
-            work()
-        timings.append((time.process_time() - start) / repeats)
-    return min(timings)
+    start = time.process_time()
+    for _ in range(repeats):
+        work()
+    return (time.process_time() - start) / repeats
+
+
+def in_turns(ours, repeats, theirs):
+    """Return each call's mean CPU time. They alternate, so a drift in speed affects both alike."""
+    ours(), theirs()  # compiles
+    return np.mean([(seconds(ours, repeats), seconds(theirs, 1)) for _ in range(40)], axis=0)
 
 
 def rollout_speed(family, n_episodes):
@@ -46,8 +47,8 @@ def rollout_speed(family, n_episodes):
     def roll_out():
         return sum(len(episode.costs) for episode in plant.rollout(policy, n_episodes))
 
-    ours = roll_out() / seconds(roll_out, 2000 // n_episodes)
-    theirs = 100 * n_episodes / seconds(step_through, 1)
+    fast, slow = in_turns(roll_out, 100, step_through)
+    ours, theirs = roll_out() / fast, 100 * n_episodes / slow
     return {"steps a second": ours, "SyncVectorEnv": theirs, "ratio": ours / theirs}
 
 
@@ -71,7 +72,7 @@ def projection_speed():
             points.append(x.value)
         return points
 
-    fast, slow = seconds(ours, 10) / len(problems), seconds(by_cvxpy, 1) / len(problems)
+    fast, slow = in_turns(ours, 50, by_cvxpy) / len(problems)
     return {
         "ms": 1e3 * fast,
         "cvxpy ms": 1e3 * slow,
