@@ -8,6 +8,8 @@ import numba
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 # Reassociation lets sums vectorise. NaN and infinity keep their meaning.
+# Keep a sum out of a loop that also stores: the compiler then orders it by how far apart the
+# arrays lie in memory, and the last bits differ from run to run.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 
 

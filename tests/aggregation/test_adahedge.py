@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
-from headstart.aggregation.adahedge import AdaHedge
+from headstart.aggregation.adahedge import AdaHedge, _weigh
 
 
 def slow_weights(losses):
@@ -43,3 +43,13 @@ def test_regret_stays_under_the_bound_when_the_leader_is_punished(uniform):
             regrets += hedge.play(losses[None])[0] @ losses - losses
             closest = max(closest, np.max(regrets / hedge.bounds()))
     assert 0.5 < closest <= 1
+
+
+@pytest.mark.parametrize("n_experts", [4, 9, 13, 30])
+def test_weights_do_not_depend_on_where_the_arrays_lie(n_experts):
+    rng, memory = np.random.default_rng(0), np.empty((200, n_experts))
+    totals, near, far = memory[0], memory[1], memory[-1]
+    for _ in range(50):
+        totals[:], log_prior = rng.exponential(size=n_experts), -rng.exponential(size=n_experts)
+        assert _weigh(totals, log_prior, 0.7, near) == _weigh(totals, log_prior, 0.7, far)
+        assert_array_equal(near, far)

@@ -31,6 +31,7 @@ def _weigh(totals: Floats, log_prior: Floats, rate: float, weights: Floats) -> f
         behind = totals[k] - least
         exponent = log_prior[k] - (rate * behind if behind > 0 else 0.0)
         weights[k] = math.exp(exponent) if exponent > -700 else 0.0  # underflow is slow
+    for k in range(len(totals)):
         mass += weights[k]
     for k in range(len(totals)):
         weights[k] /= mass

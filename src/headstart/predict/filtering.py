@@ -178,6 +178,7 @@ def _filter(
             guess, target, row_noise = 0.0, past[i, d] if is_past else rows[i, d], noise
             for j in range(d):
                 x[j] = past[i, j] if is_past else rows[i, j]
+            for j in range(d):
                 guess += x[j] * mean[j]
             _project(x, root, f)
             guess += _apply_listed(factors, steps, crossings, n_listed, f)
