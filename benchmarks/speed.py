@@ -98,31 +98,40 @@ def fit_gpboost(_, x, y):
     return predict
 
 
-def fit_case(fit, experts, n_tasks, n_features=10, repeats=3):
-    fit(experts, *problem(100, n_features)[0])
-    (x, y), (asked, truth) = problem(n_tasks, n_features)
+def fit_case(fit, experts, n_tasks, repeats=3):
+    fit(experts, *problem(100)[0])
+    (x, y), (asked, truth) = problem(n_tasks)
     seconds, predict = timed(lambda: fit(experts, x, y), repeats)
     error = np.sqrt(np.mean((predict(asked) - truth) ** 2))
-    return {"seconds": seconds, "rows a second": len(y) / seconds, "RMSE": error}
+    return {"seconds": seconds, "RMSE": error}
+
+
+def beside_river(work, n_rows):
+    """Time `work` and River's Bayesian regression in turns, so a drift in speed affects both."""
+    from river.linear_model import BayesianLinearRegression
+
+    (x, y), _ = problem(2500, 20)
+    rows = [(dict(enumerate(row)), v) for row, v in zip(x[:, 1:].tolist(), y.tolist(), strict=True)]
+    model = BayesianLinearRegression()
+    turns = (work, lambda: [model.learn_one(*row) for row in rows])
+    work()  # compiles
+    ours, river = np.mean([[timed(turn)[0] for turn in turns] for _ in range(12)], axis=0)
+    return {"rows a second": n_rows / ours, "River's": len(rows) / river}
+
+
+def stream_case(experts):
+    (x, y), _ = problem(50_000, 20)
+    return beside_river(lambda: fit_headstart(experts, x, y), len(y))
 
 
 def filter_case():
     """One expert's compiled loop under a fixed prior, which is all that River's learner does."""
     from headstart.predict.filtering import Filters
 
-    (x, y), _ = problem(20_000, 20)
+    (x, y), _ = problem(50_000, 20)
     rows, starts = np.column_stack([split(x)[1], y]), np.arange(0, len(y) + 1, ROWS_A_TASK)
-    filters = Filters.stack([np.zeros(21)], [np.eye(21)], [1.0])
-    return {"rows a second": len(y) / timed(lambda: filters.run(rows, starts), 4)[0]}
-
-
-def river_case():
-    from river.linear_model import BayesianLinearRegression
-
-    (x, y), _ = problem(2500, 20)
-    rows = [(dict(enumerate(row)), v) for row, v in zip(x[:, 1:].tolist(), y.tolist(), strict=True)]
-    model = BayesianLinearRegression()
-    return {"rows a second": len(y) / timed(lambda: [model.learn_one(*r) for r in rows], 3)[0]}
+    filters = Filters.stack([np.zeros(21)], [np.eye(21) + 0.1], [1.0])
+    return beside_river(lambda: filters.run(rows, starts), len(y))
 
 
 def vowpal_wabbit_case():
@@ -132,8 +141,7 @@ def vowpal_wabbit_case():
     with tempfile.TemporaryDirectory() as folder:
         path, features = Path(folder, "rows"), " ".join(f"x{j}:%.6g" for j in range(20))
         np.savetxt(path, np.column_stack([y, x[:, 1:]]), fmt=f"%.6g | {features}")
-        seconds, _ = timed(lambda: Workspace(data=str(path), quiet=True).finish(), 3)
-    return {"rows a second": len(y) / seconds}
+        return beside_river(lambda: Workspace(data=str(path), quiet=True).finish(), len(y))
 
 
 def update_case(experts):
@@ -196,7 +204,7 @@ def compare(name, ratio):
 
 def mixed_models():
     fastest = run("mixedlm-rs", fit_case, fit_mixedlm_rs, None, 10_000)["seconds"]
-    gpboost = run("GPBoost with slopes", fit_case, fit_gpboost, None, 10_000, 10, 2)["seconds"]
+    gpboost = run("GPBoost with slopes", fit_case, fit_gpboost, None, 10_000, 2)["seconds"]
     for experts in ("all", "linear"):
         ours = run(f"experts={experts}", fit_case, fit_headstart, experts, 10_000)["seconds"]
         added = run(f"experts={experts}, updates", update_case, experts)["ms a task"]
@@ -206,22 +214,22 @@ def mixed_models():
 
 
 def streaming():
-    river = run("River", river_case)["rows a second"]
     cases = {
         "Vowpal Wabbit, from a file": (vowpal_wabbit_case,),
-        "experts=linear": (fit_case, fit_headstart, "linear", 50_000, 20),
-        "experts=full": (fit_case, fit_headstart, "full", 50_000, 20),
-        "experts=intercept": (fit_case, fit_headstart, "intercept", 50_000, 20),
+        "experts=linear": (stream_case, "linear"),
+        "experts=full": (stream_case, "full"),
+        "experts=intercept": (stream_case, "intercept"),
         "one full expert's loop": (filter_case,),
     }
     for name, case in cases.items():
-        compare(f"{name}, times River's rows a second", run(name, *case)["rows a second"] / river)
+        rates = run(name, *case)
+        compare(f"{name}, times River's rows a second", rates["rows a second"] / rates["River's"])
 
 
 def scaling():
     for experts in ("all", "linear"):
         small, middle, large = (
-            run(f"experts={experts}, {n:,} tasks", fit_case, fit_headstart, experts, n, 10, 2)
+            run(f"experts={experts}, {n:,} tasks", fit_case, fit_headstart, experts, n, 2)
             for n in (1000, 10_000, 100_000)
         )
         compare("Time from 1,000 to 10,000 tasks", middle["seconds"] / small["seconds"])

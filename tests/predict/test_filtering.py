@@ -7,13 +7,14 @@ from headstart.predict.filtering import Filters, chances
 from tests.reference.mixed_model import posterior
 
 
-@pytest.mark.parametrize("n_rows", [5, 40], ids=["listed", "dense"])
-@pytest.mark.parametrize("rank", [0, 1, 4])
-def test_each_forecast_is_the_posterior_given_the_tasks_earlier_rows(n_rows, rank):
+@pytest.mark.parametrize("n_rows", [3, 40], ids=["listed", "dense"])
+@pytest.mark.parametrize("varying", [[], [0], [1, 4], [0, 1, 2, 3, 5, 6], range(10)], ids=str)
+@pytest.mark.parametrize("shared", [0, 0.5], ids=["diagonal", "correlated"])
+def test_each_forecast_is_the_posterior_given_the_tasks_earlier_rows(n_rows, varying, shared):
     rng = np.random.default_rng(0)
-    mean, covariance = rng.normal(size=4), np.zeros((4, 4))
-    covariance[:rank, :rank] = np.eye(rank) + 0.5
-    past, rows = rng.normal(size=(3, 5)), rng.normal(size=(2 * n_rows, 5))
+    mean, covariance = rng.normal(size=10), np.zeros((10, 10))
+    covariance[np.ix_(varying, varying)] = np.diag(1.0 + np.arange(len(varying))) + shared
+    past, rows = rng.normal(size=(3, 11)), rng.normal(size=(2 * n_rows, 11))
     filters = Filters.stack([mean], [covariance], [0.3])
 
     forecast, _ = filters.run(rows, np.array([0, n_rows, 2 * n_rows]), past, np.array([0, 3, 3]))

@@ -156,8 +156,11 @@ def _filter(
     means, variances, surprises = forecast
     d = len(prior_mean)
     height, width = (d + 3) // 4 * 4, (rank + 3) // 4 * 4
-    x, mean, f = np.zeros(height), np.zeros(height), np.empty(width)
-    root, factors = np.zeros((height, width)), np.zeros((width, width))
+    varying = np.nonzero(prior_root)[0].astype(np.uint64)
+    is_diagonal = len(varying) == rank
+    depth = int(varying[-1]) + 1 if rank else 0  # the root's later rows are 0, and stay so
+    x, mean, f = np.zeros(height), np.zeros(height), np.zeros(width)
+    root, factors = np.zeros(((depth + 3) // 4 * 4, width)), np.zeros((width, width))
     steps, crossings = np.zeros((width, 2)), np.zeros((width, 3))
     untouched = False
     for t in range(len(starts) - 1):
@@ -166,6 +169,7 @@ def _filter(
         if not untouched:
             for j in range(d):
                 mean[j] = prior_mean[j]
+            for j in range(depth):
                 for k in range(rank):
                     root[j, k] = prior_root[j, k]
         untouched = listed
@@ -180,7 +184,11 @@ def _filter(
                 x[j] = past[i, j] if is_past else rows[i, j]
             for j in range(d):
                 guess += x[j] * mean[j]
-            _project(x, root, f)
+            if is_diagonal and listed:
+                for k in range(rank):
+                    f[k] = x[varying[k]] * root[varying[k], k]
+            else:
+                _project(x, root, f)
             guess += _apply_listed(factors, steps, crossings, n_listed, f)
             variance = 0.0
             for k in range(width):
@@ -209,7 +217,7 @@ def _project(x: Floats, root: Floats, f: Floats) -> None:
     """Set f = root'x."""
     for k in range(len(f)):
         f[k] = 0.0
-    for block in range(len(x) // 4):
+    for block in range(len(root) // 4):
         j = 4 * block
         a, b, c, d = x[j], x[j + 1], x[j + 2], x[j + 3]
         if a != 0 or b != 0 or c != 0 or d != 0:
@@ -259,7 +267,7 @@ def _list_factor(factors: Floats, steps: Floats, crossings: Floats, place: int, 
 
 @compiled
 def _update_root(mean: Floats, root: Floats, f: Floats, move: float, shrink: float) -> None:
-    for block in range(len(mean) // 4):
+    for block in range(len(root) // 4):
         j = 4 * block
         a = b = c = d = 0.0
         for k in range(len(f)):
