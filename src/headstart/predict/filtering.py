@@ -15,7 +15,7 @@ from typing import Self
 
 import numpy as np
 
-from headstart._arrays import Floats, Ints
+from headstart._arrays import Bools, Floats, Ints
 from headstart._compiled import compiled
 from headstart._threads import in_threads
 from headstart.basis.prior import covariance_root
@@ -51,12 +51,15 @@ class Forecast:
 class Filters:
     """Gaussian priors on d coefficients: `means` (n_priors, d), `roots` (n_priors, d, d).
 
-    Only the first `ranks[i]` columns of a root are used.
+    Only the first `ranks[i]` columns of a root are used. As many of its rows are not 0, and
+    `varying[i]` lists them first. A root is `diagonal` if each of those rows has one entry.
     """
 
     means: Floats
     roots: Floats
     ranks: Ints
+    varying: Ints
+    diagonal: Bools
     noises: Floats
 
     @classmethod
@@ -65,7 +68,9 @@ class Filters:
         roots, ranks = np.zeros((len(means), d, d)), np.zeros(len(means), np.int64)
         for i, root in enumerate(map(covariance_root, covariances)):
             roots[i, :, : root.shape[1]], ranks[i] = root, root.shape[1]
-        return cls(np.array(means), roots, ranks, np.array(noises))
+        varying = np.argsort(~roots.any(axis=2), kind="stable")
+        diagonal = np.count_nonzero(roots, axis=(1, 2)) == ranks
+        return cls(np.array(means), roots, ranks, varying, diagonal, np.array(noises))
 
     def run(
         self,
@@ -89,7 +94,8 @@ class Filters:
         if past is None or past_starts is None:
             past, past_starts = rows[:0], np.zeros(len(starts), np.int64)
         out, sites = np.empty((3, len(self.means), len(rows))), np.empty((2, len(rows)))
-        rest = self.means, self.roots, self.ranks, self.noises, learn, logistic, sites, out
+        priors = self.means, self.roots, self.ranks, self.varying, self.diagonal, self.noises
+        rest = *priors, learn, logistic, sites, out
         if n_threads == 1 or len(rows) < _ROWS_WORTH_A_THREAD:
             _filter_all(past, past_starts, rows, starts, *rest)
         else:
@@ -127,6 +133,8 @@ def _filter_all(
     means: Floats,
     roots: Floats,
     ranks: Ints,
+    varying: Ints,
+    diagonal: Bools,
     noises: Floats,
     learn: bool,
     logistic: bool,
@@ -136,7 +144,7 @@ def _filter_all(
     for i in range(starts[0], starts[-1]):
         sites[0, i], sites[1, i] = rows[i, -1], 1.0
     for p in range(len(means)):
-        prior = means[p], roots[p], ranks[p], noises[p]
+        prior = means[p], roots[p], varying[p, : ranks[p]], diagonal[p], noises[p]
         forecast = out[0, p], out[1, p], out[2, p]
         tasks = past, past_starts, rows, starts
         _filter(tasks, prior, learn, logistic and p == 0, sites, forecast)
@@ -145,20 +153,18 @@ def _filter_all(
 @compiled
 def _filter(
     tasks: tuple[Floats, Ints, Floats, Ints],
-    prior: tuple[Floats, Floats, int, float],
+    prior: tuple[Floats, Floats, Ints, bool, float],
     learn: bool,
     make_sites: bool,
     sites: Floats,
     forecast: tuple[Floats, Floats, Floats],
 ) -> None:
     past, past_starts, rows, starts = tasks
-    prior_mean, prior_root, rank, noise = prior
+    prior_mean, prior_root, varying, is_diagonal, noise = prior
     means, variances, surprises = forecast
-    d = len(prior_mean)
+    d, rank = len(prior_mean), len(varying)
     height, width = (d + 3) // 4 * 4, (rank + 3) // 4 * 4
-    varying = np.nonzero(prior_root)[0].astype(np.uint64)
-    is_diagonal = len(varying) == rank
-    depth = int(varying[-1]) + 1 if rank else 0  # the root's later rows are 0, and stay so
+    depth = varying[-1] + 1 if rank else 0  # the root's later rows are 0, and stay so
     x, mean, f = np.zeros(height), np.zeros(height), np.zeros(width)
     root, factors = np.zeros(((depth + 3) // 4 * 4, width)), np.zeros((width, width))
     steps, crossings = np.zeros((width, 2)), np.zeros((width, 3))
@@ -186,7 +192,8 @@ def _filter(
                 guess += x[j] * mean[j]
             if is_diagonal and listed:
                 for k in range(rank):
-                    f[k] = x[varying[k]] * root[varying[k], k]
+                    feature = np.uint64(varying[k])
+                    f[k] = x[feature] * root[feature, k]
             else:
                 _project(x, root, f)
             guess += _apply_listed(factors, steps, crossings, n_listed, f)
