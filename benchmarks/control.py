@@ -10,7 +10,7 @@ import numpy as np
 from spreading import parser, spread
 
 from headstart.control.plants.families import FAMILIES
-from headstart.workflows.fleet import built_in_fleet, least_margin, train_in_turn
+from headstart.workflows.fleets.simulation import built_in_fleet, least_margin, train_in_turn
 
 N_TASKS, N_SEEDS, N_EPISODES, FIRST_SCORED = 30, 5, 80, 10
 SETUPS = [

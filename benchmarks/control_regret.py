@@ -10,7 +10,12 @@ from matplotlib.figure import Figure
 from spreading import parser, spread
 
 from headstart.control.plants.families import FAMILIES
-from headstart.workflows.fleet import EPISODES_PER_ROUND, built_in_fleet, introduce, play_round
+from headstart.workflows.fleets.simulation import (
+    EPISODES_PER_ROUND,
+    built_in_fleet,
+    introduce,
+    play_round,
+)
 
 N_TASKS, N_SEEDS, N_ROUNDS = 10, 5, 1000
 METHODS = ("default", "published")

@@ -12,9 +12,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from headstart.control import Policy, Polytope
+from headstart.control.constraints.projection import project, repair
 from headstart.control.plants.families import draw_family
-from headstart.control.projection import project, repair
-from headstart.workflows.fleet import EPISODES_PER_ROUND, built_in_fleet, introduce
+from headstart.workflows.fleets.simulation import EPISODES_PER_ROUND, built_in_fleet, introduce
 
 ENVIRONMENTS = {"spring-mass": "SpringMass", "cart-pole": "CartPole", "quadrotor": "Quadrotor"}
 

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from headstart.predict.published.replay import Rows, replay
 from headstart.predict.published.samplers import unit_columns
-from headstart.workflows.reproduce_dictionary import PROBLEMS, STEP, reproduce_dictionary
+from headstart.workflows.reproduce.dictionary import PROBLEMS, STEP, reproduce_dictionary
 
 PUBLISHED = PROBLEMS["published"]
 N_PARTICLES = 128

@@ -19,11 +19,11 @@ import polars as pl
 import xlsxwriter
 
 from headstart.predict.classifier import MAX_CLASSES
-from headstart.predict.encoding import MAX_COLUMNS as MAX_FEATURES
-from headstart.predict.encoding import MAX_LEVELS
+from headstart.predict.inputs.encoding import MAX_COLUMNS as MAX_FEATURES
+from headstart.predict.inputs.encoding import MAX_LEVELS
 from headstart.storage.files import MAX_MODEL_BYTES
-from headstart.tables.grid import MAX_COLUMNS
-from headstart.tables.workbooks import MAX_SHEET_CELLS, MAX_WORKBOOK_BYTES
+from headstart.tables.formats.grid import MAX_COLUMNS
+from headstart.tables.formats.workbooks import MAX_SHEET_CELLS, MAX_WORKBOOK_BYTES
 
 CAPPED = """
 import atexit, resource, sys

@@ -126,7 +126,7 @@ def stream_case(experts):
 
 def filter_case():
     """One expert's compiled loop under a fixed prior, which is all that River's learner does."""
-    from headstart.predict.filtering import Filters
+    from headstart.predict.state.filtering import Filters
 
     (x, y), _ = problem(50_000, 20)
     rows, starts = np.column_stack([split(x)[1], y]), np.arange(0, len(y) + 1, ROWS_A_TASK)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from headstart.workflows.engines import open_engine
+from headstart.workflows.parallel import open_engine
 
 
 def parser(description):

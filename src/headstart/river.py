@@ -14,7 +14,7 @@ import numpy as np
 
 from headstart.errors import InputError, MissingExtraError
 from headstart.predict import LifelongClassifier, LifelongRegressor
-from headstart.tables.columns import Column, label
+from headstart.tables.memory.columns import Column, label
 
 try:
     from river import base

@@ -8,8 +8,8 @@ from filelock import FileLock, Timeout
 
 import headstart
 from headstart.cli import main
-from headstart.workflows import control as workflow
-from headstart.workflows.fleet import built_in_fleet, run_fleet
+from headstart.workflows.fleets import training as workflow
+from headstart.workflows.fleets.simulation import built_in_fleet, run_fleet
 
 FLEET = """
 environment = "headstart/SpringMass-v0"

@@ -18,9 +18,9 @@ from headstart import LifelongRegressor, load
 from headstart.cli import main
 from headstart.predict import ELLA
 from headstart.storage import files
-from headstart.tables import grid
+from headstart.tables.formats import grid
 from headstart.tables.options import TableOptions
-from headstart.workflows import learning
+from headstart.workflows.tabular import learning
 
 STORED = Path(__file__).parents[1] / "stored" / "format1"
 NEW = "--task shop --target sales --experts linear"

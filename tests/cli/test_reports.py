@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from headstart import load
 from headstart.cli import main
-from headstart.workflows import reproduce_dictionary
+from headstart.workflows.reproduce import dictionary as reproduce_dictionary
 from tests.report.samples import shops
 
 COLUMNS = "--task shop --target sales"

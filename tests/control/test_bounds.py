@@ -13,7 +13,7 @@ from headstart.control import (
     norm_bounds,
 )
 from headstart.control.batch import Batch
-from headstart.control.gradients import Likelihood
+from headstart.control.methods.gradients import Likelihood
 from headstart.control.published.updates import chain_rule
 from headstart.errors import InputError
 

@@ -9,11 +9,11 @@ from scipy.linalg import solve_discrete_lyapunov
 
 from headstart.control import Episode, Policy, PolicyLearner
 from headstart.control.batch import Batch
-from headstart.control.critic import criticise
+from headstart.control.estimators.critic import criticise
+from headstart.control.methods.transfer import Transfer
 from headstart.control.plants.envs import SpringMass
 from headstart.control.plants.families import draw_family
 from headstart.control.plants.scoring import Scorer
-from headstart.control.transfer import Transfer
 from tests.control.helpers import add, one_task, train
 
 

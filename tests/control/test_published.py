@@ -11,7 +11,7 @@ from scipy.optimize import approx_fprime
 from headstart.basis.kronecker import clip_spectrum
 from headstart.control import PolicyLearner, Polytope, Published, UnconstrainedLearner
 from headstart.control.batch import Batch
-from headstart.control.gradients import Likelihood, cost_gradient
+from headstart.control.methods.gradients import Likelihood, cost_gradient
 from headstart.control.plants.families import draw_family
 from headstart.control.published.safe_codes import safe_code
 from headstart.control.published.updates import (

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 
 from headstart.control import Episode, PolicyLearner, Polytope
 from headstart.control.batch import Batch
-from headstart.control.visits import Record, Visits
+from headstart.control.estimators.state_distribution import Record, Visits
 
 CONDUCTION = np.array([[-0.6, 0.5, 0], [0.5, -1.1, 0.5], [0, 0.5, -0.6]])
 HEATERS = np.array([[2.0, 0], [0, 0], [0, 2]])

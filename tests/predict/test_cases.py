@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from headstart import LifelongClassifier, LifelongRegressor, load
 from headstart.errors import InputError
-from headstart.predict import sample
-from headstart.predict.refitting import Refit
+from headstart.predict.online.refit import Refit
+from headstart.predict.state import row_sample as sample
 from tests.predict.samples import messy, random_slopes, rmse, rows, staircase
 
 

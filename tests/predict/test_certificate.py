@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 from scipy.special import huber
 
 from headstart import LifelongClassifier, LifelongRegressor
-from headstart.predict.filtering import Forecast
-from headstart.predict.ledger import N_ACCOUNTS, Ledger
-from headstart.predict.mixing import Numbers
+from headstart.predict.online.expert_weights import N_ACCOUNTS, Ledger
+from headstart.predict.online.mixing import Numbers
+from headstart.predict.state.filtering import Forecast
 from tests.predict.samples import messy
 
 

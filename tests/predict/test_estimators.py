@@ -15,7 +15,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from headstart import LifelongClassifier, LifelongRegressor, load
 from headstart.errors import InputError, LimitError
 from headstart.predict import classifier, regressor
-from headstart.predict.refitting import Refit
+from headstart.predict.online.refit import Refit
 from tests.predict.samples import messy, random_slopes, rmse, rows, staircase
 
 

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from headstart.predict.filtering import Filters, chances
+from headstart.predict.state.filtering import Filters, chances
 from tests.reference.mixed_model import posterior
 
 

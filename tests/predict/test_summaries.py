@@ -1,9 +1,9 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from headstart.predict import sample
-from headstart.predict.buffers import group_rows
-from headstart.predict.summaries import Scaling, Summaries
+from headstart.predict.state import row_sample as sample
+from headstart.predict.state.buffers import group_rows
+from headstart.predict.state.task_statistics import Scaling, Summaries
 
 
 def test_summaries_keep_the_cross_products_of_standardised_rows():

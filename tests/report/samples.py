@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from headstart.workflows.fleet import built_in_fleet, run_fleet
+from headstart.workflows.fleets.simulation import built_in_fleet, run_fleet
 
 
 def shops(kind="related", n_tasks=24, n_rows=22, seed=0):

@@ -6,9 +6,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from headstart import LifelongRegressor
-from headstart.report.control_section import control_section
+from headstart.report.control.section import control_section
 from headstart.report.page import write_page
-from headstart.report.prediction_section import prediction_section
+from headstart.report.prediction.section import prediction_section
 from headstart.workflows import evaluate
 from tests.report.samples import fleet_run, shops, split
 

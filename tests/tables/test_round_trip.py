@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headstart.tables import grid
-from headstart.tables.cells import MISSING
 from headstart.tables.fingerprints import row_hashes
+from headstart.tables.formats import grid
+from headstart.tables.parsing.cells import MISSING
 from headstart.tables.writing import write_csv
 from tests.tables.helpers import read, save, save_workbook
 

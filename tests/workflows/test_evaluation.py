@@ -10,13 +10,14 @@ from numpy.testing import assert_allclose, assert_equal
 from scipy.stats import ttest_1samp
 
 from headstart import LifelongClassifier, LifelongRegressor
-from headstart._findings import is_clear
+from headstart._results.evaluation import is_clear
 from headstart.errors import InputError
-from headstart.report.answers import answer
-from headstart.tables import grid
+from headstart.report.prediction.verdict import answer
+from headstart.tables.formats import grid
 from headstart.tables.options import TableOptions
-from headstart.workflows import evaluate, trial
-from headstart.workflows.evaluation import evaluate_file
+from headstart.workflows import evaluate
+from headstart.workflows.evaluation import trial
+from headstart.workflows.evaluation.comparison import evaluate_file
 from tests.report.samples import shops, split
 
 OPTIONS = TableOptions(task="shop", target="sales")

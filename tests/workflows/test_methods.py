@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from headstart.errors import InputError
-from headstart.workflows.methods import METHODS, run_method
+from headstart.workflows.evaluation.published import METHODS, run_method
 
 RNG = np.random.default_rng(0)
 TASKS = RNG.permutation(np.repeat([7, 3, 5, 0, 9, 1], [40, 1, 40, 33, 40, 40]))

@@ -13,8 +13,8 @@ from headstart.basis.evidence import weigh_evidence
 from headstart.cli import main
 from headstart.errors import InputError
 from headstart.tables.options import TableOptions
-from headstart.workflows.engines import InProcess, OnDask, open_engine
-from headstart.workflows.partitions import learn_partitions
+from headstart.workflows.parallel import InProcess, OnDask, open_engine
+from headstart.workflows.tabular.partitions import learn_partitions
 from tests.predict.samples import messy, rmse
 
 OPTIONS = TableOptions(task="task", target="y")

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from headstart.cli import main
-from headstart.workflows import reproduce_dictionary
-from headstart.workflows.reproduce_dictionary import Problem
+from headstart.workflows.reproduce import dictionary as reproduce_dictionary
+from headstart.workflows.reproduce.dictionary import Problem
 
 
 def test_the_published_experiment_is_within_three_spreads_of_its_known_totals(capsys):

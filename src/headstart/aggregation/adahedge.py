@@ -10,8 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from headstart._arrays import Floats
-from headstart._compiled import compiled
+from headstart._utils.arrays import Floats
+from headstart._utils.compiled import compiled
 
 
 @compiled

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import betainc
 
-from headstart._settings import count, fraction, non_negative, positive
+from headstart._utils.settings import count, fraction, non_negative, positive
 
 
 def general_bound(

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import softmax
 
-from headstart._arrays import Floats, Ints
+from headstart._utils.arrays import Floats, Ints
 
 
 @dataclass

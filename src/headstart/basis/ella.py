@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.optimize import nnls
 
-from headstart._arrays import Floats, Ints
+from headstart._utils.arrays import Floats, Ints
 from headstart.basis.kronecker import basis_equations, solve_basis
 from headstart.errors import InputError
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from headstart._arrays import Floats
+from headstart._utils.arrays import Floats
 from headstart.basis.kronecker import basis_equations
 from headstart.basis.prior import Prior, covariance_root
 from headstart.basis.quadratics import Quadratics, task_grams, task_products

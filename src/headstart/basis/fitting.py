@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from headstart._arrays import Floats
+from headstart._utils.arrays import Floats
 from headstart.basis.evidence import Evidence, weigh_evidence
 from headstart.basis.kronecker import clip_spectrum, penalised, solve_basis
 from headstart.basis.prior import Prior, Structure, covariance_root

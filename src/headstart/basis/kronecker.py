@@ -10,7 +10,7 @@ where vec stacks columns. Both sums add over tasks.
 
 import numpy as np
 
-from headstart._arrays import Floats
+from headstart._utils.arrays import Floats
 
 
 def basis_equations(

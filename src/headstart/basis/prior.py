@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from headstart._arrays import Floats, Ints
+from headstart._utils.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from headstart._arrays import Floats, Ints
-from headstart._compiled import compiled
+from headstart._utils.arrays import Floats, Ints
+from headstart._utils.compiled import compiled
 
 
 @dataclass(frozen=True)

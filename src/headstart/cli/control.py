@@ -9,7 +9,7 @@ from headstart.cli.terminal import progress, say, show_json, show_table, warn
 from headstart.errors import InputError
 
 if TYPE_CHECKING:
-    from headstart.workflows.fleet import FleetResult, TaskRun
+    from headstart.workflows.fleets.simulation import FleetResult, TaskRun
 
 _BASELINES = ("warm_start", "alone", "lqr")
 
@@ -55,7 +55,7 @@ def control(
     json
         Print the results as JSON.
     """
-    from headstart.workflows.control import control_fleet, export_gains, find_fleet
+    from headstart.workflows.fleets.training import control_fleet, export_gains, find_fleet
 
     if export is not None and export.resolve() in {Path(p).resolve() for p in (model, fleet) if p}:
         raise InputError(f"--export would overwrite {export}, which this run needs")

@@ -22,8 +22,8 @@ def demo(*, out: Path = Path("headstart-demo"), json: Switch = False) -> None:
     json
         Print the figures as JSON.
     """
-    from headstart.report.control_section import control_section
-    from headstart.report.prediction_section import prediction_section
+    from headstart.report.control.section import control_section
+    from headstart.report.prediction.section import prediction_section
     from headstart.workflows.demo import SUBJECT, run_demo
 
     if out.exists() and not out.is_dir():

@@ -51,9 +51,9 @@ def evaluate(
     json
         Print all figures and curves as JSON.
     """
-    from headstart.report.answers import remarks
-    from headstart.workflows.engines import open_engine
-    from headstart.workflows.evaluation import evaluate_file
+    from headstart.report.prediction.verdict import remarks
+    from headstart.workflows.evaluation.comparison import evaluate_file
+    from headstart.workflows.parallel import open_engine
 
     check_report(report, table)
     with open_engine(scheduler, workers) as engine:

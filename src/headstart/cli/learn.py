@@ -4,14 +4,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from headstart._words import counted
+from headstart._utils.words import counted
 from headstart.cli.flags import NO_TABLE_FLAGS, Switch, TableFlags, TablePath, expert_names
 from headstart.cli.reports import check_report, save_evaluation
 from headstart.cli.terminal import progress, say, show_json, show_table, warn
 from headstart.errors import InputError
 
 if TYPE_CHECKING:
-    from headstart.workflows.learning import Learned
+    from headstart.workflows.tabular.learning import Learned
 
 
 def learn(
@@ -57,10 +57,10 @@ def learn(
     json
         Print the result as JSON.
     """
-    from headstart.workflows.engines import open_engine
-    from headstart.workflows.learning import learn_file
-    from headstart.workflows.partitions import is_pattern, learn_partitions
-    from headstart.workflows.rehearsal import Rehearsal
+    from headstart.workflows.evaluation.replay import Rehearsal
+    from headstart.workflows.parallel import open_engine
+    from headstart.workflows.tabular.learning import learn_file
+    from headstart.workflows.tabular.partitions import is_pattern, learn_partitions
 
     check_report(report, table, model)
     as_batch = is_pattern(table) or scheduler is not None or workers is not None

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from headstart._words import counted
+from headstart._utils.words import counted
 from headstart.cli.flags import NO_FILE_FLAGS, FileFlags, Switch, TablePath
 from headstart.cli.terminal import progress, show_json, warn
 from headstart.errors import InputError
@@ -41,8 +41,8 @@ def predict(
         Print JSON: the counts and, without --out, the predictions.
     """
     from headstart.tables.writing import write_csv
-    from headstart.workflows.predicting import predict_file
-    from headstart.workflows.watching import unwatched
+    from headstart.workflows.progress import unwatched
+    from headstart.workflows.tabular.predicting import predict_file
 
     out = None if str(out) == "-" else out
     for source in (model, table):

@@ -10,12 +10,12 @@ from headstart.cli.terminal import say, show_table, warn
 from headstart.errors import InputError
 
 if TYPE_CHECKING:
-    from headstart._findings import Evaluation
+    from headstart._results.evaluation import Evaluation
     from headstart.report.page import Section
-    from headstart.workflows.fleet import FleetResult
-    from headstart.workflows.reproduce_dictionary import DictionaryExperiment
-    from headstart.workflows.reproduce_ella import EllaExperiment
-    from headstart.workflows.safe_control import SystemComparison
+    from headstart.workflows.fleets.simulation import FleetResult
+    from headstart.workflows.reproduce.dictionary import DictionaryExperiment
+    from headstart.workflows.reproduce.ella import EllaExperiment
+    from headstart.workflows.reproduce.safe_control import SystemComparison
 
 
 def check_report(path: Path | None, *others: Path | None) -> None:
@@ -45,31 +45,31 @@ def save_report(path: Path, *sections: "Section") -> None:
 
 
 def save_evaluation(path: Path, found: "Evaluation", table: Path) -> None:
-    from headstart.report.prediction_section import prediction_section
+    from headstart.report.prediction.section import prediction_section
 
     save_report(path, prediction_section(found, _name(table)))
 
 
 def save_fleet(path: Path, result: "FleetResult") -> None:
-    from headstart.report.control_section import control_section
+    from headstart.report.control.section import control_section
 
     save_report(path, control_section(result))
 
 
 def save_dictionary(path: Path, experiments: Sequence["DictionaryExperiment"]) -> None:
-    from headstart.report.reproduction_sections import dictionary_section
+    from headstart.report.reproduce.sections import dictionary_section
 
     save_report(path, *map(dictionary_section, experiments))
 
 
 def save_ella(path: Path, experiment: "EllaExperiment", table: Path) -> None:
-    from headstart.report.reproduction_sections import ella_section
+    from headstart.report.reproduce.sections import ella_section
 
     save_report(path, ella_section(experiment, _name(table)))
 
 
 def save_safe_control(path: Path, comparisons: Sequence["SystemComparison"]) -> None:
-    from headstart.report.safe_control_section import safe_control_section
+    from headstart.report.reproduce.safe_control import safe_control_section
 
     save_report(path, *map(safe_control_section, comparisons))
 
@@ -81,7 +81,7 @@ def _name(table: Path) -> str:
 
 def show_evaluation(found: "Evaluation") -> None:
     """Print the answer, and the errors by rows seen."""
-    from headstart.report.answers import answer, error_table
+    from headstart.report.prediction.verdict import answer, error_table
 
     verdict = answer(found)
     say(f"{verdict.headline}\n{verdict.explanation}")
@@ -94,8 +94,8 @@ def show_evaluation(found: "Evaluation") -> None:
 
 
 def evaluation_json(found: "Evaluation") -> dict[str, object]:
-    from headstart._findings import BASELINES
-    from headstart.report.answers import answer
+    from headstart._results.evaluation import BASELINES
+    from headstart.report.prediction.verdict import answer
 
     beats = {baseline: found.beats(baseline) for baseline in BASELINES}
     return {"answer": answer(found).headline, "beats": beats, **asdict(found)}

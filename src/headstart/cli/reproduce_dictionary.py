@@ -4,13 +4,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from headstart._words import counted
+from headstart._utils.words import counted
 from headstart.cli.flags import Switch
 from headstart.cli.reports import check_report, save_dictionary
 from headstart.cli.terminal import progress, say, show_json, show_table
 
 if TYPE_CHECKING:
-    from headstart.workflows.reproduce_dictionary import DictionaryExperiment
+    from headstart.workflows.reproduce.dictionary import DictionaryExperiment
 
 
 def dictionary(
@@ -38,7 +38,7 @@ def dictionary(
     json
         Print the figures, and each method's mean loss on each task, as JSON.
     """
-    from headstart.workflows.reproduce_dictionary import PROBLEMS, reproduce_dictionary
+    from headstart.workflows.reproduce.dictionary import PROBLEMS, reproduce_dictionary
 
     check_report(report)
     experiments = [

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from headstart._words import counted
+from headstart._utils.words import counted
 from headstart.cli.flags import NO_TABLE_FLAGS, Switch, TableFlags, TablePath
 from headstart.cli.reports import check_report, save_ella
 from headstart.cli.terminal import progress, say, show_json, show_table
@@ -36,7 +36,7 @@ def ella(
     json
         Print every split's scores and settings as JSON.
     """
-    from headstart.workflows.reproduce_ella import read_table, reproduce_ella
+    from headstart.workflows.reproduce.ella import read_table, reproduce_ella
 
     check_report(report, table)
     result = reproduce_ella(read_table(table, reading), n_runs=runs, seed=seed, watch=progress)

@@ -10,7 +10,7 @@ from headstart.cli.reports import check_report, save_safe_control
 from headstart.cli.terminal import progress, say, show_json, show_table
 
 if TYPE_CHECKING:
-    from headstart.workflows.safe_control import SystemComparison
+    from headstart.workflows.reproduce.safe_control import SystemComparison
 
 
 def safe_control(
@@ -42,7 +42,7 @@ def safe_control(
     json
         Print the whole curves as JSON.
     """
-    from headstart.workflows.safe_control import METHODS, SYSTEMS, reproduce_safe_control
+    from headstart.workflows.reproduce.safe_control import METHODS, SYSTEMS, reproduce_safe_control
 
     check_report(report)
     systems = SYSTEMS if system is None else (system,)

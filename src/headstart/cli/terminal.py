@@ -13,7 +13,7 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-from headstart._words import printable
+from headstart._utils.words import printable
 
 
 def say(text: str = "") -> None:

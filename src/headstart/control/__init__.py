@@ -4,15 +4,15 @@ Importing this package registers the built-in plants with Gymnasium.
 """
 
 from headstart.control import plants as plants
-from headstart.control.constraints import Polytope
-from headstart.control.driver import run_episodes
-from headstart.control.episode import Episode
+from headstart.control.constraints.polytope import Polytope
+from headstart.control.constraints.stability import certify_stable
+from headstart.control.episodes import Episode
 from headstart.control.learner import PolicyLearner
 from headstart.control.policy import Policy
 from headstart.control.published.bounds import gain_bound, norm_bounds
 from headstart.control.published.frozen import FrozenBasis
 from headstart.control.published.settings import Published
-from headstart.control.stability import certify_stable
+from headstart.control.rollout import run_episodes
 from headstart.control.unconstrained import UnconstrainedLearner
 
 __all__ = [

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from headstart._arrays import Bools, Floats
+from headstart._utils.arrays import Bools, Floats
 from headstart.errors import InputError
 
 

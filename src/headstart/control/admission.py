@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from headstart._arrays import Floats
+from headstart._utils.arrays import Floats
 from headstart.control import _checks
-from headstart.control.constraints import TOLERANCE, Polytope, no_limits
-from headstart.control.projection import conflicting_rows
+from headstart.control.constraints.polytope import TOLERANCE, Polytope, no_limits
+from headstart.control.constraints.projection import conflicting_rows
 from headstart.errors import InputError
 
 

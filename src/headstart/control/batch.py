@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from headstart._arrays import Bools, Floats, Ints
+from headstart._utils.arrays import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,16 @@ from typing import Any, ClassVar
 
 from numpy.typing import ArrayLike
 
-from headstart import _settings
+from headstart._utils import settings as _settings
 from headstart.aggregation.certificate import Certificate
-from headstart.control.ask_tell import AskAndTell
-from headstart.control.fitted_lqr import FittedLqr
-from headstart.control.newton import Newton
+from headstart.control.base import AskAndTell
+from headstart.control.methods.fitted_lqr import FittedLqr
+from headstart.control.methods.newton import Newton
+from headstart.control.methods.transfer import STARTS
 from headstart.control.published.frozen import FrozenBasis, FrozenSearch
 from headstart.control.published.search import SafeSearch
 from headstart.control.published.settings import Published
 from headstart.control.task import Method
-from headstart.control.transfer import STARTS
 from headstart.errors import InputError
 
 METHODS = ("default", "warm_start", "alone", "lqr", "published")

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from headstart._arrays import Floats
+from headstart._utils.arrays import Floats
 from headstart.control._checks import finite
 from headstart.errors import InputError
 

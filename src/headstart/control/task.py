@@ -6,10 +6,10 @@ from typing import Protocol
 
 import numpy as np
 
-from headstart._arrays import Floats
+from headstart._utils.arrays import Floats
 from headstart.control.batch import Batch
-from headstart.control.constraints import Polytope, pull_back
-from headstart.control.projection import repair
+from headstart.control.constraints.polytope import Polytope, pull_back
+from headstart.control.constraints.projection import repair
 
 
 @dataclass(kw_only=True, eq=False)

@@ -5,13 +5,13 @@ from typing import ClassVar
 
 from numpy.typing import ArrayLike
 
-from headstart import _settings
-from headstart._arrays import Floats
+from headstart._utils import settings as _settings
+from headstart._utils.arrays import Floats
 from headstart.basis.ella import Ella
-from headstart.control.ask_tell import AskAndTell
+from headstart.control.base import AskAndTell
 from headstart.control.batch import Batch
-from headstart.control.constraints import Polytope, no_limits
-from headstart.control.gradients import BASE_LEARNERS, cost_gradient, fisher
+from headstart.control.constraints.polytope import Polytope, no_limits
+from headstart.control.methods.gradients import BASE_LEARNERS, cost_gradient, fisher
 from headstart.control.task import Method, Task
 
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from headstart._lazy import lazy_exports
+from headstart._utils.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from headstart.predict.classifier import LifelongClassifier

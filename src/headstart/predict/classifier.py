@@ -5,12 +5,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from headstart._arrays import Floats
+from headstart._utils.arrays import Floats
 from headstart.errors import InputError, LimitError
-from headstart.predict.estimator import LifelongEstimator, refuse_missing_targets
-from headstart.tables import columns
-from headstart.tables.columns import Column
-from headstart.tables.frames import read_column
+from headstart.predict.base import LifelongEstimator, refuse_missing_targets
+from headstart.tables.memory import columns
+from headstart.tables.memory.columns import Column
+from headstart.tables.memory.frames import read_column
 
 MAX_CLASSES = 100
 

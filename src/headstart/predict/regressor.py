@@ -5,12 +5,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from headstart._arrays import Floats
-from headstart._settings import fraction
-from headstart.predict.estimator import LifelongEstimator, refuse_missing_targets
-from headstart.predict.mixing import HUBER_THRESHOLD
-from headstart.predict.stream import Served
-from headstart.tables.columns import Column, as_numbers, check_size
+from headstart._utils.arrays import Floats
+from headstart._utils.settings import fraction
+from headstart.predict.base import LifelongEstimator, refuse_missing_targets
+from headstart.predict.online.loop import Served
+from headstart.predict.online.mixing import HUBER_THRESHOLD
+from headstart.tables.memory.columns import Column, as_numbers, check_size
 
 
 class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc]

@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from headstart._lazy import lazy_exports
+from headstart._utils.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from headstart.report.control_plots import plot_costs, plot_margins, plot_trajectories
-    from headstart.report.prediction_plots import (
+    from headstart.report.control.plots import plot_costs, plot_margins, plot_trajectories
+    from headstart.report.prediction.plots import (
         plot_basis,
         plot_coverage,
         plot_errors,
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
         plot_unusual_tasks,
         plot_weights,
     )
-    from headstart.report.prediction_section import write_report
+    from headstart.report.prediction.section import write_report
 
 __all__ = [
     "plot_basis",
@@ -30,10 +30,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    **dict.fromkeys(__all__, "headstart.report.prediction_plots"),
+    **dict.fromkeys(__all__, "headstart.report.prediction.plots"),
     **dict.fromkeys(
-        ["plot_costs", "plot_margins", "plot_trajectories"], "headstart.report.control_plots"
+        ["plot_costs", "plot_margins", "plot_trajectories"], "headstart.report.control.plots"
     ),
-    "write_report": "headstart.report.prediction_section",
+    "write_report": "headstart.report.prediction.section",
 }
 __getattr__, __dir__ = lazy_exports(__name__, _HOMES)

@@ -15,8 +15,8 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from headstart._replacing import replacing
-from headstart.report.answers import Answer
+from headstart._utils.replacing import replacing
+from headstart.report.prediction.verdict import Answer
 from headstart.report.words import figure, less_or_more, visible
 
 # At this size a plot's text is as legible on a phone as in a column of a wide page.

@@ -2,7 +2,7 @@
 
 import math
 
-from headstart._words import printable
+from headstart._utils.words import printable
 
 _METHODS = {
     "default": "headstart",

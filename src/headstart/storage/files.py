@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from headstart._replacing import replacing
+from headstart._utils.replacing import replacing
 from headstart.errors import HeadstartError, LimitError, ModelFileError
 
 FORMAT = 1

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from headstart._replacing import remove_drafts
+from headstart._utils.replacing import remove_drafts
 from headstart.errors import InputError
 
 

@@ -10,18 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headstart.errors import InputError, LimitError
-from headstart.tables import doubts, roles
-from headstart.tables.cells import NO_NUMBER
-from headstart.tables.classes import check_classes, choose_classes, class_key
-from headstart.tables.formats import CELL_NUMBER, open_grid
-from headstart.tables.grid import Chunk, Grid
-from headstart.tables.layout import Column, Layout
-from headstart.tables.names import listed, quoted
+from headstart.tables.formats.grid import Chunk, Grid
+from headstart.tables.formats.opening import CELL_NUMBER, open_grid
+from headstart.tables.formats.source import open_source
+from headstart.tables.memory.names import listed, quoted
 from headstart.tables.options import FileOptions, TableOptions
 from headstart.tables.ordering import in_order
-from headstart.tables.source import open_source
-from headstart.tables.survey import ColumnReader, settle_styles
-from headstart.tables.task_ids import TaskReader
+from headstart.tables.parsing import notes as doubts
+from headstart.tables.parsing import roles
+from headstart.tables.parsing.cells import NO_NUMBER
+from headstart.tables.parsing.classes import check_classes, choose_classes, class_key
+from headstart.tables.parsing.profiling import ColumnReader, settle_styles
+from headstart.tables.parsing.task_ids import TaskReader
+from headstart.tables.schema import Column, Layout
 
 Options = TypeVar("Options", bound=FileOptions)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from headstart.tables.grid import Chunk, chunk_rows
+from headstart.tables.formats.grid import Chunk, chunk_rows
 
 _PIECE_ROWS = 4096  # What is read back from disk at least, for each slice.
 

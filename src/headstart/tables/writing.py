@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import BinaryIO
 
-from headstart._replacing import replacing
+from headstart._utils.replacing import replacing
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _SIGNED_NUMBER = re.compile(r"\s*[+-][.,]?\d[\d.,\s]*([eE][+-]?\d+)?%?")

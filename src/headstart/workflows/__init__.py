@@ -2,13 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from headstart._lazy import lazy_exports
+from headstart._utils.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from headstart._findings import Evaluation
-    from headstart.workflows.evaluation import evaluate
+    from headstart._results.evaluation import Evaluation
+    from headstart.workflows.evaluation.comparison import evaluate
 
 __all__ = ["Evaluation", "evaluate"]
 
-_HOMES = {"Evaluation": "headstart._findings", "evaluate": "headstart.workflows.evaluation"}
+_HOMES = {
+    "Evaluation": "headstart._results.evaluation",
+    "evaluate": "headstart.workflows.evaluation.comparison",
+}
 __getattr__, __dir__ = lazy_exports(__name__, _HOMES)

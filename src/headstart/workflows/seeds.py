@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from headstart._settings import count
-from headstart.workflows.watching import Watch
+from headstart._utils.settings import count
+from headstart.workflows.progress import Watch
 
 Result = TypeVar("Result")
 Mapper = Callable[[Callable[[int], Any], Iterable[int]], Iterable[Any]]

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from headstart.errors import InputError, LimitError
 from headstart.predict import DictionaryLearner
-from headstart.workflows.reproduce_dictionary import PROBLEMS, Problem
+from headstart.workflows.reproduce.dictionary import PROBLEMS, Problem
 from tests.reference.lifelong import gradient_predictions
 
 SMALL = Problem(25, 20, 4, 2)

@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from headstart.errors import InputError, LimitError
 from headstart.predict import ELLA
-from headstart.workflows.reproduce_dictionary import Problem
+from headstart.workflows.reproduce.dictionary import Problem
 
 _, X, Y = Problem(60, 60, 10, 2).draw(0)
 

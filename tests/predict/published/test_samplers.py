@@ -6,7 +6,7 @@ from scipy.special import softmax
 from headstart.predict import DictionaryLearner
 from headstart.predict.published.replay import Rows, replay
 from headstart.predict.published.samplers import Population, unit_columns, walk
-from headstart.workflows.reproduce_dictionary import Problem
+from headstart.workflows.reproduce.dictionary import Problem
 from tests.reference.lifelong import gradient_predictions
 
 ANGLES = np.linspace(0, np.pi, 120, endpoint=False)

@@ -5,8 +5,8 @@ States and actions are in scaled units. Actions are held over each step.
 
 import numpy as np
 
-from headstart._arrays import Floats, Ints
-from headstart._compiled import compiled
+from headstart._utils.arrays import Floats, Ints
+from headstart._utils.compiled import compiled
 
 LINEAR, CART_POLE, QUADROTOR = range(3)
 GRAVITY = 9.81

@@ -7,10 +7,10 @@ import numpy as np
 from gymnasium.spaces import Box
 from scipy.linalg import expm
 
-from headstart import _settings
-from headstart._arrays import Floats
+from headstart._utils import settings as _settings
+from headstart._utils.arrays import Floats
 from headstart.control import _checks
-from headstart.control.episode import Episode
+from headstart.control.episodes import Episode
 from headstart.control.plants import dynamics
 from headstart.control.plants.dynamics import ACTION_COST, GRAVITY, ROTOR_DRAG, RUNAWAY
 from headstart.control.policy import Policy

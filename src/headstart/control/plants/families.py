@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from headstart import _settings
-from headstart._arrays import Floats
-from headstart.control.constraints import Polytope
+from headstart._utils import settings as _settings
+from headstart._utils.arrays import Floats
+from headstart.control.constraints.polytope import Polytope
 from headstart.control.plants.envs import CartPole, Plant, Quadrotor, SpringMass
 from headstart.control.plants.scoring import Scorer, lqr_gains
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import solve_discrete_are
 from scipy.optimize import minimize
 
-from headstart._arrays import Floats
+from headstart._utils.arrays import Floats
 from headstart.control.plants.dynamics import ACTION_COST
 from headstart.control.plants.envs import HORIZON, Plant
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from headstart import _settings
-from headstart.control.constraints import Polytope
+from headstart._utils import settings as _settings
+from headstart.control.constraints.polytope import Polytope
 from headstart.errors import InputError
 
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from headstart import _settings
-from headstart._arrays import Floats
+from headstart._utils import settings as _settings
+from headstart._utils.arrays import Floats
 from headstart.aggregation.certificate import Certificate
 from headstart.control import _checks
 from headstart.control.batch import Batch
-from headstart.control.constraints import pull_back
-from headstart.control.gradients import Likelihood
-from headstart.control.projection import project
+from headstart.control.constraints.polytope import pull_back
+from headstart.control.constraints.projection import project
+from headstart.control.estimators.surrogate import minimiser
+from headstart.control.methods.gradients import Likelihood
 from headstart.control.published.safe_codes import safe_code
-from headstart.control.surrogate import minimiser
 from headstart.control.task import Task
 from headstart.errors import InputError
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from headstart._arrays import Floats
-from headstart.control.constraints import Polytope, pull_back
-from headstart.control.projection import project
+from headstart._utils.arrays import Floats
+from headstart.control.constraints.polytope import Polytope, pull_back
+from headstart.control.constraints.projection import project
 from headstart.control.task import Task
 
 

@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from headstart._arrays import Floats
+from headstart._utils.arrays import Floats
 from headstart.basis.kronecker import clip_spectrum
 from headstart.control.batch import Batch
-from headstart.control.gradients import Likelihood, cost_gradient, fisher
+from headstart.control.methods.gradients import Likelihood, cost_gradient, fisher
 from headstart.control.published.safe_codes import safe_code
 from headstart.control.published.settings import Published, penalties
 from headstart.control.published.updates import alternate, chain_rule, natural_chain_rule

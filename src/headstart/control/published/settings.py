@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from headstart import _settings
-from headstart.control.gradients import BASE_LEARNERS
+from headstart._utils import settings as _settings
+from headstart.control.methods.gradients import BASE_LEARNERS
 from headstart.errors import InputError
 
 

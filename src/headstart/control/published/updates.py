@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from headstart._arrays import Floats
+from headstart._utils.arrays import Floats
 from headstart.basis.kronecker import basis_equations, solve_basis
 
 

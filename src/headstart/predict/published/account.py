@@ -7,8 +7,8 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from headstart._arrays import Floats
-from headstart._settings import count, positive, positive_or
+from headstart._utils.arrays import Floats
+from headstart._utils.settings import count, positive, positive_or
 from headstart.aggregation.adahedge import AdaHedge
 from headstart.aggregation.bounds import finite_rate, general_bound
 from headstart.aggregation.fixed_rate import FixedRate

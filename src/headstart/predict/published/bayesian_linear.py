@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logit
 
-from headstart._arrays import Floats
-from headstart._settings import choice, positive
-from headstart.predict.filtering import Filters, Forecast, chances
+from headstart._utils.arrays import Floats
+from headstart._utils.settings import choice, positive
 from headstart.predict.published.hindsight import best_loss
 from headstart.predict.published.task_learner import Hindsight
+from headstart.predict.state.filtering import Filters, Forecast, chances
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from headstart._arrays import Bools, Floats
-from headstart._compiled import compiled
+from headstart._utils.arrays import Bools, Floats
+from headstart._utils.compiled import compiled
 
 SQUARED, ABSOLUTE, HINGE, LOGISTIC, ZERO_ONE = range(5)
 

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from headstart._arrays import Floats
-from headstart._settings import choice, count, positive, positive_or
-from headstart._threads import one_blas_thread
+from headstart._utils.arrays import Floats
+from headstart._utils.settings import choice, count, positive, positive_or
+from headstart._utils.threads import one_blas_thread
 from headstart.aggregation.adahedge import mixability_gap
 from headstart.aggregation.bounds import dictionary_rate
 from headstart.aggregation.certificate import Certificate

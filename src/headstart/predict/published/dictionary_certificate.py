@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from headstart._arrays import Floats
+from headstart._utils.arrays import Floats
 from headstart.aggregation.bounds import gradient_bound, sharp_dictionary_bound
 from headstart.aggregation.certificate import Certificate
 from headstart.predict.published.account import vacuous_notes

@@ -7,16 +7,16 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit
 
-from headstart._arrays import Floats
-from headstart._settings import choice, count, non_negative, positive
-from headstart._threads import one_blas_thread
+from headstart._utils.arrays import Floats
+from headstart._utils.settings import choice, count, non_negative, positive
+from headstart._utils.threads import one_blas_thread
 from headstart.basis.ella import Ella
 from headstart.errors import InputError, LimitError
 from headstart.predict.published.hindsight import best_codes
 from headstart.predict.published.inputs import read_features, read_task
 from headstart.storage.files import write_model
 from headstart.storage.records import from_plain, to_plain
-from headstart.tables.columns import label
+from headstart.tables.memory.columns import label
 
 MAX_BASIS_ENTRIES = 5000  # each task solves a system of this order
 

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from headstart._arrays import Floats
-from headstart._settings import choice, count, fraction
+from headstart._utils.arrays import Floats
+from headstart._utils.settings import choice, count, fraction
 from headstart.aggregation.bounds import monte_carlo_bound
 from headstart.aggregation.certificate import Certificate
 from headstart.errors import InputError

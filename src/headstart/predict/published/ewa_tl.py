@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from scipy.special import logit
 from sklearn.base import is_classifier
 
-from headstart._arrays import Floats
-from headstart._settings import choice, fraction, non_negative, positive
+from headstart._utils.arrays import Floats
+from headstart._utils.settings import choice, fraction, non_negative, positive
 from headstart.aggregation.bounds import vc_penalty
 from headstart.aggregation.certificate import Certificate
 from headstart.errors import InputError
@@ -33,8 +33,8 @@ from headstart.predict.published.representations import (
 )
 from headstart.storage.files import write_model
 from headstart.storage.records import from_plain, to_plain
-from headstart.tables.columns import as_labels
-from headstart.tables.frames import read_column
+from headstart.tables.memory.columns import as_labels
+from headstart.tables.memory.frames import read_column
 
 Penalty: TypeAlias = Callable[[str, int, float], float]
 

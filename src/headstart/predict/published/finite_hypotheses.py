@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from headstart._arrays import Floats
-from headstart._settings import choice, count, positive
+from headstart._utils.arrays import Floats
+from headstart._utils.settings import choice, count, positive
 from headstart.aggregation.bounds import finite_bound, finite_rate
 from headstart.aggregation.fixed_rate import FixedRate
 from headstart.errors import InputError

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from headstart._arrays import Floats, Ints
-from headstart._settings import choice, count, positive
-from headstart._threads import one_blas_thread
+from headstart._utils.arrays import Floats, Ints
+from headstart._utils.settings import choice, count, positive
+from headstart._utils.threads import one_blas_thread
 from headstart.basis.quadratics import task_grams, task_products
 from headstart.errors import InputError
 from headstart.predict.published.inputs import read_features, read_seed, read_task, stream

@@ -13,7 +13,7 @@ A classifier that commits to a class votes -1 or 1, and then `zero_one` counts i
 
 import numpy as np
 
-from headstart._arrays import Floats
+from headstart._utils.arrays import Floats
 from headstart.predict.published import descent
 
 KINDS = {

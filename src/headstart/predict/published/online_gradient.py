@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from headstart._arrays import Floats
-from headstart._settings import choice, count, positive
+from headstart._utils.arrays import Floats
+from headstart._utils.settings import choice, count, positive
 from headstart.aggregation.bounds import gradient_bound
 from headstart.errors import InputError
 from headstart.predict.published.descent import descend

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from headstart._arrays import Bools, Floats
+from headstart._utils.arrays import Bools, Floats
 from headstart.predict.published.descent import descend
 from headstart.predict.published.losses import KINDS
 

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from headstart._arrays import Floats
+from headstart._utils.arrays import Floats
 from headstart.errors import InputError
 from headstart.predict.published.inputs import check_lengths, read_features
 

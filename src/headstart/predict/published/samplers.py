@@ -12,7 +12,7 @@ from typing import Self, TypeAlias
 import numpy as np
 from scipy.special import softmax
 
-from headstart._arrays import Floats, Ints
+from headstart._utils.arrays import Floats, Ints
 
 Score: TypeAlias = Callable[[Floats], Floats]
 

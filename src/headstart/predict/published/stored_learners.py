@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from headstart._settings import choice
+from headstart._utils.settings import choice
 from headstart.errors import InputError
 from headstart.predict.published.bayesian_linear import BayesianLinear
 from headstart.predict.published.finite_hypotheses import FiniteHypotheses

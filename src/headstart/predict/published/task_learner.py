@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from headstart._arrays import Floats
+from headstart._utils.arrays import Floats
 
 
 class Hindsight(NamedTuple):

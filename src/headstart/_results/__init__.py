@@ -1,0 +1,1 @@
+"""The typed records that workflows hand to reports."""

@@ -1,0 +1,1 @@
+"""Limits on gains, and the projection that enforces them."""

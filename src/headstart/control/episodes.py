@@ -1,0 +1,79 @@
+"""One run of a policy on a plant, as the user reports it."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from headstart._utils.arrays import Floats
+from headstart.control._checks import numbers
+from headstart.errors import InputError, LimitError
+
+_LARGEST = 1e50  # sums of fourth powers must not overflow
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """What was seen, done and paid at each step.
+
+    Attributes
+    ----------
+    features : (n_steps + 1, n_features)
+        The last row is where the last action led.
+    actions : (n_steps, n_actions)
+        As the policy drew them, before any clipping.
+    costs : (n_steps,)
+        Lower is better: pass minus the rewards.
+    diverged : bool
+        The plant ran away. Nothing is fitted to the episode, and the policy retreats.
+    terminated : bool
+        The task itself ended, so no cost follows the last step. A time limit is not a termination.
+    gains, noise : arrays or None
+        The policy that acted, where that was not the task's current one.
+    """
+
+    features: Floats
+    actions: Floats
+    costs: Floats
+    _: KW_ONLY
+    diverged: bool = False
+    terminated: bool = False
+    gains: Floats | None = None
+    noise: Floats | None = None
+
+
+def checked_steps(
+    episode: Episode, n_features: int, n_actions: int, where: str
+) -> tuple[Floats, Floats, Floats]:
+    """Return copies of the features, actions and costs, or an error that starts with `where`."""
+    costs = numbers(episode.costs, f"{where}: costs")
+    if costs.ndim == 2 and costs.shape[1] == 1:
+        costs = costs[:, 0]
+    if costs.ndim != 1 or not (len(costs) or episode.diverged):
+        raise InputError(f"{where}: costs must hold one number a step, got shape {costs.shape}")
+    features = _rows(episode.features, (len(costs) + 1, n_features), f"{where}: features")
+    actions = _rows(episode.actions, (len(costs), n_actions), f"{where}: actions")
+    # A runaway may overflow, and refusing its report would keep the policy that caused it.
+    if not episode.diverged:
+        for name, values in ("features", features), ("actions", actions), ("costs", costs):
+            if not np.vdot(values, values) < _LARGEST**2:
+                _refuse(values, name, where)
+    return features, actions, costs
+
+
+def _refuse(values: Floats, name: str, where: str) -> None:
+    bad = np.argwhere(~np.isfinite(values))
+    if len(bad):
+        raise InputError(f"{where}, step {bad[0, 0]}: {name} hold NaN or infinity")
+    raise LimitError(f"{where}: {name} pass {_LARGEST:g}; report a runaway with diverged=True")
+
+
+def _rows(value: Floats, shape: tuple[int, int], name: str) -> Floats:
+    array = numbers(value, name)
+    if array.ndim == 1 and (shape[1] == 1 or not array.size):
+        array = array.reshape(-1, shape[1])
+    if array.shape != shape:
+        raise InputError(
+            f"{name} must have shape {shape}, got {array.shape} "
+            "(features have one more row than actions and costs)"
+        )
+    return array

@@ -1,0 +1,1 @@
+"""From a task's episodes to the gains that they point to."""

@@ -1,0 +1,1 @@
+"""Ways to improve policies, and to transfer between tasks."""

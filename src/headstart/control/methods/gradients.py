@@ -1,0 +1,85 @@
+"""The episodic base learners: eREINFORCE, eNAC and the cost-weighted likelihood."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.special import softmax
+
+from headstart._utils.arrays import Floats
+from headstart.control.batch import Batch
+
+BASE_LEARNERS = ("enac", "ereinforce")
+
+
+def scores(batch: Batch) -> Floats:
+    """Return each episode's gradient of log likelihood at its own policy, (n_episodes, d)."""
+    means = np.einsum("tij,tj->ti", batch.by_step(batch.gains), batch.features)
+    surprises = (batch.actions - means) / batch.by_step(batch.noise) ** 2
+    products = surprises[:, :, None] * batch.features[:, None, :]
+    return batch.by_episode(products.reshape(len(products), -1))
+
+
+def cost_gradient(batch: Batch, base_learner: str) -> Floats:
+    """Return the direction in which an episode's cost rises.
+
+    eREINFORCE (Williams, 1992) averages (cost - mean cost) * score. eNAC (Peters and Schaal, 2008)
+    regresses cost on the scores and a constant, which gives the natural gradient.
+    """
+    psi, costs = scores(batch), batch.by_episode(batch.costs)
+    psi, costs = psi - psi.mean(axis=0), costs - costs.mean()
+    if base_learner == "enac":
+        return np.asarray(np.linalg.lstsq(psi, costs)[0])
+    return np.asarray(costs @ psi / len(costs))
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """sum_episodes w sum_steps |(u - K x) / noise|^2 / 2, as a'H a / 2 - h'a + constant."""
+
+    hessian: Floats
+    linear: Floats
+    constant: float
+
+    @classmethod
+    def empty(cls, d: int) -> Self:
+        return cls(np.zeros((d, d)), np.zeros(d), 0.0)
+
+    @classmethod
+    def of(cls, batch: Batch, weights: Floats) -> Self:
+        """Return the loss with one of `weights` for each episode."""
+        x, precisions = batch.features, batch.by_step(weights[:, None] / batch.noise**2)
+        return cls(
+            block_diag(*((x.T * precision) @ x for precision in precisions.T)),
+            ((precisions * batch.actions).T @ x).ravel(),
+            float(np.sum(precisions * batch.actions**2) / 2),
+        )
+
+    @classmethod
+    def cost_weighted(
+        cls, batch: Batch, temperature: float | None = None, scale: float = 1
+    ) -> Self:
+        """Weigh episodes by softmax(-cost / temperature), which is their spread by default.
+
+        The printed loss weighs them equally, so that its fit only copies the policy that acted.
+        """
+        costs = batch.by_episode(batch.costs)
+        temperature = temperature or float(costs.std()) or 1.0
+        return cls.of(batch, scale * softmax(-costs / temperature))
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.hessian + other.hessian, self.linear + other.linear, self.constant + other.constant
+        )
+
+    def value(self, coefficients: Floats) -> float:
+        return float(coefficients @ (self.hessian @ coefficients / 2 - self.linear) + self.constant)
+
+    def gradient(self, coefficients: Floats) -> Floats:
+        return self.hessian @ coefficients - self.linear
+
+
+def fisher(batch: Batch) -> Floats:
+    """Return one episode's Fisher information, (d, d)."""
+    return Likelihood.of(batch, np.full(len(batch.lengths), 1 / len(batch.lengths))).hessian

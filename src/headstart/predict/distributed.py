@@ -1,0 +1,187 @@
+"""Learn a numeric target from the partitions of a table, wherever each one is read.
+
+Linear summaries add up, so a partition is reduced where it lies, the summaries of a task that spans
+partitions are merged, and each sweep of a prior's fit is a sum over shards of tasks.
+"""
+
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import add
+from typing import Any, Protocol
+
+import numpy as np
+from scipy.special import softmax
+
+from headstart._utils.arrays import Floats, Ints
+from headstart._utils.threads import one_blas_thread
+from headstart.basis.evidence import Evidence, weigh_evidence
+from headstart.basis.prior import Prior
+from headstart.basis.quadratics import Quadratics
+from headstart.predict.base import Learned
+from headstart.predict.experts import fitting as experts
+from headstart.predict.experts.group import Panel
+from headstart.predict.experts.output import Head
+from headstart.predict.inputs.encoding import MAX_LEVELS, Encoder
+from headstart.predict.inputs.schema import Layout, Roster
+from headstart.predict.online.expert_weights import Ledger
+from headstart.predict.online.loop import Stream
+from headstart.predict.online.schedule import Schedule
+from headstart.predict.regressor import LifelongRegressor, read_targets
+from headstart.predict.state.buffers import group_rows
+from headstart.predict.state.screening import screen
+from headstart.predict.state.task_statistics import Moments, Scaling, Summaries
+from headstart.tables.memory.columns import Column, as_labels
+from headstart.tables.memory.frames import Frame
+
+Batches = Iterable[tuple[dict[str, Column], Column]]
+
+_MOST_SHARDS = 16
+_SWEEPS = 20
+
+
+class Engine(Protocol):
+    """What runs the work. An argument may be a handle, or a list of them, from `submit`."""
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Any: ...
+
+    def gather(self, handles: list[Any], /) -> list[Any]: ...
+
+
+@dataclass
+class Census:
+    """The levels and the gaps in some rows, which decide the features before any is learned."""
+
+    levels: dict[str, Counter[str]] = field(default_factory=dict)
+    gaps: set[str] = field(default_factory=set)
+
+    def count(self, features: dict[str, Column]) -> None:
+        for name, column in features.items():
+            if column.dtype == object:
+                codes, labels = as_labels(column)
+                counts = zip((x or "" for x in labels), np.bincount(codes).tolist(), strict=True)
+                self._add(name, Counter(dict(counts)))
+            elif np.isnan(column).any():
+                self.gaps.add(name)
+
+    def include(self, other: "Census") -> None:
+        self.gaps |= other.gaps
+        for name, counts in other.levels.items():
+            self._add(name, counts)
+
+    def encoder(self, names: list[str]) -> Encoder:
+        columns = [
+            np.array(list(self.levels[name]), object) if name in self.levels else np.zeros(1)
+            for name in names
+        ]
+        encoder = Encoder.start(names, columns, set(self.levels)).meet(columns)
+        seen = {
+            j: np.array([self.levels[names[j]][level] for level in encoder.sources[j].levels])
+            for j in encoder.level_features
+        }
+        return encoder.admit(np.array([names[j] in self.gaps for j in encoder.numeric], bool), seen)
+
+    def _add(self, name: str, counts: Counter[str]) -> None:
+        total = self.levels.get(name, Counter()) + counts
+        self.levels[name] = Counter(dict(total.most_common(MAX_LEVELS)))
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Some tasks' labels and summaries."""
+
+    labels: list[str]
+    summaries: Summaries
+
+    @property
+    def tasks(self) -> Ints:
+        return np.arange(len(self.labels))
+
+
+def fit_in_batch(
+    model: LifelongRegressor,
+    names: list[str],
+    census: Census,
+    partitions: Sequence[Callable[[], Batches]],
+    engine: Engine,
+) -> None:
+    """Fit a `model` of linear experts to partitions whose columns are `names`."""
+    layout = Layout.of(Frame(names, []), model.task)
+    encoder = census.encoder(layout.feature_names)
+    stream = Stream.start(encoder, experts.choose_pool(model.experts), 0, model._draw_seed())
+    head = stream.heads[0]
+    gaps, n_shards = head.linear.scaling.gaps, min(len(partitions), _MOST_SHARDS)
+
+    parts = [engine.submit(_reduce, read, layout, encoder, gaps) for read in partitions]
+    shards = [
+        engine.submit(_merge, [engine.submit(_share, p, k, n_shards, gaps) for p in parts], gaps)
+        for k in range(n_shards)
+    ]
+    moments = engine.gather([engine.submit(_moments, shard, gaps) for shard in shards])
+    seen = screen(Moments(*map(np.concatenate, zip(*moments, strict=True))), gaps)
+    trusts = np.split(seen.trust, np.cumsum([len(each.mean) for each in moments])[:-1])
+    quadratics = [
+        engine.submit(_quadratics, shard, seen.scaling, trust)
+        for shard, trust in zip(shards, trusts, strict=True)
+        if trust.any()
+    ]
+
+    def weigh(prior: Prior) -> Evidence:
+        sums = engine.gather([engine.submit(weigh_evidence, each, prior) for each in quadratics])
+        return reduce(add, sums)  # type: ignore[no-any-return]
+
+    whole = _merge(engine.gather(shards), gaps)
+    n_tasks, n_rows = len(whole.labels), int(whole.summaries.counts(whole.tasks).sum())
+    serving = head.linear.serving
+    fitter = experts.Fitter(
+        weigh, n_rows, encoder.families, head.linear.penalty, False, _SWEEPS, {}
+    )
+    with one_blas_thread():
+        priors = experts.fit_linear(fitter, serving, seen.varies)
+    linear = Panel(whole.summaries, seen.scaling, serving, priors, fitter.penalty)
+    # No row was scored, so the weights start from Bayes' rule on the experts' evidence.
+    weights = softmax([weigh(priors[name]).log_likelihood for name in serving])
+    stream = replace(
+        stream,
+        heads=[Head(head.names, False, linear)],
+        ledger=Ledger.start(head.names, weights),
+        schedule=Schedule(n_rows, n_tasks).refitted(),
+        batch_rows=n_rows,
+    )
+    model._adopt(Learned(layout, Roster(whole.labels), stream))
+
+
+def _reduce(read: Callable[[], Batches], layout: Layout, encoder: Encoder, gaps: Ints) -> _Part:
+    roster, summaries = Roster(), Summaries.empty(len(gaps))
+    for x, y in read():
+        column, features = layout.split(Frame(list(x), list(x.values())), "the model")
+        groups = group_rows(roster.enrol(column, len(y), layout.names[layout.task or 0]))
+        design = encoder.design(encoder.values(features, len(y)))
+        design[:, -1] = read_targets(y)
+        summaries.add(groups.tasks, design[groups.order], groups.starts, np.ones(len(y)), gaps)
+    summaries.compact()
+    return _Part(roster.labels, summaries)
+
+
+def _share(part: _Part, shard: int, n_shards: int, gaps: Ints) -> _Part:
+    """Return the tasks that belong to one shard."""
+    shards = np.array([zlib.crc32(label.encode()) for label in part.labels]) % n_shards
+    tasks = np.flatnonzero(shards == shard)
+    summaries = Summaries.merged([(part.summaries, tasks, np.arange(len(tasks)))], gaps)
+    return _Part([part.labels[t] for t in tasks], summaries)
+
+
+def _merge(parts: list[_Part], gaps: Ints) -> _Part:
+    roster = Roster()
+    pieces = [(part.summaries, part.tasks, roster.number(part.labels)) for part in parts]
+    return _Part(roster.labels, Summaries.merged(pieces, gaps))
+
+
+def _moments(part: _Part, gaps: Ints) -> Moments:
+    return part.summaries.moments(part.tasks, gaps)
+
+
+def _quadratics(part: _Part, scaling: Scaling, trust: Floats) -> Quadratics:
+    return part.summaries.quadratics(part.tasks, scaling, trust)

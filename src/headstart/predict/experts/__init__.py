@@ -1,0 +1,1 @@
+"""The pool of hierarchical models, and how each is fitted."""

@@ -1,0 +1,1 @@
+"""Likelihoods: what kind of number the target is."""

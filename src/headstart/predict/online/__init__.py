@@ -1,0 +1,1 @@
+"""Forecast, score and learn each row, and refit now and then."""

@@ -1,0 +1,144 @@
+"""The reports of the two published experiments."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from headstart._results.evaluation import is_clear
+from headstart._utils.arrays import Floats
+from headstart._utils.words import counted
+from headstart.report.axes import BLUE, GREY, legend_above, line_styles, prepared, scale_y
+from headstart.report.page import Picture, Section, Table
+from headstart.report.prediction.verdict import Answer
+from headstart.report.words import figure, less_or_more
+
+_ORACLE, _NO_TRANSFER = "oracle", "no transfer"
+_ALONE, _ELLA = "each task alone", "ELLA"
+_N_POINTS = 30
+
+
+def dictionary_section(experiment: Any) -> Section:
+    """Show a `DictionaryExperiment`. The answer is about its last learner, which is the default."""
+    problem, figures, curves = experiment.problem, experiment.figures(), experiment.curves
+    default = list(curves)[-1]
+    own, alone = experiment.totals(default), experiment.totals(_NO_TRANSFER)
+    saved = float(1 - own.sum() / alone.sum())
+    late = {method: figure(figures[method]["late_ratio"]) for method in (default, _NO_TRANSFER)}
+    explanation = (
+        f"The default sampler has {less_or_more(saved)} loss in all than learning each task alone. "
+        f"Over the last third of the tasks its loss is {late[default]} times that of an oracle "
+        f"that knows the true dictionary; learning alone has {late[_NO_TRANSFER]} times."
+    )
+    means = {method: curves[method].mean(axis=0) for method in [default, _NO_TRANSFER, *curves]}
+    return Section(
+        name=f"The {experiment.name} problem",
+        subject=(
+            f"{problem.n_tasks} tasks of {problem.n_rows} rows, {problem.n_features} features, "
+            f"{problem.n_atoms} atoms; {counted(len(own), 'run')}"
+        ),
+        answer=_answer(saved, own, alone, "on this problem", explanation),
+        pictures=[
+            Picture(
+                "Loss on each task",
+                "Lower is better. A line falls as its learner finds the shared dictionary.",
+                partial(_plot_by_task, means, "loss on a task"),
+            ),
+            Picture(
+                "Loss beyond the oracle's",
+                "Summed over the tasks so far. A line levels off once its learner has caught up.",
+                partial(
+                    _plot_by_task,
+                    {m: np.cumsum(means[m] - means[_ORACLE]) for m in means},
+                    "summed excess loss",
+                ),
+            ),
+        ],
+        table=Table(
+            "“Late” is the loss over the last third of the tasks, as a ratio to the oracle's.",
+            ["method", "total loss", "sd", "late", "worst late"],
+            [[method, *each.values()] for method, each in figures.items()],
+        ),
+        notes=[
+            "The experiment follows Alquier, Mai and Pontil (2017), on simulated tasks, and adds "
+            "the same learner with no transfer.",
+            "The loss is squared error, taken before each row is learned. No regret bound covers "
+            "a sampler's run.",
+        ],
+    )
+
+
+def ella_section(experiment: Any, source: str) -> Section:
+    """Show an `EllaExperiment`. `source` names its table."""
+    metric, scores, figures = experiment.metric, experiment.scores, experiment.figures()
+    # An AUC's distance from 1 is the share of pairs that are ranked wrongly.
+    own, alone = (1 - scores[m] if metric == "AUC" else scores[m] for m in (_ELLA, _ALONE))
+    saved = float(1 - own.sum() / alone.sum()) if alone.any() else 0.0
+    better = "Higher" if metric == "AUC" else "Lower"
+    listing = ", ".join(f"{each['mean']:.4g} for {method}" for method, each in figures.items())
+    notes = [
+        "As in Ruvolo and Eaton (2013), half of each task's rows are learned and the rest are "
+        "scored. Settings are chosen on part of the first half.",
+        "Splits share their rows, so their spread says nothing of another sample of tasks.",
+    ]
+    if experiment.n_small_tasks:
+        notes.append(f"Left out: {counted(experiment.n_small_tasks, 'task')} too small to split.")
+    return Section(
+        name="ELLA",
+        subject=(
+            f"{counted(experiment.n_rows, 'row')} of {counted(experiment.n_tasks, 'task')}"
+            f" in {source}; {counted(len(own), 'split')}"
+        ),
+        answer=_answer(
+            saved,
+            own,
+            alone,
+            "ELLA on this table",
+            f"ELLA has {less_or_more(saved)} error than learning each task alone. A task's mean "
+            f"{metric} is {listing}.",
+        ),
+        pictures=[
+            Picture(
+                f"{metric} on each split",
+                f"{better} is better. A dot is a split, and a bar is the mean.",
+                partial(_plot_scores, scores, metric),
+            )
+        ],
+        table=Table(
+            f"A task's mean {metric}, over the splits.",
+            ["method", "mean", "sd"],
+            [[method, f"{each['mean']:.4g}", each["sd"]] for method, each in figures.items()],
+        ),
+        notes=notes,
+    )
+
+
+def _answer(saved: float, own: Floats, alone: Floats, where: str, explanation: str) -> Answer:
+    if len(own) < 2:
+        return Answer("mixed", f"One run cannot say whether transfer helps {where}.", explanation)
+    if not is_clear(saved, own, alone):
+        return Answer("mixed", f"Transfer does not clearly help {where}.", explanation)
+    if saved < 0:
+        return Answer("bad", f"Transfer does not help {where}.", explanation)
+    return Answer("good", f"Transfer helps {where}.", explanation)
+
+
+def _plot_by_task(curves: Mapping[str, Floats], y_label: str, *, ax: Axes) -> None:
+    prepared(ax, "task", y_label)
+    for method, style in line_styles(curves):
+        n_tasks = len(curves[method])
+        blocks = np.array_split(np.arange(n_tasks), min(n_tasks, _N_POINTS))
+        points = np.array([(1 + tasks.mean(), curves[method][tasks].mean()) for tasks in blocks])
+        ax.plot(*points.T, label=method, **style)
+    scale_y(ax)
+    legend_above(ax, 2, "x-small")
+
+
+def _plot_scores(scores: Mapping[str, Floats], metric: str, *, ax: Axes) -> None:
+    prepared(ax, "", metric)
+    for position, each in enumerate(scores.values()):
+        ax.scatter(position + np.linspace(-0.15, 0.15, len(each) + 2)[1:-1], each, 14, GREY)
+        ax.hlines(each.mean(), position - 0.3, position + 0.3, BLUE, lw=2.4)
+    ax.set_xticks(range(len(scores)), list(scores), size="small")

@@ -1,0 +1,131 @@
+"""Read CSV and its relatives."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import IO
+
+from headstart.errors import InputError
+from headstart.tables.formats.grid import HEADER_ROWS, Grid, Row, chunks_of, likeliest
+from headstart.tables.formats.source import Source
+from headstart.tables.memory.names import Header
+from headstart.tables.options import FileOptions
+
+_SEPARATORS = "\t;|,"
+_REMARK = "lines with no separator, left out as remarks"
+_SHORT = "lines with fewer fields than the header, read as ending in empty cells"
+
+
+@contextmanager
+def open_text(source: Source, options: FileOptions) -> Iterator[IO[str]]:
+    """Yield the file as text."""
+    with source.open() as stream:
+        try:
+            yield io.TextIOWrapper(stream, options.encoding or "utf-8-sig", newline="")
+        except UnicodeError as error:
+            raise InputError(
+                f"{source.label} is not {options.encoding or 'UTF-8'} text: name its encoding "
+                "with --encoding, such as cp1252 or utf-16"
+            ) from error
+
+
+def open_delimited(source: Source, options: FileOptions, required: Sequence[str]) -> Grid:
+    """Open a text table whose header is the first row that holds the `required` names."""
+    with open_text(source, options) as text:
+        lines = list(islice(text, HEADER_ROWS))
+    start, separator, names = _find_header(lines, options, required, source.label)
+    if (separator != "," or lines[start].startswith('"')) and _has_row_names(
+        lines[start:], separator
+    ):
+        names.insert(0, "")
+    width = len(names)
+    notes: dict[str, str] = {}
+
+    def rows() -> Iterator[Row]:
+        tally: Counter[str] = Counter()
+        first_lines: dict[str, int] = {}
+        line = start + 1
+        with open_text(source, options) as text:
+            reader = csv.reader(
+                islice(text, start, None), delimiter=separator, skipinitialspace=True, strict=True
+            )
+            try:
+                next(reader)
+                line = start + reader.line_num + 1
+                for cells in reader:
+                    if len(cells) != width:
+                        if "".join(cells[width:]).strip():
+                            raise InputError(
+                                f"{source.label}, line {line}: {len(cells)} fields under a header "
+                                f"of {width}; a value that holds {separator!r} needs quotes"
+                            )
+                        if any(names[len(cells) :]) and "".join(cells).strip():
+                            oddity = _REMARK if len(cells) == 1 and width > 2 else _SHORT
+                            tally[oddity] += 1
+                            first_lines.setdefault(oddity, line)
+                            cells = [] if oddity == _REMARK else cells
+                        cells = (cells + [""] * width)[:width]
+                    yield line, cells
+                    line = start + reader.line_num + 1
+            except csv.Error as error:
+                raise InputError(
+                    f"{source.label}, line {line}: a quote is not closed where the field ends, "
+                    f"or the field is too long ({error})"
+                ) from error
+        for oddity, count in tally.items():
+            notes[oddity] = f"{oddity}: {count:,}, from line {first_lines[oddity]}"
+
+    return Grid(
+        source.label,
+        Header(names),
+        lambda: chunks_of(rows(), width, notes),
+        row_word="line",
+        separator=separator,
+        notes=notes,
+    )
+
+
+def _find_header(
+    lines: list[str], options: FileOptions, required: Sequence[str], label: str
+) -> tuple[int, str, list[str]]:
+    candidates = []
+    for start, line in enumerate(lines):
+        if not line.strip():
+            continue
+        with suppress(csv.Error):  # A title need not be valid CSV.
+            separator = options.separator or _sniff(line)
+            names = next(csv.reader(lines[start:], delimiter=separator, skipinitialspace=True))
+            candidates.append(Header(names))
+            if not candidates[-1].lacks(required):
+                return start, separator, names
+    if not candidates:
+        raise InputError(f"{label} has no header in its first {HEADER_ROWS} lines")
+    header = likeliest(candidates[:10], required)
+    advice = "; if they are split wrongly, give --separator"
+    lacking = header.lacks(required)
+    raise header.no_such(lacking, label, advice if len(lacking) == len(required) else "")
+
+
+def _sniff(line: str) -> str:
+    sniffer = csv.Sniffer()
+    # Names hold commas more often than they hold the other separators.
+    sniffer.preferred = list(_SEPARATORS)
+    # The added comma gives a table of one column a separator.
+    return sniffer.sniff(line[:1000].rstrip("\r\n") + ",", _SEPARATORS).delimiter
+
+
+def _has_row_names(lines: list[str], separator: str) -> bool:
+    """R's write.table starts each row with a name of its own, and gives that column no header."""
+    with suppress(csv.Error):
+        header, *rows = filter(
+            None, islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), 20)
+        )
+        return (
+            all(len(row) == len(header) + 1 for row in rows)
+            and any(row[-1] for row in rows)
+            and len({row[0] for row in rows}) == len(rows)
+        )
+    return False

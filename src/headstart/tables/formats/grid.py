@@ -1,0 +1,140 @@
+"""A table's cells before they have a meaning: what every format is read into."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from headstart._utils.arrays import Ints
+from headstart.errors import InputError, LimitError
+from headstart.tables.memory.names import Header, quoted
+
+MAX_COLUMNS = 20_000
+HEADER_ROWS = 100  # The header is looked for in this many rows.
+
+_CHUNK_ROWS = 100_000
+_CHUNK_CELLS = 2_000_000
+_ABOVE_TOTALS = 2  # The fewest rows that a total is the sum of.
+_TOTAL = re.compile(r"\s*(grand )?(totals?|totale|totaal|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
+_MAYBE_THOUSANDS = re.compile(r"-?\d{1,3}\.\d{3}")
+
+Row = tuple[int, list[Any]]
+"""A row's number in its file, and its cells: text, or floats where the format types them."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some rows: one series a column, and each row's number in its file."""
+
+    columns: list[pl.Series]
+    rows: Ints
+
+    def split(self, n_rows: int) -> tuple["Chunk", "Chunk"]:
+        """Return the first `n_rows` rows, and the rest."""
+        return (
+            Chunk([column[:n_rows] for column in self.columns], self.rows[:n_rows]),
+            Chunk([column[n_rows:] for column in self.columns], self.rows[n_rows:]),
+        )
+
+
+@dataclass
+class Grid:
+    """An open table. `read` starts again from the first row each time it is called.
+
+    `groups` maps a name that stands for several columns to their positions. The `nested`
+    columns hold neither numbers nor text. `notes` says what was left out or filled in, and is
+    complete after one whole reading.
+    """
+
+    label: str
+    header: Header
+    read: Callable[[], Iterator[Chunk]]
+    row_word: str = "row"
+    separator: str | None = None
+    groups: dict[str, list[int]] = field(default_factory=dict)
+    nested: set[int] = field(default_factory=set)
+    notes: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if len(self.header.names) > MAX_COLUMNS:
+            raise LimitError(
+                f"{self.label} has {len(self.header.names):,} columns, past the limit of "
+                f"{MAX_COLUMNS:,}: export only those that you need"
+            )
+
+    def usable(self, position: int) -> int:
+        """Return `position`, unless that column is nested."""
+        if position in self.nested:
+            name = quoted(self.header.names[position])
+            raise InputError(f"{self.label}, column {name}: it must hold numbers, dates or text")
+        return position
+
+    def find(self, name: str) -> int:
+        """Return the position of the one column that `name` means."""
+        return self.usable(self.header.find(name, self.label))
+
+    def fault(self, row: int, position: int, problem: str) -> InputError:
+        """Return the error for one cell."""
+        name = quoted(self.header.names[position])
+        return InputError(f"{self.label}, {self.row_word} {row}, column {name}: {problem}")
+
+
+def chunk_rows(n_columns: int) -> int:
+    """Return how many rows are held at a time. It is the same in every format."""
+    return min(_CHUNK_ROWS, _CHUNK_CELLS // max(n_columns, 1))
+
+
+def likeliest(headers: Sequence[Header], required: Sequence[str]) -> Header:
+    """Return the candidate to show when none holds all the `required` names."""
+    return max(headers, key=lambda h: (-len(h.lacks(required)), sum(map(bool, h.names))))
+
+
+def chunks_of(rows: Iterable[Row], width: int, notes: dict[str, str]) -> Iterator[Chunk]:
+    """Gather rows of `width` cells, leaving out empty ones and a last row of totals."""
+    size = chunk_rows(width)
+    numbers: list[int] = []
+    # One flat list: a list for each row would keep the garbage collector busy half of the time.
+    cells: list[Any] = []
+
+    def take(n_rows: int) -> Chunk:
+        columns = [_series(cells[at : n_rows * width : width]) for at in range(width)]
+        chunk = Chunk(columns, np.array(numbers[:n_rows]))
+        del cells[: n_rows * width], numbers[:n_rows]
+        return chunk
+
+    for number, row in rows:
+        if str(row[0]).strip() or any(str(cell).strip() for cell in row):
+            numbers.append(number)
+            cells += row
+            if len(numbers) == size + _ABOVE_TOTALS + 1:
+                yield take(size)
+    if len(numbers) > _ABOVE_TOTALS and _ends_in_totals(cells, width):
+        notes["totals"] = f"left out the totals at the end (row {numbers.pop()})"
+    while numbers:
+        yield take(min(size, len(numbers)))
+
+
+def _ends_in_totals(cells: list[Any], width: int) -> bool:
+    at, label = next((i, str(cell)) for i, cell in enumerate(cells[-width:]) if str(cell).strip())
+    return _TOTAL.fullmatch(label) is not None and label not in cells[at:-width:width]
+
+
+def _series(cells: Sequence[Any]) -> pl.Series:
+    with suppress(TypeError):
+        return pl.Series(cells, dtype=pl.String, strict=True)
+    if all(isinstance(cell, float) or cell == "" for cell in cells):
+        numbers = pl.Series([None if cell == "" else cell for cell in cells], dtype=pl.Float64)
+        # A workbook has only floats, and its user sees 12, not 12.0.
+        is_whole = ((numbers == numbers.floor()) & (numbers.abs() <= 2**53)).all()
+        return numbers.cast(pl.Int64) if is_whole else numbers
+    return pl.Series([_spelled(c) if isinstance(c, float) else c for c in cells], dtype=pl.String)
+
+
+def _spelled(number: float) -> str:
+    """Write a typed number that shares a column with text, so that it has one reading."""
+    text = repr(number).removesuffix(".0")
+    return f"{text}0" if _MAYBE_THOUSANDS.fullmatch(text) else text

@@ -1,0 +1,97 @@
+"""Read MATLAB files that keep one cell for each task, as multi-task benchmarks are published."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy.io import loadmat
+from scipy.sparse import issparse
+
+from headstart.errors import InputError
+from headstart.tables.formats.grid import Chunk, Grid, chunk_rows
+from headstart.tables.formats.source import Source
+from headstart.tables.memory.names import Header, listed
+
+Cells = list[NDArray[Any]]
+
+
+def open_matlab(source: Source, task: str, required: Sequence[str]) -> Grid:
+    """Lay the file's cell arrays side by side, under a column `task` of cell numbers from 1.
+
+    A variable X of several columns gives X_1, X_2 and so on. The first variable among the
+    `required` names sets each task's number of rows; variables that do not fit are left out.
+    """
+    variables = _cell_arrays(source)
+    names = Header(variables)
+    named = [
+        at
+        for name in required
+        for stem in (name, name.rpartition("_")[0])
+        for at in names.positions(stem)
+    ]
+    if not named:
+        raise InputError(
+            f"{source.label} has no cell array {listed([n for n in required if n != task])} with "
+            f"a numeric matrix for each task; it has {listed(names.names) or 'none'}"
+        )
+    leading = list(variables.values())[named[0]]
+    if len({cell.shape[1] for cell in leading if cell.size}) > 1 or all(
+        len(c) <= 1 for c in leading
+    ):
+        leading = [cell.T for cell in leading]
+    lengths = [len(cell) if cell.size else 0 for cell in leading]
+
+    header, groups = [task], {}
+    columns = [np.repeat(np.arange(1, len(lengths) + 1), lengths)]
+    for position, (name, cells) in enumerate(variables.items()):
+        matrix = _stacked(cells, lengths)
+        if matrix is None and position in named:
+            raise InputError(
+                f"{source.label}: the cells of {name!r} do not have one width, and as many rows "
+                f"as those of {names.names[named[0]]!r}"
+            )
+        if matrix is not None:
+            width = matrix.shape[1]
+            groups[name] = list(range(len(header), len(header) + width))
+            header += [name] if width == 1 else [f"{name}_{i + 1}" for i in range(width)]
+            columns += list(matrix.T)
+
+    def read() -> Iterator[Chunk]:
+        size = chunk_rows(len(columns))
+        for start in range(0, sum(lengths), size):
+            part = [pl.Series(column[start : start + size]) for column in columns]
+            yield Chunk(part, start + 1 + np.arange(len(part[0])))
+
+    return Grid(source.label, Header(header), read, groups=groups)
+
+
+def _cell_arrays(source: Source) -> dict[str, Cells]:
+    with source.open() as stream:
+        try:
+            contents = loadmat(stream)
+        except NotImplementedError as error:
+            raise InputError(
+                f"{source.label} is a MATLAB 7.3 file: save it again with the option -v7"
+            ) from error
+        except Exception as error:  # SciPy has no one error for a damaged file.
+            raise InputError(f"{source.label} cannot be read as a MATLAB file: {error}") from error
+    variables = {}
+    for name, value in contents.items():
+        if isinstance(value, np.ndarray) and value.dtype == object:
+            cells = [c.toarray() if issparse(c) else np.asarray(c) for c in value.ravel("F")]
+            if all(cell.ndim == 2 and cell.dtype.kind in "biuf" for cell in cells):
+                variables[name] = cells
+    return variables
+
+
+def _stacked(cells: Cells, lengths: list[int]) -> NDArray[np.float64] | None:
+    """Stack the cells, which hold a task's examples either all in rows or all in columns."""
+    for turned in (cells, [cell.T for cell in cells]):
+        filled = [cell for cell in turned if cell.size]
+        if [len(cell) if cell.size else 0 for cell in turned] == lengths and (
+            len({cell.shape[1] for cell in filled}) == 1
+        ):
+            return np.concatenate(filled, dtype=np.float64)
+    return None

@@ -1,0 +1,49 @@
+"""Open a table in whichever format it has."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import replace
+
+from headstart.errors import InputError
+from headstart.tables.formats.delimited import open_delimited
+from headstart.tables.formats.grid import Grid
+from headstart.tables.formats.json_lines import open_json_lines
+from headstart.tables.formats.matlab import open_matlab
+from headstart.tables.formats.parquet import open_parquet
+from headstart.tables.formats.source import Source
+from headstart.tables.formats.workbooks import open_workbook
+from headstart.tables.options import FileOptions
+
+CELL_NUMBER = "task"  # The default name for the column that numbers a MATLAB file's cells.
+
+
+def open_grid(
+    source: Source, options: FileOptions, required: Sequence[str], task: str | None = None
+) -> Grid:
+    """Return the table in `source` that has the `required` columns."""
+    options = _checked(options)
+    match source.format:
+        case "parquet":
+            grid = open_parquet(source)
+        case "matlab":
+            grid = open_matlab(source, task or CELL_NUMBER, required)
+        case "workbook":
+            grid = open_workbook(source, options, required)
+        case "jsonl":
+            grid = open_json_lines(source, options)
+        case _:
+            grid = open_delimited(source, options, required)
+    if lacking := grid.header.lacks(required):
+        raise grid.header.no_such(lacking, grid.label)
+    return grid
+
+
+def _checked(options: FileOptions) -> FileOptions:
+    try:
+        io.TextIOWrapper(io.BytesIO(), options.encoding or "utf-8")
+    except LookupError as error:
+        raise InputError(f"--encoding {options.encoding!r} is not a known encoding") from error
+    separator = "\t" if options.separator in ("tab", "\\t") else options.separator
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise InputError(f"--separator takes one character or 'tab', not {separator!r}")
+    return replace(options, separator=separator)

@@ -1,0 +1,69 @@
+"""Decide whether a target holds classes, and which."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import polars as pl
+
+from headstart.errors import InputError, LimitError
+from headstart.tables.memory.names import listed, quoted
+from headstart.tables.options import TableOptions
+from headstart.tables.parsing.profiling import MOST_LABELS, ColumnReader
+
+_OPPOSITES = (("0", "1"), ("no", "yes"), ("false", "true"), ("n", "y"))
+_TRUTH = {word: str(value) for pair in _OPPOSITES for value, word in enumerate(pair)}
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+def class_key(label: object) -> str:
+    """Return what a label means: Yes, TRUE, 1 and 1.00 are one class."""
+    text = re.sub(r"^\+?(-?[0-9]+)[.,]0*(e\+?0+)?$", r"\1", str(label), flags=re.IGNORECASE)
+    return _TRUTH.get(text.lower(), text.removeprefix("+") or text)
+
+
+def choose_classes(target: ColumnReader, options: TableOptions) -> tuple[str | int, ...]:
+    """Return the classes for a new model's surveyed target; none if it is a quantity."""
+    where = f"{target.grid.label}, column {quoted(target.name)}"
+    if target.kind == "date":
+        raise InputError(f"{where}: the target holds dates, and must hold numbers or classes")
+    spellings = _first_spellings([*target.labels, *options.classes])
+    is_binary = spellings.keys() <= {"0", "1"} or spellings.keys() == {"-1", "1"}
+    if target.kind == "number" and is_binary:  # "1,000" only looks like 1.
+        is_binary = bool((target.read(pl.Series(list(target.labels))).abs() <= 1).all())
+    if options.kind == "regression" or (target.kind == "number" and not is_binary):
+        return ()
+    if len(spellings) > MOST_LABELS:
+        raise LimitError(
+            f"{where}: the target has over {MOST_LABELS:,} different values, too many for "
+            "classes; if it holds numbers, give --kind regression"
+        )
+    if len(spellings) == 1:
+        (only,) = spellings.values()
+        pair = next((pair for pair in _OPPOSITES if only.lower() in pair), None)
+        if pair is None:
+            raise InputError(f"{where}: the only class is {quoted(only)}; add more with --classes")
+        case = str.upper if only.isupper() else str.title if only.istitle() else str.lower
+        spellings = _first_spellings(map(case, pair))
+    if all(_INTEGER.fullmatch(key) and not spellings[key].isalpha() for key in spellings):
+        return tuple(sorted(map(int, spellings)))
+    return tuple(sorted(spellings.values()))
+
+
+def check_classes(target: ColumnReader, classes: Sequence[object]) -> None:
+    """Refuse the first label that is none of an existing model's `classes`."""
+    keys = set(map(class_key, classes))
+    for label, row in target.labels.items():
+        if class_key(label) not in keys:
+            raise target.grid.fault(
+                row,
+                target.position,
+                f"{quoted(label)} is not one of the model's classes, {listed(classes)}. "
+                "Correct it, or start a model that has them all with --classes",
+            )
+
+
+def _first_spellings(labels: Iterable[str]) -> dict[str, str]:
+    spellings: dict[str, str] = {}
+    for label in labels:
+        spellings.setdefault(class_key(label), label)
+    return spellings

@@ -1,0 +1,1 @@
+"""Measure what transfer buys on a table."""

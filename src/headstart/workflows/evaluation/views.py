@@ -1,0 +1,59 @@
+"""What a model has learned, put on a scale that can be drawn, with the help of some of its rows."""
+
+from typing import Any
+
+import numpy as np
+
+from headstart._results.evaluation import Basis
+from headstart.tables.dataset import Batch
+from headstart.tables.memory.columns import as_labels
+from headstart.workflows.tabular.batches import design, standardised
+
+_N_UNUSUAL = 10
+_N_DRAWS = 12
+
+
+def basis_of(model: Any, sample: Batch, task: str) -> Basis:
+    """Return the shared basis in effects, which unlike coefficients compare between columns."""
+    classes = list(getattr(model, "classes_", []))
+    shared = model.shared_basis(
+        expert="full" if "full" in model.expert_weights() else None,
+        label=classes[-1] if len(classes) > 2 else None,
+    )
+    kinds = model.summary()["columns"]
+    names, x = design(sample, task, [name for name, kind in kinds.items() if kind == "category"])
+    _, centres, units = standardised(x, slice(None))
+    centre_of = dict(zip(names, centres, strict=True))
+    unit_of = {name: unit for name, unit in zip(names, units, strict=True) if name in kinds}
+    features = shared.pop("feature").tolist()
+    del shared["spread"]
+    coefficients = np.array(list(shared.values()))
+    effects = coefficients * [unit_of.get(name, 1.0) for name in features]
+    effects[:, 0] = coefficients @ [1.0, *(centre_of.get(name, 0.0) for name in features[1:])]
+    return Basis(
+        features=["level", *features[1:]],
+        mean=effects[0],
+        directions=effects[1:],
+        label=str(classes[-1]) if classes else None,
+    )
+
+
+def unusual_tasks(model: Any, sample: Batch, task: str) -> dict[str, float]:
+    """Return the tasks whose predictions differ most from those for a typical task.
+
+    The distance is a root mean square over a task's rows: of the difference in the target's
+    units, or of the probability that moves between classes.
+    """
+    ids = sample.x[task]
+    if hasattr(model, "classes_"):
+        # An unknown task's probabilities are hedged, so every known task would lie far from them.
+        rng = np.random.default_rng(0)
+        others = ({**sample.x, task: rng.permutation(ids)} for _ in range(_N_DRAWS))
+        typical = sum(map(model.predict_proba, others)) / _N_DRAWS
+        gaps = np.abs(model.predict_proba(sample.x) - typical).sum(axis=1) / 2
+    else:
+        gaps = model.predict(sample.x) - model.predict({**sample.x, task: np.full(len(ids), None)})
+    codes, labels = as_labels(ids)
+    distances = np.sqrt(np.bincount(codes, gaps**2) / np.bincount(codes))
+    farthest = np.argsort(-distances, kind="stable")[:_N_UNUSUAL]
+    return {str(labels[code]): float(distances[code]) for code in farthest}

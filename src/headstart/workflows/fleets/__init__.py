@@ -1,0 +1,1 @@
+"""Train and tune a fleet's controllers."""

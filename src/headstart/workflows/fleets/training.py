@@ -1,0 +1,114 @@
+"""Train a fleet's controllers into a model file, and export their gains."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from headstart._loading import load
+from headstart.control import PolicyLearner
+from headstart.control.base import AskAndTell
+from headstart.control.plants.families import FAMILIES
+from headstart.errors import InputError
+from headstart.storage.lock import locked
+from headstart.tables.writing import write_csv
+from headstart.workflows.fleets.fleet_file import open_fleet
+from headstart.workflows.fleets.simulation import (
+    Fleet,
+    FleetResult,
+    built_in_fleet,
+    introduce,
+    run_fleet,
+)
+
+_SECONDS_BETWEEN_SAVES = 10.0
+
+
+@contextmanager
+def find_fleet(source: str, n_tasks: int, seed: int) -> Iterator[Fleet]:
+    """Yield `n_tasks` of the built-in family `source`, or the fleet in that TOML file."""
+    if source in FAMILIES:
+        yield built_in_fleet(source, n_tasks, seed)
+    elif Path(source).is_file():
+        with open_fleet(Path(source)) as fleet:
+            yield fleet
+    else:
+        raise InputError(f"{source!r} is neither a file nor one of {', '.join(FAMILIES)}")
+
+
+def control_fleet(
+    fleet: Fleet,
+    *,
+    model: Path | None,
+    method: str | None,
+    episodes: int,
+    batch: int,
+    seed: int,
+    baselines: Sequence[str] = (),
+    on_round: Callable[[int], None] = lambda _: None,
+    on_wait: Callable[[], None] | None = None,
+) -> FleetResult:
+    """Run the fleet, going on from `model` if it exists, and saving to it as the run proceeds."""
+    with nullcontext() if model is None else locked(model, on_wait=on_wait):
+        rehearsal = _rehearse(fleet)
+        if model is not None and model.exists():
+            learner = _resumed(model, rehearsal, method)
+        else:
+            learner = fleet.learner(seed, method=method or "default")
+        saved_at = time.monotonic()
+
+        def after_round(n_episodes: int) -> None:
+            nonlocal saved_at
+            on_round(n_episodes)
+            if model is not None and time.monotonic() > saved_at + _SECONDS_BETWEEN_SAVES:
+                learner.save(model)
+                saved_at = time.monotonic()
+
+        result = run_fleet(
+            fleet,
+            learner,
+            episodes=episodes,
+            seed=seed,
+            batch=batch,
+            baselines=baselines,
+            on_round=after_round,
+        )
+        if model is not None:
+            learner.save(model)
+        return result
+
+
+def export_gains(result: FleetResult, path: Path) -> None:
+    """Write a CSV row for each task and action, with a column for each feature."""
+    n_features = result.runs[0].gains.shape[2]
+    rows = (
+        [run.name, action, *gains]
+        for run in result.runs
+        for action, gains in enumerate(run.gains[-1].tolist())
+    )
+    write_csv(path, ["task", "action", *(f"gain_{j}" for j in range(n_features))], rows)
+
+
+def _rehearse(fleet: Fleet) -> AskAndTell:
+    """Tell a spare learner of every task, so that a bad one is refused before any runs."""
+    learner = fleet.learner(0, method="alone")
+    for task in fleet.tasks:
+        introduce(learner, task)
+    return learner
+
+
+def _resumed(model: Path, rehearsal: AskAndTell, method: str | None) -> AskAndTell:
+    """Open `model`, unless it knows a task of the fleet on other terms, such as older limits."""
+    learner = load(model)
+    if not isinstance(learner, PolicyLearner):
+        raise InputError(f"{model} holds a {type(learner).__name__}, not a PolicyLearner")
+    stored = learner.summary()["method"]
+    if method not in (None, stored):
+        raise InputError(f"{model} was learned by method {stored!r}, so it cannot go on by another")
+    difference = learner._difference_from(rehearsal)
+    if difference is not None:
+        raise InputError(
+            f"{model} disagrees with the fleet on {difference}: "
+            "give a changed task a new name, or start a new model"
+        )
+    return learner

@@ -1,0 +1,80 @@
+"""Where work runs: in this process, or on a Dask cluster."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from headstart._utils.settings import count
+from headstart.errors import HeadstartError, InputError, MissingExtraError
+
+_SECONDS_TO_CONNECT = 10
+
+
+class InProcess:
+    """Runs each call at once."""
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
+        return function(*arguments)
+
+    def gather(self, handles: list[Any], /) -> list[Any]:
+        return handles
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        return map(function, items)
+
+
+class OnDask:
+    """Runs calls on a client's workers. Dask redoes the work of one that is lost."""
+
+    def __init__(self, client: Any) -> None:
+        self.client = client
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
+        return self.client.submit(function, *arguments, pure=False)
+
+    def gather(self, handles: list[Any], /) -> list[Any]:
+        return list(self.client.gather(handles))
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        handles = [self.submit(function, item) for item in items]
+        return (handle.result() for handle in handles)
+
+
+@contextmanager
+def open_engine(scheduler: str | None, workers: int | None) -> Iterator[InProcess | OnDask]:
+    """Yield the cluster at `scheduler`, a new local one of `workers`, or else this process."""
+    if scheduler is None and workers is None:
+        yield InProcess()
+        return
+    if scheduler is not None and workers is not None:
+        raise InputError("give --scheduler or --workers, not both")
+    try:
+        import distributed
+    except ImportError as error:
+        raise MissingExtraError("Running on a cluster", "dask") from error
+    dask: Any = distributed
+    with ExitStack() as stack:
+        # Dask's defaults listen on every interface, with or without a dashboard.
+        cluster = scheduler or stack.enter_context(
+            dask.LocalCluster(
+                n_workers=count(workers, "--workers"),
+                threads_per_worker=1,
+                processes=True,
+                host="127.0.0.1",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+                silence_logs=logging.CRITICAL,
+            )
+        )
+        try:
+            client = stack.enter_context(dask.Client(cluster, timeout=_SECONDS_TO_CONNECT))
+        except (OSError, ValueError) as error:
+            raise InputError(f"no Dask scheduler answers at {scheduler}") from error
+        try:
+            yield OnDask(client)
+        except dask.KilledWorker as error:
+            raise HeadstartError(
+                "workers kept dying on one piece of work, perhaps for lack of memory: "
+                "use smaller partitions"
+            ) from error

@@ -1,0 +1,1 @@
+"""Learn from tables and predict for them, through a model file."""

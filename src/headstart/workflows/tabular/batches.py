@@ -1,0 +1,39 @@
+"""Join and cut a table's batches in memory, and turn their columns into numbers."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from headstart._utils.arrays import Floats, Ints
+from headstart.predict.inputs.encoding import Encoder
+from headstart.tables.dataset import Batch
+
+
+def joined(batches: Sequence[Batch]) -> Batch:
+    columns = {name: np.concatenate([batch.x[name] for batch in batches]) for name in batches[0].x}
+    return Batch(columns, np.concatenate([batch.y for batch in batches]))
+
+
+def part(batch: Batch, rows: Ints | slice) -> Batch:
+    return Batch({name: column[rows] for name, column in batch.x.items()}, batch.y[rows])
+
+
+def design(batch: Batch, task: str | None, categories: Collection[str]) -> tuple[list[str], Floats]:
+    """Return the estimators' features for these rows, by name and as a matrix.
+
+    The first is the intercept. A missing number is NaN.
+    """
+    names = [name for name in batch.x if name != task]
+    columns = [batch.x[name] for name in names]
+    encoder = Encoder.start(names, columns, set(categories)).meet(columns)
+    values = encoder.values(columns, len(batch.y))
+    encoder = encoder.grow(values)
+    return encoder.feature_names, encoder.design(values)[:, :-1]
+
+
+def standardised(values: Floats, rows: Ints | slice) -> tuple[Floats, Floats, Floats]:
+    """Return `values` on the scale of `rows`, with 0 for missing; the centre; the unit."""
+    known = np.ma.masked_invalid(values[rows])
+    centre, unit = np.ma.filled(known.mean(axis=0), 0.0), np.ma.filled(known.std(axis=0), 0.0)
+    unit = np.where(unit > 1e-12 * np.abs(centre), unit, 1.0)
+    return np.nan_to_num((values - centre) / unit), centre, unit

@@ -1,0 +1,75 @@
+"""Predict for the rows of a table, from a model file."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from headstart.errors import InputError
+from headstart.tables.dataset import Dataset, open_for_predicting
+from headstart.tables.options import FileOptions
+from headstart.workflows.progress import Advance, Watch, unwatched
+from headstart.workflows.tabular.models import open_model
+
+
+@dataclass
+class Predictions:
+    """The table's own columns, then the model's. Rows are computed as they are asked for.
+
+    `n_unknown` counts the rows so far whose task the model has never seen.
+    """
+
+    model: Any
+    data: Dataset
+    level: float
+    with_rows_seen: bool
+    n_unknown: int = field(default=0, init=False)
+
+    @property
+    def headers(self) -> list[str]:
+        classes = self.data.layout.classes
+        added = ["prediction", *([f"probability_{label}" for label in classes] or ["low", "high"])]
+        added += ["rows_seen"] if self.with_rows_seen else []
+        return [
+            f"{name} (input)" if name in added else name for name in self.data.grid.header.names
+        ] + added
+
+    def rows(self, advance: Advance = lambda n_rows: None) -> Iterator[tuple[object, ...]]:
+        """Yield a row under `headers` for each row of the table, in its order."""
+        for chunk in self.data.chunks():
+            x = self.data.x(chunk)
+            if self.data.layout.classes:
+                probabilities = self.model.predict_proba(x)
+                added = [self.model.classes_[probabilities.argmax(axis=1)], *probabilities.T]
+            else:
+                added = [self.model.predict(x), *self.model.predict_interval(x, level=self.level)]
+            rows_seen = self.model.rows_seen(x)
+            self.n_unknown += int(np.count_nonzero(rows_seen == 0))
+            added += [rows_seen] if self.with_rows_seen else []
+            own = [column.to_list() for column in chunk.columns]
+            yield from zip(*own, *(column.tolist() for column in added), strict=True)
+            advance(len(chunk.rows))
+
+
+@contextmanager
+def predict_file(
+    table: str | os.PathLike[str],
+    path: str | os.PathLike[str],
+    options: FileOptions,
+    *,
+    level: float = 0.9,
+    with_rows_seen: bool = False,
+    watch: Watch = unwatched,
+) -> Iterator[Predictions]:
+    """Check all of `table`, then yield its predictions from the model at `path`."""
+    if not 0 < level < 1:
+        raise InputError(f"--level is a probability between 0 and 1, such as 0.9, not {level:g}")
+    model, history = open_model(path)
+    with ExitStack() as stack:
+        with watch("Checking", None) as advance:
+            opening = open_for_predicting(table, options, history.layout, advance=advance)
+            data = stack.enter_context(opening)
+        yield Predictions(model, data, level, with_rows_seen)
