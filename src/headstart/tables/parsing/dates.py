@@ -1,4 +1,4 @@
-"""Turn a column of dates into days since 1970. A cell that does not fit becomes null."""
+"""Read dates and periods from text. A period stands for its first day."""
 
 import re
 from datetime import UTC, datetime
@@ -25,13 +25,33 @@ _FORMS = [
         rf"(?P<day>\d\d?)\.(?P<month>\d\d?)\.{_YEAR}",
         rf"(?P<day>\d\d?)[- ]?(?P<month>[a-z]{{3,9}})[- ]?{_YEAR}",
         r"(?P<month>[a-z]{3,9})\.? (?:(?P<day>\d\d?),? )?(?P<year>\d{4})",
-        r"(?P<year>(?:19|20)\d\d)-(?P<month>\d\d)",
+        r"(?P<year>\d{4})[- ](?P<month>[a-z]{3,9})[- ](?P<day>\d\d?)",
+        r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)(?=[t ])",
+    )
+]
+# Narrower than a date's year, so that a part number such as 4711M2 stays a label.
+_ERA = r"(?P<year>(?:1[6-9]|2[01])\d\d)"
+_FORMS += [
+    re.compile(period, re.ASCII)
+    for period in (
+        r"(?P<year>(?:19|20)\d\d)[-/](?P<month>\d\d)",
+        r"(?P<month>\d\d?)[-/](?P<year>(?:19|20)\d\d)",
+        rf"{_ERA}[-/:_ ]?m(?P<month>\d\d?)",
+        rf"{_ERA}[-/_ ]?(?P<month>[a-z]{{3,9}})\.?",
+        rf"(?P<month>[a-z]{{3,9}})[-/_]?{_ERA}",
+        rf"{_ERA}[-/:._ ]?q(?P<quarter>[1-4])",
+        rf"q(?P<quarter>[1-4])[-/_ ]?{_ERA}",
+        rf"(?P<quarter>[1-4])q[- ]?{_ERA}",
+        rf"{_ERA}[-/_ ]?h(?P<semester>[12])",
+        rf"h(?P<semester>[12])[-/_ ]{_ERA}",
+        rf"{_ERA}[-/_ ]?w(?P<week>\d\d?)(?:-(?P<weekday>[1-7]))?",
+        r"(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)/\d{4}-\d\d-\d\d",  # pandas' weeks
     )
 ]
 
 
 def to_days(column: pl.Series, order: str) -> pl.Series:
-    """Return days since 1970-01-01 UTC. A time with no zone is taken as UTC."""
+    """Return days since 1970-01-01 UTC, or null. A time with no zone is taken as UTC."""
     if column.dtype in (pl.Date, pl.Datetime):
         return column.dt.epoch("us") / (_SECONDS_A_DAY * 1e6)
     text = column.cast(pl.String)
@@ -40,24 +60,36 @@ def to_days(column: pl.Series, order: str) -> pl.Series:
     return text.replace_strict(distinct, days, default=None, return_dtype=pl.Float64)
 
 
-def _days(cell: str, order: str) -> float | None:
+def to_moment(cell: str, order: str) -> datetime | None:
+    """Return the date that `cell` spells, with a zone only where it gives one, or None."""
     lower = cell.lower()
     match = next(filter(None, (form.fullmatch(lower) for form in _FORMS)), None)
     if match is None:
         return None
-    parts = match.groupdict()
-    day, month = parts.get("day") or "1", parts.get("month", "")
+    parts = {name: text for name, text in match.groupdict().items() if text}
+    day, month = parts.get("day", "1"), parts.get("month", "")
     if "first" in parts:
         day, month = match.group("first", "second")[:: 1 if order == "day-first" else -1]
-    year, hour = int(parts["year"]), int(parts["hour"] or 0)
+    for name, n_months in (("quarter", 3), ("semester", 6)):
+        if name in parts:
+            month = str(1 + n_months * (int(parts[name]) - 1))
+    year, hour = int(parts["year"]), int(parts.get("hour", 0))
     if len(parts["year"]) == 2:
         year += 1900 if year >= 69 else 2000  # As POSIX has it.
-    if parts["half"]:
+    if "half" in parts:
         hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
-    zone = parts["zone"] if (parts["zone"] or "z")[0] in "+-" else ""
+    zone = parts.get("zone", "").replace("utc", "z").upper()
     try:
+        if "week" in parts:
+            return datetime.fromisocalendar(year, int(parts["week"]), int(parts.get("weekday", 1)))
         date = f"{year:04}-{_MONTH_NUMBERS.get(month) or int(month):02}-{int(day):02}"
-        moment = datetime.fromisoformat(f"{date}T{hour:02}{parts['rest'] or ''}{zone}")
+        return datetime.fromisoformat(f"{date}T{hour:02}{parts.get('rest', '')}{zone}")
     except ValueError:
+        return None
+
+
+def _days(cell: str, order: str) -> float | None:
+    moment = to_moment(cell, order)
+    if moment is None:
         return None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / _SECONDS_A_DAY

@@ -1,0 +1,137 @@
+from datetime import UTC, date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_array_equal
+
+from headstart.errors import InputError
+from headstart.tables.parsing.dates import to_days
+from headstart.tables.times import read_times
+
+APRIL = datetime(2015, 4, 1, tzinfo=UTC).timestamp()
+DAY = 86_400
+SPELLINGS = [
+    "2015-04-01",
+    "2015/4/1",
+    "1 Apr 2015",
+    "April 1, 2015",
+    "01.04.2015",
+    "2015-Apr-01",
+    "20150401T00:00",
+    "2015 Q2",
+    "2015q2",
+    "2015-Q2",
+    "Q2 2015",
+    "2Q2015",
+    "2015 Apr",
+    "2015-April",
+    "Apr 2015",
+    "Apr-2015",
+    "2015m4",
+    "2015M04",
+    "2015-04",
+    "04/2015",
+    "2015-W14-3",
+    "2015-04-01/2015-04-07",
+    "2015-04-01T02:00+02:00",
+    "2015-04-01 00:00:00Z",
+]
+
+
+@pytest.mark.parametrize("text", SPELLINGS)
+def test_a_date_or_period_is_the_same_in_memory_and_in_a_file(text):
+    times = read_times([f" {text} ", None, "NA"])
+    assert times.kind == "date"
+    assert_array_equal(times.values, [APRIL, np.nan, np.nan])
+    assert to_days(pl.Series([text]), "day-first").item() == APRIL / DAY
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [date(2015, 4, 1)],
+        [np.datetime64("2015-04"), None],
+        np.array(["2015-04-01"], "datetime64[ns]"),
+        pd.Series(pd.period_range("2015Q2", periods=2, freq="Q")),
+        pd.period_range("2015-04", periods=2, freq="M"),
+        pd.Series(["2015 Q2"], dtype="category"),
+        pl.Series([date(2015, 4, 1), None]),
+    ],
+)
+def test_typed_dates(values):
+    times = read_times(values)
+    assert (times.values[0], times.kind, times.offsets) == (APRIL, "date", None)
+
+
+def test_the_hour_that_repeats_in_autumn_is_two_times():
+    hours = pd.Series(pd.date_range("2024-10-27 01:00", periods=4, freq="h", tz="Europe/Berlin"))
+    plain = [datetime.fromtimestamp(h.timestamp(), ZoneInfo("Europe/Berlin")) for h in hours]
+    for values in (hours, hours.astype(str), plain, pl.Series(plain)):
+        times = read_times(values)
+        assert_array_equal(np.diff(times.values), 3600)
+        assert_array_equal(times.offsets, [7200, 7200, 3600, 3600])
+    assert read_times(hours).zone == "Europe/Berlin"
+
+
+@pytest.mark.parametrize(
+    ("cell", "seconds"),
+    [
+        ("90 s", 90),
+        ("2h 30m", 9000),
+        ("1:02:03.5", 3723.5),
+        ("01:30.5", 90.5),
+        ("3 days 04:00:00", 3 * DAY + 4 * 3600),
+        (str(timedelta(hours=-1)), -3600),
+        (str(pd.Timedelta(hours=-1)), -3600),
+        ("-0:00:05", -5),
+        ("P1DT1M", DAY + 60),
+        (timedelta(days=2), 2 * DAY),
+        (np.timedelta64(2, "h"), 7200),
+        (time(1, 0, 1), 3601),
+    ],
+)
+def test_durations(cell, seconds):
+    times = read_times([cell, None])
+    assert (times.values[0], times.kind) == (seconds, "duration")
+
+
+def test_numbers():
+    for values in ([3, 1200], ["3", "1,200"], ["Week 3", "week 1200"], pl.Series([3.0, 1200.0])):
+        assert read_times(values).kind == "number"
+        assert_array_equal(read_times(values).values, [3, 1200])
+    assert read_times(["0,5"], decimal="comma").values[0] == 0.5
+
+
+def test_other_rows_or_the_caller_settle_what_is_ambiguous():
+    shown = read_times(["01/04/2015", "13/04/2015"])
+    assert (shown.values[0], shown.order) == (APRIL, "day-first")
+    assert read_times(["04/01/2015"], order="month-first").values[0] == APRIL
+    assert read_times(["2015-04-01"]).order is None
+    assert [read_times(["1:30"], pairs=p).values[0] for p in ("h:mm", "m:ss")] == [5400, 90]
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (["01/01/2015", "01/04/2015"], "01/04/2015. in row 1, which could start with the day"),
+        (["13/04/2015", "14/04/2015", "04/15/2015"], "row 2, which is not a day-first date"),
+        (["2015-02-28", "2015-02-30"], "row 1, which is not a time such as"),
+        (["2015-02-28", "7"], "row 1, which is not a time of the same kind"),
+        (["week 1", "month 1"], "not a time of the same kind"),
+        (["2015-01-01 10:00Z", "2015-01-01 11:00"], "only some of its times have a zone"),
+        (["12:30"], "hours or minutes"),
+        ([1.0, np.inf], "inf in row 1"),
+        ([True, False], "not a time"),
+    ],
+)
+def test_a_refusal_names_the_cell_and_the_cause(values, message):
+    with pytest.raises(InputError, match=message):
+        read_times(values)
+
+
+@pytest.mark.parametrize("code", ["4711M2", "2015-Box", "Q5 2015", "2015W60"])
+def test_a_code_is_not_a_period(code):
+    assert to_days(pl.Series([code]), "day-first").item() is None
