@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any
 
 from headstart.errors import HeadstartError, ModelFileError
-from headstart.storage.files import damaged, read_model
+from headstart.storage.files import interpreting, read_model
 
 # A file names its kind, never a module: only the classes listed here can be built from one.
 _KINDS = {
@@ -54,9 +54,11 @@ def _build(
     # A wrong keyword is the caller's mistake, and must not be blamed on the file.
     arguments = signature(rebuild)
     arguments.bind(state, **callables)
-    try:
-        return rebuild(state, **callables)
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        if isinstance(error, HeadstartError) and len(arguments.parameters) > 1:
-            raise  # The model is asking for its callables.
-        raise damaged(path, error) from error
+    with interpreting(path):
+        try:
+            return rebuild(state, **callables)
+        except HeadstartError as error:
+            if len(arguments.parameters) == 1:
+                raise
+            request = error  # The model is asking for its callables.
+    raise request

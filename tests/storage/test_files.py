@@ -18,6 +18,7 @@ from headstart import load
 from headstart.errors import LimitError, ModelFileError
 from headstart.storage import files
 from headstart.storage.files import read_model, write_model
+from headstart.storage.migrations import FORMAT
 
 keys = st.sampled_from(["$array", "$float", "$$array", "$", ""]) | st.text(max_size=4)
 dtypes = st.sampled_from(["f8", "f4", "i8", "u1", "?"])
@@ -54,7 +55,7 @@ def npy_bytes(array):
     return buffer.getvalue()
 
 
-def forge(path, state, version=1, kind="LifelongRegressor", compression=0, **members):
+def forge(path, state, version=FORMAT, kind="LifelongRegressor", compression=0, **members):
     manifest = json.dumps({"format": version, "kind": kind, "state": state}).encode()
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("manifest.npy", npy_bytes(np.frombuffer(manifest, np.uint8)))
@@ -125,7 +126,7 @@ def test_foreign_files_are_refused(path):
         load(path)
 
 
-@pytest.mark.parametrize("change", [{"version": 2}, {"kind": "os.system"}])
+@pytest.mark.parametrize("change", [{"version": FORMAT + 1}, {"kind": "os.system"}])
 def test_a_newer_format_or_kind_asks_for_an_upgrade(path, change):
     with pytest.raises(ModelFileError, match="upgrade headstart"):
         load(forge(path, {}, **change))

@@ -7,6 +7,8 @@ import json
 import math
 import os
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +18,9 @@ from numpy.typing import NDArray
 
 from headstart._utils.replacing import replacing
 from headstart.errors import HeadstartError, LimitError, ModelFileError
+from headstart.storage.migrations import FORMAT, migrate
+from headstart.storage.records import UnknownPartError
 
-FORMAT = 1
 MAX_MODEL_BYTES = 32 * 2**30
 
 _NUMERIC = "biuf"
@@ -42,7 +45,7 @@ def write_model(path: str | os.PathLike[str], kind: str, state: dict[str, Any]) 
 
 
 def read_model(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
-    """Return the kind and the state that `write_model` was given."""
+    """Return the kind and the state that `write_model` was given, in the current format."""
     with Path(path).open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         if file.read(len(_ZIP_START)) != _ZIP_START:
@@ -50,11 +53,26 @@ def read_model(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
         check_size(size, str(path))
         try:
             with zipfile.ZipFile(file) as archive:
-                return _read_archive(archive, path, size)
+                kind, version, state = _read_archive(archive, path, size)
         except HeadstartError:
             raise
         except (*_MALFORMED, OSError) as error:
             raise damaged(path, error) from error
+    with interpreting(path):
+        return kind, migrate(kind, version, state)
+
+
+@contextmanager
+def interpreting(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Blame the file at `path` for whatever fails while its state is turned into objects."""
+    try:
+        yield
+    except UnknownPartError as error:
+        raise ModelFileError(
+            f"{path} has {error}, which this release does not know: upgrade headstart"
+        ) from error
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise damaged(path, error) from error
 
 
 def check_size(n_bytes: float, subject: str) -> None:
@@ -100,7 +118,7 @@ def _encode(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
 
 def _read_archive(
     archive: zipfile.ZipFile, path: str | os.PathLike[str], size: int
-) -> tuple[str, dict[str, Any]]:
+) -> tuple[str, int, dict[str, Any]]:
     unread = {member.filename: member for member in archive.infolist()}
     if "manifest.npy" not in unread:
         raise ModelFileError(f"{path} is not a headstart model: it has no manifest")
@@ -137,7 +155,7 @@ def _read_archive(
         or not isinstance(state, dict)
     ):
         raise ValueError("the manifest's format, kind or state is not valid")
-    return kind, state
+    return kind, version, state
 
 
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:

@@ -29,7 +29,7 @@ from headstart.predict.published.replay import Rows, replay
 from headstart.predict.published.representations import TaskPredictor
 from headstart.predict.published.samplers import Population, rejuvenate, walk
 from headstart.storage.files import write_model
-from headstart.storage.records import from_plain, to_plain
+from headstart.storage.records import from_plain, refuse_unknown, to_plain
 
 MAX_ENTRIES = 10**8  # n_features * n_atoms * n_particles
 
@@ -241,6 +241,7 @@ class DictionaryLearner:
         model._settings = from_plain(_Settings, state["settings"])
         model._run = from_plain(_Run, state["run"])
         model._history = from_plain(list[Rows], state["history"])
+        refuse_unknown(state, ("settings", "run", "history"))
         return model
 
     def _rows(self, x: Any, y: Any, *, least: int) -> Rows:

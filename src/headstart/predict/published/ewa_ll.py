@@ -28,7 +28,7 @@ from headstart.predict.published.representations import Maps, Representations, T
 from headstart.predict.published.stored_learners import read_learner, restore_learner, store_learner
 from headstart.predict.published.task_learner import TaskLearner
 from headstart.storage.files import write_model
-from headstart.storage.records import from_plain, to_plain
+from headstart.storage.records import from_plain, refuse_unknown, to_plain
 
 FORMS = ("integrated", "randomised", "monte_carlo")
 
@@ -253,6 +253,7 @@ class EWALL(Chooser):
     ) -> Self:
         model = cls._restored(state, representations)
         model._run = from_plain(_Run, state["run"])
+        refuse_unknown(state, ("representations", "account", "summary", "run", "learner"))
         model._learner = restore_learner(state["learner"], learner)
         return model
 

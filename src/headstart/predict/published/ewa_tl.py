@@ -32,7 +32,7 @@ from headstart.predict.published.representations import (
     seeded_copy,
 )
 from headstart.storage.files import write_model
-from headstart.storage.records import from_plain, to_plain
+from headstart.storage.records import from_plain, refuse_unknown, to_plain
 from headstart.tables.memory.columns import as_labels
 from headstart.tables.memory.frames import read_column
 
@@ -192,6 +192,7 @@ class EWATL(Chooser):
     ) -> Self:
         model = cls._restored(state, representations)
         model._run = from_plain(_Run, state["run"])
+        refuse_unknown(state, ("representations", "account", "summary", "run"))
         if estimator is None or model._run.has_own_penalty != (penalty is not None):
             rest = ", penalty=..." if model._run.has_own_penalty else ""
             raise InputError(

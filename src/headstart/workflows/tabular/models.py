@@ -8,7 +8,7 @@ from typing import Any
 from headstart._loading import load
 from headstart.errors import InputError
 from headstart.predict import LifelongClassifier, LifelongRegressor
-from headstart.storage.files import damaged
+from headstart.storage.files import interpreting
 from headstart.storage.records import from_plain, to_plain
 from headstart.tables.dataset import Batch
 from headstart.tables.fingerprints import Fingerprint
@@ -57,10 +57,8 @@ def open_model(path: str | os.PathLike[str]) -> tuple[Any, History]:
         raise InputError(f"{path} holds a {type(model).__name__}, which does not work on tables")
     if _KEY not in model.metadata_:
         return model, History(_own_layout(model))
-    try:
+    with interpreting(path):
         return model, from_plain(History, model.metadata_[_KEY])
-    except (AttributeError, LookupError, TypeError) as error:
-        raise damaged(path, error) from error
 
 
 def save_model(model: Any, history: History, path: str | os.PathLike[str]) -> None:

@@ -1,0 +1,6 @@
+"""Migrations of `PolicyLearner` and `UnconstrainedLearner`."""
+
+from collections.abc import Callable
+from typing import Any
+
+STEPS: dict[int, Callable[[str, dict[str, Any]], dict[str, Any]]] = {}
