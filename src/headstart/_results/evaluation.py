@@ -51,7 +51,7 @@ class Comparison:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Curve:
+class ErrorCurve:
     """Errors in bins of rows seen, which widen after the first twelve. `rows_seen` is a bin's mean.
 
     `coverage` is the share of targets inside their 90% interval, where there are intervals.
@@ -64,7 +64,7 @@ class Curve:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Calibration:
+class ClassCalibration:
     """In bins of the likeliest class's probability: its mean, and how often it was right."""
 
     stated: Floats
@@ -139,9 +139,9 @@ class Evaluation:
     early: Comparison | None
     overall: Comparison | None
     runs: list[dict[str, float]]
-    curve: Curve
+    curve: ErrorCurve
     coverage: float | None
-    calibration: Calibration | None
+    calibration: ClassCalibration | None
     certificate: Certificate | None = None
     trace: Trace | None = None
     basis: Basis | None = None

@@ -1,9 +1,13 @@
 """The one way that loops are compiled."""
 
+import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.registry import CPUDispatcher
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -12,13 +16,50 @@ Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 # arrays lie in memory, and the last bits differ from run to run.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 
+_LOG = logging.getLogger("headstart.compile")
+_dispatch = CPUDispatcher.__call__
+
+
+class _ForgivingCache(FunctionCache):  # type: ignore[misc]
+    """A cache only saves time: one that is damaged, full or read-only means compiling again."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            found = super().load_overload(signature, context)
+        except Exception:  # Unpickling a damaged file can raise anything.
+            found = None
+            with suppress(OSError):
+                self.flush()
+        if found is None:
+            _LOG.info("compiling %s", self._name)
+        return found
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(Exception):  # Saving reads the index too, which may be damaged and read-only.
+            super().save_overload(signature, result)
+
+
+class _InterruptibleKernel(CPUDispatcher):  # type: ignore[misc]
+    """Ctrl-C is noticed as numba builds a loop's result, and numba wraps it in a SystemError."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            return _dispatch(self, *arguments, **keywords)
+        except SystemError as error:
+            cause: BaseException = error
+            while isinstance(cause, SystemError) and cause.__cause__ is not None:
+                cause = cause.__cause__
+            raise cause from None
+
 
 def compiled(function: Kernel) -> Kernel:
     """Compile `function` on first use, caching the result where a folder is writable.
 
     Kernels that call each other belong in one file: the cache misses edits in other files.
     """
-    try:
-        return cast(Kernel, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # numba found no writable folder
-        return cast(Kernel, numba.njit(**_OPTIONS)(function))
+    kernel = numba.njit(**_OPTIONS)(function)
+    if isinstance(kernel, CPUDispatcher):  # NUMBA_DISABLE_JIT leaves the plain function.
+        kernel.__class__ = _InterruptibleKernel
+        with suppress(RuntimeError):  # numba found no writable folder
+            kernel._cache = _ForgivingCache(function)
+    return cast(Kernel, kernel)

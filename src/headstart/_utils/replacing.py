@@ -4,12 +4,15 @@ import errno
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 _UNFINISHED = ".unfinished"
+# Seconds. Together they outlast a reader that loads a large model, or a virus scanner.
+_PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 2.0)
 
 
 @contextmanager
@@ -33,7 +36,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        rename_over(draft, target)
     except OSError as error:
         if error.errno is not None and error.filename in (None, str(draft)):
             error.filename = os.fspath(path)
@@ -47,6 +50,16 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def rename_over(source: Path, target: Path) -> None:
+    """Rename `source` to `target`. Windows refuses while a reader has it open, so wait a little."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    source.replace(target)
 
 
 def remove_drafts(path: Path) -> None:

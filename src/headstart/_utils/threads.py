@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
+from threading import Lock
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -22,9 +23,33 @@ def in_threads(
         return list(pool.map(work, items))
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
+class _SharedBlasLimit:
+    """The limit is the whole process's: the first thread in sets it and the last out lifts it."""
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._n_inside = 0
+        self._limit: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._n_inside:
+                self._limit = _controller().limit(limits=1, user_api="blas")
+            self._n_inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._n_inside -= 1
+            if not self._n_inside:
+                self._limit.restore_original_limits()
+
+
+_BLAS_LIMIT = _SharedBlasLimit()
+
+
+def one_blas_thread() -> AbstractContextManager[None]:
     """Keep BLAS to one thread, which is faster on small matrices and sums in one order."""
-    return _controller().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+    return _BLAS_LIMIT
 
 
 @cache

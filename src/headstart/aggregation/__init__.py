@@ -1,41 +1,6 @@
 """Exponential weights, their bounds and certificates."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from headstart._utils.lazy import lazy_exports
-from headstart.aggregation.certificate import Certificate
-
-if TYPE_CHECKING:
-    from headstart.aggregation.bounds import (
-        dictionary_bound,
-        dictionary_rate,
-        finite_bound,
-        finite_rate,
-        general_bound,
-        gradient_bound,
-        known_eigenvalue_bound,
-        learning_to_learn_bound,
-        monte_carlo_bound,
-        sharp_dictionary_bound,
-        transfer_bound,
-        vc_penalty,
-    )
-
-__all__ = [
-    "Certificate",
-    "dictionary_bound",
-    "dictionary_rate",
-    "finite_bound",
-    "finite_rate",
-    "general_bound",
-    "gradient_bound",
-    "known_eigenvalue_bound",
-    "learning_to_learn_bound",
-    "monte_carlo_bound",
-    "sharp_dictionary_bound",
-    "transfer_bound",
-    "vc_penalty",
-]
-
-_HOMES = dict.fromkeys(__all__, f"{__name__}.bounds") | {"Certificate": Certificate.__module__}
-__getattr__, __dir__ = lazy_exports(__name__, _HOMES)
+# The names are listed in __init__.pyi, and each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -14,10 +14,8 @@ from headstart.cli.evaluate import evaluate
 from headstart.cli.inspect import inspect
 from headstart.cli.learn import learn
 from headstart.cli.predict import predict
-from headstart.cli.reproduce_dictionary import dictionary
-from headstart.cli.reproduce_ella import ella
-from headstart.cli.reproduce_safe_control import safe_control
-from headstart.cli.terminal import warn
+from headstart.cli.reproduce import dictionary, ella, safe_control
+from headstart.cli.terminal import announcing_compilation, warn
 from headstart.errors import HeadstartError
 
 app = App(
@@ -43,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), announcing_compilation():
             warnings.showwarning = lambda message, *_, **__: warn(f"Note: {message}")
             app(arguments, print_error=False, exit_on_error=False)
         sys.stdout.flush()

@@ -9,7 +9,7 @@ from headstart.cli.terminal import progress, say, show_json, show_table, warn
 from headstart.errors import InputError
 
 if TYPE_CHECKING:
-    from headstart.workflows.fleets.simulation import FleetResult, TaskRun
+    from headstart._results.fleets import FleetResult, TaskRun
 
 _BASELINES = ("warm_start", "alone", "lqr")
 

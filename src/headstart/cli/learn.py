@@ -11,7 +11,7 @@ from headstart.cli.terminal import progress, say, show_json, show_table, warn
 from headstart.errors import InputError
 
 if TYPE_CHECKING:
-    from headstart.workflows.tabular.learning import Learned
+    from headstart.workflows.tabular.learning import LearnOutcome
 
 
 def learn(
@@ -87,7 +87,7 @@ def learn(
         save_evaluation(report, rehearsal.evaluate(learned, progress), table)
 
 
-def _as_json(learned: "Learned", path: Path) -> dict[str, object]:
+def _as_json(learned: "LearnOutcome", path: Path) -> dict[str, object]:
     return {
         "model": str(path),
         "kind": type(learned.model).__name__,
@@ -102,7 +102,7 @@ def _as_json(learned: "Learned", path: Path) -> dict[str, object]:
     }
 
 
-def _show(learned: "Learned", path: Path) -> None:
+def _show(learned: "LearnOutcome", path: Path) -> None:
     show_table(
         "How the columns were read",
         ["column", "read as", "missing", ""],

@@ -1,7 +1,6 @@
 """What the commands that write a report share."""
 
 import tempfile
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,11 +10,8 @@ from headstart.errors import InputError
 
 if TYPE_CHECKING:
     from headstart._results.evaluation import Evaluation
+    from headstart._results.fleets import FleetResult
     from headstart.report.page import Section
-    from headstart.workflows.fleets.simulation import FleetResult
-    from headstart.workflows.reproduce.dictionary import DictionaryExperiment
-    from headstart.workflows.reproduce.ella import EllaExperiment
-    from headstart.workflows.reproduce.safe_control import SystemComparison
 
 
 def check_report(path: Path | None, *others: Path | None) -> None:
@@ -47,7 +43,7 @@ def save_report(path: Path, *sections: "Section") -> None:
 def save_evaluation(path: Path, found: "Evaluation", table: Path) -> None:
     from headstart.report.prediction.section import prediction_section
 
-    save_report(path, prediction_section(found, _name(table)))
+    save_report(path, prediction_section(found, table_name(table)))
 
 
 def save_fleet(path: Path, result: "FleetResult") -> None:
@@ -56,25 +52,7 @@ def save_fleet(path: Path, result: "FleetResult") -> None:
     save_report(path, control_section(result))
 
 
-def save_dictionary(path: Path, experiments: Sequence["DictionaryExperiment"]) -> None:
-    from headstart.report.reproduce.sections import dictionary_section
-
-    save_report(path, *map(dictionary_section, experiments))
-
-
-def save_ella(path: Path, experiment: "EllaExperiment", table: Path) -> None:
-    from headstart.report.reproduce.sections import ella_section
-
-    save_report(path, ella_section(experiment, _name(table)))
-
-
-def save_safe_control(path: Path, comparisons: Sequence["SystemComparison"]) -> None:
-    from headstart.report.reproduce.safe_control import safe_control_section
-
-    save_report(path, *map(safe_control_section, comparisons))
-
-
-def _name(table: Path) -> str:
+def table_name(table: Path) -> str:
     """Return what a report calls a table: its name, without the folders of this computer."""
     return "standard input" if str(table) == "-" else table.name
 

@@ -1,6 +1,7 @@
 """Printing and progress. Whatever passes through here is shown as text, never as markup."""
 
 import json
+import logging
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -68,6 +69,28 @@ def show_table(
     say(f"\n{title}")
     # A file or a pipe has no edge to wrap at.
     Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+@contextmanager
+def announcing_compilation() -> Iterator[None]:
+    """Tell a terminal, as the first loop starts to compile, why the command seems to pause."""
+    log, said = logging.getLogger("headstart.compile"), False
+
+    def announce(record: logging.LogRecord) -> bool:
+        nonlocal said
+        if not said and sys.stderr.isatty():
+            warn("Compiling for this computer. It can take a minute, and later runs skip it.")
+        said = True
+        return False
+
+    level = log.level
+    log.setLevel(logging.INFO)
+    log.addFilter(announce)
+    try:
+        yield
+    finally:
+        log.removeFilter(announce)
+        log.setLevel(level)
 
 
 @contextmanager

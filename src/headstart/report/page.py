@@ -16,8 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from headstart._utils.replacing import replacing
-from headstart.report.prediction.verdict import Answer
-from headstart.report.words import figure, less_or_more, visible
+from headstart.report.words import Answer, figure, less_or_more, visible
 
 # At this size a plot's text is as legible on a phone as in a column of a wide page.
 _INCHES = (4.5, 3.2)

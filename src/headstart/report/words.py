@@ -1,6 +1,7 @@
 """How reports spell methods, numbers and users' names."""
 
 import math
+from dataclasses import dataclass
 
 from headstart._utils.words import printable
 
@@ -17,6 +18,15 @@ _METHODS = {
 
 def method_name(method: str) -> str:
     return _METHODS.get(method, method)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`tone` is "good", "mixed" or "bad"."""
+
+    tone: str
+    headline: str
+    explanation: str
 
 
 def figure(value: float) -> str:

@@ -22,7 +22,7 @@ from headstart.tables.parsing.cells import NO_NUMBER
 from headstart.tables.parsing.classes import check_classes, choose_classes, class_key
 from headstart.tables.parsing.profiling import ColumnReader, settle_styles
 from headstart.tables.parsing.task_ids import TaskReader
-from headstart.tables.schema import Column, Layout
+from headstart.tables.schema import ColumnSpec, TableSchema
 
 Options = TypeVar("Options", bound=FileOptions)
 
@@ -32,7 +32,7 @@ class NoRowsError(InputError):
 
 
 @dataclass(frozen=True)
-class Batch:
+class TableBatch:
     """Some rows, ready for an estimator: `x` holds the task and the features."""
 
     x: dict[str, NDArray[Any]]
@@ -44,7 +44,7 @@ class Dataset:
     """A table in which every cell has been checked. Rows with no target are left out."""
 
     grid: Grid
-    layout: Layout
+    layout: TableSchema
     task: TaskReader | None
     features: list[ColumnReader]
     target: ColumnReader | None = None
@@ -67,16 +67,16 @@ class Dataset:
         """Yield the rows as the file has them."""
         return filter(lambda chunk: len(chunk.rows), map(self._with_target, self.grid.read()))
 
-    def batches(self, chunks: Iterator[Chunk] | None = None) -> Iterator[Batch]:
+    def batches(self, chunks: Iterator[Chunk] | None = None) -> Iterator[TableBatch]:
         """Yield `chunks`, by default all rows, in the order in which they are to be learned."""
         chunks = self.chunks() if chunks is None else chunks
         if (clock := self.clock) is not None:
             chunks = in_order(chunks, lambda chunk: clock.read(chunk.columns[clock.position]))
         return map(self.batch, chunks)
 
-    def batch(self, chunk: Chunk) -> Batch:
+    def batch(self, chunk: Chunk) -> TableBatch:
         """Return the values of a chunk's cells."""
-        return Batch(self.x(chunk), self._y(chunk))
+        return TableBatch(self.x(chunk), self._y(chunk))
 
     def x(self, chunk: Chunk) -> dict[str, NDArray[Any]]:
         """Return the task and the features, under the model's names for them."""
@@ -105,7 +105,7 @@ class Dataset:
             return chunk
         return Chunk([column.filter(kept) for column in chunk.columns], chunk.rows[kept.to_numpy()])
 
-    def survey(self, known: Layout | None, advance: Callable[[int], None]) -> None:
+    def survey(self, known: TableSchema | None, advance: Callable[[int], None]) -> None:
         """Read the whole table once, to check each cell and to complete the layout."""
         columns = [*self.features, *filter(None, [self.target, self.clock])]
         readers: list[TaskReader | ColumnReader] = [*columns, *filter(None, [self.task])]
@@ -147,7 +147,7 @@ class Dataset:
 def open_for_learning(
     table: str | os.PathLike[str],
     options: TableOptions,
-    known: Layout | None = None,
+    known: TableSchema | None = None,
     *,
     most_features: int,
     advance: Callable[[int], None] = lambda n_rows: None,
@@ -189,7 +189,7 @@ def open_for_learning(
 def open_for_predicting(
     table: str | os.PathLike[str],
     options: FileOptions,
-    known: Layout,
+    known: TableSchema,
     *,
     advance: Callable[[int], None] = lambda n_rows: None,
 ) -> Iterator[Dataset]:
@@ -204,7 +204,7 @@ def open_for_predicting(
         yield data
 
 
-def _remembering(options: Options, known: Layout | None) -> Options:
+def _remembering(options: Options, known: TableSchema | None) -> Options:
     missing = (*(known.missing if known else ()), *map(str.strip, options.missing))
     return replace(options, missing=tuple(dict.fromkeys(missing)))
 
@@ -214,7 +214,7 @@ def _task_reader(grid: Grid, options: FileOptions, name: str | None) -> TaskRead
 
 
 def _assign(
-    grid: Grid, options: TableOptions, known: Layout | None, task_name: str | None, name: str
+    grid: Grid, options: TableOptions, known: TableSchema | None, task_name: str | None, name: str
 ) -> Dataset:
     task = _task_reader(grid, options, task_name)
     target = ColumnReader(grid, grid.find(name), name, options, role="target")
@@ -234,11 +234,11 @@ def _assign(
         elif options.kind == "regression":
             target.kind = "number"
         features = roles.new_features(grid, options, taken)
-        layout = Layout(task=task.name if task else None, target=None, columns=())
+        layout = TableSchema(task=task.name if task else None, target=None, columns=())
     else:
         roles.check_flags(grid, options, known)
         unit = known.target.unit if known.target else ""
-        target.recall(Column(name, "category" if known.classes else "number", unit))
+        target.recall(ColumnSpec(name, "category" if known.classes else "number", unit))
         if all(isinstance(label, int) for label in known.classes):
             target.options = replace(options, missing=(*options.missing, *NO_NUMBER))
         features, layout = roles.known_features(grid, options, known), known
@@ -251,7 +251,7 @@ def _assign(
     return data
 
 
-def _note_new_columns(grid: Grid, known: Layout, used: Sequence[int]) -> None:
+def _note_new_columns(grid: Grid, known: TableSchema, used: Sequence[int]) -> None:
     old = {*used, *(at for name in known.named("ignored") for at in grid.header.positions(name))}
     if new := [name for at, name in enumerate(grid.header.names) if name and at not in old]:
         grid.notes["new"] = f"not used, as the model started without them: {listed(new)}"

@@ -10,7 +10,7 @@ Kind = Literal["number", "date", "category", "empty", "ignored"]
 
 
 @dataclass(frozen=True)
-class Column:
+class ColumnSpec:
     """One column, with the first of a category's `labels`.
 
     An "empty" one has shown no value yet; the first table that fills it decides its kind.
@@ -23,7 +23,7 @@ class Column:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class TableSchema:
     """A model's columns, and the spellings that its tables have used.
 
     Attributes
@@ -41,8 +41,8 @@ class Layout:
     """
 
     task: str | None
-    target: Column | None
-    columns: tuple[Column, ...]
+    target: ColumnSpec | None
+    columns: tuple[ColumnSpec, ...]
     classes: tuple[str | int, ...] = ()
     missing: tuple[str, ...] = ()
     separator: str | None = None

@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 from importlib.resources import as_file, files
 
 from headstart._results.evaluation import Evaluation
+from headstart._results.fleets import FleetResult
 from headstart.tables.options import TableOptions
 from headstart.workflows.evaluation.comparison import evaluate_file
-from headstart.workflows.fleets.simulation import FleetResult, built_in_fleet, run_fleet
+from headstart.workflows.fleets.simulation import built_in_fleet, run_fleet
 from headstart.workflows.progress import Watch, unwatched
 
 SUBJECT = "life expectancy (lifeExp) from 1952 to 2007, where each of 142 countries is a task"

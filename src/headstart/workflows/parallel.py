@@ -3,10 +3,15 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from headstart._utils.settings import count
 from headstart.errors import HeadstartError, InputError, MissingExtraError
+from headstart.workflows.progress import Watch
+
+Result = TypeVar("Result")
+Mapper = Callable[[Callable[[int], Any], Iterable[int]], Iterable[Any]]
+"""Like `map`: it yields the results in the order of the seeds."""
 
 _SECONDS_TO_CONNECT = 10
 
@@ -78,3 +83,15 @@ def open_engine(scheduler: str | None, workers: int | None) -> Iterator[InProces
                 "workers kept dying on one piece of work, perhaps for lack of memory: "
                 "use smaller partitions"
             ) from error
+
+
+def over_seeds(
+    run: Callable[[int], Result], seed: int, n_runs: int, mapper: Mapper, watch: Watch
+) -> list[Result]:
+    """Return `run` of each of `n_runs` seeds, from `seed` on. Any `map` can spread them."""
+    first, results = count(seed, "seed", least=0), []
+    with watch("Running", count(n_runs, "runs")) as advance:
+        for result in mapper(run, range(first, first + n_runs)):
+            results.append(result)
+            advance(1)
+    return results

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from headstart._results.fleets import FleetResult, TaskRun
 from headstart._utils.arrays import Floats
 from headstart._utils.words import counted
 from headstart.report.axes import prepared
 from headstart.report.control import plots
 from headstart.report.control import verdict as fleets
-from headstart.report.control.verdict import FleetRun
 from headstart.report.page import Change, Picture, Section, Table, Tile
 from headstart.report.words import method_name
 
@@ -24,7 +23,7 @@ _ROLES = {
 }
 
 
-def control_section(result: FleetRun) -> Section:
+def control_section(result: FleetResult) -> Section:
     methods = {fleets.own_name(result): result.runs}
     for baseline in _baselines(result):
         name = method_name(baseline)
@@ -55,12 +54,12 @@ def control_section(result: FleetRun) -> Section:
     )
 
 
-def _baselines(result: FleetRun) -> list[str]:
+def _baselines(result: FleetResult) -> list[str]:
     """Put learning alone first, as the answer rests on it."""
     return sorted(result.baselines, key=lambda name: name != "alone")
 
 
-def _tiles(result: FleetRun) -> Iterator[Tile]:
+def _tiles(result: FleetResult) -> Iterator[Tile]:
     for title, n_episodes in (
         (f"First {_FIRST_EPISODES} episodes", _FIRST_EPISODES),
         ("All episodes", None),
@@ -88,7 +87,7 @@ def _counted(n_bad: int, n_in_all: int, words: str) -> Change:
     return Change(f"{n_bad:,} of {n_in_all:,}", words, "bad" if n_bad else "good")
 
 
-def _pictures(result: FleetRun, methods: Mapping[str, Sequence[Any]]) -> Iterator[Picture]:
+def _pictures(result: FleetResult, methods: Mapping[str, Sequence[TaskRun]]) -> Iterator[Picture]:
     if any(len(run.costs) for run in result.runs):
         costs = {
             name: [_placed(run.costs, run.episodes_before[0]) for run in runs]
@@ -123,8 +122,9 @@ def _placed(costs: Floats, n_earlier: int) -> Floats:
     return np.append(np.full(int(n_earlier), np.nan), costs)
 
 
-def _plot_gaps(methods: Mapping[str, Sequence[Any]], *, ax: Axes) -> None:
-    def by_episodes(run: Any) -> Floats:
+def _plot_gaps(methods: Mapping[str, Sequence[TaskRun]], *, ax: Axes) -> None:
+    def by_episodes(run: TaskRun) -> Floats:
+        assert run.gaps is not None
         gaps = np.full(int(run.episodes_before[-1]) + 1, np.nan)
         gaps[run.episodes_before] = 100 * run.gaps
         return gaps
@@ -134,7 +134,7 @@ def _plot_gaps(methods: Mapping[str, Sequence[Any]], *, ax: Axes) -> None:
     plots.draw_medians(ax, tables, first_x=0)
 
 
-def _table(methods: Mapping[str, Sequence[Any]]) -> Table:
+def _table(methods: Mapping[str, Sequence[TaskRun]]) -> Table:
     rows = []
     for name, runs in methods.items():
         costs = np.concatenate([run.costs for run in runs])

@@ -1,32 +1,16 @@
 """What a report reads from a fleet's run, and the run in plain words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
 
 import numpy as np
 
 from headstart._results.evaluation import is_clear
+from headstart._results.fleets import FleetResult, TaskRun
 from headstart._utils.arrays import Floats
 from headstart._utils.words import counted
 from headstart.control.constraints.polytope import TOLERANCE
-from headstart.report.prediction.verdict import Answer
-from headstart.report.words import less_or_more, method_name
-
-
-class FleetRun(Protocol):
-    """The result of `workflows.fleet.run_fleet`, which this layer cannot import."""
-
-    @property
-    def fleet(self) -> str: ...
-    @property
-    def summary(self) -> Mapping[str, Any]: ...
-    @property
-    def runs(self) -> Sequence[Any]: ...
-    @property
-    def baselines(self) -> Mapping[str, Sequence[Any]]: ...
-    @property
-    def trajectories(self) -> Any: ...
+from headstart.report.words import Answer, less_or_more, method_name
 
 
 @dataclass(frozen=True)
@@ -39,11 +23,11 @@ class Saving:
     n_plants: int
 
 
-def own_name(result: FleetRun) -> str:
+def own_name(result: FleetResult) -> str:
     return method_name(result.summary["method"])
 
 
-def saving(result: FleetRun, baseline: str, n_episodes: int | None = None) -> Saving | None:
+def saving(result: FleetResult, baseline: str, n_episodes: int | None = None) -> Saving | None:
     """Compare costs over each plant's first `n_episodes`, or all, where both methods ran them."""
     pairs = []
     for own, other in zip(result.runs, result.baselines[baseline], strict=True):
@@ -61,21 +45,21 @@ def saving(result: FleetRun, baseline: str, n_episodes: int | None = None) -> Sa
     )
 
 
-def limited_margins(result: FleetRun) -> Floats:
+def limited_margins(result: FleetResult) -> Floats:
     """Return the margin of every policy whose task has limits."""
     margins: Floats = np.concatenate([run.margins for run in result.runs])
     return margins[np.isfinite(margins)]
 
 
-def n_broken(result: FleetRun) -> int:
+def n_broken(result: FleetResult) -> int:
     return int(np.sum(limited_margins(result) < -TOLERANCE))
 
 
-def n_diverged(runs: Sequence[Any]) -> int:
+def n_diverged(runs: Sequence[TaskRun]) -> int:
     return sum(int(run.diverged.sum()) for run in runs)
 
 
-def fleet_answer(result: FleetRun) -> Answer:
+def fleet_answer(result: FleetResult) -> Answer:
     """Say whether the plants cost less than they would alone, and whether the limits held."""
     found = saving(result, "alone") if "alone" in result.baselines else None
     safety = _safety(result)
@@ -100,7 +84,7 @@ def fleet_answer(result: FleetRun) -> Answer:
     return Answer("good", "Transfer helps this fleet.", figures)
 
 
-def _rivals(result: FleetRun) -> str:
+def _rivals(result: FleetResult) -> str:
     """Name the other baselines that were not clearly beaten."""
     names = [
         method_name(baseline)
@@ -112,7 +96,7 @@ def _rivals(result: FleetRun) -> str:
     return f"It did not clearly beat {' or '.join(names)}. " if names else ""
 
 
-def _safety(result: FleetRun) -> str:
+def _safety(result: FleetResult) -> str:
     n_policies, broken = len(limited_margins(result)), n_broken(result)
     if not n_policies:
         return "The plants have no limits on their gains."

@@ -1,7 +1,6 @@
 """An evaluation in plain words, for a page or a terminal."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from headstart._results.evaluation import (
     ALONE,
@@ -12,18 +11,9 @@ from headstart._results.evaluation import (
     Evaluation,
 )
 from headstart._utils.words import counted
-from headstart.report.words import figure, less_or_more, method_name
+from headstart.report.words import Answer, figure, less_or_more, method_name
 
 _FEW_TASKS = 5
-
-
-@dataclass(frozen=True)
-class Answer:
-    """`tone` is "good", "mixed" or "bad"."""
-
-    tone: str
-    headline: str
-    explanation: str
 
 
 def answer(found: Evaluation) -> Answer:

@@ -1,18 +1,17 @@
 """The report of the comparison of Bou Ammar, Tutunov and Eaton (2015), on one system."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from headstart._results.evaluation import LEAST_SAVING
+from headstart._results.reproductions import SystemComparison
 from headstart._utils.words import counted
 from headstart.report.axes import GREY, legend_above, line_styles, prepared, scale_y
 from headstart.report.page import Picture, Section, Table
-from headstart.report.prediction.verdict import Answer
-from headstart.report.words import figure, less_or_more
+from headstart.report.words import Answer, figure, less_or_more
 
 _NAMES = {
     "published": "published method",
@@ -22,8 +21,7 @@ _NAMES = {
 }
 
 
-def safe_control_section(comparison: Any) -> Section:
-    """Show a `SystemComparison`."""
+def safe_control_section(comparison: SystemComparison) -> Section:
     rows = [
         [_NAMES.get(name, name), *curves.costs[[0, -1]].tolist(), f"{curves.unsafe_share:.0%}"]
         for name, curves in comparison.methods.items()
@@ -61,7 +59,7 @@ def safe_control_section(comparison: Any) -> Section:
     )
 
 
-def _answer(comparison: Any) -> Answer:
+def _answer(comparison: SystemComparison) -> Answer:
     methods = comparison.methods
     own, alone = methods["published"], methods["policy_gradient"]
     saved = float(1 - own.costs[-1] / alone.costs[-1])
@@ -80,7 +78,7 @@ def _answer(comparison: Any) -> Answer:
     return Answer("mixed", f"The published method stays safe, but ends {place}.", explanation)
 
 
-def _plot_costs(comparison: Any, *, ax: Axes) -> None:
+def _plot_costs(comparison: SystemComparison, *, ax: Axes) -> None:
     prepared(ax, "visits to each plant", "cost")
     for name, style in line_styles(comparison.methods):
         ax.plot(comparison.methods[name].costs, label=_NAMES.get(name, name), **style)
@@ -90,7 +88,7 @@ def _plot_costs(comparison: Any, *, ax: Axes) -> None:
     legend_above(ax, 2)
 
 
-def _plot_safety(comparison: Any, *, ax: Axes) -> None:
+def _plot_safety(comparison: SystemComparison, *, ax: Axes) -> None:
     prepared(ax, "round", "share of plants")
     rounds = np.arange(1, comparison.n_visits + 2)
     for name, style in line_styles(comparison.methods):

@@ -2,37 +2,41 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from headstart._results.evaluation import is_clear
+from headstart._results.reproductions import (
+    BY_ELLA,
+    EACH_ALONE,
+    NO_TRANSFER,
+    ORACLE,
+    DictionaryExperiment,
+    EllaExperiment,
+)
 from headstart._utils.arrays import Floats
 from headstart._utils.words import counted
 from headstart.report.axes import BLUE, GREY, legend_above, line_styles, prepared, scale_y
 from headstart.report.page import Picture, Section, Table
-from headstart.report.prediction.verdict import Answer
-from headstart.report.words import figure, less_or_more
+from headstart.report.words import Answer, figure, less_or_more
 
-_ORACLE, _NO_TRANSFER = "oracle", "no transfer"
-_ALONE, _ELLA = "each task alone", "ELLA"
 _N_POINTS = 30
 
 
-def dictionary_section(experiment: Any) -> Section:
-    """Show a `DictionaryExperiment`. The answer is about its last learner, which is the default."""
+def dictionary_section(experiment: DictionaryExperiment) -> Section:
+    """The answer is about its last learner, which is the default."""
     problem, figures, curves = experiment.problem, experiment.figures(), experiment.curves
     default = list(curves)[-1]
-    own, alone = experiment.totals(default), experiment.totals(_NO_TRANSFER)
+    own, alone = experiment.totals(default), experiment.totals(NO_TRANSFER)
     saved = float(1 - own.sum() / alone.sum())
-    late = {method: figure(figures[method]["late_ratio"]) for method in (default, _NO_TRANSFER)}
+    late = {method: figure(figures[method]["late_ratio"]) for method in (default, NO_TRANSFER)}
     explanation = (
         f"The default sampler has {less_or_more(saved)} loss in all than learning each task alone. "
         f"Over the last third of the tasks its loss is {late[default]} times that of an oracle "
-        f"that knows the true dictionary; learning alone has {late[_NO_TRANSFER]} times."
+        f"that knows the true dictionary; learning alone has {late[NO_TRANSFER]} times."
     )
-    means = {method: curves[method].mean(axis=0) for method in [default, _NO_TRANSFER, *curves]}
+    means = {method: curves[method].mean(axis=0) for method in [default, NO_TRANSFER, *curves]}
     return Section(
         name=f"The {experiment.name} problem",
         subject=(
@@ -51,7 +55,7 @@ def dictionary_section(experiment: Any) -> Section:
                 "Summed over the tasks so far. A line levels off once its learner has caught up.",
                 partial(
                     _plot_by_task,
-                    {m: np.cumsum(means[m] - means[_ORACLE]) for m in means},
+                    {m: np.cumsum(means[m] - means[ORACLE]) for m in means},
                     "summed excess loss",
                 ),
             ),
@@ -70,11 +74,11 @@ def dictionary_section(experiment: Any) -> Section:
     )
 
 
-def ella_section(experiment: Any, source: str) -> Section:
-    """Show an `EllaExperiment`. `source` names its table."""
+def ella_section(experiment: EllaExperiment, source: str) -> Section:
+    """`source` names the experiment's table."""
     metric, scores, figures = experiment.metric, experiment.scores, experiment.figures()
     # An AUC's distance from 1 is the share of pairs that are ranked wrongly.
-    own, alone = (1 - scores[m] if metric == "AUC" else scores[m] for m in (_ELLA, _ALONE))
+    own, alone = (1 - scores[m] if metric == "AUC" else scores[m] for m in (BY_ELLA, EACH_ALONE))
     saved = float(1 - own.sum() / alone.sum()) if alone.any() else 0.0
     better = "Higher" if metric == "AUC" else "Lower"
     listing = ", ".join(f"{each['mean']:.4g} for {method}" for method, each in figures.items())

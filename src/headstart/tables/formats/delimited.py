@@ -10,7 +10,7 @@ from typing import IO
 
 from headstart.errors import InputError
 from headstart.tables.formats.grid import HEADER_ROWS, Grid, Row, chunks_of, likeliest
-from headstart.tables.formats.source import Source
+from headstart.tables.formats.source import TableSource
 from headstart.tables.memory.names import Header
 from headstart.tables.options import FileOptions
 
@@ -20,7 +20,7 @@ _SHORT = "lines with fewer fields than the header, read as ending in empty cells
 
 
 @contextmanager
-def open_text(source: Source, options: FileOptions) -> Iterator[IO[str]]:
+def open_text(source: TableSource, options: FileOptions) -> Iterator[IO[str]]:
     """Yield the file as text."""
     with source.open() as stream:
         try:
@@ -32,7 +32,7 @@ def open_text(source: Source, options: FileOptions) -> Iterator[IO[str]]:
             ) from error
 
 
-def open_delimited(source: Source, options: FileOptions, required: Sequence[str]) -> Grid:
+def open_delimited(source: TableSource, options: FileOptions, required: Sequence[str]) -> Grid:
     """Open a text table whose header is the first row that holds the `required` names."""
     with open_text(source, options) as text:
         lines = list(islice(text, HEADER_ROWS))

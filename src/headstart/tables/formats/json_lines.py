@@ -7,12 +7,12 @@ from typing import Any
 from headstart.errors import InputError
 from headstart.tables.formats.delimited import open_text
 from headstart.tables.formats.grid import MAX_COLUMNS, Grid, Row, chunks_of
-from headstart.tables.formats.source import Source
+from headstart.tables.formats.source import TableSource
 from headstart.tables.memory.names import Header
 from headstart.tables.options import FileOptions
 
 
-def open_json_lines(source: Source, options: FileOptions) -> Grid:
+def open_json_lines(source: TableSource, options: FileOptions) -> Grid:
     """Open the file. A key that a line lacks is a missing value."""
     keys: dict[str, Any] = {}
     for _, record in _records(source, options):
@@ -34,7 +34,7 @@ def open_json_lines(source: Source, options: FileOptions) -> Grid:
     )
 
 
-def _records(source: Source, options: FileOptions) -> Iterator[tuple[int, dict[str, Any]]]:
+def _records(source: TableSource, options: FileOptions) -> Iterator[tuple[int, dict[str, Any]]]:
     with open_text(source, options) as text:
         for number, line in enumerate(text, 1):
             if not line.strip():

@@ -11,13 +11,13 @@ from scipy.sparse import issparse
 
 from headstart.errors import InputError
 from headstart.tables.formats.grid import Chunk, Grid, chunk_rows
-from headstart.tables.formats.source import Source
+from headstart.tables.formats.source import TableSource
 from headstart.tables.memory.names import Header, listed
 
 Cells = list[NDArray[Any]]
 
 
-def open_matlab(source: Source, task: str, required: Sequence[str]) -> Grid:
+def open_matlab(source: TableSource, task: str, required: Sequence[str]) -> Grid:
     """Lay the file's cell arrays side by side, under a column `task` of cell numbers from 1.
 
     A variable X of several columns gives X_1, X_2 and so on. The first variable among the
@@ -67,7 +67,7 @@ def open_matlab(source: Source, task: str, required: Sequence[str]) -> Grid:
     return Grid(source.label, Header(header), read, groups=groups)
 
 
-def _cell_arrays(source: Source) -> dict[str, Cells]:
+def _cell_arrays(source: TableSource) -> dict[str, Cells]:
     with source.open() as stream:
         try:
             contents = loadmat(stream)

@@ -10,7 +10,7 @@ from headstart.tables.formats.grid import Grid
 from headstart.tables.formats.json_lines import open_json_lines
 from headstart.tables.formats.matlab import open_matlab
 from headstart.tables.formats.parquet import open_parquet
-from headstart.tables.formats.source import Source
+from headstart.tables.formats.source import TableSource
 from headstart.tables.formats.workbooks import open_workbook
 from headstart.tables.options import FileOptions
 
@@ -18,7 +18,7 @@ CELL_NUMBER = "task"  # The default name for the column that numbers a MATLAB fi
 
 
 def open_grid(
-    source: Source, options: FileOptions, required: Sequence[str], task: str | None = None
+    source: TableSource, options: FileOptions, required: Sequence[str], task: str | None = None
 ) -> Grid:
     """Return the table in `source` that has the `required` columns."""
     options = _checked(options)

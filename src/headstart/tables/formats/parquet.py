@@ -10,13 +10,13 @@ import polars as pl
 
 from headstart.errors import InputError
 from headstart.tables.formats.grid import Chunk, Grid, chunk_rows
-from headstart.tables.formats.source import Source
+from headstart.tables.formats.source import TableSource
 from headstart.tables.memory.names import Header
 
 _CHUNKS_A_READ = 5
 
 
-def open_parquet(source: Source) -> Grid:
+def open_parquet(source: TableSource) -> Grid:
     """Open the file. Columns keep their types."""
     data: Path | io.BytesIO = source.path
     if source.unpack is not None:

@@ -41,7 +41,7 @@ BROKEN_ARCHIVE = (
 
 
 @dataclass(frozen=True)
-class Source:
+class TableSource:
     """Bytes that can be read from the start any number of times."""
 
     label: str
@@ -70,7 +70,7 @@ class Source:
 
 
 @contextmanager
-def open_source(table: str | os.PathLike[str]) -> Iterator[Source]:
+def open_source(table: str | os.PathLike[str]) -> Iterator[TableSource]:
     """Yield the file `table`. Standard input ("-") and pipes are kept in a temporary file."""
     piped = os.fspath(table) == "-"
     label, path = "standard input" if piped else os.fspath(table), Path(table)
@@ -80,7 +80,7 @@ def open_source(table: str | os.PathLike[str]) -> Iterator[Source]:
             path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "table"
             with path.open("wb") as copy:
                 shutil.copyfileobj(stream, copy)
-        yield Source(label, path.resolve(), _unpacker(path, label, stack))
+        yield TableSource(label, path.resolve(), _unpacker(path, label, stack))
 
 
 def _unpacker(path: Path, label: str, stack: ExitStack) -> Callable[[], IO[bytes]] | None:

@@ -10,7 +10,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from headstart.errors import InputError, LimitError
 from headstart.tables.formats.grid import HEADER_ROWS, Grid, Row, chunks_of, likeliest
-from headstart.tables.formats.source import BROKEN_ARCHIVE, Source
+from headstart.tables.formats.source import BROKEN_ARCHIVE, TableSource
 from headstart.tables.memory.names import Header, listed, quoted
 from headstart.tables.options import FileOptions
 
@@ -20,7 +20,7 @@ MAX_WORKBOOK_BYTES = 2 * 2**30
 _LAST_CELL = re.compile(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
 
 
-def open_workbook(source: Source, options: FileOptions, required: Sequence[str]) -> Grid:
+def open_workbook(source: TableSource, options: FileOptions, required: Sequence[str]) -> Grid:
     """Open the sheet that holds the `required` names in one of its first rows."""
     with source.open() as stream:
         try:

@@ -13,7 +13,7 @@ from headstart.tables.memory.names import quoted
 from headstart.tables.options import FileOptions
 from headstart.tables.parsing import cells
 from headstart.tables.parsing.dates import DATE_ORDERS, to_days
-from headstart.tables.schema import Column, Kind, Layout
+from headstart.tables.schema import ColumnSpec, Kind, TableSchema
 
 MOST_LABELS = 1000  # Distinct values are collected up to here.
 
@@ -48,13 +48,13 @@ class ColumnReader:
     _has_values: bool = False
 
     @property
-    def column(self) -> Column:
+    def column(self) -> ColumnSpec:
         labels = [*dict.fromkeys([*self._earlier_labels, *self.labels])][:MOST_LABELS]
-        return Column(
+        return ColumnSpec(
             self.name, self.kind, self.unit, (*labels,) if self.kind == "category" else ()
         )
 
-    def recall(self, column: Column) -> None:
+    def recall(self, column: ColumnSpec) -> None:
         """Read the cells as a model's earlier tables had them."""
         self.kind, self.unit, self.is_remembered = column.kind, column.unit, column.kind != "empty"
         self._earlier_labels = column.labels
@@ -213,7 +213,7 @@ def _are_codes(text: pl.Series) -> bool:
 
 
 def settle_styles(
-    readers: Sequence[ColumnReader], grid: Grid, known: Layout | None
+    readers: Sequence[ColumnReader], grid: Grid, known: TableSchema | None
 ) -> tuple[str | None, str | None]:
     """Give a style to each column that two styles fit differently, or refuse to guess.
 

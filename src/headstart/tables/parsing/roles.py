@@ -7,7 +7,7 @@ from headstart.tables.formats.grid import Grid
 from headstart.tables.memory.names import Header, listed, quoted
 from headstart.tables.options import FileOptions, TableOptions
 from headstart.tables.parsing.profiling import ColumnReader
-from headstart.tables.schema import Kind, Layout
+from headstart.tables.schema import Kind, TableSchema
 
 # The names that R, pandas and their readers give to a column of row names.
 _ROW_NAMES = {"", "rownames", "row.names", "Unnamed: 0", "...1", "__index_level_0__"}
@@ -37,7 +37,7 @@ def new_features(grid: Grid, options: TableOptions, taken: Sequence[int]) -> lis
     return list(readers.values())
 
 
-def known_features(grid: Grid, options: FileOptions, known: Layout) -> list[ColumnReader]:
+def known_features(grid: Grid, options: FileOptions, known: TableSchema) -> list[ColumnReader]:
     """Return a reader for each of the model's features that the table has."""
     header = Header(_distinct_name(grid.header, at) for at in range(len(grid.header.names)))
     if lacking := header.lacks(known.named("number", "date", "category")):
@@ -54,7 +54,7 @@ def known_features(grid: Grid, options: FileOptions, known: Layout) -> list[Colu
     return readers
 
 
-def check_flags(grid: Grid, options: TableOptions, known: Layout) -> None:
+def check_flags(grid: Grid, options: TableOptions, known: TableSchema) -> None:
     """Refuse flags that ask an existing model to read its columns in another way."""
     kinds: dict[int, Kind] = {
         at: column.kind for column in known.columns for at in grid.header.positions(column.name)

@@ -10,23 +10,24 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from headstart._results.evaluation import POOLED, Evaluation
+from headstart._results.evaluation import POOLED
+from headstart._results.evaluation import Evaluation as Evaluation
 from headstart._utils.settings import choice, count
 from headstart.errors import InputError
 from headstart.predict import LifelongClassifier, LifelongRegressor
 from headstart.predict.experts.fitting import choose_pool
 from headstart.predict.inputs.encoding import MAX_COLUMNS
 from headstart.predict.inputs.schema import Layout as Columns
-from headstart.tables.dataset import Batch, Dataset, open_for_learning
+from headstart.tables.dataset import Dataset, TableBatch, open_for_learning
 from headstart.tables.memory.columns import as_labels
 from headstart.tables.memory.frames import read_column, read_frame
 from headstart.tables.options import TableOptions
-from headstart.tables.schema import Layout
+from headstart.tables.schema import TableSchema
 from headstart.workflows.evaluation.published import METHODS, rows_by_task, run_method
 from headstart.workflows.evaluation.scores import Scorecard, summarise
 from headstart.workflows.evaluation.trial import Race, Trial, steps
+from headstart.workflows.parallel import Mapper, over_seeds
 from headstart.workflows.progress import Advance, Watch, unwatched
-from headstart.workflows.seeds import Mapper, over_seeds
 from headstart.workflows.tabular.batches import design, joined, part, standardised
 from headstart.workflows.tabular.models import new_model
 
@@ -41,7 +42,7 @@ class Entry:
 
     method: str
     model: Any
-    layout: Layout
+    layout: TableSchema
 
     @property
     def task(self) -> str:
@@ -71,7 +72,7 @@ def evaluate(model: LifelongRegressor | LifelongClassifier, X: Any, y: Any) -> E
         x = {name: x[name] for name in model.feature_names_in_}
     task, classes = checked.summary()["task"], getattr(checked, "classes_", ())
     trial = Trial(model, task, classes, len(frame))
-    trial.learn(Batch(x, read_column(y).ravel()))
+    trial.learn(TableBatch(x, read_column(y).ravel()))
     name = getattr(y, "name", None)
     return trial.evaluation(str(name) if name else "the target")
 
@@ -117,7 +118,7 @@ def evaluate_file(
     return summarise([card for card, _ in runs], details)
 
 
-def target_name(layout: Layout) -> str:
+def target_name(layout: TableSchema) -> str:
     assert layout.target is not None
     return layout.target.name
 
@@ -128,7 +129,7 @@ def reading_notes(data: Dataset) -> list[str]:
     return [*dropped, *(f"On reading the table: {note}." for note in data.notes)]
 
 
-def run_shuffled(entry: Entry, table: Batch, seed: int) -> _Run:
+def run_shuffled(entry: Entry, table: TableBatch, seed: int) -> _Run:
     """Run the tasks whole, in an order drawn from `seed`. A task's rows keep their order."""
     codes, labels = as_labels(table.x[entry.task])
     groups, rng = rows_by_task(codes), np.random.default_rng(seed)
@@ -138,7 +139,7 @@ def run_shuffled(entry: Entry, table: Batch, seed: int) -> _Run:
 
 
 def _run(
-    entry: Entry, batches: Iterable[Batch], n_rows: int, tasks: Sequence[str], advance: Advance
+    entry: Entry, batches: Iterable[TableBatch], n_rows: int, tasks: Sequence[str], advance: Advance
 ) -> _Run:
     if entry.method != DEFAULT:
         return _run_published(entry, joined(list(batches)), tasks, advance)
@@ -148,7 +149,7 @@ def _run(
     return trial.race.card, trial.details(target_name(entry.layout))
 
 
-def _run_published(entry: Entry, table: Batch, tasks: Sequence[str], advance: Advance) -> _Run:
+def _run_published(entry: Entry, table: TableBatch, tasks: Sequence[str], advance: Advance) -> _Run:
     codes, labels = as_labels(table.x[entry.task])
     order = np.concatenate(rows_by_task(codes))
     table, classes = part(table, order), entry.layout.classes

@@ -18,11 +18,11 @@ from headstart.predict.inputs.encoding import MAX_COLUMNS
 from headstart.tables.dataset import Dataset, open_for_learning
 from headstart.tables.formats.grid import Chunk
 from headstart.tables.options import TableOptions
-from headstart.tables.schema import Layout
+from headstart.tables.schema import TableSchema
 from headstart.workflows.evaluation.comparison import reading_notes, target_name
 from headstart.workflows.evaluation.trial import Trial
 from headstart.workflows.progress import Watch, unwatched
-from headstart.workflows.tabular.learning import Learned
+from headstart.workflows.tabular.learning import LearnOutcome
 from headstart.workflows.tabular.models import open_model
 
 _REPLAY = (
@@ -38,7 +38,7 @@ class Rehearsal:
     table: Path
     options: TableOptions
     model: Any = None
-    layout: Layout | None = None
+    layout: TableSchema | None = None
 
     @classmethod
     def before_learning(
@@ -53,7 +53,7 @@ class Rehearsal:
             raise InputError(f"--report compares tasks, and {path} treats all rows as one")
         return cls(table, options, model, history.layout)
 
-    def evaluate(self, learned: Learned, watch: Watch = unwatched) -> Evaluation:
+    def evaluate(self, learned: LearnOutcome, watch: Watch = unwatched) -> Evaluation:
         """Replay the rows that were `learned`."""
         model = clone(learned.model) if self.model is None else self.model
         opening = open_for_learning(

@@ -8,9 +8,9 @@ import numpy as np
 from headstart._results.evaluation import (
     BASELINES,
     MILESTONES,
-    Calibration,
+    ClassCalibration,
     Comparison,
-    Curve,
+    ErrorCurve,
     Evaluation,
     is_clear,
 )
@@ -93,22 +93,22 @@ class Scorecard:
             clear[baseline] = is_clear(saved[baseline], sums[:, 1], sums[:, column])
         return Comparison(n_tasks=len(sums), errors=errors, saved=saved, clear=clear)
 
-    def _curve(self, n_runs: int) -> Curve:
+    def _curve(self, n_runs: int) -> ErrorCurve:
         used = self._by_seen[:, 0] > 0
         counts, (intervals, hits) = self._by_seen[used, 0], self._covered[used].T
-        return Curve(
+        return ErrorCurve(
             rows_seen=self._seen[used] / counts,
             n_rows=np.ceil(counts / n_runs).astype(np.int64),
             errors=self._errors(self._by_seen[used].T),
             coverage=hits / intervals if intervals.any() else None,
         )
 
-    def _calibration(self, n_runs: int) -> Calibration | None:
+    def _calibration(self, n_runs: int) -> ClassCalibration | None:
         counts, stated, right = self._chances[self._chances[:, 0] > 0].T
         if not len(counts):
             return None
         n_rows = np.ceil(counts / n_runs).astype(np.int64)
-        return Calibration(stated=stated / counts, observed=right / counts, n_rows=n_rows)
+        return ClassCalibration(stated=stated / counts, observed=right / counts, n_rows=n_rows)
 
 
 def summarise(cards: Sequence[Scorecard], details: Mapping[str, Any]) -> Evaluation:

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from headstart._results.evaluation import BASELINES, LEVEL, WEIGHTS_AFTER, Evaluation, Trace
 from headstart._utils.arrays import Floats, Ints
 from headstart.predict.inputs.schema import Roster
-from headstart.tables.dataset import Batch
+from headstart.tables.dataset import TableBatch
 from headstart.tables.memory.columns import as_labels, label
 from headstart.workflows.evaluation.scores import Scorecard, summarise
 from headstart.workflows.evaluation.views import basis_of, unusual_tasks
@@ -33,7 +33,7 @@ def steps(n_rows: int, n_done: int, n_in_all: int) -> Iterator[slice]:
 
 
 def predict_then_learn(
-    model: Any, batch: Batch, classes: Sequence[Any]
+    model: Any, batch: TableBatch, classes: Sequence[Any]
 ) -> tuple[Floats, Floats | None]:
     """Return the predictions and, for a numeric target, their intervals."""
     if len(classes):
@@ -55,17 +55,17 @@ class Race:
         self.card = Scorecard(method, classes=len(classes) > 0)
         self._baselines = [clone(like).set_params(experts=[name]) for name in BASELINES]
 
-    def rows_seen(self, batch: Batch) -> Ints:
+    def rows_seen(self, batch: TableBatch) -> Ints:
         return _rows_seen(self._baselines[0], batch)
 
-    def run(self, batch: Batch, prediction: Floats, interval: Floats | None = None) -> None:
+    def run(self, batch: TableBatch, prediction: Floats, interval: Floats | None = None) -> None:
         """Score the method's `prediction`, unless it is NaN, and let the baselines learn."""
         tasks = self.roster.enrol(batch.x[self.task], len(batch.y), self.task)
         seen = self.rows_seen(batch) + _earlier_copies(tasks)
         others = [predict_then_learn(model, batch, self.classes)[0] for model in self._baselines]
         self.card.add(tasks, seen, self._targets(batch), [prediction, *others], interval)
 
-    def _targets(self, batch: Batch) -> Floats:
+    def _targets(self, batch: TableBatch) -> Floats:
         if not len(self.classes):
             return np.asarray(batch.y, float)
         known = [label(value) for value in self._baselines[0].classes_.tolist()]
@@ -86,12 +86,12 @@ class Trial:
         self._model, self._n_rows, self._n_done = deepcopy(model), n_rows, 0
         self._n_earlier = model.n_rows_ if _is_fitted(model) else 0
         self._moments: list[tuple[int, Any, dict[str, float]]] = []
-        self._sample: list[Batch] = []
+        self._sample: list[TableBatch] = []
         self._thinning, self._rng = 1, np.random.default_rng(0)
         if self._n_earlier:
             self._note_moment()
 
-    def learn(self, batch: Batch, advance: Advance = lambda n_rows: None) -> None:
+    def learn(self, batch: TableBatch, advance: Advance = lambda n_rows: None) -> None:
         """Learn the next batch, in steps."""
         self._thinning = -(-self._n_rows * len(batch.x) // _SAMPLE_CELLS)
         # At random: every nth row would miss most tasks, where they take turns.
@@ -167,7 +167,7 @@ def _is_fitted(model: Any) -> bool:
     return bool(model.__sklearn_is_fitted__())
 
 
-def _rows_seen(model: Any, batch: Batch) -> Ints:
+def _rows_seen(model: Any, batch: TableBatch) -> Ints:
     return model.rows_seen(batch.x) if _is_fitted(model) else np.zeros(len(batch.y), np.int64)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from headstart._results.evaluation import Basis
-from headstart.tables.dataset import Batch
+from headstart.tables.dataset import TableBatch
 from headstart.tables.memory.columns import as_labels
 from headstart.workflows.tabular.batches import design, standardised
 
@@ -13,7 +13,7 @@ _N_UNUSUAL = 10
 _N_DRAWS = 12
 
 
-def basis_of(model: Any, sample: Batch, task: str) -> Basis:
+def basis_of(model: Any, sample: TableBatch, task: str) -> Basis:
     """Return the shared basis in effects, which unlike coefficients compare between columns."""
     classes = list(getattr(model, "classes_", []))
     shared = model.shared_basis(
@@ -38,7 +38,7 @@ def basis_of(model: Any, sample: Batch, task: str) -> Basis:
     )
 
 
-def unusual_tasks(model: Any, sample: Batch, task: str) -> dict[str, float]:
+def unusual_tasks(model: Any, sample: TableBatch, task: str) -> dict[str, float]:
     """Return the tasks whose predictions differ most from those for a typical task.
 
     The distance is a root mean square over a task's rows: of the difference in the target's

@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from headstart._loading import load
+from headstart._results.fleets import FleetResult
 from headstart.control import PolicyLearner
 from headstart.control.base import AskAndTell
 from headstart.control.plants.families import FAMILIES
@@ -13,13 +14,7 @@ from headstart.errors import InputError
 from headstart.storage.lock import locked
 from headstart.tables.writing import write_csv
 from headstart.workflows.fleets.fleet_file import open_fleet
-from headstart.workflows.fleets.simulation import (
-    Fleet,
-    FleetResult,
-    built_in_fleet,
-    introduce,
-    run_fleet,
-)
+from headstart.workflows.fleets.simulation import Fleet, built_in_fleet, introduce, run_fleet
 
 _SECONDS_BETWEEN_SAVES = 10.0
 

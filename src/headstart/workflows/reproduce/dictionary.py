@@ -6,25 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from headstart._results.reproductions import NO_TRANSFER, ORACLE, DictionaryExperiment, ProblemSize
 from headstart._utils.arrays import Floats
 from headstart._utils.settings import choice
 from headstart.predict import DictionaryLearner, OnlineGradient
 from headstart.predict.published.samplers import unit_columns
+from headstart.workflows.parallel import Mapper, over_seeds
 from headstart.workflows.progress import Watch, unwatched
-from headstart.workflows.seeds import Mapper, over_seeds
 
 STEP, NOISE = 0.1, 0.1
-ORACLE, NO_TRANSFER = "oracle", "no transfer"
 
 
 @dataclass(frozen=True)
-class Problem:
+class Problem(ProblemSize):
     """Tasks y = x @ D @ code + noise, with the entries of x and of codes uniform on [-1, 1]."""
-
-    n_tasks: int
-    n_rows: int
-    n_features: int
-    n_atoms: int
 
     def draw(self, seed: int) -> tuple[Floats, Floats, Floats]:
         """Return D, (n_features, n_atoms), and the tasks' x and y, stacked along a first axis."""
@@ -55,37 +50,6 @@ LEARNERS: dict[str, dict[str, Any]] = {
     "chain, 10 moves, theory's rate": {"sampler": "metropolis", "n_moves": 10, "rate": "theory"},
     "particles, self-tuned rate": {},
 }
-
-
-@dataclass(frozen=True)
-class DictionaryExperiment:
-    """`curves` maps each method to its summed squared loss on each task, (n_runs, n_tasks)."""
-
-    name: str
-    problem: Problem
-    curves: dict[str, Floats]
-
-    def totals(self, method: str) -> Floats:
-        """Return each run's total loss."""
-        return np.asarray(self.curves[method].sum(axis=1))
-
-    def late_ratios(self, method: str) -> Floats:
-        """Return each run's loss over the last third of the tasks, as a ratio to the oracle's."""
-        late = slice(-(self.problem.n_tasks // 3), None)
-        own, oracle = (self.curves[name][:, late].sum(axis=1) for name in (method, ORACLE))
-        return np.asarray(own / oracle)
-
-    def figures(self) -> dict[str, dict[str, float]]:
-        """Return each method's means over the runs, and the spread of its total."""
-        return {
-            method: {
-                "total": float(self.totals(method).mean()),
-                "sd": float(self.totals(method).std(ddof=len(curve) > 1)),
-                "late_ratio": float(self.late_ratios(method).mean()),
-                "worst_late_ratio": float(self.late_ratios(method).max()),
-            }
-            for method, curve in self.curves.items()
-        }
 
 
 def run_once(problem: Problem, seed: int) -> dict[str, Floats]:

@@ -15,18 +15,19 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
+from headstart._results.reproductions import BY_ELLA, EACH_ALONE, EllaExperiment
 from headstart._utils.arrays import Floats, Ints
 from headstart.errors import InputError
 from headstart.predict import ELLA
 from headstart.predict.inputs.encoding import MAX_COLUMNS
 from headstart.predict.published.ella import MAX_BASIS_ENTRIES, fit_alone
-from headstart.tables.dataset import Batch, open_for_learning
+from headstart.tables.dataset import TableBatch, open_for_learning
 from headstart.tables.memory.columns import as_labels
 from headstart.tables.options import TableOptions
-from headstart.tables.schema import Layout
+from headstart.tables.schema import TableSchema
 from headstart.workflows.evaluation.published import rows_by_task
+from headstart.workflows.parallel import Mapper, over_seeds
 from headstart.workflows.progress import Watch, unwatched
-from headstart.workflows.seeds import Mapper, over_seeds
 from headstart.workflows.tabular.batches import design, joined, part, standardised
 from headstart.workflows.tabular.models import learn_batch, new_model
 
@@ -38,40 +39,18 @@ _LEAST_ROWS = 4  # a task needs one to validate on, one to fit and two to score
 
 
 @dataclass(frozen=True)
-class Table:
+class LoadedTable:
     """A table in memory: as the default estimator takes it, and as numbers."""
 
-    layout: Layout
-    batch: Batch
+    layout: TableSchema
+    batch: TableBatch
     x: Floats
     y: Floats
     tasks: list[Ints]
     n_small_tasks: int
 
 
-@dataclass(frozen=True)
-class EllaExperiment:
-    """Each method's score in each run, (n_runs,), and the settings that ELLA chose in each.
-
-    `metric` is "RMSE" or "AUC", as a mean over tasks. `n_small_tasks` were too small to split.
-    """
-
-    metric: str
-    n_tasks: int
-    n_rows: int
-    n_small_tasks: int
-    scores: dict[str, Floats]
-    settings: list[dict[str, float]]
-
-    def figures(self) -> dict[str, dict[str, float]]:
-        """Return each method's mean score, and its spread over the runs."""
-        return {
-            method: {"mean": float(scores.mean()), "sd": float(scores.std(ddof=len(scores) > 1))}
-            for method, scores in self.scores.items()
-        }
-
-
-def read_table(path: str | os.PathLike[str], options: TableOptions) -> Table:
+def read_table(path: str | os.PathLike[str], options: TableOptions) -> LoadedTable:
     """Read a regression or two-class table."""
     with open_for_learning(path, options, most_features=MAX_COLUMNS) as data:
         batch, layout = joined(list(data.batches())), data.layout
@@ -84,10 +63,12 @@ def read_table(path: str | os.PathLike[str], options: TableOptions) -> Table:
     if not tasks:
         raise InputError(f"no task has the {_LEAST_ROWS} rows that it takes to split one")
     x = design(batch, layout.task, layout.named("category"))[1]
-    return Table(layout, batch, x, y, tasks, len(groups) - len(tasks))
+    return LoadedTable(layout, batch, x, y, tasks, len(groups) - len(tasks))
 
 
-def _score(table: Table, held_out: list[Ints], predict: Callable[[int, Ints], Floats]) -> float:
+def _score(
+    table: LoadedTable, held_out: list[Ints], predict: Callable[[int, Ints], Floats]
+) -> float:
     """Return the mean over tasks of the RMSE, or of the AUC where a task shows both classes."""
     scores = []
     for task, rows in enumerate(held_out):
@@ -100,7 +81,7 @@ def _score(table: Table, held_out: list[Ints], predict: Callable[[int, Ints], Fl
     return float(np.mean(scores)) if scores else math.nan
 
 
-def run_once(table: Table, seed: int) -> tuple[dict[str, float], dict[str, float]]:
+def run_once(table: LoadedTable, seed: int) -> tuple[dict[str, float], dict[str, float]]:
     """Return each method's score on one split, and the settings that ELLA chose."""
     rng, two_class = np.random.default_rng(seed), bool(table.layout.classes)
     shuffled = [rng.permutation(table.tasks[t]) for t in rng.permutation(len(table.tasks))]
@@ -135,17 +116,17 @@ def run_once(table: Table, seed: int) -> tuple[dict[str, float], dict[str, float
     ]
     chosen, own = tuned(ella, grid), tuned(alone, [{"ridge": ridge} for ridge in _TASK_RIDGES])
     scores = {
-        "each task alone": _score(table, test, alone(train, **own)),
-        "ELLA": _score(table, test, ella(train, **chosen)),
+        EACH_ALONE: _score(table, test, alone(train, **own)),
+        BY_ELLA: _score(table, test, ella(train, **chosen)),
         "headstart's default": _score(table, test, _default(table, train, test, seed)),
     }
-    if math.isnan(scores["ELLA"]):
+    if math.isnan(scores[BY_ELLA]):
         raise InputError("no task's held-out half shows both classes, so there is no AUC to take")
     return scores, chosen
 
 
 def _default(
-    table: Table, train: list[Ints], test: list[Ints], seed: int
+    table: LoadedTable, train: list[Ints], test: list[Ints], seed: int
 ) -> Callable[[int, Ints], Floats]:
     model, held_out = new_model(table.layout, random_state=seed), np.concatenate(test)
     learn_batch(model, table.layout, part(table.batch, np.concatenate(train)))
@@ -159,7 +140,12 @@ def _default(
 
 
 def reproduce_ella(
-    table: Table, *, n_runs: int = 10, seed: int = 0, mapper: Mapper = map, watch: Watch = unwatched
+    table: LoadedTable,
+    *,
+    n_runs: int = 10,
+    seed: int = 0,
+    mapper: Mapper = map,
+    watch: Watch = unwatched,
 ) -> EllaExperiment:
     """Score the three methods on `n_runs` splits, with seeds from `seed` on."""
     runs = over_seeds(partial(run_once, table), seed, n_runs, mapper, watch)

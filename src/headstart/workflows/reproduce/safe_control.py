@@ -4,12 +4,13 @@ The paper gives no time step, costs, step sizes or constraints, so the figures a
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from headstart._results.reproductions import MethodCurves, SystemComparison
 from headstart._utils import settings as _settings
-from headstart._utils.arrays import Floats, Ints
+from headstart._utils.arrays import Floats
 from headstart.control import Polytope, Published, UnconstrainedLearner
 from headstart.control.base import AskAndTell
 from headstart.control.plants.families import FAMILIES, Member, draw_family
@@ -27,37 +28,6 @@ METHODS = ("published", "pg_ella", "policy_gradient", "default")
 _IGNORE_LIMITS = ("pg_ella", "policy_gradient")
 # The best of 0.01, 0.03, 0.1, 0.3 and 1 for eNAC alone, by final cost on four tasks of seed 100.
 _STEPS = {"spring-mass": 0.3, "cart-pole": 0.03, "quadrotor": 0.1}
-
-
-@dataclass(frozen=True, kw_only=True)
-class MethodCurves:
-    """One method on one system.
-
-    Attributes
-    ----------
-    costs : (n_visits + 1,)
-        Without constraints: the median task's noise-free cost after each visit to every task.
-    observations_until_safe : (n_tasks,)
-        With constraints: which of each task's rounds first had a policy within its limit, counted
-        from 1. `n_visits + 2` means never, the final policy included.
-    unsafe_share : float
-        The share of all those policies that broke their limit.
-    """
-
-    costs: Floats
-    observations_until_safe: Ints
-    unsafe_share: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class SystemComparison:
-    """Each of `METHODS` on one system. `least_cost` is the median task's, under its own LQR."""
-
-    system: str
-    n_visits: int
-    batch: int
-    least_cost: float
-    methods: dict[str, MethodCurves]
 
 
 def reproduce_safe_control(

@@ -6,19 +6,21 @@ import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
 from headstart.predict.inputs.encoding import Encoder
-from headstart.tables.dataset import Batch
+from headstart.tables.dataset import TableBatch
 
 
-def joined(batches: Sequence[Batch]) -> Batch:
+def joined(batches: Sequence[TableBatch]) -> TableBatch:
     columns = {name: np.concatenate([batch.x[name] for batch in batches]) for name in batches[0].x}
-    return Batch(columns, np.concatenate([batch.y for batch in batches]))
+    return TableBatch(columns, np.concatenate([batch.y for batch in batches]))
 
 
-def part(batch: Batch, rows: Ints | slice) -> Batch:
-    return Batch({name: column[rows] for name, column in batch.x.items()}, batch.y[rows])
+def part(batch: TableBatch, rows: Ints | slice) -> TableBatch:
+    return TableBatch({name: column[rows] for name, column in batch.x.items()}, batch.y[rows])
 
 
-def design(batch: Batch, task: str | None, categories: Collection[str]) -> tuple[list[str], Floats]:
+def design(
+    batch: TableBatch, task: str | None, categories: Collection[str]
+) -> tuple[list[str], Floats]:
     """Return the estimators' features for these rows, by name and as a matrix.
 
     The first is the intercept. A missing number is NaN.

@@ -12,12 +12,12 @@ from headstart.errors import InputError
 from headstart.predict.inputs.encoding import MAX_COLUMNS
 from headstart.storage.files import MAX_MODEL_BYTES, check_size
 from headstart.storage.lock import locked
-from headstart.tables.dataset import Batch, Dataset, open_for_learning
+from headstart.tables.dataset import Dataset, TableBatch, open_for_learning
 from headstart.tables.fingerprints import Fingerprint, Hashes, digest, row_hashes
 from headstart.tables.formats.grid import Chunk
 from headstart.tables.memory.names import quoted
 from headstart.tables.options import TableOptions
-from headstart.tables.parsing.readings import Reading, readings
+from headstart.tables.readings import Reading, readings
 from headstart.workflows.progress import Watch, unwatched
 from headstart.workflows.tabular.models import (
     History,
@@ -31,7 +31,7 @@ Repeats = Literal["refuse", "skip", "learn"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Learned:
+class LearnOutcome:
     """What one call did, and the model as it was saved."""
 
     model: Any
@@ -54,7 +54,7 @@ def learn_file(
     repeats: Repeats = "refuse",
     watch: Watch = unwatched,
     on_wait: Callable[[], None] | None = None,
-) -> Learned:
+) -> LearnOutcome:
     """Learn `table` into the model at `path`. The file changes once, at the end, or not at all."""
     check_settings(seed, n_jobs)
     with locked(path, on_wait=on_wait), ExitStack() as stack:
@@ -78,7 +78,7 @@ def learn_file(
                 model.set_params(n_jobs=n_jobs)
                 fingerprint = _learn(model, data, n_skipped, advance)
             save_model(model, History(data.layout, (*earlier, fingerprint)), path)
-    return Learned(
+    return LearnOutcome(
         model=model,
         created=history is None,
         n_learned=data.n_rows - n_skipped,
@@ -135,7 +135,7 @@ def _learn(
     return Fingerprint(Path(data.grid.label).name, data.n_rows, digest(total))
 
 
-def batch_hashes(batch: Batch) -> Hashes:
+def batch_hashes(batch: TableBatch) -> Hashes:
     return row_hashes({**batch.x, "": batch.y})
 
 

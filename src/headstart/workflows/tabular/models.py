@@ -10,10 +10,10 @@ from headstart.errors import InputError
 from headstart.predict import LifelongClassifier, LifelongRegressor
 from headstart.storage.files import interpreting
 from headstart.storage.records import from_plain, to_plain
-from headstart.tables.dataset import Batch
+from headstart.tables.dataset import TableBatch
 from headstart.tables.fingerprints import Fingerprint
 from headstart.tables.memory.names import name_order
-from headstart.tables.schema import Column, Layout
+from headstart.tables.schema import ColumnSpec, TableSchema
 
 _KEY = "tables"
 
@@ -22,12 +22,12 @@ _KEY = "tables"
 class History:
     """Kept in the model's metadata, so a field's name is part of the format."""
 
-    layout: Layout
+    layout: TableSchema
     learned: tuple[Fingerprint, ...] = ()
 
 
 def new_model(
-    layout: Layout,
+    layout: TableSchema,
     *,
     experts: str | Sequence[str] = "all",
     random_state: int | None = 0,
@@ -43,7 +43,7 @@ def new_model(
     )
 
 
-def learn_batch(model: Any, layout: Layout, batch: Batch) -> None:
+def learn_batch(model: Any, layout: TableSchema, batch: TableBatch) -> None:
     """Learn a batch of a table, which need not show every class."""
     # In one order, so that a file's order of columns does not touch even the last digit.
     x = {name: batch.x[name] for name in sorted(batch.x, key=name_order)}
@@ -67,12 +67,12 @@ def save_model(model: Any, history: History, path: str | os.PathLike[str]) -> No
     model.save(path)
 
 
-def _own_layout(model: Any) -> Layout:
+def _own_layout(model: Any) -> TableSchema:
     """Return the layout of a model that has only learned in Python."""
     summary = model.summary()
-    return Layout(
+    return TableSchema(
         task=summary["task"],
         target=None,
-        columns=tuple(Column(name, kind) for name, kind in summary["columns"].items()),
+        columns=tuple(ColumnSpec(name, kind) for name, kind in summary["columns"].items()),
         classes=tuple(summary.get("classes", ())),
     )

@@ -15,18 +15,18 @@ from headstart.storage.lock import locked
 from headstart.tables.dataset import NoRowsError, open_for_learning
 from headstart.tables.fingerprints import Fingerprint, digest
 from headstart.tables.options import TableOptions
-from headstart.tables.parsing.readings import Reading, readings
-from headstart.tables.schema import Layout
+from headstart.tables.readings import Reading, readings
+from headstart.tables.schema import TableSchema
 from headstart.workflows.parallel import InProcess, OnDask
 from headstart.workflows.progress import Watch, unwatched
-from headstart.workflows.tabular.learning import Learned, Repeats, batch_hashes, check_settings
+from headstart.workflows.tabular.learning import LearnOutcome, Repeats, batch_hashes, check_settings
 from headstart.workflows.tabular.models import History, new_model, save_model
 
 
 @dataclass(frozen=True)
 class _Survey:
     path: Path
-    layout: Layout
+    layout: TableSchema
     census: Census
     fingerprint: Fingerprint
     n_dropped: int
@@ -50,7 +50,7 @@ def learn_partitions(
     repeats: Repeats = "refuse",
     watch: Watch = unwatched,
     on_wait: Callable[[], None] | None = None,
-) -> Learned:
+) -> LearnOutcome:
     """Learn the files that match `table` into a new model. Workers must see them at those paths."""
     names = glob.glob(str(table), recursive=True) if is_pattern(table) else [str(table)]  # noqa: PTH207
     files = [Path(name).resolve() for name in sorted(names)]
@@ -82,7 +82,7 @@ def learn_partitions(
         with watch("Learning", None):
             fit_in_batch(model, columns, census, readers, engine)
         save_model(model, History(layout, tuple(s.fingerprint for s in surveys)), path)
-    return Learned(
+    return LearnOutcome(
         model=model,
         created=True,
         n_learned=model.n_rows_,
@@ -118,7 +118,7 @@ def _survey_all(
     return surveys
 
 
-def _survey(options: TableOptions, known: Layout | None, file: Path) -> _Survey | None:
+def _survey(options: TableOptions, known: TableSchema | None, file: Path) -> _Survey | None:
     try:
         with open_for_learning(file, options, known, most_features=MAX_COLUMNS) as data:
             if data.layout.classes:
@@ -147,7 +147,7 @@ def _distinct(surveys: list[_Survey], *, refuse: bool) -> list[_Survey]:
     return list(firsts.values())
 
 
-def _joint_layout(surveys: list[_Survey]) -> Layout:
+def _joint_layout(surveys: list[_Survey]) -> TableSchema:
     """Return the first layout, with each empty column as the first file to fill it has it."""
     columns = {column.name: column for column in surveys[0].layout.columns}
     for survey in surveys:
@@ -157,7 +157,7 @@ def _joint_layout(surveys: list[_Survey]) -> Layout:
     return replace(surveys[0].layout, columns=tuple(columns.values()))
 
 
-def _read(file: Path, options: TableOptions, layout: Layout) -> Batches:
+def _read(file: Path, options: TableOptions, layout: TableSchema) -> Batches:
     with open_for_learning(file, options, layout, most_features=MAX_COLUMNS) as data:
         for batch in data.batches():
             yield batch.x, batch.y

@@ -1,0 +1,31 @@
+from .bounds import (
+    dictionary_bound,
+    dictionary_rate,
+    finite_bound,
+    finite_rate,
+    general_bound,
+    gradient_bound,
+    known_eigenvalue_bound,
+    learning_to_learn_bound,
+    monte_carlo_bound,
+    sharp_dictionary_bound,
+    transfer_bound,
+    vc_penalty,
+)
+from .certificate import Certificate
+
+__all__ = [
+    "Certificate",
+    "dictionary_bound",
+    "dictionary_rate",
+    "finite_bound",
+    "finite_rate",
+    "general_bound",
+    "gradient_bound",
+    "known_eigenvalue_bound",
+    "learning_to_learn_bound",
+    "monte_carlo_bound",
+    "sharp_dictionary_bound",
+    "transfer_bound",
+    "vc_penalty",
+]

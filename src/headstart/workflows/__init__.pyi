@@ -1,0 +1,3 @@
+from .evaluation.comparison import Evaluation, evaluate
+
+__all__ = ["Evaluation", "evaluate"]
