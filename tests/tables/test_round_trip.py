@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from headstart.tables.fingerprints import row_hashes
 from headstart.tables.formats import grid
 from headstart.tables.parsing.cells import MISSING
-from headstart.tables.writing import write_csv
+from headstart.tables.writing import write_table
 from tests.tables.helpers import read, save, save_workbook
 
 HEADER = ["shop", "label", "x", "day", "sales"]
@@ -31,7 +31,7 @@ tables = st.lists(
 
 
 def as_ours(folder, rows):
-    write_csv(folder / "ours.csv", HEADER, rows)
+    write_table(folder / "ours.csv", HEADER, rows)
     return folder / "ours.csv", {}
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from headstart._utils.words import counted
 from headstart.cli.flags import NO_FILE_FLAGS, FileFlags, Switch, TablePath
+from headstart.cli.reports import check_out
 from headstart.cli.terminal import progress, show_json, warn
-from headstart.errors import InputError
 
 
 def predict(
@@ -20,7 +20,7 @@ def predict(
     json: Switch = False,
     reading: FileFlags = NO_FILE_FLAGS,
 ) -> None:
-    """Predict for each row of a table, and write CSV.
+    """Predict for each row of a table, and write the table with its predictions.
 
     After the table's own columns come prediction, low and high; for classes, prediction and
     each class's probability.
@@ -32,7 +32,7 @@ def predict(
     model
         The model file, which is not changed.
     out
-        The CSV file to write. Default: standard output.
+        The file to write: CSV, .tsv, .xlsx or .parquet. Default: CSV on standard output.
     level
         The probability that the interval from low to high is meant to cover.
     rows_seen
@@ -40,14 +40,12 @@ def predict(
     json
         Print JSON: the counts and, without --out, the predictions.
     """
-    from headstart.tables.writing import write_csv
+    from headstart.tables.writing import keeps_types, write_table
     from headstart.workflows.progress import unwatched
     from headstart.workflows.tabular.predicting import predict_file
 
     out = None if str(out) == "-" else out
-    for source in (model, table):
-        if out is not None and out.is_file() and source.exists() and out.samefile(source):
-            raise InputError(f"--out would overwrite {source}: choose another file")
+    check_out(out, model, table)
     with predict_file(
         table, model, reading, level=level, with_rows_seen=rows_seen, watch=progress
     ) as result:
@@ -55,11 +53,11 @@ def predict(
         watch = unwatched if out is None and sys.stdout.isatty() else progress
         listing = {}
         with watch("Predicting", result.data.n_rows) as advance:
-            headers, rows = result.headers, result.rows(advance)
+            headers, rows = result.headers, result.rows(advance, typed=keeps_types(out))
             if json and out is None:
                 listing["predictions"] = [dict(zip(headers, row, strict=True)) for row in rows]
             else:
-                write_csv(out, headers, rows)
+                write_table(out, headers, rows)
     if json:
         counts = {"n_rows": result.data.n_rows, "n_unknown": result.n_unknown}
         show_json({**counts, "notes": result.data.notes, **listing})

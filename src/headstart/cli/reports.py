@@ -1,6 +1,7 @@
 """What the commands that write a report share."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,20 +17,31 @@ if TYPE_CHECKING:
 
 def check_report(path: Path | None, *others: Path | None) -> None:
     """Refuse, before any work, a report that cannot be written or would replace one of `others`."""
+    _check_output(path, others, "the report", "report.html")
+
+
+def check_out(path: Path | None, *others: Path | None) -> None:
+    """Do the same for the table that --out names."""
+    _check_output(path, others, "--out", "result.csv")
+
+
+def _check_output(
+    path: Path | None, others: Sequence[Path | None], what: str, example: str
+) -> None:
     if path is None:
         return
     for other in filter(None, others):
         if path.resolve() == other.resolve() or (
             path.exists() and other.exists() and path.samefile(other)
         ):
-            raise InputError(f"the report would overwrite {other}: choose another file")
+            raise InputError(f"{what} would overwrite {other}: choose another file")
     if path.is_dir():
-        raise InputError(f"{path} is a folder: name a file for the report, such as report.html")
+        raise InputError(f"{path} is a folder: name a file for {what}, such as {example}")
     if path.is_file() or not path.exists():
         try:
             tempfile.TemporaryFile(dir=path.resolve().parent).close()
         except OSError as error:
-            raise InputError(f"cannot write the report {path}: {error.strerror}") from None
+            raise InputError(f"cannot write {what} {path}: {error.strerror}") from None
 
 
 def save_report(path: Path, *sections: "Section") -> None:

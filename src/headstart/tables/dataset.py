@@ -1,27 +1,37 @@
 """Open a table to learn from or to predict for: check all of it, then serve it in batches."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from headstart.errors import InputError, LimitError
 from headstart.tables.formats.grid import Chunk, Grid
 from headstart.tables.formats.opening import CELL_NUMBER, open_grid
 from headstart.tables.formats.source import open_source
+from headstart.tables.memory.columns import as_labels
+from headstart.tables.memory.frames import CheckedColumns
 from headstart.tables.memory.names import listed, quoted
+from headstart.tables.memory.row_numbers import counts_rows, is_row_number, row_number_note
 from headstart.tables.options import FileOptions, TableOptions
 from headstart.tables.ordering import in_order
-from headstart.tables.parsing import notes as doubts
+from headstart.tables.parsing import notes as remarks
 from headstart.tables.parsing import roles
 from headstart.tables.parsing.cells import NO_NUMBER
-from headstart.tables.parsing.classes import check_classes, choose_classes, class_key
+from headstart.tables.parsing.classes import (
+    check_classes,
+    choose_classes,
+    class_key,
+    refuse_heading_as_answer,
+)
 from headstart.tables.parsing.profiling import ColumnReader, settle_styles
 from headstart.tables.parsing.task_ids import TaskReader
+from headstart.tables.parsing.task_values import TaskValueFinder
 from headstart.tables.schema import ColumnSpec, TableSchema
 
 Options = TypeVar("Options", bound=FileOptions)
@@ -61,7 +71,10 @@ class Dataset:
         if self.target is not None:
             labels[self.target.name] = tuple(map(str, self.layout.classes))
         new = [r for r in self.features if self.target and not r.is_remembered]
-        return [*self.grid.notes.values(), *doubts.lookalikes(labels), *doubts.constants(new)]
+        notes = [*self.grid.notes.values(), *remarks.rounded(labels), *remarks.lookalikes(labels)]
+        if self.target is not None and not self.target.is_remembered:
+            notes += remarks.times_as_classes(self.target)
+        return notes + remarks.constants(new)
 
     def chunks(self) -> Iterator[Chunk]:
         """Yield the rows as the file has them."""
@@ -82,7 +95,17 @@ class Dataset:
         """Return the task and the features, under the model's names for them."""
         readers: list[TaskReader | ColumnReader] = [self.task] if self.task else []
         readers += [reader for reader in self.features if reader.kind != "ignored"]
-        x = {r.name: r.read(chunk.columns[r.position]).to_numpy() for r in readers}
+        values = {r.name: r.read(chunk.columns[r.position]) for r in readers}
+        for reader in self.features:
+            if reader.by_task and self.task is not None:
+                own = values[reader.name]
+                given = (
+                    values[self.task.name]
+                    .cast(pl.String)
+                    .replace_strict(reader.by_task, default=None, return_dtype=own.dtype)
+                )
+                values[reader.name] = own.fill_null(given)
+        x = CheckedColumns({name: column.to_numpy() for name, column in values.items()})
         for name in self.layout.named("empty"):
             x.setdefault(name, np.full(len(chunk.rows), np.nan))
         return x
@@ -98,26 +121,38 @@ class Dataset:
         return values.to_numpy()
 
     def _with_target(self, chunk: Chunk) -> Chunk:
-        if self.target is None:
-            return chunk
-        kept = self.target.present(chunk.columns[self.target.position]).is_not_null()
-        if kept.all():
-            return chunk
-        return Chunk([column.filter(kept) for column in chunk.columns], chunk.rows[kept.to_numpy()])
+        return chunk.where(self._is_used(chunk))
 
-    def survey(self, known: TableSchema | None, advance: Callable[[int], None]) -> None:
-        """Read the whole table once, to check each cell and to complete the layout."""
+    def _is_used(self, chunk: Chunk) -> pl.Series:
+        if self.target is None:
+            return pl.repeat(True, len(chunk.rows), eager=True)
+        return self.target.present(chunk.columns[self.target.position]).is_not_null()
+
+    def survey(self, known: TableSchema | None, advance: Callable[[int], None]) -> Chunk | None:
+        """Read the whole table once, to check each cell and to complete the layout.
+
+        Returns the first rows that will be used.
+        """
         columns = [*self.features, *filter(None, [self.target, self.clock])]
         readers: list[TaskReader | ColumnReader] = [*columns, *filter(None, [self.task])]
+        # In a table to predict for, only the model can say which columns describe tasks.
+        used = [r for r in self.features if r.kind != "ignored" and (self.target or r.by_task)]
+        finder, first = self.task and TaskValueFinder(self.task, used), None
         for whole in self.grid.read():
-            chunk = self._with_target(whole)
+            is_used = self._is_used(whole)
+            chunk = whole.where(is_used)
+            first = first or (chunk if len(chunk.rows) else None)
             self.n_rows += len(chunk.rows)
             self.n_dropped += len(whole.rows) - len(chunk.rows)
             for reader in readers:
                 reader.observe(chunk.columns[reader.position], chunk.rows)
             self._check_clock(chunk)
+            if finder:
+                finder.observe(whole, is_used)
             advance(len(whole.rows))
+        once_a_task = finder.finish() if finder else []
         decimal, dates = settle_styles(columns, self.grid, known)
+        self._carry(once_a_task)
         # An estimator keeps asking for a column that it has been given, even if only empty.
         kept = set(self.layout.named("empty"))
         seen = {
@@ -131,6 +166,46 @@ class Dataset:
         )
         if decimal:
             self.layout = replace(self.layout, decimal=decimal, separator=self.grid.separator)
+        return first
+
+    def _carry(self, once_a_task: list[tuple[ColumnReader, pl.DataFrame]]) -> None:
+        """Let the values that are given once for each task fill its other rows."""
+        if new := [reader.name for reader, _ in once_a_task if reader.by_task is None]:
+            self.grid.notes["carried"] = (
+                f"given once for each task, and carried to its other rows: {listed(new)}"
+            )
+        for reader, given in once_a_task:
+            pairs = zip(given["task"], reader.read(given["cell"]), strict=True)
+            reader.by_task = (reader.by_task or {}) | {t: v for t, v in pairs if v is not None}
+        for reader in self.features:
+            reader.n_missing = 0 if reader.by_task else reader.n_missing
+        if carried := [reader for reader in self.features if reader.by_task and self.task]:
+            for x in map(self.x, self.chunks()):
+                for reader in carried:
+                    column = x[reader.name]
+                    gaps = np.isnan(column) if column.dtype.kind == "f" else np.equal(column, None)  # type: ignore[call-overload]
+                    reader.n_missing += int(gaps.sum())
+
+    def leave_out_row_numbers(self, first: Chunk, asked_for: Collection[int]) -> None:
+        """Ignore the columns that only number the rows, unless they were `asked_for`."""
+        for reader in self.features:
+            if reader.kind != "number" or reader.position in asked_for or self.task is None:
+                continue
+            values = reader.read(first.columns[reader.position]).to_numpy()
+            if not counts_rows(values):
+                continue
+            tasks = as_labels(self.task.read(first.columns[self.task.position]).to_numpy())[0]
+            y = self._y(first)
+            target = np.asarray(as_labels(y)[0] if self.layout.classes else y, float)
+            if is_row_number(reader.name, values, tasks, target):
+                reader.kind, reader.remark = "ignored", "row numbers"
+                self.grid.notes[f"row numbers {reader.name}"] = row_number_note(
+                    reader.name, "to keep it, list it in --features"
+                )
+                columns = [
+                    reader.column if c.name == reader.name else c for c in self.layout.columns
+                ]
+                self.layout = replace(self.layout, columns=tuple(columns))
 
     def _check_clock(self, chunk: Chunk) -> None:
         if self.clock is None or not len(chunk.rows):
@@ -172,14 +247,18 @@ def open_for_learning(
                 f"{grid.label} has {n_features:,} feature columns, past the limit of "
                 f"{most_features:,}: choose some with --features or --ignore"
             )
-        data.survey(known, advance)
-        if not data.n_rows:
+        first = data.survey(known, advance)
+        if first is None:
             what = f"with a value for {quoted(name)}" if data.n_dropped else "under its header"
             raise NoRowsError(f"{grid.label} has no rows {what}")
         assert data.target is not None
         if known is None:
             classes = choose_classes(data.target, options)
             data.layout = replace(data.layout, classes=classes)
+            if classes:
+                refuse_heading_as_answer(first, data.target)
+            clock = [data.clock.position] if data.clock else []
+            data.leave_out_row_numbers(first, {*roles.chosen(grid, options.features), *clock})
         elif known.classes:
             check_classes(data.target, known.classes)
         yield data
@@ -199,7 +278,7 @@ def open_for_predicting(
         names = [*filter(None, [known.task]), *known.named("number", "date", "category")]
         grid = open_grid(source, options, roles.first_copies(names), known.task)
         features = roles.known_features(grid, options, known)
-        data = Dataset(grid, known, _task_reader(grid, options, known.task), features)
+        data = Dataset(grid, known, _task_reader(grid, options, known.task, known), features)
         data.survey(known, advance)
         yield data
 
@@ -209,14 +288,17 @@ def _remembering(options: Options, known: TableSchema | None) -> Options:
     return replace(options, missing=tuple(dict.fromkeys(missing)))
 
 
-def _task_reader(grid: Grid, options: FileOptions, name: str | None) -> TaskReader | None:
-    return TaskReader(grid, grid.find(name), name, options) if name else None
+def _task_reader(
+    grid: Grid, options: FileOptions, name: str | None, known: TableSchema | None
+) -> TaskReader | None:
+    tasks = known.known_tasks if known else ()
+    return TaskReader(grid, grid.find(name), name, options, tasks) if name else None
 
 
 def _assign(
     grid: Grid, options: TableOptions, known: TableSchema | None, task_name: str | None, name: str
 ) -> Dataset:
-    task = _task_reader(grid, options, task_name)
+    task = _task_reader(grid, options, task_name, known)
     target = ColumnReader(grid, grid.find(name), name, options, role="target")
     if task is not None and task.position == target.position:
         raise InputError("--task and --target name the same column")

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 from headstart.tables.dataset import Dataset
 from headstart.tables.memory.names import listed
+from headstart.tables.parsing.cells import DURATION
 from headstart.tables.parsing.profiling import MOST_LABELS, ColumnReader
+
+_UNITS = {"": "", "%": "percentages, as fractions", DURATION: "lengths of time, in days"}
 
 
 @dataclass(frozen=True)
@@ -28,16 +31,14 @@ def readings(data: Dataset) -> list[Reading]:
 
 
 def _detail(reader: ColumnReader) -> str:
-    parts = [reader.remark]
+    parts = [reader.remark, "" if reader.by_task is None else "one value a task"]
     if reader.kind == "category":
         count = len(reader.labels)
         many = f"over {MOST_LABELS:,}" if count > MOST_LABELS else count
         parts.append(f"{many} {'value' if count == 1 else 'values'}: {listed([*reader.labels], 3)}")
     elif reader.kind == "number":
         parts.append("decimal comma" if reader.styles == ["comma"] else "")
-        parts.append(
-            {"": "", "%": "percentages, as fractions"}.get(reader.unit, f"in {reader.unit}")
-        )
+        parts.append(_UNITS.get(reader.unit, f"in {reader.unit}"))
     elif reader.kind == "date":
         parts += ["days since 1970", *(reader.styles if len(reader.styles) == 1 else [])]
     return "; ".join(filter(None, parts))

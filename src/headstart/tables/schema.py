@@ -3,8 +3,9 @@
 These records are stored in model files: a field's name is part of the format.
 """
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 Kind = Literal["number", "date", "category", "empty", "ignored"]
 
@@ -13,13 +14,15 @@ Kind = Literal["number", "date", "category", "empty", "ignored"]
 class ColumnSpec:
     """One column, with the first of a category's `labels`.
 
-    An "empty" one has shown no value yet; the first table that fills it decides its kind.
+    An "empty" one has shown no value yet; the first table that fills it decides its kind. Where
+    tables give a value once for each task, `by_task` keeps it for the task's other rows.
     """
 
     name: str
     kind: Kind
     unit: str = ""
     labels: tuple[str, ...] = ()
+    by_task: dict[str, str | float] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +41,8 @@ class TableSchema:
         The user's own spellings of a missing value.
     separator, decimal, dates
         They settle what a later file leaves open.
+    known_tasks
+        The model's task ids, which a table may spell in another way. They are not stored here.
     """
 
     task: str | None
@@ -48,7 +53,19 @@ class TableSchema:
     separator: str | None = None
     decimal: str | None = None
     dates: str | None = None
+    known_tasks: tuple[str, ...] = ()
 
     def named(self, *kinds: Kind) -> list[str]:
         """Return the names of the columns of these kinds."""
         return [column.name for column in self.columns if column.kind in kinds]
+
+    def without_tasks(self, tasks: Collection[str]) -> Self:
+        """Return the schema without the values that it keeps for these tasks."""
+        gone = set(tasks)
+        columns = [
+            replace(column, by_task={t: v for t, v in column.by_task.items() if t not in gone})
+            if column.by_task
+            else column
+            for column in self.columns
+        ]
+        return replace(self, columns=tuple(columns))

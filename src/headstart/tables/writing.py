@@ -1,49 +1,101 @@
-"""Write CSV in which no text can become a spreadsheet's formula or a terminal's command."""
+"""Write a table in the format that its name asks for. Users' text stays text in all of them."""
 
 import csv
 import io
+import math
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
-from itertools import chain
-from typing import BinaryIO
+import tempfile
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
 
 from headstart._utils.replacing import replacing
+from headstart.errors import LimitError
+
+Rows = Iterable[Sequence[object]]
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _SIGNED_NUMBER = re.compile(r"\s*[+-][.,]?\d[\d.,\s]*([eE][+-]?\d+)?%?")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
+_WORKBOOK, _PARQUET = (".xlsx",), (".parquet", ".pq")
+_OTHER_FORMATS = (
+    *(".xls", ".xlsb", ".xlsm", ".ods", ".json", ".jsonl", ".ndjson", ".mat", ".arrow", ".feather"),
+    *(".gz", ".bz2", ".xz", ".zip"),
+)
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767  # Excel's limits
+_SHEET_DIGITS = 15  # A spreadsheet rounds a longer whole number, which may be an id.
+_TIME_FORMATS = {
+    datetime: "yyyy-mm-dd hh:mm:ss",
+    date: "yyyy-mm-dd",
+    time: "hh:mm:ss",
+    timedelta: "[h]:mm:ss",
+}
+_PARQUET_CELLS = 1_000_000  # held in memory at a time
 
-def write_csv(
-    path: str | os.PathLike[str] | None, headers: Sequence[str], rows: Iterable[Sequence[object]]
-) -> None:
-    """Write UTF-8 CSV to `path`, which changes only if all goes well, or to standard output.
 
-    `rows` is consumed lazily. None and NaN become empty cells. Text that a spreadsheet would run
-    as a formula gets a leading apostrophe.
+def keeps_types(path: str | os.PathLike[str] | None) -> bool:
+    """Say whether the format at `path` tells a number from the text that spells it."""
+    return _suffix(path) in _WORKBOOK + _PARQUET
+
+
+def write_table(path: str | os.PathLike[str] | None, headers: Sequence[str], rows: Rows) -> None:
+    """Write to `path`, which changes only if all goes well, or as CSV to standard output.
+
+    The name chooses among .xlsx, .parquet, .tsv and UTF-8 CSV. `rows` is consumed lazily. None and
+    NaN become empty cells.
     """
+    suffix = _suffix(path)
     if path is None:
         sys.stdout.flush()
-        _write(sys.stdout.buffer, chain([headers], rows))
-    else:
-        with replacing(path) as file:
-            _write(file, chain([headers], rows))
+        _write_text(sys.stdout.buffer, chain([headers], rows), ",")
+        return
+    with replacing(path) as file:
+        if suffix in _WORKBOOK:
+            _write_workbook(file, headers, rows)
+        elif suffix in _PARQUET:
+            _write_parquet(file, headers, rows)
+        else:
+            _write_text(file, chain([headers], rows), "\t" if suffix == ".tsv" else ",")
+    if suffix in _OTHER_FORMATS:
+        warnings.warn(
+            f"{path} holds plain CSV, despite its name: the other formats that headstart writes "
+            "are .tsv, .xlsx and .parquet.",
+            stacklevel=2,
+        )
 
 
-def _write(file: BinaryIO, rows: Iterable[Sequence[object]]) -> None:
+def _suffix(path: str | os.PathLike[str] | None) -> str:
+    return Path(path or "").suffix.lower()
+
+
+def _plain(cell: object) -> Any:
+    value = cell.item() if isinstance(cell, np.generic) else cell
+    return None if value != value else value
+
+
+def _write_text(file: BinaryIO, rows: Rows, separator: str) -> None:
     cells: Iterable[list[object]] = ([_inert(cell) for cell in row] for row in rows)
     if file.isatty():
         cells = ([_spelled_out(cell) for cell in row] for row in cells)
     text = io.TextIOWrapper(file, encoding="utf-8", errors="backslashreplace", newline="")
     try:
-        csv.writer(text).writerows(cells)
+        csv.writer(text, delimiter=separator).writerows(cells)
     finally:
         text.detach()
 
 
 def _inert(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if isinstance(cell, str):
         return f"'{cell}" if _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell) else cell
     return None if cell != cell else cell
@@ -51,3 +103,80 @@ def _inert(cell: object) -> object:
 
 def _spelled_out(cell: object) -> object:
     return _CONTROL.sub(lambda c: ascii(c[0])[1:-1], cell) if isinstance(cell, str) else cell
+
+
+def _write_workbook(file: BinaryIO, headers: Sequence[str], rows: Rows) -> None:
+    import xlsxwriter
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": folder}) as book,
+    ):
+        sheet = book.add_worksheet()
+        formats = {kind: book.add_format({"num_format": f}) for kind, f in _TIME_FORMATS.items()}
+        sheet.freeze_panes(1, 0)
+        sheet.set_column(0, len(headers) - 1, len(_TIME_FORMATS[datetime]))
+        for i, row in enumerate(chain([headers], rows)):
+            if i >= _SHEET_ROWS or len(row) > _SHEET_COLUMNS:
+                raise _too_large(f"{_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns")
+            for j, cell in enumerate(map(_plain, row)):
+                if isinstance(cell, bool):
+                    sheet.write_boolean(i, j, cell)
+                elif _is_sheet_number(cell):
+                    sheet.write_number(i, j, cell)
+                elif _is_sheet_time(cell):
+                    sheet.write_datetime(i, j, cell, formats[type(cell)])
+                elif cell is not None and cell != "":
+                    _write_string(sheet, i, j, str(cell))
+
+
+def _is_sheet_number(cell: object) -> bool:
+    if isinstance(cell, int | Decimal):
+        return len(str(abs(int(cell)))) <= _SHEET_DIGITS
+    return isinstance(cell, float) and math.isfinite(cell)
+
+
+def _is_sheet_time(cell: object) -> bool:
+    """A sheet has no time zones, and its calendar is sound only after 1900."""
+    is_early = isinstance(cell, date) and cell.year <= 1900
+    return type(cell) in _TIME_FORMATS and not is_early and not getattr(cell, "tzinfo", None)
+
+
+def _write_string(sheet: Any, i: int, j: int, text: str) -> None:
+    if len(text) > _CELL_CHARACTERS:
+        raise _too_large(f"{_CELL_CHARACTERS:,} characters in a cell")
+    if text.startswith("<r>") and text.endswith("</r>"):  # XlsxWriter would take this for markup.
+        sheet.write_rich_string(i, j, text[0], text[1], text[2:])
+    else:
+        sheet.write_string(i, j, text)
+
+
+def _too_large(limit: str) -> LimitError:
+    return LimitError(f"a sheet holds at most {limit}: write .csv or .parquet")
+
+
+def _write_parquet(file: BinaryIO, headers: Sequence[str], rows: Rows) -> None:
+    """Set pieces aside first, since a column's type may show only in a late one."""
+    import polars as pl
+
+    names, remaining = list(_distinct(headers)), iter(rows)
+    with tempfile.TemporaryDirectory() as folder:
+        pieces: list[pl.LazyFrame] = []
+        while piece := list(islice(remaining, _PARQUET_CELLS // len(names) + 1)):
+            columns = [pl.Series([*map(_plain, c)], strict=False) for c in zip(*piece, strict=True)]
+            path = Path(folder, str(len(pieces)))
+            pl.DataFrame(dict(zip(names, columns, strict=True))).write_parquet(path)
+            pieces.append(pl.scan_parquet(path, glob=False))
+        pieces = pieces or [pl.LazyFrame(schema=dict.fromkeys(names, pl.String))]
+        pl.concat(pieces, how="vertical_relaxed").sink_parquet(file)
+
+
+def _distinct(headers: Sequence[str]) -> Iterator[str]:
+    """Number the later columns of one name, which Parquet does not allow."""
+    counts: Counter[str] = Counter()
+    for name in headers:
+        counts[name] += 1
+        copy = name
+        while counts[name] > 1 and (copy := f"{name} ({counts[name]})") in headers:
+            counts[name] += 1
+        yield copy

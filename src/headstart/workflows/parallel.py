@@ -1,8 +1,10 @@
 """Where work runs: in this process, or on a Dask cluster."""
 
 import logging
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from headstart._utils.settings import count
@@ -14,6 +16,8 @@ Mapper = Callable[[Callable[[int], Any], Iterable[int]], Iterable[Any]]
 """Like `map`: it yields the results in the order of the seeds."""
 
 _SECONDS_TO_CONNECT = 10
+_SECONDS_WITHOUT_WORKERS = 20  # enough for workers that are starting, or being restarted
+_SECONDS_BETWEEN_CHECKS = 1
 
 
 class InProcess:
@@ -33,17 +37,32 @@ class OnDask:
     """Runs calls on a client's workers. Dask redoes the work of one that is lost."""
 
     def __init__(self, client: Any) -> None:
-        self.client = client
+        self.client, self.address = client, client.scheduler.address
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
         return self.client.submit(function, *arguments, pure=False)
 
     def gather(self, handles: list[Any], /) -> list[Any]:
+        import distributed
+
+        dask: Any = distributed
+        deadline = time.monotonic() + _SECONDS_WITHOUT_WORKERS
+        while not all(handle.done() for handle in handles):
+            with suppress(TimeoutError):
+                dask.wait(handles, timeout=_SECONDS_BETWEEN_CHECKS)
+                break
+            if self.client.nthreads():
+                deadline = time.monotonic() + _SECONDS_WITHOUT_WORKERS
+            elif time.monotonic() > deadline:
+                raise HeadstartError(
+                    f"the Dask scheduler at {self.address} has had no workers for "
+                    f"{_SECONDS_WITHOUT_WORKERS} seconds: start some with dask worker"
+                )
         return list(self.client.gather(handles))
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         handles = [self.submit(function, item) for item in items]
-        return (handle.result() for handle in handles)
+        return (self.gather([handle])[0] for handle in handles)
 
 
 @contextmanager
@@ -60,6 +79,10 @@ def open_engine(scheduler: str | None, workers: int | None) -> Iterator[InProces
         raise MissingExtraError("Running on a cluster", "dask") from error
     dask: Any = distributed
     with ExitStack() as stack:
+        # The client logs tracebacks for a lost connection, which gets one line below.
+        log = logging.getLogger("distributed.client")
+        stack.callback(log.setLevel, log.level)
+        log.setLevel(logging.CRITICAL)
         # Dask's defaults listen on every interface, with or without a dashboard.
         cluster = scheduler or stack.enter_context(
             dask.LocalCluster(
@@ -76,12 +99,20 @@ def open_engine(scheduler: str | None, workers: int | None) -> Iterator[InProces
             client = stack.enter_context(dask.Client(cluster, timeout=_SECONDS_TO_CONNECT))
         except (OSError, ValueError) as error:
             raise InputError(f"no Dask scheduler answers at {scheduler}") from error
+        engine = OnDask(client)
         try:
-            yield OnDask(client)
+            yield engine
         except dask.KilledWorker as error:
             raise HeadstartError(
                 "workers kept dying on one piece of work, perhaps for lack of memory: "
                 "use smaller partitions"
+            ) from error
+        except Exception as error:
+            is_lost = isinstance(error, CancelledError | dask.comm.CommClosedError)
+            if isinstance(error, HeadstartError) or not (is_lost or client.status != "running"):
+                raise
+            raise HeadstartError(
+                f"the Dask scheduler at {engine.address} stopped answering before the work was done"
             ) from error
 
 

@@ -3,13 +3,25 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import IO
 
+import numpy as np
+
 from headstart.errors import InputError
-from headstart.tables.formats.grid import HEADER_ROWS, Grid, Row, chunks_of, likeliest
+from headstart.tables.formats.clean_lines import read_clean_lines
+from headstart.tables.formats.grid import (
+    ABOVE_TOTALS,
+    HEADER_ROWS,
+    Chunk,
+    Grid,
+    Row,
+    chunk_rows,
+    chunks_of,
+    likeliest,
+)
 from headstart.tables.formats.source import TableSource
 from headstart.tables.memory.names import Header
 from headstart.tables.options import FileOptions
@@ -41,50 +53,69 @@ def open_delimited(source: TableSource, options: FileOptions, required: Sequence
         lines[start:], separator
     ):
         names.insert(0, "")
-    width = len(names)
+    width, size = len(names), chunk_rows(len(names))
     notes: dict[str, str] = {}
 
-    def rows() -> Iterator[Row]:
-        tally: Counter[str] = Counter()
-        first_lines: dict[str, int] = {}
-        line = start + 1
+    def read() -> Iterator[Chunk]:
         with open_text(source, options) as text:
-            reader = csv.reader(
+            header = csv.reader(
                 islice(text, start, None), delimiter=separator, skipinitialspace=True, strict=True
             )
             try:
-                next(reader)
-                line = start + reader.line_num + 1
-                for cells in reader:
-                    if len(cells) != width:
-                        if "".join(cells[width:]).strip():
-                            raise InputError(
-                                f"{source.label}, line {line}: {len(cells)} fields under a header "
-                                f"of {width}; a value that holds {separator!r} needs quotes"
-                            )
-                        if any(names[len(cells) :]) and "".join(cells).strip():
-                            oddity = _REMARK if len(cells) == 1 and width > 2 else _SHORT
-                            tally[oddity] += 1
-                            first_lines.setdefault(oddity, line)
-                            cells = [] if oddity == _REMARK else cells
-                        cells = (cells + [""] * width)[:width]
-                    yield line, cells
-                    line = start + reader.line_num + 1
+                next(header)
             except csv.Error as error:
-                raise InputError(
-                    f"{source.label}, line {line}: a quote is not closed where the field ends, "
-                    f"or the field is too long ({error})"
-                ) from error
-        for oddity, count in tally.items():
-            notes[oddity] = f"{oddity}: {count:,}, from line {first_lines[oddity]}"
+                raise _badly_quoted(source.label, start + 1, error) from error
+            line = start + header.line_num + 1
+            # Reading a few lines ahead leaves a row of totals enough rows to be recognised by.
+            block = list(islice(text, size + ABOVE_TOTALS + 1))
+            while (columns := read_clean_lines(block, separator, width)) is not None:
+                yield Chunk(columns, line + np.arange(len(block))).split(size)[0]
+                line, block = line + size, block[size:] + list(islice(text, size))
+            rows = _rows(chain(block, text), line, separator, names, source.label, notes)
+            yield from chunks_of(rows, width, notes)
 
-    return Grid(
-        source.label,
-        Header(names),
-        lambda: chunks_of(rows(), width, notes),
-        row_word="line",
-        separator=separator,
-        notes=notes,
+    return Grid(source.label, Header(names), read, "line", separator, notes=notes)
+
+
+def _rows(
+    lines: Iterable[str],
+    first: int,
+    separator: str,
+    names: list[str],
+    label: str,
+    notes: dict[str, str],
+) -> Iterator[Row]:
+    """Read lines one at a time, from the one numbered `first`, and explain any that is odd."""
+    tally: Counter[str] = Counter()
+    first_lines: dict[str, int] = {}
+    line, width = first, len(names)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for cells in reader:
+            if len(cells) != width:
+                if "".join(cells[width:]).strip():
+                    raise InputError(
+                        f"{label}, line {line}: {len(cells)} fields under a header "
+                        f"of {width}; a value that holds {separator!r} needs quotes"
+                    )
+                if any(names[len(cells) :]) and "".join(cells).strip():
+                    oddity = _REMARK if len(cells) == 1 and width > 2 else _SHORT
+                    tally[oddity] += 1
+                    first_lines.setdefault(oddity, line)
+                    cells = [] if oddity == _REMARK else cells
+                cells = (cells + [""] * width)[:width]
+            yield line, cells
+            line = first + reader.line_num
+    except csv.Error as error:
+        raise _badly_quoted(label, line, error) from error
+    for oddity, count in tally.items():
+        notes[oddity] = f"{oddity}: {count:,}, from line {first_lines[oddity]}"
+
+
+def _badly_quoted(label: str, line: int, error: csv.Error) -> InputError:
+    return InputError(
+        f"{label}, line {line}: a quote is not closed where the field ends, "
+        f"or the field is too long ({error})"
     )
 
 

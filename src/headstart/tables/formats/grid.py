@@ -18,7 +18,7 @@ HEADER_ROWS = 100  # The header is looked for in this many rows.
 
 _CHUNK_ROWS = 100_000
 _CHUNK_CELLS = 2_000_000
-_ABOVE_TOTALS = 2  # The fewest rows that a total is the sum of.
+ABOVE_TOTALS = 2  # The fewest rows that a total is the sum of.
 _TOTAL = re.compile(r"\s*(grand )?(totals?|totale|totaal|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"-?\d{1,3}\.\d{3}")
 
@@ -40,14 +40,20 @@ class Chunk:
             Chunk([column[n_rows:] for column in self.columns], self.rows[n_rows:]),
         )
 
+    def where(self, kept: pl.Series) -> "Chunk":
+        """Return the rows that are `kept`."""
+        if kept.all():
+            return self
+        return Chunk([column.filter(kept) for column in self.columns], self.rows[kept.to_numpy()])
+
 
 @dataclass
 class Grid:
     """An open table. `read` starts again from the first row each time it is called.
 
     `groups` maps a name that stands for several columns to their positions. The `nested`
-    columns hold neither numbers nor text. `notes` says what was left out or filled in, and is
-    complete after one whole reading.
+    columns hold neither numbers nor text. `faults` has the error for each column that cannot be
+    read. `notes` says what was left out or filled in, and is complete after one whole reading.
     """
 
     label: str
@@ -57,6 +63,7 @@ class Grid:
     separator: str | None = None
     groups: dict[str, list[int]] = field(default_factory=dict)
     nested: set[int] = field(default_factory=set)
+    faults: dict[int, str] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -67,7 +74,9 @@ class Grid:
             )
 
     def usable(self, position: int) -> int:
-        """Return `position`, unless that column is nested."""
+        """Return `position`, unless that column is nested or cannot be read."""
+        if position in self.faults:
+            raise InputError(self.faults[position])
         if position in self.nested:
             name = quoted(self.header.names[position])
             raise InputError(f"{self.label}, column {name}: it must hold numbers, dates or text")
@@ -110,17 +119,22 @@ def chunks_of(rows: Iterable[Row], width: int, notes: dict[str, str]) -> Iterato
         if str(row[0]).strip() or any(str(cell).strip() for cell in row):
             numbers.append(number)
             cells += row
-            if len(numbers) == size + _ABOVE_TOTALS + 1:
+            if len(numbers) == size + ABOVE_TOTALS + 1:
                 yield take(size)
-    if len(numbers) > _ABOVE_TOTALS and _ends_in_totals(cells, width):
+    if len(numbers) > ABOVE_TOTALS and _ends_in_totals(cells, width):
         notes["totals"] = f"left out the totals at the end (row {numbers.pop()})"
     while numbers:
         yield take(min(size, len(numbers)))
 
 
+def names_totals(row: Sequence[Any]) -> bool:
+    """Say whether a row's first filled cell is a word such as Total."""
+    return _TOTAL.fullmatch(next((str(c) for c in row if str(c).strip()), "")) is not None
+
+
 def _ends_in_totals(cells: list[Any], width: int) -> bool:
     at, label = next((i, str(cell)) for i, cell in enumerate(cells[-width:]) if str(cell).strip())
-    return _TOTAL.fullmatch(label) is not None and label not in cells[at:-width:width]
+    return names_totals([label]) and label not in cells[at:-width:width]
 
 
 def _series(cells: Sequence[Any]) -> pl.Series:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from headstart.errors import InputError
 from headstart.tables.formats.delimited import open_delimited
 from headstart.tables.formats.grid import Grid
+from headstart.tables.formats.headings import without_headings
 from headstart.tables.formats.json_lines import open_json_lines
 from headstart.tables.formats.matlab import open_matlab
 from headstart.tables.formats.parquet import open_parquet
@@ -35,7 +36,7 @@ def open_grid(
             grid = open_delimited(source, options, required)
     if lacking := grid.header.lacks(required):
         raise grid.header.no_such(lacking, grid.label)
-    return grid
+    return without_headings(grid)
 
 
 def _checked(options: FileOptions) -> FileOptions:

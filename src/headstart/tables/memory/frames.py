@@ -1,16 +1,22 @@
 """Take the columns out of a dataframe, an array or a dict."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from headstart._utils.callers import callers_level
 from headstart.errors import InputError
 from headstart.tables.memory.columns import Column, as_labels
 
 _LARGEST_EXACT = 2**53  # of the whole numbers that a float holds
+
+
+class CheckedColumns(dict[str, Column]):
+    """Columns from a file. Its reader has chosen them and said what there is to say of them."""
 
 
 @dataclass(frozen=True)
@@ -25,16 +31,23 @@ class Frame:
 
 
 def read_frame(table: Any, *, kinds_known: bool = False) -> Frame:
-    """Return the columns of a dataframe, an Arrow table, a dict of columns or a 2-D array.
+    """Return the columns of a dataframe, an Arrow table, a dict, a list of dicts or a 2-D array.
+
+    In a dict, a lone value stands for every row, so a dict of lone values is one row.
 
     With `kinds_known`, the caller has no use for column types, which are slow to get from pandas.
     """
     names: list[str] | None = None
+    if isinstance(table, list | tuple) and table and isinstance(table[0], Mapping):
+        table = _by_column(table)
     if isinstance(table, np.ndarray):
         matrix = _as_matrix(_unmasked(table))
         return Frame(None, list(matrix.T if matrix.dtype.kind in "fU" else map(_read, matrix.T)))
     if isinstance(table, Mapping) and not hasattr(table, "shape"):  # sparse matrices can be both
         names, columns = list(map(str, table)), list(map(_read, table.values()))
+        if any(column.ndim == 0 for column in columns):
+            n_rows = max(len(column) if column.ndim else 1 for column in columns)
+            columns = [column if column.ndim else column.repeat(n_rows) for column in columns]
     elif kinds_known and (cells := _plain_row(table)):
         names = list(map(str, table.columns.tolist()))
         columns = [np.array([cell], object if type(cell) is str else None) for cell in cells]
@@ -60,7 +73,40 @@ def read_column(values: Any) -> Column:
         if not _is_categorical(series):
             return _unwrap(series)
         values = _as_objects(series).tolist()
-    return _read(values)
+    return np.atleast_1d(_read(values))
+
+
+def warn_if_misaligned(X: Any, **others: Any) -> None:
+    """Warn where pandas indexes show that the rows of X and of `others`, by name, do not pair up.
+
+    Rows are paired by position. An index that was reset, beside other labels, shows nothing.
+    """
+    if isinstance(X, CheckedColumns):
+        return
+    parts = {f"X[{key!r}]": part for key, part in X.items()} if isinstance(X, dict) else {"X": X}
+    is_pandas = nw.dependencies.is_pandas_dataframe, nw.dependencies.is_pandas_series
+    indexes = [(k, v.index) for k, v in (parts | others).items() if any(f(v) for f in is_pandas)]
+    for name, index in indexes[1:]:
+        first_name, first = indexes[0]
+        if len(index) != len(first) or index.equals(first):
+            continue
+        was_reset = any(each.tolist() == list(range(len(each))) for each in (index, first))
+        if set(index) == set(first) or not was_reset:
+            warnings.warn(
+                f"{first_name} and {name} have different pandas indexes, and rows are paired by "
+                f"position: if one was sorted or filtered, use {name}.loc[{first_name}.index]",
+                stacklevel=callers_level(),
+            )
+            return
+
+
+def _by_column(rows: Sequence[Any]) -> dict[Any, list[Any]]:
+    """A key that a row lacks is a missing value."""
+    for number, row in enumerate(rows):
+        if not isinstance(row, Mapping):
+            raise InputError(f"X is a list of dicts, but row {number} is a {type(row).__name__}")
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return {key: [row.get(key) for row in rows] for key in keys}
 
 
 def _plain_row(table: Any) -> list[Any] | None:
@@ -74,6 +120,9 @@ def _plain_row(table: Any) -> list[Any] | None:
 def _as_matrix(table: Any) -> Column:
     if type(table) is np.ndarray and table.ndim == 2 and table.size and table.dtype.kind in "fiO":
         return table
+    if isinstance(table, np.ndarray) and table.dtype.kind == "T":  # NumPy's StringDType
+        texts = [cell if isinstance(cell, str) else "" for cell in table.ravel().tolist()]
+        table = np.array(texts, str).reshape(table.shape)
     from sklearn.utils import check_array
 
     if isinstance(table, list | tuple):  # NumPy would turn numbers beside text into text
@@ -103,7 +152,7 @@ def _read(values: Any) -> Column:
         return _unwrap(nw.from_native(values, series_only=True))
     column = np.asarray(_unmasked(values))
     kind = column.dtype.kind
-    if kind in "US":
+    if kind in "UST":
         return np.asarray(values, dtype=object)
     return column.astype(f"{kind}8[us]") if kind in "Mm" else column
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from headstart.tables.parsing.durations import to_seconds
+
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N")
 # These are missing among numbers and dates, and may be real values of a category.
 NO_NUMBER = (
@@ -12,6 +14,7 @@ NO_NUMBER = (
     *("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"),
 )
 DECIMAL_MARKS = ("point", "comma")
+DURATION = "h:mm:ss"  # The unit of a column of lengths of time, or of times of day.
 
 _TYPOGRAPHY = {
     "\N{MINUS SIGN}": "-",
@@ -22,6 +25,8 @@ _TYPOGRAPHY = {
     **{chr(ord(narrow) + 0xFEE0): narrow for narrow in "0123456789.,-"},  # Full-width forms.
 }
 _TRUTH = {"TRUE": "True", "true": "True", "FALSE": "False", "false": "False"}
+# With three fields or a fraction, unlike 12:30, it is clear which are the minutes.
+_CLOCK = r"^(-?\d+ days?,? \+?)?-?\d+:[0-5]\d(:[0-5]\d([.,]\d+)?|[.,]\d+)$"
 _CURRENCY = r"\p{Lu}{0,2}\p{Sc}"
 _UNIT_BEFORE = rf"^[-+(]?({_CURRENCY})\s*[-(]?[\d.,]"
 _UNIT_AFTER = r"^[-+(]?[\d.,'\s]*\d\s*([\p{L}\p{Sc}%°][^\d()]{0,7})\)?$"
@@ -33,6 +38,8 @@ def stripped(column: pl.Series) -> pl.Series:
         return column
     if column.dtype == pl.Duration:
         return column.dt.total_microseconds() / 86_400e6
+    if column.dtype == pl.Time:
+        return column.dt.to_string("%H:%M:%S%.f")
     return column.cast(pl.String).str.strip_chars().str.strip_chars_end("\0")
 
 
@@ -53,12 +60,19 @@ def without(column: pl.Series, spellings: Sequence[str]) -> pl.Series:
 
 def to_labels(column: pl.Series) -> pl.Series:
     """Return text, in which 19 and 19.0 are one label, while 007 and 7 are two."""
+    if column.dtype == pl.Datetime:
+        text = column.dt.replace_time_zone(None).cast(pl.String)  # The formats give times in UTC.
+        return text.str.replace(r"( 00:00:00)?\.0+$", "")
     text = column.cast(pl.String)
     if column.dtype.is_integer():
         return text
-    if column.dtype == pl.Datetime:
-        return text.str.replace(r"( 00:00:00)?\.0+$", "")
+    if column.dtype == pl.Decimal:
+        return without_trailing_zeros(text)
     return text.str.normalize("NFC").str.replace(r"^(-?[0-9]+)[.,]0$", "${1}")
+
+
+def without_trailing_zeros(text: pl.Series) -> pl.Series:
+    return text.str.replace(r"\.0+$|(\.[0-9]*[1-9])0+$", "${1}")
 
 
 def to_categories(column: pl.Series) -> pl.Series:
@@ -68,6 +82,8 @@ def to_categories(column: pl.Series) -> pl.Series:
 
 def common_unit(text: pl.Series) -> str:
     """Return the unit or currency that most of the cells carry beside a number, if any."""
+    if 2 * text.str.contains(_CLOCK).sum() > len(text):
+        return DURATION
     units = text.str.extract(_UNIT_BEFORE).fill_null(text.str.extract(_UNIT_AFTER)).drop_nulls()
     unit = units.mode().sort().first()
     return str(unit) if unit is not None and 2 * (units == unit).sum() > len(text) else ""
@@ -75,7 +91,7 @@ def common_unit(text: pl.Series) -> str:
 
 def is_symbol(unit: str) -> bool:
     """Whether `unit` is one that a spreadsheet adds to a number by formatting alone."""
-    return bool(pl.Series([unit]).str.contains(f"^(%|{_CURRENCY})$").item())
+    return unit == DURATION or bool(pl.Series([unit]).str.contains(f"^(%|{_CURRENCY})$").item())
 
 
 def to_numbers(column: pl.Series, decimal: str, unit: str = "") -> pl.Series:
@@ -84,6 +100,8 @@ def to_numbers(column: pl.Series, decimal: str, unit: str = "") -> pl.Series:
     numbers = column.cast(pl.Int64 if is_text and decimal == "comma" else pl.Float64, strict=False)
     if is_text and numbers.null_count() > column.null_count():
         numbers = _typed_by_people(column, decimal, unit)
+        if unit == DURATION:
+            numbers = numbers.fill_null(_clock_days(column))
     numbers = numbers.cast(pl.Float64)
     finite = numbers.is_finite()
     return numbers if finite.all() else numbers.set(~finite.fill_null(True), None)
@@ -95,6 +113,12 @@ def as_plain_numbers(column: pl.Series) -> pl.Series | None:
         return None
     numbers = column.cast(pl.Float64, strict=False)
     return numbers if np.isfinite(numbers.to_numpy()).all() else None
+
+
+def _clock_days(text: pl.Series) -> pl.Series:
+    distinct = text.filter(text.str.contains(_CLOCK)).unique()
+    seconds = pl.Series([to_seconds(cell, "m:ss") for cell in distinct], dtype=pl.Float64)
+    return text.replace_strict(distinct, seconds / 86_400, default=None, return_dtype=pl.Float64)
 
 
 def _typed_by_people(column: pl.Series, decimal: str, unit: str) -> pl.Series:

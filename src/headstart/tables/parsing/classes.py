@@ -6,12 +6,15 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from headstart.errors import InputError, LimitError
+from headstart.tables.formats.grid import Chunk
 from headstart.tables.memory.names import listed, quoted
 from headstart.tables.options import TableOptions
+from headstart.tables.parsing.cells import stripped
 from headstart.tables.parsing.profiling import MOST_LABELS, ColumnReader
 
 _OPPOSITES = (("0", "1"), ("no", "yes"), ("false", "true"), ("n", "y"))
 _TRUTH = {word: str(value) for pair in _OPPOSITES for value, word in enumerate(pair)}
+_FEWEST_ANSWERS = 12  # In fewer rows, an answer that comes once is no surprise.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
@@ -60,6 +63,32 @@ def check_classes(target: ColumnReader, classes: Sequence[object]) -> None:
                 f"{quoted(label)} is not one of the model's classes, {listed(classes)}. "
                 "Correct it, or start a model that has them all with --classes",
             )
+
+
+def refuse_heading_as_answer(chunk: Chunk, target: ColumnReader) -> None:
+    """Refuse a first row that reads like a survey's questions, among answers that repeat.
+
+    Such a row has text in every column, and none of it comes again in a column of answers.
+    """
+    if len(chunk.rows) < _FEWEST_ANSWERS or any(c.dtype != pl.String for c in chunk.columns):
+        return
+    texts = [stripped(column) for column in chunk.columns]
+    repetitive = [at for at, text in enumerate(texts) if 2 * text.n_unique() <= len(text)]
+    first = pl.Series([text[0] for text in texts], dtype=pl.String).filter(
+        [bool(name) for name in target.grid.header.names]
+    )
+    if (
+        target.position in repetitive
+        and len(repetitive) > 1
+        and first.str.contains(r"\p{L}").all()
+        and all((texts[at] == texts[at][0]).sum() == 1 for at in repetitive)
+    ):
+        raise target.grid.fault(
+            chunk.rows[0],
+            target.position,
+            f"{quoted(texts[target.position][0])} and the rest of this row come nowhere else, as "
+            "in a second header row. Delete the row or, if it is data, move it down",
+        )
 
 
 def _first_spellings(labels: Iterable[str]) -> dict[str, str]:

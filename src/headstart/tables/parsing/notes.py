@@ -4,6 +4,8 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from headstart.tables.memory.names import listed, quoted
+from headstart.tables.memory.rounded_ids import rounded_ids
+from headstart.tables.parsing.durations import is_pair
 from headstart.tables.parsing.profiling import ColumnReader
 
 _MOST_REMARKS = 5
@@ -20,6 +22,21 @@ def lookalikes(columns: Mapping[str, Iterable[str]]) -> list[str]:
         if (pair := next(_alike(labels), None))
     ]
     return remarks[:_MOST_REMARKS]
+
+
+def rounded(columns: Mapping[str, Iterable[str]]) -> list[str]:
+    """Point out labels that were long numbers, and have lost digits."""
+    return list(filter(None, map(rounded_ids, columns, columns.values())))[:_MOST_REMARKS]
+
+
+def times_as_classes(target: ColumnReader) -> list[str]:
+    """Point out a target of times such as 12:30, which could be in hours or in minutes."""
+    if target.kind != "category" or not all(map(is_pair, target.labels)):
+        return []
+    return [
+        f"the times in {quoted(target.name)} are read as classes, since 12:30 could be in hours or "
+        "in minutes: to predict a length of time, write them as h:mm:ss"
+    ]
 
 
 def constants(features: Sequence[ColumnReader]) -> list[str]:

@@ -22,7 +22,7 @@ _SAMPLE = 2000
 _FEWEST_IDS = 30
 
 
-@dataclass
+@dataclass(eq=False)
 class ColumnReader:
     """Learns how one column is spelled from `observe`, and then reads it.
 
@@ -44,20 +44,20 @@ class ColumnReader:
     labels: dict[str, int] = field(default_factory=dict)
     styles: list[str] = field(default_factory=list)
     open_cell: tuple[int, str] | None = None
+    by_task: dict[str, str | float] | None = None
     _earlier_labels: tuple[str, ...] = ()
     _has_values: bool = False
 
     @property
     def column(self) -> ColumnSpec:
         labels = [*dict.fromkeys([*self._earlier_labels, *self.labels])][:MOST_LABELS]
-        return ColumnSpec(
-            self.name, self.kind, self.unit, (*labels,) if self.kind == "category" else ()
-        )
+        kept = (*labels,) if self.kind == "category" else ()
+        return ColumnSpec(self.name, self.kind, self.unit, kept, self.by_task)
 
     def recall(self, column: ColumnSpec) -> None:
         """Read the cells as a model's earlier tables had them."""
         self.kind, self.unit, self.is_remembered = column.kind, column.unit, column.kind != "empty"
-        self._earlier_labels = column.labels
+        self._earlier_labels, self.by_task = column.labels, column.by_task
 
     def present(self, raw: pl.Series) -> pl.Series:
         """Return the cells with null for each missing one, deciding the kind if it is open."""

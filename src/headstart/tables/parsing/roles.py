@@ -27,6 +27,8 @@ def new_features(grid: Grid, options: TableOptions, taken: Sequence[int]) -> lis
         reader = ColumnReader(grid, position, _distinct_name(grid.header, position), options)
         if position in ignored or (wanted and position not in wanted):
             reader.kind, reader.remark = "ignored", "as asked"
+        elif position in grid.faults:
+            raise InputError(f"{grid.faults[position]}. Or leave it out with --ignore")
         elif position in grid.nested:
             reader.kind, reader.remark = "ignored", "lists, records or bytes"
         elif position in categories:

@@ -12,7 +12,7 @@ from headstart.control.base import AskAndTell
 from headstart.control.plants.families import FAMILIES
 from headstart.errors import InputError
 from headstart.storage.lock import locked
-from headstart.tables.writing import write_csv
+from headstart.tables.writing import write_table
 from headstart.workflows.fleets.fleet_file import open_fleet
 from headstart.workflows.fleets.simulation import Fleet, built_in_fleet, introduce, run_fleet
 
@@ -81,7 +81,7 @@ def export_gains(result: FleetResult, path: Path) -> None:
         for run in result.runs
         for action, gains in enumerate(run.gains[-1].tolist())
     )
-    write_csv(path, ["task", "action", *(f"gain_{j}" for j in range(n_features))], rows)
+    write_table(path, ["task", "action", *(f"gain_{j}" for j in range(n_features))], rows)
 
 
 def _rehearse(fleet: Fleet) -> AskAndTell:

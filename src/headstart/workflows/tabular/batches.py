@@ -11,11 +11,12 @@ from headstart.tables.dataset import TableBatch
 
 def joined(batches: Sequence[TableBatch]) -> TableBatch:
     columns = {name: np.concatenate([batch.x[name] for batch in batches]) for name in batches[0].x}
-    return TableBatch(columns, np.concatenate([batch.y for batch in batches]))
+    return TableBatch(type(batches[0].x)(columns), np.concatenate([batch.y for batch in batches]))
 
 
 def part(batch: TableBatch, rows: Ints | slice) -> TableBatch:
-    return TableBatch({name: column[rows] for name, column in batch.x.items()}, batch.y[rows])
+    columns = {name: column[rows] for name, column in batch.x.items()}
+    return TableBatch(type(batch.x)(columns), batch.y[rows])
 
 
 def design(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from headstart._loading import load
@@ -12,6 +12,7 @@ from headstart.storage.files import interpreting
 from headstart.storage.records import from_plain, to_plain
 from headstart.tables.dataset import TableBatch
 from headstart.tables.fingerprints import Fingerprint
+from headstart.tables.memory.frames import CheckedColumns
 from headstart.tables.memory.names import name_order
 from headstart.tables.schema import ColumnSpec, TableSchema
 
@@ -46,7 +47,7 @@ def new_model(
 def learn_batch(model: Any, layout: TableSchema, batch: TableBatch) -> None:
     """Learn a batch of a table, which need not show every class."""
     # In one order, so that a file's order of columns does not touch even the last digit.
-    x = {name: batch.x[name] for name in sorted(batch.x, key=name_order)}
+    x = CheckedColumns({name: batch.x[name] for name in sorted(batch.x, key=name_order)})
     model.partial_fit(x, batch.y, **({"classes": layout.classes} if layout.classes else {}))
 
 
@@ -55,15 +56,18 @@ def open_model(path: str | os.PathLike[str]) -> tuple[Any, History]:
     model = load(path)
     if not isinstance(model, LifelongClassifier | LifelongRegressor):
         raise InputError(f"{path} holds a {type(model).__name__}, which does not work on tables")
-    if _KEY not in model.metadata_:
-        return model, History(_own_layout(model))
-    with interpreting(path):
-        return model, from_plain(History, model.metadata_[_KEY])
+    history = History(_own_layout(model))
+    if _KEY in model.metadata_:
+        with interpreting(path):
+            history = from_plain(History, model.metadata_[_KEY])
+    return model, replace(history, layout=replace(history.layout, known_tasks=(*model.tasks_,)))
 
 
 def save_model(model: Any, history: History, path: str | os.PathLike[str]) -> None:
     """Save `model` with its `history`."""
-    model.metadata_[_KEY] = to_plain(history)
+    model.metadata_[_KEY] = to_plain(
+        replace(history, layout=replace(history.layout, known_tasks=()))
+    )
     model.save(path)
 
 

@@ -154,6 +154,9 @@ def _joint_layout(surveys: list[_Survey]) -> TableSchema:
         for column in survey.layout.columns:
             if column.name in columns and columns[column.name].kind == "empty":
                 columns[column.name] = column
+            elif column.by_task and column.name in columns:
+                by_task = (columns[column.name].by_task or {}) | column.by_task
+                columns[column.name] = replace(columns[column.name], by_task=by_task)
     return replace(surveys[0].layout, columns=tuple(columns.values()))
 
 

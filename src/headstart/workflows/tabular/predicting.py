@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from headstart.errors import InputError
 from headstart.tables.dataset import Dataset, open_for_predicting
@@ -37,8 +38,13 @@ class Predictions:
             f"{name} (input)" if name in added else name for name in self.data.grid.header.names
         ] + added
 
-    def rows(self, advance: Advance = lambda n_rows: None) -> Iterator[tuple[object, ...]]:
-        """Yield a row under `headers` for each row of the table, in its order."""
+    def rows(
+        self, advance: Advance = lambda n_rows: None, *, typed: bool = False
+    ) -> Iterator[tuple[object, ...]]:
+        """Yield a row under `headers` for each row of the table, in its order.
+
+        With `typed`, a feature that was read as numbers is given as numbers, not as its text.
+        """
         for chunk in self.data.chunks():
             x = self.data.x(chunk)
             if self.data.layout.classes:
@@ -50,6 +56,9 @@ class Predictions:
             self.n_unknown += int(np.count_nonzero(rows_seen == 0))
             added += [rows_seen] if self.with_rows_seen else []
             own = [column.to_list() for column in chunk.columns]
+            for reader in self.data.features if typed else ():
+                if reader.kind == "number" and chunk.columns[reader.position].dtype == pl.String:
+                    own[reader.position] = reader.read(chunk.columns[reader.position]).to_list()
             yield from zip(*own, *(column.tolist() for column in added), strict=True)
             advance(len(chunk.rows))
 
