@@ -22,7 +22,7 @@ _CHUNKS_A_READ = 5
 _ANY_ZONE = "POLARS_IGNORE_TIMEZONE_PARSE_ERROR"
 
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
-_WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
+_WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 _SECONDS = {"D": 86_400, "H": 3600, "MIN": 60, "T": 60, "S": 1}
 
 
@@ -93,8 +93,8 @@ def _period_starts(number: pl.Expr, frequency: str) -> pl.Expr | None:
     if unit in ("Y", "A", "Q", "M"):
         months = number * {"M": 1, "Q": 3}.get(unit, 12) + _MONTHS.index(end or "DEC") - 11
         return pl.date(1970 + months // 12, 1 + months % 12, 1)
-    if unit == "W":  # Week 0 of those that end on a Monday starts nine days before 1970.
-        return (7 * number + _WEEKDAYS.index(end or "SUN") - 9).cast(pl.Int32).cast(pl.Date)
+    if unit == "W":  # Week 0 of those that end on a Sunday starts ten days before 1970.
+        return (7 * number + _WEEKDAYS.index(end or "SUN") - 10).cast(pl.Int32).cast(pl.Date)
     if unit.upper() in _SECONDS:
         return (number * _SECONDS[unit.upper()] * 10**6).cast(pl.Datetime("us"))
     return None
