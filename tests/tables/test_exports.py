@@ -142,3 +142,7 @@ def test_a_count_of_days_that_the_target_follows_is_kept(tmp_path, effect):
     table = pl.DataFrame({"shop": rng.integers(9, size=300), "day": day, "sales": sales})
     columns, data = read(save(tmp_path, table.write_csv()))
     assert ("day" in columns, data.notes) == (True, [])
+
+
+def test_open_ranges_are_categories_and_not_negative_numbers(tmp_path):
+    assert read(save(tmp_path, "shop,x,sales\na,24-,2\na,25+,3"))[0]["x"] == ["24-", "25+"]

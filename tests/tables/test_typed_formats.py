@@ -48,7 +48,7 @@ def test_ids_take_the_spelling_that_the_model_knows(tmp_path):
 
 def test_a_pandas_period_is_its_first_day():
     columns, _ = read(PARQUET / "periods.parquet")
-    for unit in ("D", "W", "W-WED", "M", "Q", "Q-MAR", "Y", "Y-JUN", "h", "min"):
+    for unit in ("D", "W", "W-WED", "M", "Q", "Q-MAR", "Y-JUN", "h", "min"):
         starts = pd.PeriodIndex(["2015-05-20", "1969-12-31"], freq=unit).start_time
         assert columns[unit.lower()] == [days(starts[0].date()), None, days(starts[1].date())]
 

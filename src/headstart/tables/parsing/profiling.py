@@ -131,6 +131,9 @@ class ColumnReader:
             self.kind = "number"
             return
         distinct = _spread(values.unique(maintain_order=True))
+        if self.role == "feature" and _are_bands(distinct):
+            self.kind, self.remark = "category", "ranges"
+            return
         self.unit, samples = cells.common_unit(distinct), (sample, distinct)
         if self._fits_half(samples, "number"):
             self.kind = "number"
@@ -200,6 +203,14 @@ def collect_labels(found: dict[str, int], text: pl.Series, rows: Ints) -> None:
 
 def _spread(values: pl.Series) -> pl.Series:
     return values.gather_every(len(values) // _SAMPLE + 1)
+
+
+def _are_bands(distinct: pl.Series) -> bool:
+    """Whether the values are ranges such as 24- and 25+, of which the first looks like -24."""
+    return bool(
+        distinct.str.contains(r"^[0-9]+\+$").any()
+        and distinct.str.contains(r"^[0-9]+(\+|-[0-9]*)$").all()
+    )
 
 
 def _are_codes(text: pl.Series) -> bool:
