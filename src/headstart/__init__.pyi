@@ -1,4 +1,4 @@
-from ._loading import load
+from ._loading import load, updating
 from .predict import LifelongClassifier, LifelongRegressor
 
-__all__ = ["LifelongClassifier", "LifelongRegressor", "load"]
+__all__ = ["LifelongClassifier", "LifelongRegressor", "load", "updating"]

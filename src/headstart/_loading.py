@@ -1,12 +1,17 @@
 """Open a model file of any kind."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from inspect import signature
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from headstart.errors import HeadstartError, ModelFileError
 from headstart.storage.files import interpreting, read_model
+from headstart.storage.lock import locked
+from headstart.storage.stamps import remember, stamp
 
 # A file names its kind, never a module: only the classes listed here can be built from one.
 _KINDS = {
@@ -36,7 +41,32 @@ def load(path: str | PathLike[str], **callables: Any) -> Any:
     headstart.errors.ModelFileError
         If the file is damaged, is not a model, or comes from a newer release.
     """
-    return _build(path, *read_model(path), callables)
+    version = stamp(path)
+    model = _build(path, *read_model(path), callables)
+    remember(model, path, version)
+    return model
+
+
+@contextmanager
+def updating(path: str | PathLike[str], new: Any = None, **callables: Any) -> Iterator[Any]:
+    """Load a model, yield it and save it, under the lock that the commands use.
+
+    Other writers wait their turn, so nobody's rows are lost. If the block raises, the file stays
+    as it was.
+
+    Parameters
+    ----------
+    path : str or path
+    new : model, optional
+        What to start from if there is no file yet.
+    **callables
+        As for `load`.
+    """
+    with locked(path):
+        is_first = new is not None and not Path(path).exists()
+        model = new if is_first else load(path, **callables)
+        yield model
+        model.save(path)
 
 
 def summarise(path: str | PathLike[str]) -> dict[str, Any]:

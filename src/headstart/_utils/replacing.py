@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -16,10 +16,13 @@ _PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 2.0)
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def replacing(
+    path: str | os.PathLike[str], prepare: Callable[[Path, Path], None] | None = None
+) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` if the block ends without an error.
 
     A link is followed and the old file's permissions are kept. A pipe or a device is written to.
+    `prepare` is called with the old file's path and the finished draft's, just before the swap.
     """
     if Path(path).exists() and not Path(path).is_file():
         with Path(path).open("wb") as stream:
@@ -36,6 +39,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if prepare is not None:
+            prepare(target, draft)
         rename_over(draft, target)
     except OSError as error:
         if error.errno is not None and error.filename in (None, str(draft)):
@@ -43,9 +48,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise
     finally:
         draft.unlink(missing_ok=True)
-    # The new name outlasts a power cut once its folder is synced, which Windows does not offer.
+    sync_folder(target.parent)
+
+
+def sync_folder(path: Path) -> None:
+    """Make a new name outlast a power cut. Windows does not offer this."""
     with suppress(OSError):
-        folder = os.open(target.parent, os.O_RDONLY)
+        folder = os.open(path, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:

@@ -16,6 +16,7 @@ from headstart.cli.learn import learn
 from headstart.cli.predict import predict
 from headstart.cli.reproduce import dictionary, ella, safe_control
 from headstart.cli.terminal import announcing_compilation, warn
+from headstart.cli.undo import undo
 from headstart.errors import HeadstartError
 
 app = App(
@@ -28,6 +29,7 @@ app.command(evaluate)
 app.command(learn)
 app.command(predict)
 app.command(inspect)
+app.command(undo)
 app.command(control)
 reproduce = App(name="reproduce", help="Redo a published experiment.")
 reproduce.command(dictionary)

@@ -20,6 +20,8 @@ from headstart._utils.replacing import replacing
 from headstart.errors import HeadstartError, LimitError, ModelFileError
 from headstart.storage.migrations import FORMAT, migrate
 from headstart.storage.records import UnknownPartError
+from headstart.storage.stamps import remember, stamp, warn_if_changed
+from headstart.storage.undo import discard_undo, keep_for_undo
 
 MAX_MODEL_BYTES = 32 * 2**30
 
@@ -30,18 +32,42 @@ _ZIP_START = b"PK\x03\x04"
 _MALFORMED = (zipfile.BadZipFile, EOFError, LookupError, RuntimeError, TypeError, ValueError)
 
 
-def write_model(path: str | os.PathLike[str], kind: str, state: dict[str, Any]) -> None:
-    """Replace `path` atomically. `state` nests dicts, lists, JSON scalars and numeric arrays."""
+def write_model(
+    path: str | os.PathLike[str],
+    kind: str,
+    state: dict[str, Any],
+    *,
+    owner: object = None,
+    undoable: bool = False,
+) -> None:
+    """Replace `path` atomically. `state` nests dicts, lists, JSON scalars and numeric arrays.
+
+    `owner` is the model, which is warned if the file has changed behind its back. Unless the save
+    is `undoable` it deletes the files kept for undo, so that what a model has forgotten is gone.
+    """
     arrays: dict[str, NDArray[Any]] = {}
     manifest = {"format": FORMAT, "kind": kind, "state": _encode(state, arrays)}
     members = {"manifest": np.frombuffer(json.dumps(manifest).encode(), np.uint8), **arrays}
     size = sum(array.nbytes + _MEMBER_OVERHEAD for array in members.values())
     check_size(size, f"the model for {path}")
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    stamps: list[str | None] = []
+
+    def prepare(target: Path, draft: Path) -> None:
+        if owner is not None:
+            warn_if_changed(owner, path)
+            stamps.append(stamp(draft))
+        if undoable:
+            keep_for_undo(target, draft)
+        else:
+            discard_undo(target)
+
+    with replacing(path, prepare) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in members.items():
             # A bare ZipInfo has a fixed date, so equal models give equal files.
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 npy.write_array(member, array, version=(1, 0), allow_pickle=False)
+    if stamps:
+        remember(owner, path, stamps[0])
 
 
 def read_model(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:

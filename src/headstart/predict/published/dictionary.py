@@ -233,7 +233,7 @@ class DictionaryLearner:
         """Write the model, with every row that it has learned."""
         history = [Rows.join(self._history)] if self._history else []
         state = {"settings": self._settings, "run": self._run, "history": history}
-        write_model(path, "DictionaryLearner", to_plain(state))
+        write_model(path, "DictionaryLearner", to_plain(state), owner=self)
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:

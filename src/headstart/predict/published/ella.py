@@ -138,7 +138,7 @@ class ELLA:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model. With the logistic loss, the file holds every row."""
-        write_model(path, "ELLA", to_plain(self._state))
+        write_model(path, "ELLA", to_plain(self._state), owner=self)
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:

@@ -241,7 +241,7 @@ class EWALL(Chooser):
         It asks for `learner` too, if that holds your own code.
         """
         state = {"run": self._run, "learner": store_learner(self._learner)}
-        write_model(path, "EWALL", to_plain(self._state(self.summary()) | state))
+        write_model(path, "EWALL", to_plain(self._state(self.summary()) | state), owner=self)
 
     @classmethod
     def _from_state(

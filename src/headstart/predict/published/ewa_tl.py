@@ -179,7 +179,7 @@ class EWATL(Chooser):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model. `headstart.load` asks for your functions and estimator again."""
         state = {"run": self._run}
-        write_model(path, "EWATL", to_plain(self._state(self.summary()) | state))
+        write_model(path, "EWATL", to_plain(self._state(self.summary()) | state), owner=self)
 
     @classmethod
     def _from_state(

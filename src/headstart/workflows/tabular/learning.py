@@ -26,6 +26,7 @@ from headstart.workflows.tabular.models import (
     open_model,
     save_model,
 )
+from headstart.workflows.tabular.undoing import correction_notes
 
 Repeats = Literal["refuse", "skip", "learn"]
 
@@ -71,13 +72,16 @@ def learn_file(
             raise _refusal(data, repeated)
         n_skipped = repeated.n_rows if repeated else 0
         _check_room(data)
+        notes = data.notes
         if model is None:
             model = new_model(data.layout, experts=experts or "all", random_state=seed)
         if n_skipped < data.n_rows:
             with watch("Learning", data.n_rows - n_skipped) as advance:
                 model.set_params(n_jobs=n_jobs)
                 fingerprint = _learn(model, data, n_skipped, advance)
-            save_model(model, History(data.layout, (*earlier, fingerprint)), path)
+            if repeats != "learn" and repeated is None:
+                notes += correction_notes(fingerprint.name, earlier)
+            save_model(model, History(data.layout, (*earlier, fingerprint)), path, undoable=True)
     return LearnOutcome(
         model=model,
         created=history is None,
@@ -85,7 +89,7 @@ def learn_file(
         n_dropped=data.n_dropped,
         n_skipped=n_skipped,
         columns=readings(data),
-        notes=data.notes,
+        notes=notes,
     )
 
 

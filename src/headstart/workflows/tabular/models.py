@@ -8,7 +8,7 @@ from typing import Any
 from headstart._loading import load
 from headstart.errors import InputError
 from headstart.predict import LifelongClassifier, LifelongRegressor
-from headstart.storage.files import interpreting
+from headstart.storage.files import interpreting, write_model
 from headstart.storage.records import from_plain, to_plain
 from headstart.tables.dataset import TableBatch
 from headstart.tables.fingerprints import Fingerprint
@@ -63,12 +63,14 @@ def open_model(path: str | os.PathLike[str]) -> tuple[Any, History]:
     return model, replace(history, layout=replace(history.layout, known_tasks=(*model.tasks_,)))
 
 
-def save_model(model: Any, history: History, path: str | os.PathLike[str]) -> None:
-    """Save `model` with its `history`."""
+def save_model(
+    model: Any, history: History, path: str | os.PathLike[str], *, undoable: bool = False
+) -> None:
+    """Save `model` with its `history`. Only an `undoable` save keeps the earlier file."""
     model.metadata_[_KEY] = to_plain(
         replace(history, layout=replace(history.layout, known_tasks=()))
     )
-    model.save(path)
+    write_model(path, model._kind, model._state(), undoable=undoable)
 
 
 def _own_layout(model: Any) -> TableSchema:

@@ -1,0 +1,33 @@
+"""`headstart undo`."""
+
+from pathlib import Path
+
+from headstart._utils.words import counted
+from headstart.cli.flags import Switch
+from headstart.cli.terminal import say, show_json, warn
+
+
+def undo(*, model: Path, json: Switch = False) -> None:
+    """Take back the last learn: the model file becomes what it was, to the last bit.
+
+    It can be run twice. Any other change to the model, such as forget, ends the chance to undo.
+
+    Parameters
+    ----------
+    model
+        The model file.
+    json
+        Print the result as JSON.
+    """
+    from headstart.workflows.tabular.undoing import undo_learning
+
+    done = undo_learning(
+        model, on_wait=lambda: warn(f"Waiting for another writer of {model} to finish.")
+    )
+    if json:
+        show_json({"model": str(model), **vars(done)})
+        return
+    say(
+        f"Took back {counted(done.n_undone, 'row')} of {done.table}. {model} now holds "
+        f"{counted(done.n_tasks, 'task')} and {counted(done.n_rows, 'row')}."
+    )

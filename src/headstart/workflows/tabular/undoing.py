@@ -1,0 +1,51 @@
+"""Take back a table that was learned, and notice when a user may want to."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from headstart.storage.lock import locked
+from headstart.storage.undo import restore_previous
+from headstart.tables.fingerprints import Fingerprint
+from headstart.tables.memory.names import quoted
+from headstart.workflows.tabular.models import open_model
+
+_HABIT = 3  # A name that this many tables have had is simply what each new export is called.
+
+
+@dataclass(frozen=True)
+class UndoOutcome:
+    """The table that was taken back, and what the model holds without it."""
+
+    table: str
+    n_undone: int
+    n_tasks: int
+    n_rows: int
+
+
+def undo_learning(
+    path: str | os.PathLike[str], *, on_wait: Callable[[], None] | None = None
+) -> UndoOutcome:
+    """Put back the model that the last `learn` replaced."""
+    with locked(path, on_wait=on_wait):
+        model, history = open_model(path)
+        n_before = model.n_rows_
+        del model
+        restore_previous(path)
+        model, _ = open_model(path)
+    table = history.learned[-1].name
+    return UndoOutcome(table, n_before - model.n_rows_, model.n_tasks_, model.n_rows_)
+
+
+def correction_notes(name: str, earlier: Sequence[Fingerprint]) -> list[str]:
+    """Point out that a table with other rows was learned under this `name`."""
+    if name == "standard input" or not 0 < sum(table.name == name for table in earlier) < _HABIT:
+        return []
+    if earlier[-1].name == name and len(earlier) > 1:
+        advice = "run headstart undo twice, and learn it again"
+    else:
+        advice = "run headstart undo, forget the tasks that were wrong, and learn their rows again"
+    return [
+        f"another version of {quoted(name)} was learned before, and both now count. If this one "
+        f"corrects it, {advice}"
+    ]
