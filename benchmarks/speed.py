@@ -126,12 +126,14 @@ def stream_case(experts):
 
 def filter_case():
     """One expert's compiled loop under a fixed prior, which is all that River's learner does."""
+    from headstart.predict.families.likelihood import Observed
     from headstart.predict.state.filtering import Filters
 
     (x, y), _ = problem(50_000, 20)
     rows, starts = np.column_stack([split(x)[1], y]), np.arange(0, len(y) + 1, ROWS_A_TASK)
     filters = Filters.stack([np.zeros(21)], [np.eye(21) + 0.1], [1.0])
-    return beside_river(lambda: filters.run(rows, starts), len(y))
+    observed = Observed(y, np.ones(len(y)), np.zeros(len(y)))
+    return beside_river(lambda: filters.run(rows, starts, observed), len(y))
 
 
 def vowpal_wabbit_case():

@@ -113,11 +113,11 @@ def test_an_interrupted_call_leaves_the_model_as_it_was(monkeypatch):
     model, untouched = fitted(x[:100], y[:100]), fitted(x[:100], y[:100])
     refitted, calls = Refit.apply, []
 
-    def fail_the_second_time(refit, head):
+    def fail_the_second_time(refit, *given):
         calls.append(refit)
         if len(calls) == 2:
             raise KeyboardInterrupt
-        return refitted(refit, head)
+        return refitted(refit, *given)
 
     monkeypatch.setattr(Refit, "apply", fail_the_second_time)
     with pytest.raises(KeyboardInterrupt):

@@ -6,16 +6,18 @@ from numpy.testing import assert_allclose
 from scipy.special import huber
 
 from headstart import LifelongClassifier, LifelongRegressor
-from headstart.predict.online.expert_weights import N_ACCOUNTS, Ledger
-from headstart.predict.online.mixing import Numbers
-from headstart.predict.state.filtering import Forecast
+from headstart.predict.families.gaussian import Gaussian
+from headstart.predict.inputs.rows import Rows
+from headstart.predict.online.accounts import N_ACCOUNTS
+from headstart.predict.online.expert_weights import ExpertWeights
 from tests.predict.samples import messy
 
 
 def test_the_huber_loss_can_be_recomputed_a_row_at_a_time():
     x, y = messy()
     y[90] = 1e4
-    model, loss = LifelongRegressor(task="task", random_state=0).partial_fit(x[:1], y[:1]), 0.0
+    model, loss = LifelongRegressor(task="task", family="gaussian", random_state=0), 0.0
+    model.partial_fit(x[:1], y[:1])
     for i in range(1, len(y)):
         if model.loss_scale_ > 0:
             loss += huber(2, (y[i] - model.predict(x[i : i + 1])[0]) / model.loss_scale_)
@@ -69,41 +71,77 @@ HOSTILE = {
 }
 
 
-@settings(max_examples=20, deadline=None, derandomize=True, database=None)
-@given(st.sampled_from(list(HOSTILE)), st.integers(1, 12), st.booleans(), st.integers(0, 1000))
-def test_regret_is_under_the_bound_at_every_moment(strategy, n_tasks, classify, seed):
+POSSIBLE = {
+    "auto": abs,
+    "gaussian": float,
+    "robust": float,
+    "count": lambda y: np.round(abs(y)),
+    "positive": abs,
+    "binomial": lambda y: np.clip(np.round(y), 0, 10),
+}
+
+
+@pytest.mark.parametrize("family", [*POSSIBLE, "classes"])
+@settings(max_examples=6, deadline=None, derandomize=True, database=None)
+@given(st.sampled_from(list(HOSTILE)), st.integers(1, 12), st.integers(0, 1000))
+def test_regret_is_under_the_bound_at_every_moment(family, strategy, n_tasks, seed):
     rng = np.random.default_rng(seed)
-    kind = LifelongClassifier if classify else LifelongRegressor
-    model = kind(task=0, experts="all" if seed % 3 else "linear", random_state=seed)
-    model.partial_fit([[0, 0.0]], [0])
+    chosen = {"task": 0, "experts": "all" if seed % 3 else "linear", "random_state": seed}
+    if family == "classes":
+        model = LifelongClassifier(**chosen)
+    else:
+        model = LifelongRegressor(family=family, exposure=2 if family == "binomial" else None)
+    model.set_params(**chosen).partial_fit([[0, 0.0, 10]], [0])
     for i in range(1, 50):
-        row = [[rng.integers(n_tasks), rng.standard_cauchy() ** 3]]
-        guess = model.predict(row)[0]
-        target = 1 - guess if classify else HOSTILE[strategy](guess, i, rng)
-        certificate = model.partial_fit(row, [target]).certificate()
+        # Some calls are large, so that the weights restart at refits.
+        n_rows = 40 if i % 8 == 0 else 1
+        rows = [[rng.integers(n_tasks), rng.standard_cauchy() ** 3, 10] for _ in range(n_rows)]
+        guesses = model.predict(rows)
+        if family == "classes":
+            targets = 1 - guesses
+        else:
+            hostile = (HOSTILE[strategy](min(guess, 1e50), i, rng) for guess in guesses)
+            targets = [POSSIBLE[family](np.clip(y, -1e50, 1e50)) for y in hostile]
+        certificate = model.partial_fit(rows, targets).certificate()
         assert certificate.regret <= certificate.bound < np.inf
+
+
+def huber_scorer(means, targets):
+    rows = Rows.of(np.zeros((len(targets), 0)), np.zeros(len(targets), int), targets)
+    return Gaussian(1.0).scorer(means, rows)
+
+
+def two_experts():
+    return ExpertWeights.start(["a", "b"], [np.ones(2)] * N_ACCOUNTS)
 
 
 @pytest.mark.parametrize("spread", [1.0, 8.0, 1e6])
 @pytest.mark.parametrize("n_accounts", [1, N_ACCOUNTS])
-def test_the_ledgers_bound_holds_and_bites_when_the_leader_is_always_wrong(spread, n_accounts):
-    rng, ledger, closest = np.random.default_rng(0), Ledger.start(["a", "b"]), 0.0
-    means, zeros = np.array([[-spread], [spread]]), np.zeros((2, 1))
-    opinions = Numbers(Forecast(np.array([means, zeros, zeros])), np.ones(2), 1.0)
-    for _ in range(1500):
+def test_the_bound_holds_and_bites_when_the_leader_is_always_wrong(spread, n_accounts):
+    rng, weights, closest = np.random.default_rng(0), two_experts(), 0.0
+    means = np.array([[-spread], [spread]])
+    for _ in range(600 * n_accounts):
         account = rng.integers(n_accounts, size=1)
-        target = 9 * means[ledger.weights_for(account).argmin()]
-        ledger = ledger.played(means, opinions.scorer(target), account)[0].inherited()
-        certificate = ledger.certificate("", ())
+        target = 9 * means[weights.weights_for(account).argmin()]
+        weights = weights.played(huber_scorer(means, target), account)[0]
+        certificate = weights.certificate("", ())
         closest = max(closest, certificate.regret / certificate.bound)
     assert 0.25 < closest <= 1
 
 
+def test_the_bound_pays_for_restarts_that_always_favour_the_worse_expert():
+    weights, accounts = two_experts(), np.ones(20, int)
+    scorer = huber_scorer(np.tile([[0.0], [2.0]], 20), np.zeros(20))
+    for _ in range(50):
+        weights = weights.restarted({1: np.array([1e-3, 1.0])}).played(scorer, accounts)[0]
+        certificate = weights.certificate("", ())
+        assert certificate.regret <= certificate.bound
+    assert certificate.regret > 0.5 * certificate.bound
+
+
 def test_one_wild_round_cannot_take_over_the_weights():
-    means = np.tile([[0.0], [1.0]], 201)
+    means, accounts = np.tile([[0.0], [1.0]], 201), np.ones(201, int)
     means[0, -1] = 1e12
-    opinions = Numbers(Forecast(np.array([means, 0 * means, 0 * means])), np.ones(2), 1.0)
-    scorer, accounts = opinions.scorer(np.zeros(201)), np.ones(201, int)
-    ledger, _, _ = Ledger.start(["good", "bad"]).played(means, scorer, accounts)
-    assert ledger.weights_for(accounts)[0, 0] > 0.7
-    assert ledger.certificate("", ()).regret <= ledger.certificate("", ()).bound
+    weights = two_experts().played(huber_scorer(means, np.zeros(201)), accounts)[0]
+    assert weights.weights_for(accounts)[0, 0] > 0.7
+    assert weights.certificate("", ()).regret <= weights.certificate("", ()).bound

@@ -23,7 +23,15 @@ def regress(x, y, task="task", **settings):
     return LifelongRegressor(task=task, random_state=0, **settings).fit(x, y)
 
 
-@parametrize_with_checks([LifelongRegressor(), LifelongClassifier()])
+ONLINE = {
+    "check_sample_weight_equivalence_on_dense_data": "the check shuffles the rows, and an online "
+    "learner's weights and refits follow their order and number"
+}
+
+
+@parametrize_with_checks(
+    [LifelongRegressor(), LifelongClassifier()], expected_failed_checks=lambda _: ONLINE
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

@@ -3,7 +3,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from headstart.predict.state.filtering import Filters, chances
+from headstart.predict.families.classes import BERNOULLI, moderated
+from headstart.predict.families.likelihood import Observed
+from headstart.predict.state.filtering import Filters
+from headstart.predict.state.task_statistics import Past
 from tests.reference.mixed_model import posterior
 
 
@@ -17,12 +20,19 @@ def test_each_forecast_is_the_posterior_given_the_tasks_earlier_rows(n_rows, var
     past, rows = rng.normal(size=(3, 11)), rng.normal(size=(2 * n_rows, 11))
     filters = Filters.stack([mean], [covariance], [0.3])
 
-    forecast, _ = filters.run(rows, np.array([0, n_rows, 2 * n_rows]), past, np.array([0, 3, 3]))
+    weights, offsets = rng.uniform(0.2, 3, size=(2, len(rows)))
+    forecast, _ = filters.run(
+        rows,
+        np.array([0, n_rows, 2 * n_rows]),
+        Observed(rows[:, -1] + offsets, weights, offsets),
+        Past(past, np.array([0, 3, 3]), np.array([3, 0])),
+    )
 
+    weighted = rows * np.sqrt(weights)[:, None]
     for i, x in enumerate(rows[:, :-1]):
-        seen = np.vstack([past, rows[:i]]) if i < n_rows else rows[n_rows:i]
+        seen = np.vstack([past, weighted[:i]]) if i < n_rows else weighted[n_rows:i]
         m, c = posterior(seen[:, :-1], seen[:, -1], mean, covariance, 0.3)
-        assert_allclose(forecast.mean[0, i], x @ m, rtol=1e-6)
+        assert_allclose(forecast.mean[0, i], x @ m + offsets[i], rtol=1e-6)
         assert_allclose(forecast.variance[0, i], x @ c @ x, rtol=1e-6)
 
 
@@ -32,11 +42,12 @@ def test_the_logistic_filter_stays_near_the_posterior_by_quadrature():
     y = rng.uniform(size=30) < expit(1.5 * x)
     filters = Filters.stack([np.zeros(1)], [np.array([[2.0]])], [1.0])
 
-    forecast, _ = filters.run(np.column_stack([x, y]), np.array([0, 30]), logistic=True)
+    rows, observed = np.column_stack([x, y]), Observed(1.0 * y, np.ones(30), np.zeros(30))
+    chances = expit(moderated(filters.run(rows, np.array([0, 30]), observed, None, BERNOULLI)[0]))
 
     slopes = np.linspace(-10, 10, 2001)
     density = np.exp(-(slopes**2) / 4)
     for i in range(30):
         chance = expit(slopes * x[i])
-        assert chances(forecast)[0, i] == pytest.approx(density @ chance / density.sum(), abs=0.03)
+        assert chances[0, i] == pytest.approx(density @ chance / density.sum(), abs=0.03)
         density *= chance if y[i] else 1 - chance

@@ -1,9 +1,11 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
+from headstart.predict.inputs.rows import Rows
 from headstart.predict.state import row_sample as sample
 from headstart.predict.state.buffers import group_rows
-from headstart.predict.state.task_statistics import Scaling, Summaries
+from headstart.predict.state.scaling import Scaling
+from headstart.predict.state.task_statistics import TaskStatistics
 
 
 def test_summaries_keep_the_cross_products_of_standardised_rows():
@@ -13,14 +15,15 @@ def test_summaries_keep_the_cross_products_of_standardised_rows():
     x = np.where(missing, np.nan, 1e9 + rng.normal(size=3000))
     design = np.column_stack([np.ones(3000), x, missing, rng.normal(size=3000)])
     roots, gaps = rng.uniform(0.5, 2, size=3000), np.array([-1, 2, -1, 0])
-    summaries = Summaries.empty(4)
+    summaries = TaskStatistics.empty(4)
     for rows in np.split(np.arange(3000), [*range(1, 400), 2000]):
         groups = group_rows(tasks[rows])
         order = rows[groups.order]
-        summaries.add(groups.tasks, design[order], groups.starts, roots[order], gaps)
-    scaling = Scaling(np.array([0, 1e9 + 0.5, 0, 2]), np.array([1, 3, 1, 0.1]), gaps)
+        weights = roots[order] ** 2
+        summaries = summaries.added(groups.tasks, design[order], groups.starts, weights, gaps)
+    scaling = Scaling(np.array([0, 1e9 + 0.5, 0, 2]), np.array([1, 3, 1, 0.1]), gaps, np.ones(4))
 
-    held, starts = summaries.read(np.arange(4), scaling)
+    held, starts, _ = summaries.read(np.arange(4), scaling)
 
     expected = np.nan_to_num((design - scaling.centre) / scaling.scale) * roots[:, None]
     for task, rows in enumerate(np.split(held, starts[1:-1])):
@@ -31,11 +34,11 @@ def test_summaries_keep_the_cross_products_of_standardised_rows():
 
 def test_the_sample_is_bounded_and_keeps_small_tasks_whole(monkeypatch):
     monkeypatch.setattr(sample, "MOST_ROWS", 500)
-    kept = sample.Sample.empty(1).extended(np.zeros((7, 1)), np.zeros(7), np.ones(7, int), 0)
+    kept = sample.RowSample.empty(1).extended(Rows.of(np.zeros((7, 1)), np.ones(7, int)), 0)
     for first in range(7, 20_007, 100):
         numbers = np.arange(first, first + 100.0)
-        kept = kept.extended(numbers[:, None], numbers, np.zeros(100, int), first)
+        kept = kept.extended(Rows.of(numbers[:, None], np.zeros(100, int), numbers), first)
         assert kept.size <= 750
-    _, targets, tasks = kept.shuffled()
+    _, tasks, targets, *_ = kept.shuffled()
     assert np.sum(tasks == 1) == 7
     assert 0.3 < np.mean(targets[tasks == 0] < 10_000) < 0.6

@@ -4,8 +4,10 @@ The centre and the basis take EM's step, which is the Kronecker update. The vari
 MacKay's (1992) step, which has EM's fixed points and reaches small variances far sooner.
 """
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from operator import add
 
 import numpy as np
 
@@ -39,6 +41,17 @@ def fit_prior(
         if tolerance and _step_size(old, prior, evidence) < tolerance:
             break
     return prior
+
+
+def priors_without(folds: Sequence[Quadratics], prior: Prior, structure: Structure) -> list[Prior]:
+    """Return about what `prior`, fitted to all the folds, would be without each one.
+
+    Evidence adds over tasks, so this one-step jackknife costs a single pass over them.
+    """
+    parts = [weigh_evidence(fold, prior) for fold in folds]
+    rests = (reduce(add, parts[:k] + parts[k + 1 :]) for k in range(len(parts)))
+    steps = (_improve(prior, rest, structure) for rest in rests)
+    return [replace(step, centre_covariance=prior.centre_covariance) for step in steps]
 
 
 def _step_size(old: Prior, new: Prior, evidence: Evidence) -> float:

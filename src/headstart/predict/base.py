@@ -1,9 +1,11 @@
 """What the regressor and the classifier share: settings, input checks, views and files."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
+from threading import RLock
 from typing import Any, ClassVar, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -12,51 +14,55 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state, column_or_1d
 
 from headstart._utils.arrays import Floats
-from headstart._utils.words import counted
 from headstart.aggregation.certificate import Certificate
 from headstart.errors import InputError
-from headstart.predict.experts.fitting import choose_pool
-from headstart.predict.experts.group import Panel
+from headstart.predict.engine import Engine
+from headstart.predict.experts.output import Output
+from headstart.predict.experts.registry import EXPERTS, choose_pool
+from headstart.predict.families.base import Family
 from headstart.predict.inputs.encoding import Encoder
-from headstart.predict.inputs.schema import Layout, Roster
+from headstart.predict.inputs.labels import LabelIndex, find_tasks
+from headstart.predict.inputs.reading import rows_to_learn, rows_to_predict
+from headstart.predict.inputs.rows import Rows
+from headstart.predict.inputs.schema import InputSchema
 from headstart.predict.inspection import population, task_coefficients
-from headstart.predict.online.expert_weights import choose_accounts
-from headstart.predict.online.loop import Served, Stream
+from headstart.predict.online.loop import Pool
+from headstart.predict.online.pool_state import PoolState
+from headstart.predict.online.serving import NO_LEVELS, Served
 from headstart.storage.files import write_model
-from headstart.storage.records import from_plain, to_plain
+from headstart.storage.records import from_plain, refuse_unknown, store_by_tag, to_plain
 from headstart.tables.memory.columns import Column
 from headstart.tables.memory.frames import Frame, read_column, read_frame
 
+store_by_tag(Engine, {engine.tag: engine for engine in (Pool,)})
+
+# Kept outside the estimators, which have to be copied and pickled.
+_LOCKS: WeakKeyDictionary[Any, RLock] = WeakKeyDictionary()
+
 
 @dataclass(frozen=True)
-class Learned:
-    """The fitted state."""
+class FittedModel:
+    """All that an estimator has learned.
 
-    layout: Layout
-    roster: Roster
-    stream: Stream
+    It never changes. A call that learns builds another and swaps it in as its last act, so a
+    failed call leaves the model as it was, and a reader needs no lock.
+    """
+
+    schema: InputSchema
+    tasks: LabelIndex
+    engine: Engine
 
 
 class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
     """The base of `LifelongRegressor` and `LifelongClassifier`, which document the settings."""
 
     _kind: ClassVar[str]
-    _loss_name: ClassVar[str]
 
-    def __init__(
-        self,
-        task: str | int | None = None,
-        *,
-        experts: str | Sequence[str] = "all",
-        categorical: Sequence[str | int] | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.task = task
-        self.experts = experts
-        self.categorical = categorical
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    task: str | int | None
+    experts: str | Sequence[str]
+    categorical: Sequence[str | int] | None
+    random_state: int | np.random.RandomState | None
+    n_jobs: int | None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -68,40 +74,30 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def n_rows_(self) -> int:
-        return self._fitted().stream.schedule.n_rows
+        return self._fitted().engine.state.n_rows
 
     @property
     def n_tasks_(self) -> int:
-        return len(self._fitted().roster.labels)
+        tasks = self._fitted().tasks
+        return tasks.size - tasks.n_dropped
 
     @property
     def tasks_(self) -> list[str]:
-        return list(self._fitted().roster.labels)
+        return self._fitted().tasks.present
 
     def rows_seen(self, X: Any) -> np.typing.NDArray[np.int64]:
         """Return how many rows each row's task has been given. 0 marks an unknown task."""
         learned, frame = self._fitted(), read_frame(X, kinds_known=True)
-        column, _ = learned.layout.split(frame, self._kind)
-        return learned.stream.rows_seen(learned.roster.find(column, len(frame)))
+        column = learned.schema.split(frame, self._kind).task
+        return learned.engine.rows_seen(find_tasks(learned.tasks, column, len(frame)))
 
     def certificate(self) -> Certificate:
         """Return the loss incurred so far, the regret to the best expert, and a bound on it."""
-        stream = self._fitted().stream
-        unscored = self.n_rows_ - stream.ledger.n_rounds - stream.batch_rows
-        notes = []
-        if stream.batch_rows:
-            notes.append(f"{stream.batch_rows:,} rows were learned as a batch, and are not covered")
-        if unscored:
-            notes.append(
-                f"the first {counted(unscored, 'row')} came before there was a model to score"
-            )
-        return stream.ledger.certificate(self._loss_name, tuple(notes))
+        return self._fitted().engine.certificate()
 
     def expert_weights(self, rows_seen: int = 5) -> dict[str, float]:
         """Return the experts' weights for an ordinary task that has seen this many rows."""
-        ledger = self._fitted().stream.ledger
-        accounts = choose_accounts(np.array([max(rows_seen, 0)]), np.array([False]))
-        return dict(zip(ledger.names, ledger.weights_for(accounts)[0].tolist(), strict=True))
+        return self._fitted().engine.expert_weights(rows_seen)
 
     def coefficients(
         self, tasks: Sequence[Any] | None = None, *, expert: str | None = None, label: Any = None
@@ -124,11 +120,12 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
             `task`, `feature`, `coefficient` and `std_error`, ready for a dataframe's constructor.
         """
         learned = self._fitted()
-        panel, expert = self._linear_view(expert, label)
-        ids = np.fromiter(learned.roster.labels if tasks is None else _several(tasks), object)
-        numbers = learned.roster.find(ids, len(ids))
-        mean, deviation = task_coefficients(panel, expert, numbers)
-        features = np.array(learned.stream.encoder.feature_names, dtype=object)
+        output, expert = self._linear_view(learned, expert, label)
+        ids = np.fromiter(learned.tasks.present if tasks is None else several(tasks), object)
+        mean, deviation = task_coefficients(
+            output, expert, find_tasks(learned.tasks, ids, len(ids))
+        )
+        features = np.array(learned.engine.state.encoder.feature_names, dtype=object)
         return {
             "task": ids.repeat(len(features)),
             "feature": np.tile(features, len(ids)),
@@ -145,56 +142,75 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
         `direction_1` onwards: one s.d. along each direction in which tasks differ most.
         `expert` and `label` are as in `coefficients`.
         """
-        features = np.array(self._fitted().stream.encoder.feature_names, dtype=object)
-        return {"feature": features} | population(*self._linear_view(expert, label), n_directions)
+        learned = self._fitted()
+        output, expert = self._linear_view(learned, expert, label)
+        features = np.array(learned.engine.state.encoder.feature_names, dtype=object)
+        return {"feature": features} | population(output.linear, expert, n_directions)
 
     def summary(self) -> dict[str, Any]:
-        """Return the model's size, weights and certificate, ready for JSON."""
-        layout, encoder = self._fitted().layout, self._fitted().stream.encoder
-        return {
-            "kind": self._kind,
-            "n_tasks": self.n_tasks_,
-            "n_rows": self.n_rows_,
-            "n_features": encoder.n_features,
-            "task": None if layout.task is None else layout.names[layout.task],
-            "columns": {s.name: "category" if s.is_text else "number" for s in encoder.sources},
-            "weights": self.expert_weights(),
-            "certificate": asdict(self.certificate()),
-        }
+        """Return the model's size, family, weights and certificate, ready for JSON."""
+        with self._turn():
+            schema, state = self._fitted().schema, self._fitted().engine.state
+            sources = state.encoder.sources
+            return {
+                "kind": self._kind,
+                "family": state.family.tag,
+                "n_tasks": self.n_tasks_,
+                "n_rows": self.n_rows_,
+                "n_features": state.encoder.n_features,
+                "task": None if schema.task is None else schema.task_name,
+                "columns": {s.name: "category" if s.is_text else "number" for s in sources},
+                "weights": self.expert_weights(),
+                "certificate": asdict(self.certificate()),
+            }
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to `path`, atomically. `headstart.load` opens it."""
-        write_model(path, self._kind, self._state())
+        with self._turn():
+            write_model(path, self._kind, self._state())
 
     def _state(self) -> dict[str, Any]:
         learned, settings = self._fitted(), self.get_params()
         if isinstance(self.random_state, np.random.RandomState):
-            settings["random_state"] = None  # the seed that was drawn from it is in the stream
-        for name in ("experts", "categorical"):
-            if not isinstance(settings[name], str | int | None):
-                settings[name] = list(settings[name])
-        stored = Learned(learned.layout, learned.roster, learned.stream.trimmed())
+            settings["random_state"] = None  # the seed that was drawn from it is in the state
+        for name, value in settings.items():
+            if np.iterable(value) and not isinstance(value, str):
+                settings[name] = list(value)
+        stored = FittedModel(learned.schema, learned.tasks.packed(), learned.engine.packed())
         return {"settings": settings, "learned": to_plain(stored), "metadata": self.metadata_}
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        model = cls(**state["settings"])
-        model._adopt(from_plain(Learned, state["learned"]))
-        model.metadata_ = state["metadata"]
+        settings, learned, metadata = state["settings"], state["learned"], state["metadata"]
+        refuse_unknown(state, ("settings", "learned", "metadata"))
+        refuse_unknown(settings, cls._get_param_names())
+        model = cls(**settings)
+        model._adopt(from_plain(FittedModel, learned))
+        refuse_unknown(dict.fromkeys(model._fitted().engine.state.experts), EXPERTS)
+        model.metadata_ = metadata
         return model
 
-    def _fitted(self) -> Learned:
+    def _turn(self) -> RLock:
+        """Return the lock under which calls that write take turns."""
+        return _LOCKS.get(self) or _LOCKS.setdefault(self, RLock())
+
+    def _fitted(self) -> FittedModel:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"this {self._kind} has learned nothing yet: call fit first")
         return self._learned
 
-    def _adopt(self, learned: Learned) -> None:
-        self._learned: Learned = learned
-        self.n_features_in_ = len(learned.layout.names)
+    def _adopt(self, learned: FittedModel) -> None:
+        self.n_features_in_ = len(learned.schema.names)
         self.metadata_: dict[str, Any] = {}
         self.__dict__.pop("feature_names_in_", None)
-        if learned.layout.named:
-            self.feature_names_in_ = np.array(learned.layout.names, dtype=object)
+        if learned.schema.named:
+            self.feature_names_in_ = np.array(learned.schema.names, dtype=object)
+        self._learned: FittedModel = learned
+
+    def _keep(self, learned: FittedModel, afresh: bool) -> None:
+        if afresh:
+            self._adopt(learned)
+        self._learned = learned
 
     @property
     def _n_threads(self) -> int:
@@ -203,21 +219,23 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
     def _draw_seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _head_of(self, label: Any) -> int:
+    def _output_of(self, label: Any) -> int:
         if label is not None:
             raise InputError("label= is for a classifier with three classes or more")
         return 0
 
-    def _linear_view(self, expert: str | None, label: Any) -> tuple[Panel, str]:
-        stream = self._fitted().stream
-        panel = stream.heads[self._head_of(label)].linear
+    def _linear_view(
+        self, learned: FittedModel, expert: str | None, label: Any
+    ) -> tuple[Output, str]:
+        state = learned.engine.state
+        output = state.outputs[self._output_of(label)]
+        serving = output.linear.serving
         if expert is None:
-            losses = self.certificate().expert_losses
-            plain = ("pooled", "no_transfer", "intercept")
-            expert = min(panel.serving, key=lambda name: (name in plain, losses.get(name, 0)))
-        if expert not in panel.serving:
-            raise InputError(f"expert must be one of {', '.join(panel.serving)}; got {expert!r}")
-        return panel, expert
+            losses = dict(zip(state.weights.names, state.weights.expert_excess, strict=True))
+            expert = min(serving, key=lambda x: (not EXPERTS[x].has_task_slopes, losses.get(x, 0)))
+        if expert not in serving:
+            raise InputError(f"expert must be one of {', '.join(serving)}; got {expert!r}")
+        return output, expert
 
     def _read(self, X: Any, y: Any, afresh: bool) -> tuple[Frame, Column]:
         if y is None:
@@ -229,47 +247,53 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
             raise InputError(f"X has {len(frame):,} rows, but y has the shape {target.shape}")
         return frame, target
 
-    def _begin(self, frame: Frame, n_classes: int) -> Learned:
-        layout = Layout.of(frame, self.task)
-        marked = [] if self.categorical is None else _several(self.categorical)
-        categorical = {layout.names[layout.position(column)] for column in marked}
-        encoder = Encoder.start(layout.feature_names, layout.split(frame, "")[1], categorical)
-        stream = Stream.start(encoder, choose_pool(self.experts), n_classes, self._draw_seed())
-        return Learned(layout, Roster(), stream)
+    def _schema_of(self, frame: Frame) -> InputSchema:
+        return InputSchema.of(frame, self.task)
+
+    def _begin(self, frame: Frame, family: Family | None) -> FittedModel:
+        schema = self._schema_of(frame)
+        marked = [] if self.categorical is None else several(self.categorical)
+        categorical = {schema.names[schema.position(column)] for column in marked}
+        encoder = Encoder.start(schema.feature_names, schema.split(frame, "").features, categorical)
+        experts, has_exposure = choose_pool(self.experts), schema.exposure is not None
+        state = PoolState.start(
+            encoder, experts, family, self._draw_seed(), has_exposure=has_exposure
+        )
+        return FittedModel(schema, LabelIndex.of(), Pool(state))
 
     def _learn(
-        self, frame: Frame, targets: Floats, *, afresh: bool, n_classes: int, level: float | None
-    ) -> Served:
-        """Learn rows. If anything fails, even an interrupt, the model is left as it was."""
-        learned = self._begin(frame, n_classes) if afresh else self._learned
-        layout, roster, stream = learned.layout, learned.roster, learned.stream
-        column, features = layout.split(frame, self._kind)
-        encoder = stream.encoder.meet(features)
-        values = encoder.values(features, len(frame))
-        n_tasks, restore = len(roster.labels), None
-        try:
-            tasks = roster.enrol(column, len(frame), layout.names[layout.task or 0])
-            restore = stream.checkpoint(tasks)
-            stream.encoder = encoder
-            served = stream.learn(values, targets, tasks, level, self._n_threads)
-        except BaseException:
-            roster.truncate(n_tasks)
-            if restore is not None:
-                restore()
-            raise
-        if afresh:
-            self._adopt(learned)
-        return served
+        self,
+        learned: FittedModel,
+        frame: Frame,
+        targets: Floats,
+        sample_weight: Any,
+        levels: Floats | None,
+    ) -> tuple[FittedModel, Served | None]:
+        """Return the model after these rows and, given `levels`, what it predicted for them."""
+        state, roles = learned.engine.state, learned.schema.split(frame, self._kind)
+        encoder = state.encoder.meet(roles.features)
+        tasks, rows = rows_to_learn(
+            learned.schema, learned.tasks, encoder, roles, targets, sample_weight
+        )
+        if state.choice is None:
+            state.family.check(rows)
+        counts = rows.weight > 0
+        engine, served = learned.engine.learn(
+            rows if counts.all() else rows.take(counts), encoder, levels, self._n_threads
+        )
+        return replace(learned, tasks=tasks, engine=engine), served and served.spread(counts)
 
-    def _predict(self, X: Any, level: float | None = None) -> Served:
-        learned, frame = self._fitted(), read_frame(X, kinds_known=True)
-        column, features = learned.layout.split(frame, self._kind)
-        values = learned.stream.encoder.values(features, len(frame))
-        tasks = learned.roster.find(column, len(frame))
-        return learned.stream.predict(values, tasks, level, self._n_threads)
+    def _rows(self, learned: FittedModel, X: Any) -> Rows:
+        frame = read_frame(X, kinds_known=True)
+        roles, encoder = learned.schema.split(frame, self._kind), learned.engine.state.encoder
+        return rows_to_predict(learned.schema, learned.tasks, encoder, roles, len(frame))
+
+    def _predict(self, X: Any, levels: Floats = NO_LEVELS) -> Served:
+        learned = self._fitted()
+        return learned.engine.predict(self._rows(learned, X), levels, self._n_threads)
 
 
-def _several(values: Any) -> list[Any]:
+def several(values: Any) -> list[Any]:
     """Return a collection as a list, and a lone name or number as a list of one."""
     return list(values) if np.iterable(values) and not isinstance(values, str) else [values]
 

@@ -1,5 +1,6 @@
 """The default predictor for classes."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,8 @@ from sklearn.base import ClassifierMixin
 from headstart._utils.arrays import Floats
 from headstart.errors import InputError, LimitError
 from headstart.predict.base import LifelongEstimator, refuse_missing_targets
+from headstart.predict.families.classes import Classes
+from headstart.predict.online.serving import NO_LEVELS, Served
 from headstart.tables.memory import columns
 from headstart.tables.memory.columns import Column
 from headstart.tables.memory.frames import read_column
@@ -18,8 +21,9 @@ MAX_CLASSES = 100
 class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[misc]
     """Predict a class for many related tasks, each of which may have few rows.
 
-    The settings and the attributes are those of `LifelongRegressor`, with `classes_` in place of
-    `loss_scale_`. Three classes or more are each learned against the rest.
+    The settings are those of `LifelongRegressor`, less `family` and `exposure`. So are the
+    attributes, with `classes_` in place of `family_` and `loss_scale_`.
+    Three classes or more are each learned against the rest.
 
     Examples
     --------
@@ -30,31 +34,49 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
     """
 
     _kind = "LifelongClassifier"
-    _loss_name = "log loss of predict_proba"
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def __init__(
+        self,
+        task: str | int | None = None,
+        *,
+        experts: str | Sequence[str] = "all",
+        categorical: Sequence[str | int] | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.task = task
+        self.experts = experts
+        self.categorical = categorical
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Forget everything, then learn these rows in order."""
-        self._learn_classes(X, y, None, afresh=True)
+        self._learn_classes(X, y, None, sample_weight, afresh=True)
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn more rows, of new or old tasks, in any order.
 
         The first call fixes the classes: give `classes` if its `y` may not show them all.
         """
-        self.predict_then_learn(X, y, classes=classes)
+        self._learn_classes(X, y, classes, sample_weight)
         return self
 
-    def predict_then_learn(self, X: Any, y: Any, *, classes: Any = None) -> Floats:
+    def predict_then_learn(
+        self, X: Any, y: Any, *, classes: Any = None, sample_weight: Any = None
+    ) -> Floats:
         """Do `partial_fit`; return each row's probabilities from just before it.
 
-        They are NaN for the model's first row.
+        They are NaN for the model's first row, and for rows of weight 0.
         """
-        return self._learn_classes(X, y, classes, afresh=not self.__sklearn_is_fitted__())
+        served = self._learn_classes(X, y, classes, sample_weight, levels=NO_LEVELS)
+        assert served is not None
+        return served.mean
 
     def predict_proba(self, X: Any) -> Floats:
         """Return (n_rows, n_classes) probabilities, in the order of `classes_`."""
-        return self._predict(X).prediction
+        return self._predict(X).mean
 
     def predict(self, X: Any) -> Column:
         """Return each row's most probable class."""
@@ -65,8 +87,28 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
         """Return the model's size, weights, certificate and classes, ready for JSON."""
         return super().summary() | {"classes": self.classes_.tolist()}
 
-    def _learn_classes(self, X: Any, y: Any, classes: Any, *, afresh: bool) -> Floats:
-        frame, target = self._read(X, y, afresh)
+    def _learn_classes(
+        self,
+        X: Any,
+        y: Any,
+        classes: Any,
+        sample_weight: Any,
+        *,
+        afresh: bool = False,
+        levels: Floats | None = None,
+    ) -> Served | None:
+        with self._turn():
+            afresh = afresh or not self.__sklearn_is_fitted__()
+            frame, target = self._read(X, y, afresh)
+            known, targets = self._number_classes(target, classes, afresh)
+            before = self._begin(frame, Classes.start(len(known))) if afresh else self._learned
+            learned, served = self._learn(before, frame, targets, sample_weight, levels)
+            self.classes_: Column = known
+            self._keep(learned, afresh)
+            return served
+
+    def _number_classes(self, target: Column, classes: Any, afresh: bool) -> tuple[Column, Floats]:
+        """Return the model's classes, and each row's position among them."""
         positions, labels = columns.as_labels(_bools_as_numbers(target))
         refuse_missing_targets(np.array([label is None for label in labels])[positions])
         given = None if classes is None else _distinct(read_column(classes))
@@ -83,14 +125,11 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
                     f"y has the new class {label!r} in row {np.argmax(positions == position)}; "
                     f"the classes are {known.tolist()}: give them all as classes= in the first call"
                 )
-        targets = np.array([numbers[label] for label in labels])[positions]
-        served = self._learn(frame, targets, afresh=afresh, n_classes=len(known), level=None)
-        self.classes_: Column = known
-        return served.prediction
+        return known, np.array([numbers[label] for label in labels])[positions]
 
-    def _head_of(self, label: Any) -> int:
+    def _output_of(self, label: Any) -> int:
         if len(self.classes_) == 2:
-            return super()._head_of(label)
+            return super()._output_of(label)
         if columns.label(label) not in _labels(self.classes_):
             raise InputError(f"label must be one of {self.classes_.tolist()}; got {label!r}")
         return _labels(self.classes_).index(columns.label(label))
@@ -101,8 +140,10 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        model = super()._from_state(state)
-        model.classes_ = np.array(state["classes"], dtype=state["class_type"])
+        rest = dict(state)
+        classes = np.array(rest.pop("classes"), dtype=rest.pop("class_type"))
+        model = super()._from_state(rest)
+        model.classes_ = classes
         return model
 
 

@@ -20,29 +20,33 @@ from headstart._utils.threads import one_blas_thread
 from headstart.basis.evidence import Evidence, weigh_evidence
 from headstart.basis.prior import Prior
 from headstart.basis.quadratics import Quadratics
-from headstart.predict.base import Learned
-from headstart.predict.experts import fitting as experts
-from headstart.predict.experts.group import Panel
-from headstart.predict.experts.output import Head
+from headstart.predict.base import FittedModel
+from headstart.predict.experts.fitting import Fitter
+from headstart.predict.experts.group import ExpertGroup
+from headstart.predict.experts.registry import choose_pool, fit_experts
+from headstart.predict.families.gaussian import Gaussian
 from headstart.predict.inputs.encoding import MAX_LEVELS, Encoder
-from headstart.predict.inputs.schema import Layout, Roster
-from headstart.predict.online.expert_weights import Ledger
-from headstart.predict.online.loop import Stream
+from headstart.predict.inputs.labels import LabelIndex, enrol_tasks
+from headstart.predict.inputs.schema import InputSchema
+from headstart.predict.online.accounts import N_ACCOUNTS
+from headstart.predict.online.loop import Pool
+from headstart.predict.online.pool_state import PoolState
 from headstart.predict.online.schedule import Schedule
 from headstart.predict.regressor import LifelongRegressor, read_targets
-from headstart.predict.state.buffers import group_rows
-from headstart.predict.state.screening import screen
-from headstart.predict.state.task_statistics import Moments, Scaling, Summaries
+from headstart.predict.state.buffers import PersistentTable, group_rows
+from headstart.predict.state.scaling import Scaling
+from headstart.predict.state.screening import screen_moments
+from headstart.predict.state.task_statistics import Moments, TaskStatistics
 from headstart.tables.memory.columns import Column, as_labels
 from headstart.tables.memory.frames import Frame
 
 Batches = Iterable[tuple[dict[str, Column], Column]]
 
-_MOST_SHARDS = 16
-_SWEEPS = 20
+_MOST_SHARDS = 16  # each sweep sends a prior to every shard and back
+_SWEEPS = 20  # more than a refit's, since no earlier fit gives a start
 
 
-class Engine(Protocol):
+class Executor(Protocol):
     """What runs the work. An argument may be a handle, or a list of them, from `submit`."""
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Any: ...
@@ -93,7 +97,7 @@ class _Part:
     """Some tasks' labels and summaries."""
 
     labels: list[str]
-    summaries: Summaries
+    summaries: TaskStatistics
 
     @property
     def tasks(self) -> Ints:
@@ -105,22 +109,22 @@ def fit_in_batch(
     names: list[str],
     census: Census,
     partitions: Sequence[Callable[[], Batches]],
-    engine: Engine,
+    engine: Executor,
 ) -> None:
     """Fit a `model` of linear experts to partitions whose columns are `names`."""
-    layout = Layout.of(Frame(names, []), model.task)
-    encoder = census.encoder(layout.feature_names)
-    stream = Stream.start(encoder, experts.choose_pool(model.experts), 0, model._draw_seed())
-    head = stream.heads[0]
-    gaps, n_shards = head.linear.scaling.gaps, min(len(partitions), _MOST_SHARDS)
+    schema = InputSchema.of(Frame(names, []), model.task)
+    encoder = census.encoder(schema.feature_names)
+    state = PoolState.start(encoder, choose_pool(model.experts), Gaussian(), model._draw_seed())
+    output = state.outputs[0]
+    gaps, n_shards = output.linear.scaling.gaps, min(len(partitions), _MOST_SHARDS)
 
-    parts = [engine.submit(_reduce, read, layout, encoder, gaps) for read in partitions]
+    parts = [engine.submit(_reduce, read, schema, encoder, gaps) for read in partitions]
     shards = [
         engine.submit(_merge, [engine.submit(_share, p, k, n_shards, gaps) for p in parts], gaps)
         for k in range(n_shards)
     ]
     moments = engine.gather([engine.submit(_moments, shard, gaps) for shard in shards])
-    seen = screen(Moments(*map(np.concatenate, zip(*moments, strict=True))), gaps)
+    seen = screen_moments(Moments(*map(np.concatenate, zip(*moments, strict=True))), gaps)
     trusts = np.split(seen.trust, np.cumsum([len(each.mean) for each in moments])[:-1])
     quadratics = [
         engine.submit(_quadratics, shard, seen.scaling, trust)
@@ -134,49 +138,53 @@ def fit_in_batch(
 
     whole = _merge(engine.gather(shards), gaps)
     n_tasks, n_rows = len(whole.labels), int(whole.summaries.counts(whole.tasks).sum())
-    serving = head.linear.serving
-    fitter = experts.Fitter(
-        weigh, n_rows, encoder.families, head.linear.penalty, False, _SWEEPS, {}
-    )
+    serving, free = output.linear.serving, seen.varies | (encoder.blocks == 0)
+    fitter = Fitter(weigh, n_rows, encoder.blocks, free, output.linear.penalty, True, _SWEEPS)
     with one_blas_thread():
-        priors = experts.fit_linear(fitter, serving, seen.varies)
-    linear = Panel(whole.summaries, seen.scaling, serving, priors, fitter.penalty)
+        priors = fit_experts(fitter, serving)
+    linear = ExpertGroup(seen.scaling, serving, priors, fitter.penalty)
+    output = replace(output, linear=linear, statistics=whole.summaries)
     # No row was scored, so the weights start from Bayes' rule on the experts' evidence.
     weights = softmax([weigh(priors[name]).log_likelihood for name in serving])
-    stream = replace(
-        stream,
-        heads=[Head(head.names, False, linear)],
-        ledger=Ledger.start(head.names, weights),
+    state = replace(
+        state,
+        family=state.family.refitted([output.noise]),
+        outputs=[output],
+        counts=PersistentTable.of(whole.summaries.counts(whole.tasks)[:, None].copy()),
+        weights=state.weights.restarted(dict.fromkeys(range(1, N_ACCOUNTS), weights)),
         schedule=Schedule(n_rows, n_tasks).refitted(),
         batch_rows=n_rows,
     )
-    model._adopt(Learned(layout, Roster(whole.labels), stream))
+    model._adopt(FittedModel(schema, LabelIndex.of(whole.labels), Pool(state)))
 
 
-def _reduce(read: Callable[[], Batches], layout: Layout, encoder: Encoder, gaps: Ints) -> _Part:
-    roster, summaries = Roster(), Summaries.empty(len(gaps))
+def _reduce(
+    read: Callable[[], Batches], schema: InputSchema, encoder: Encoder, gaps: Ints
+) -> _Part:
+    index, summaries = LabelIndex.of(), TaskStatistics.empty(len(gaps))
     for x, y in read():
-        column, features = layout.split(Frame(list(x), list(x.values())), "the model")
-        groups = group_rows(roster.enrol(column, len(y), layout.names[layout.task or 0]))
-        design = encoder.design(encoder.values(features, len(y)))
+        roles = schema.split(Frame(list(x), list(x.values())), "the model")
+        index, tasks = enrol_tasks(index, roles.task, len(y), schema.task_name)
+        runs, design = group_rows(tasks), encoder.design(encoder.values(roles.features, len(y)))
         design[:, -1] = read_targets(y)
-        summaries.add(groups.tasks, design[groups.order], groups.starts, np.ones(len(y)), gaps)
-    summaries.compact()
-    return _Part(roster.labels, summaries)
+        summaries = summaries.added(
+            runs.tasks, design[runs.order], runs.starts, np.ones(len(y)), gaps
+        )
+    return _Part(index.present, summaries.packed())
 
 
 def _share(part: _Part, shard: int, n_shards: int, gaps: Ints) -> _Part:
     """Return the tasks that belong to one shard."""
     shards = np.array([zlib.crc32(label.encode()) for label in part.labels]) % n_shards
     tasks = np.flatnonzero(shards == shard)
-    summaries = Summaries.merged([(part.summaries, tasks, np.arange(len(tasks)))], gaps)
+    summaries = TaskStatistics.merged([(part.summaries, tasks, np.arange(len(tasks)))], gaps)
     return _Part([part.labels[t] for t in tasks], summaries)
 
 
 def _merge(parts: list[_Part], gaps: Ints) -> _Part:
-    roster = Roster()
-    pieces = [(part.summaries, part.tasks, roster.number(part.labels)) for part in parts]
-    return _Part(roster.labels, Summaries.merged(pieces, gaps))
+    index = LabelIndex.of(dict.fromkeys(label for part in parts for label in part.labels))
+    pieces = [(part.summaries, part.tasks, index.find(part.labels)) for part in parts]
+    return _Part(index.present, TaskStatistics.merged(pieces, gaps))
 
 
 def _moments(part: _Part, gaps: Ints) -> Moments:

@@ -1,52 +1,57 @@
 """What the linear experts learned, in the user's own columns and units."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
-from headstart.predict.experts.group import Panel, stack_priors
+from headstart.predict.experts.group import ExpertGroup
+from headstart.predict.experts.output import Output
+from headstart.predict.families.likelihood import Observed
+from headstart.predict.state.filtering import Units
 
-_VALUES_AT_A_TIME = 2**21
+_VALUES_AT_A_TIME = 2**21  # 16 MB
 
 
-def task_coefficients(panel: Panel, expert: str, tasks: Ints) -> tuple[Floats, Floats]:
+def task_coefficients(output: Output, expert: str, tasks: Ints) -> tuple[Floats, Floats]:
     """Return each task's posterior mean and standard deviation, (n_tasks, n_features).
 
     A coefficient in the user's units is a linear function of the standard ones, so it is
     forecast as a row would be.
     """
-    to_user, d = _to_user_units(panel), panel.summaries.width - 1
-    filters = stack_priors({expert: panel.priors[expert]}, d)
+    group = output.linear.only(expert)
+    to_user, d = _to_user_units(group), group.n_features
+    filters = replace(group.filters, units=Units())
     means, variances = [], []
     for block in np.array_split(tasks, 1 + len(tasks) * d * d // _VALUES_AT_A_TIME):
         rows = np.tile(np.pad(to_user, ((0, 0), (0, 1))), (len(block), 1))
-        past = panel.summaries.read(block, panel.scaling)
-        forecast, _ = filters.run(rows, d * np.arange(len(block) + 1), *past, learn=False)
+        starts, past = d * np.arange(len(block) + 1), output.statistics.read(block, group.scaling)
+        forecast, _ = filters.run(rows, starts, Observed.nothing(len(rows)), past)
         means.append(forecast.mean.reshape(-1, d))
         variances.append(forecast.variance.reshape(-1, d))
     mean = np.concatenate(means)
-    mean[:, 0] += panel.scaling.centre[-1]
+    mean[:, 0] += group.scaling.centre[-1]
     return mean, np.sqrt(np.concatenate(variances))
 
 
-def population(panel: Panel, expert: str, n_directions: int) -> dict[str, Any]:
+def population(group: ExpertGroup, expert: str, n_directions: int) -> dict[str, Any]:
     """Return the tasks' mean, their spread, and the directions in which they differ most."""
-    prior = panel.priors[expert]
-    to_user = _to_user_units(panel)[:, : len(prior.centre)]
+    prior = group.priors[expert]
+    to_user = _to_user_units(group)[:, : len(prior.centre)]
     values, axes = np.linalg.eigh(prior.spread)
     steps = (axes * np.sqrt(np.maximum(values, 0)))[:, ::-1]
     steps *= np.sign(steps[np.abs(steps).argmax(axis=0), np.arange(len(steps))])
     directions = to_user @ steps
     mean = to_user @ prior.centre[:, 0]
-    mean[0] += panel.scaling.centre[-1]
+    mean[0] += group.scaling.centre[-1]
     columns = {"mean": mean, "spread": np.hypot.reduce(np.abs(directions), axis=1)}
     return columns | {f"direction_{k}": v for k, v in enumerate(directions.T[:n_directions], 1)}
 
 
-def _to_user_units(panel: Panel) -> Floats:
+def _to_user_units(group: ExpertGroup) -> Floats:
     """Return the matrix that takes standard coefficients to the user's."""
-    scaling = panel.scaling
+    scaling = group.scaling
     matrix = np.diag(scaling.factor[:-1])
     matrix[0, 1:] = -(scaling.centre * scaling.factor)[1:-1]
     return np.asarray(matrix * scaling.scale[-1])

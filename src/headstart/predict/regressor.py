@@ -1,16 +1,23 @@
 """The default predictor for a numeric target."""
 
+import warnings
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
 from headstart._utils.arrays import Floats
-from headstart._utils.settings import fraction
-from headstart.predict.base import LifelongEstimator, refuse_missing_targets
-from headstart.predict.online.loop import Served
-from headstart.predict.online.mixing import HUBER_THRESHOLD
+from headstart._utils.settings import count, fraction
+from headstart.errors import InputError, LimitError
+from headstart.predict.base import LifelongEstimator, refuse_missing_targets, several
+from headstart.predict.families.registry import named_family
+from headstart.predict.inputs.schema import InputSchema
+from headstart.predict.online.serving import Served
 from headstart.tables.memory.columns import Column, as_numbers, check_size
+from headstart.tables.memory.frames import Frame
+
+MAX_DRAWS = 2**27  # numbers in one sample: 1 GB
 
 
 class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc]
@@ -25,9 +32,14 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
     task : str or int, optional
         The name or position of the column of X that says which task a row belongs to.
         Without one, all rows are one task.
+    family : "auto", "gaussian", "robust", "count", "positive" or "binomial", default "auto"
+        The kind of target. "auto" chooses "gaussian", "count" or "positive" from the data, and
+        accepts any number. A family that you name refuses a target that it cannot produce.
+    exposure : str or int, optional
+        The column of X that the target is proportional to, such as a population. For "binomial",
+        the trials.
     experts : "all", "linear" or a list of experts' names, default "all"
-        "linear" leaves out trees and curves. A regressor then keeps no sample of rows, and a
-        classifier keeps one only until its classes have settled.
+        "linear" leaves out trees and curves.
     categorical : list of names or positions, optional
         Columns of numbers to read as categories. Text is always read so.
     random_state : int, optional
@@ -39,8 +51,11 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
     n_rows_, n_tasks_ : int
     tasks_ : list of str
         Task ids as text, in order of first appearance.
+    family_ : str
+        The family in use.
     loss_scale_ : float
-        The certificate's loss for the next row is Huber's, of error / `loss_scale_`.
+        What the certificate's loss for the next row is relative to: the noise s.d. for "gaussian"
+        and "robust", and the dispersion for "count" and "positive".
     metadata_ : dict
         Yours to fill with JSON values. It is saved with the model.
 
@@ -54,54 +69,135 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
     """
 
     _kind = "LifelongRegressor"
-    _loss_name = (
-        f"Huber loss of error / loss_scale_, with threshold {HUBER_THRESHOLD:g}; "
-        "the scale is the noise s.d. at the last refit"
-    )
+
+    def __init__(
+        self,
+        task: str | int | None = None,
+        *,
+        family: str = "auto",
+        exposure: str | int | None = None,
+        experts: str | Sequence[str] = "all",
+        categorical: Sequence[str | int] | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.task = task
+        self.family = family
+        self.exposure = exposure
+        self.experts = experts
+        self.categorical = categorical
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    @property
+    def family_(self) -> str:
+        return self._fitted().engine.state.family.tag
 
     @property
     def loss_scale_(self) -> float:
-        return self._fitted().stream.loss_scale
+        return self._fitted().engine.state.family.loss_scale
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Forget everything, then learn these rows in order."""
-        self._learn_numbers(X, y, afresh=True)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Forget everything, then learn these rows in order.
+
+        A row of weight 2 counts as two rows would, and a row of weight 0 is left out.
+        """
+        self._learn_numbers(X, y, sample_weight, afresh=True)
         return self
 
-    def partial_fit(self, X: Any, y: Any) -> Self:
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn more rows, of new or old tasks, in any order."""
-        self._learn_numbers(X, y, afresh=False)
+        self._learn_numbers(X, y, sample_weight)
         return self
 
     def predict_then_learn(
-        self, X: Any, y: Any, *, level: float = 0.9
+        self, X: Any, y: Any, *, level: float = 0.9, sample_weight: Any = None
     ) -> tuple[Floats, Floats, Floats]:
         """Do `partial_fit`; return each row's (prediction, low, high) from just before it.
 
-        They are NaN for the model's first rows, until the target has varied.
+        They are NaN for the model's first rows, until the target has varied, and for rows of
+        weight 0.
         """
-        prediction, half_width, _ = self._learn_numbers(
-            X, y, afresh=False, level=fraction(level, "level")
-        )
-        return prediction, prediction - half_width, prediction + half_width
+        served = self._learn_numbers(X, y, sample_weight, levels=_tails(level))
+        assert served is not None
+        return served.mean, served.quantiles[0], served.quantiles[1]
 
     def predict(self, X: Any) -> Floats:
-        """Predict each row. A task never seen gets the population's prediction."""
-        return self._predict(X).prediction
+        """Predict each row's mean. A task never seen gets the population's prediction."""
+        return self._predict(X).mean
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
-        """Return (low, high), meant to hold a share `level` of the targets.
+        """Return (low, high), meant to hold a share `level` of the targets, with equal tails.
 
-        Widths are calibrated on the model's own past errors, so they are no guarantee for rows
-        that are unlike those.
+        They are calibrated on the model's own past errors, so they are no guarantee for rows that
+        are unlike those. For whole numbers they hold at least that share.
         """
-        prediction, half_width, _ = self._predict(X, fraction(level, "level"))
-        return prediction - half_width, prediction + half_width
+        low, high = self._predict(X, _tails(level)).quantiles
+        return low, high
 
-    def _learn_numbers(self, X: Any, y: Any, *, afresh: bool, level: float | None = None) -> Served:
-        afresh = afresh or not self.__sklearn_is_fitted__()
-        frame, target = self._read(X, y, afresh)
-        return self._learn(frame, read_targets(target), afresh=afresh, n_classes=0, level=level)
+    def predict_quantiles(self, X: Any, quantiles: Sequence[float] = (0.1, 0.5, 0.9)) -> Floats:
+        """Return the (n_rows, n_quantiles) targets that have these shares at or below them."""
+        levels = np.array([fraction(level, "each quantile") for level in several(quantiles)])
+        if not len(levels):
+            raise InputError("quantiles is empty: give at least one, such as [0.5]")
+        return self._predict(X, levels).quantiles.T
+
+    def sample(
+        self,
+        X: Any,
+        n_samples: int = 1000,
+        *,
+        noise: bool = True,
+        random_state: int | np.random.Generator | np.random.RandomState | None = None,
+    ) -> Floats:
+        """Return (n_samples, n_rows) draws of the targets or, without `noise`, of their means.
+
+        A task's rows move together within a draw, so their sum has the right spread. Different
+        tasks are drawn independently.
+        """
+        learned, n_draws = self._fitted(), count(n_samples, "n_samples")
+        rows = self._rows(learned, X)
+        if n_draws * rows.size > MAX_DRAWS:
+            raise LimitError(
+                f"{n_draws:,} draws of {rows.size:,} rows are past the limit of {MAX_DRAWS:,} "
+                "numbers: sample a few tasks at a time"
+            )
+        if isinstance(random_state, np.random.RandomState):
+            random_state = random_state.randint(2**31 - 1)
+        return learned.engine.sample(rows, n_draws, noise, np.random.default_rng(random_state))
+
+    def _schema_of(self, frame: Frame) -> InputSchema:
+        return InputSchema.of(frame, self.task, self.exposure)
+
+    def _learn_numbers(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        *,
+        afresh: bool = False,
+        levels: Floats | None = None,
+    ) -> Served | None:
+        with self._turn():
+            afresh = afresh or not self.__sklearn_is_fitted__()
+            frame, target = self._read(X, y, afresh)
+            targets = read_targets(target)
+            before = self._begin(frame, named_family(self.family)) if afresh else self._learned
+            learned, served = self._learn(before, frame, targets, sample_weight, levels)
+            old, new = (model.engine.state.family.tag for model in (before, learned))
+            if not afresh and old != new and targets.min() < 0:
+                warnings.warn(
+                    f"the target y is negative in row {np.argmax(targets < 0)}, so the family "
+                    f"changes from {old!r} to {new!r}: to refuse such rows, name the family",
+                    stacklevel=3,
+                )
+            self._keep(learned, afresh)
+            return served
+
+
+def _tails(level: float) -> Floats:
+    tail = (1 - fraction(level, "level")) / 2
+    return np.array([tail, 1 - tail])
 
 
 def read_targets(column: Column) -> Floats:

@@ -1,4 +1,4 @@
-"""All experts for one target: the number itself, or one class against the rest."""
+"""All experts for one output of a family: the number itself, or one class against the rest."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,82 +8,174 @@ import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
 from headstart.basis.prior import Prior
-from headstart.predict.experts import fitting as experts
-from headstart.predict.experts.group import Panel, newcomer_variance
+from headstart.predict.experts.fitting import first_penalty
+from headstart.predict.experts.flexible import STARTS_FROM
+from headstart.predict.experts.group import ExpertGroup
+from headstart.predict.experts.registry import EXPERTS, linear_experts
+from headstart.predict.experts.restraint import restrain
+from headstart.predict.families.base import Family, Forecast
+from headstart.predict.families.likelihood import Likelihood, Observed
 from headstart.predict.features.feature_map import FeatureMap
 from headstart.predict.inputs.encoding import Encoder
-from headstart.predict.state.buffers import Groups
-from headstart.predict.state.filtering import Forecast
-from headstart.predict.state.task_statistics import Scaling, Summaries
+from headstart.predict.inputs.rows import Rows
+from headstart.predict.state.buffers import TaskRuns
+from headstart.predict.state.scaling import Scaling
+from headstart.predict.state.task_statistics import TaskStatistics
 
 
 @dataclass(frozen=True)
-class Head:
-    """The linear panel holds every row. The flexible one is rebuilt from the sample at each refit.
+class Response:
+    """What one output is fitted to.
 
     Attributes
     ----------
-    names : list of str
-        The experts in the pool.
+    weight_unit : float
+        A usual row's weight. Where the noise is fitted, only weights relative to it matter.
     """
 
-    names: list[str]
-    logistic: bool
-    linear: Panel
-    flexible: Panel | None = None
-    features: FeatureMap | None = None
+    family: Family
+    output: int
+    weight_unit: float
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        return self.family.likelihood(self.output)
+
+    def observe(self, rows: Rows) -> Observed:
+        observed = self.family.observe(rows, self.output)
+        if self.weight_unit == 1 or not self.likelihood.has_noise:
+            return observed
+        return observed._replace(weight=observed.weight / self.weight_unit)
+
+
+@dataclass(frozen=True)
+class FlexibleExperts:
+    """The flexible experts, whose summaries are rebuilt from the row sample at each refit."""
+
+    features: FeatureMap
+    group: ExpertGroup
+    statistics: TaskStatistics
+
+
+@dataclass(frozen=True)
+class Output:
+    """The linear experts, whose summaries hold every row, and any flexible ones.
+
+    Attributes
+    ----------
+    n_experts : int
+        Those in the pool. A pool with no linear expert still runs one, which comes first.
+    """
+
+    n_experts: int
+    linear: ExpertGroup
+    statistics: TaskStatistics
+    flexible: FlexibleExperts | None = None
 
     @classmethod
-    def start(cls, names: list[str], encoder: Encoder, logistic: bool) -> Self:
-        d, gaps = encoder.n_features, _gaps(encoder, logistic)
-        serving = [name for name in experts.LINEAR if name in names] or [experts.LINEAR[0]]
+    def start(cls, experts: list[str], encoder: Encoder, has_noise: bool) -> Self:
+        d, gaps = encoder.n_features, _gaps(encoder, 0 if has_noise else -1)
+        serving = linear_experts(experts) or [STARTS_FROM]
         priors = dict.fromkeys(serving, Prior.around_zero(np.ones(d)))
-        scaling = Scaling(np.zeros(d + 1), (gaps < 0).astype(float), gaps)
-        linear = Panel(Summaries.empty(d + 1), scaling, serving, priors, experts.first_penalty(d))
-        return cls(names, logistic, linear)
+        scaling = replace(Scaling.identity(d + 1), scale=(gaps < 0).astype(float), gaps=gaps)
+        linear = ExpertGroup(scaling, serving, priors, first_penalty(d))
+        return cls(len(experts), linear, TaskStatistics.empty(d + 1))
 
     @property
-    def panels(self) -> list[Panel]:
-        return [self.linear] if self.flexible is None else [self.linear, self.flexible]
+    def groups(self) -> list[ExpertGroup]:
+        return [self.linear] if self.flexible is None else [self.linear, self.flexible.group]
 
-    @cached_property
-    def noises(self) -> Floats:
-        """Each expert's noise variance, in standard units."""
-        return np.concatenate([panel.filters.noises for panel in self.panels])[-len(self.names) :]
+    @property
+    def noise(self) -> float:
+        """The noise variance of the pool's first expert, on the link's scale."""
+        noises = [group.priors[name].noise for group in self.groups for name in group.serving]
+        return float(noises[-self.n_experts :][0] * self.linear.units.scale**2)
 
-    @cached_property
+    @property
     def newcomer_variances(self) -> Floats:
         """The variance that each expert gives a feature that it has never seen."""
-        names = [name for panel in self.panels for name in panel.serving]
-        return np.array([newcomer_variance(name) for name in names[-len(self.names) :]])
+        each = [EXPERTS[name].newcomer_variance for group in self.groups for name in group.serving]
+        return np.asarray(np.array(each[-self.n_experts :]) * self.linear.units.scale**2)
 
-    def forecast(self, groups: Groups, design: Floats, *, learn: bool, n_threads: int) -> Forecast:
-        """Return each expert's forecast of grouped rows, in standard units."""
-        logistic = self.logistic
-        linear = self.linear.forecast(
-            groups, design, learn=learn, logistic=logistic, n_threads=n_threads
+    def run(
+        self,
+        design: Floats,
+        runs: TaskRuns,
+        observed: Observed,
+        likelihood: Likelihood,
+        n_threads: int = 1,
+        *,
+        remember: bool = False,
+        folds: Ints | None = None,
+    ) -> tuple[Self, Forecast]:
+        """Forecast grouped design rows, each given its task's past and its earlier rows here.
+
+        With `remember`, the output that is returned has learned them. `folds` says which trees
+        each row gets, if not its task's.
+        """
+        rows, is_far = self.linear.scaling.apply(design)
+        past, starts = self.statistics.read(runs.tasks, self.linear.scaling), runs.starts
+        far = restrain(rows, runs, observed, past, self.linear) if is_far else None
+        if far:
+            rows, starts, observed = far.rows, far.starts, far.observed
+        learned = far.learned if far else slice(None)
+
+        forecast, sites = self.linear.filters.run(
+            rows, starts, observed, past, likelihood, n_threads
         )
-        if self.flexible is None or self.features is None:
-            return linear
-        tasks = groups.tasks[groups.owners]
-        rows = self.features.apply(self.linear.scaling.apply(design), tasks)
-        flexible = self.flexible.forecast(
-            groups, rows, learn=learn, logistic=logistic, n_threads=n_threads
-        )
-        # A pool with no linear expert still runs one, which is left out here.
-        both = np.concatenate([linear.stacked, flexible.stacked], axis=1)
-        return Forecast(both[:, -len(self.names) :])
+        forecasts, statistics, flexible = [forecast], self.statistics, self.flexible
+        if remember:
+            statistics = with_sites(statistics, runs, design, sites.take(learned), self.linear)
+        if flexible is not None:
+            group = flexible.group
+            if folds is None:
+                folds = flexible.features.folds(runs.tasks)[runs.owners]
+            rows = flexible.features.apply(rows, folds[far.sources] if far else folds)
+            past = flexible.statistics.read(runs.tasks, group.scaling)
+            forecast, sites = group.filters.run(rows, starts, observed, past, likelihood, n_threads)
+            forecasts.append(forecast)
+            if remember:
+                more = with_sites(
+                    flexible.statistics, runs, rows[learned], sites.take(learned), group
+                )
+                flexible = FlexibleExperts(flexible.features, group, more)
+
+        forecast = Forecast.of_all(forecasts)
+        if len(forecast.noise) > self.n_experts:
+            forecast = Forecast(*(part[1:] for part in forecast[:4]))
+        if far:
+            forecast = forecast.take(far.asked)._replace(doubt=far.doubt)
+        return type(self)(self.n_experts, self.linear, statistics, flexible), forecast
 
     def widened(self, encoder: Encoder) -> Self:
-        """Return the head that has the encoder's newest features."""
-        n_new = encoder.n_features + 1 - self.linear.summaries.width
+        """Return the output that has the encoder's newest features."""
+        n_new = encoder.n_features - self.linear.n_features
         if not n_new:
             return self
-        linear = self.linear.widened(n_new, _gaps(encoder, self.logistic))
-        return replace(self, linear=linear, flexible=self.flexible and self.flexible.widened(n_new))
+        linear = self.linear.widened(n_new, _gaps(encoder, self.linear.scaling.gaps[-1]))
+        flexible = self.flexible and FlexibleExperts(
+            self.flexible.features,
+            self.flexible.group.widened(n_new),
+            self.flexible.statistics.widened(self.flexible.statistics.width + n_new),
+        )
+        statistics = self.statistics.widened(self.statistics.width + n_new)
+        return type(self)(self.n_experts, linear, statistics, flexible)
+
+    def packed(self) -> Self:
+        """Return the output with nothing in it that is no longer current."""
+        flexible = self.flexible
+        flexible = flexible and replace(flexible, statistics=flexible.statistics.packed())
+        return replace(self, statistics=self.statistics.packed(), flexible=flexible)
 
 
-def _gaps(encoder: Encoder, logistic: bool) -> Ints:
+def with_sites(
+    statistics: TaskStatistics, runs: TaskRuns, design: Floats, sites: Observed, group: ExpertGroup
+) -> TaskStatistics:
+    """Return the summaries with these grouped rows. The design's last column is overwritten."""
+    np.subtract(sites.target, sites.offset, out=design[:, -1])
+    return statistics.added(runs.tasks, design, runs.starts, sites.weight, group.scaling.gaps)
+
+
+def _gaps(encoder: Encoder, target: int) -> Ints:
     """Return `Scaling.gaps` for the encoder's design."""
-    indicators = np.full(len(encoder.indicators), -1)
-    return np.concatenate([[-1], encoder.gaps, indicators, [-1 if logistic else 0]])
+    return np.concatenate([[-1], encoder.gaps, np.full(len(encoder.indicators), -1), [target]])

@@ -8,8 +8,8 @@ import numpy as np
 from headstart._utils.arrays import Floats, Ints
 from headstart._utils.compiled import compiled
 
-_PIECES = 7
-_ROWS_TO_CHOOSE_BY = 4096
+_PIECES = 7  # enough for a rise and a fall or two; each costs every task a coefficient
+_ROWS_TO_CHOOSE_BY = 4096  # the choice is plain well before this
 
 
 @dataclass(frozen=True)

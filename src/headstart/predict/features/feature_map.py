@@ -1,12 +1,14 @@
 """The learned features that the flexible experts add to a row: trees and a curve."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.basis.prior import Prior
+from headstart.predict.families.likelihood import Likelihood, Observed
 from headstart.predict.features.curves import Curve
 from headstart.predict.features.trees import N_FOLDS, Forests
 from headstart.predict.inputs.encoding import CATEGORIES, GAPS, NUMBERS, Encoder
@@ -17,8 +19,36 @@ _TASKS_TO_FOLD_BY = 2 * N_FOLDS  # with fewer, folds cut across tasks
 
 
 @dataclass(frozen=True)
+class FlexibleColumns:
+    """Where things are in a flexible row: [1, trees, shared fit, ramps, linear features]."""
+
+    trees: ClassVar[int] = 1
+    fit: ClassVar[int] = 2
+
+    curve: Curve
+
+    @property
+    def ramps(self) -> slice:
+        return slice(self.fit + 1, self.fit + 1 + self.curve.n_ramps)
+
+    @property
+    def linear(self) -> slice:
+        """The linear features after the intercept."""
+        return slice(self.ramps.stop, None)
+
+    @property
+    def curve_feature(self) -> int:
+        """The linear feature that the curve runs along."""
+        return int(self.ramps.stop - 1 + self.curve.feature)
+
+    def joined(self, linear: NDArray[Any], trees: Any, fit: Any, ramps: Any) -> NDArray[Any]:
+        """Return one value for each column, given the linear features' and one for each block."""
+        return np.insert(linear, self.trees, [trees, fit, *[ramps] * self.curve.n_ramps])
+
+
+@dataclass(frozen=True)
 class FeatureMap:
-    """Maps [1, x, y] to [1, trees, shared fit, ramps, x, y], and is frozen between refits.
+    """Adds the flexible columns to standardised rows, and is frozen between refits.
 
     Attributes
     ----------
@@ -27,7 +57,7 @@ class FeatureMap:
     inputs : (n_features, n_inputs)
         The trees see `x @ inputs`: each number, each category as its linear effect, and the fit.
     n_folded : int
-        Tasks under this number were cross-fitted, and keep the forest that never saw them.
+        Tasks with an id under this were cross-fitted, and keep the forest that never saw them.
     """
 
     centre: Floats
@@ -40,60 +70,67 @@ class FeatureMap:
     def fit(
         cls,
         rows: Floats,
+        observed: Observed,
         tasks: Ints,
         positions: Ints,
         encoder: Encoder,
         linear: Prior,
         varies: Bools,
         *,
+        likelihood: Likelihood,
         n_tasks: int,
-        logistic: bool,
         rng: np.random.Generator,
         n_threads: int,
     ) -> Self:
-        """Fit to standardised rows [x y], grouped by task, from these `positions` in the sample."""
+        """Fit to standardised rows, grouped by task, from these `positions` in the sample."""
         centre, starts = linear.centre[:, 0], group_rows(tasks).starts
         n_folded = n_tasks if len(starts) > _TASKS_TO_FOLD_BY else 0
-        x, y = rows[:, :-1], rows[:, -1].copy()
-        fit, inputs = x @ centre, _tree_inputs(encoder, centre, np.ptp(x, axis=0) > 0)
+        x = rows[:, :-1]
+        inputs = _tree_inputs(encoder, centre, np.ptp(x, axis=0) > 0)
+        observed = observed._replace(offset=observed.offset + x @ centre)
         forests = Forests.grow(
             x @ inputs,
-            y,
-            fit,
+            observed,
             starts,
             (tasks if n_folded else positions) % N_FOLDS,
             intercept_penalty=linear.noise / linear.residual[0, 0],
-            logistic=logistic,
+            likelihood=likelihood,
             rng=rng,
             n_threads=n_threads,
         )
-        errors = y - (0.5 + 0.5 * np.tanh(fit / 2) if logistic else fit)
-        candidates = np.flatnonzero(varies & (encoder.families == NUMBERS))
-        curve = Curve.choose(rows, errors, tasks, candidates)
-        return cls(centre, inputs, forests, curve, n_folded)
+        errors = likelihood.slopes(observed.offset, observed)[0]
+        candidates = np.flatnonzero(varies & (encoder.blocks == NUMBERS))
+        return cls(centre, inputs, forests, Curve.choose(rows, errors, tasks, candidates), n_folded)
 
-    def apply(self, rows: Floats, tasks: Ints, positions: Ints | None = None) -> Floats:
-        """Add the features. Rows from the sample come with their `positions` in it."""
+    @property
+    def columns(self) -> FlexibleColumns:
+        return FlexibleColumns(self.curve)
+
+    def folds(self, tasks: Ints, positions: Ints | None = None) -> Ints:
+        """Return the forest that never saw each task, or -1 where none did.
+
+        Rows from the sample come with their `positions` in it.
+        """
         if positions is not None and not self.n_folded:
-            folds = positions % N_FOLDS
-        else:
-            folds = tasks % N_FOLDS
-            folds[(tasks < 0) | (tasks >= self.n_folded)] = -1
-        inputs = rows[:, : len(self.centre)] @ self.inputs
-        n_added = 2 + self.curve.n_ramps
-        out = np.empty((len(rows), rows.shape[1] + n_added))
-        out[:, 0], out[:, 1] = 1.0, self.forests.predict(inputs, folds)
-        out[:, 2] = inputs[:, -1] + out[:, 1]
-        out[:, 3 : 1 + n_added], out[:, 1 + n_added :] = self.curve.ramps(rows), rows[:, 1:]
+            return positions % N_FOLDS
+        return np.where((tasks < 0) | (tasks >= self.n_folded), -1, tasks % N_FOLDS)
+
+    def apply(self, rows: Floats, folds: Ints) -> Floats:
+        """Return the rows with the flexible columns. Like them, they end in a target's column."""
+        columns, inputs = self.columns, rows[:, : len(self.centre)] @ self.inputs
+        out = np.empty((len(rows), rows.shape[1] + columns.ramps.stop - 1))
+        out[:, 0], out[:, columns.trees] = 1.0, self.forests.predict(inputs, folds)
+        out[:, columns.fit] = inputs[:, -1] + out[:, columns.trees]
+        out[:, columns.ramps], out[:, columns.linear] = self.curve.ramps(rows), rows[:, 1:]
         return out
 
 
 def _tree_inputs(encoder: Encoder, centre: Floats, moves: Bools) -> Floats:
     """Return the inputs that move, by name, so that no random draw hangs on column order."""
-    families, d = encoder.families, len(centre)
-    own = np.flatnonzero(moves & ((families == NUMBERS) | (families == GAPS)))
+    blocks, d = encoder.blocks, len(centre)
+    own = np.flatnonzero(moves & ((blocks == NUMBERS) | (blocks == GAPS)))
     inputs = [(encoder.feature_names[j], np.arange(d) == j) for j in own]
-    for family in np.unique(families[moves & (families >= CATEGORIES)]):
-        inputs.append((encoder.sources[family - CATEGORIES].name, centre * (families == family)))
+    for block in np.unique(blocks[moves & (blocks >= CATEGORIES)]):
+        inputs.append((encoder.sources[block - CATEGORIES].name, centre * (blocks == block)))
     inputs.sort(key=lambda pair: name_order(pair[0]))
-    return np.column_stack([*(column for _, column in inputs), centre * (families > 0)])
+    return np.column_stack([*(column for _, column in inputs), centre * (blocks > 0)])

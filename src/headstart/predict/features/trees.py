@@ -15,14 +15,18 @@ from numpy.typing import NDArray
 from headstart._utils.arrays import Floats, Ints
 from headstart._utils.compiled import compiled
 from headstart._utils.threads import in_threads
+from headstart.predict.families.likelihood import Likelihood, Observed, call_derivatives
 
-N_FOLDS = 4
-_BINS = 64
-_RATE = 0.1
-_ROUNDS_AT_A_TIME = 10
-_MOST_ROUNDS = 300
+N_FOLDS = 4  # each forest sees three quarters of the tasks, for four times the work of one
+_BINS = 64  # a histogram of all inputs then fits the cache
+_RATE = 0.1  # the usual shrinkage: smaller needs more rounds for no gain on few rows
+_ROUNDS_AT_A_TIME = 10  # between looks at the held-out loss
+_MOST_ROUNDS = 300  # bounds a refit's time
+_LEAST_DEPTH, _MOST_DEPTH = 2, 6  # between them, a tree has about the root of the rows in leaves
+_INPUTS_DRAWN = 0.7  # the share of inputs that a tree may split on, so that trees differ
+_FEWEST_DRAWN, _MOST_DRAWN = 3, 32
 _LEAST_GAIN = 2e-4  # of the held-out loss, over the last two sets of rounds
-_LEAF_ROWS = 10
+_LEAF_ROWS = 10  # fewer would fit noise
 _LEAF_PENALTY = 10.0  # in rows of average curvature
 
 
@@ -47,40 +51,42 @@ class Forests:
     def grow(
         cls,
         inputs: Floats,
-        targets: Floats,
-        offsets: Floats,
+        observed: Observed,
         starts: Ints,
         folds: Ints,
         *,
         intercept_penalty: float,
-        logistic: bool,
+        likelihood: Likelihood,
         rng: np.random.Generator,
         n_threads: int,
     ) -> Self:
-        """Boost from `offsets`, on rows grouped by task at `starts`.
+        """Boost from the rows' offsets, on rows grouped by task at `starts`.
 
-        The loss is half the squared error or the log loss, plus `intercept_penalty` times half of
-        each task's squared intercept.
+        The loss is the likelihood's, plus `intercept_penalty` times half of each task's squared
+        intercept.
         """
         edges = np.array([_edges(column) for column in inputs.T])
         bins = _bin(inputs, edges)
-        n_leaves = 2 ** int(np.clip(math.log2(len(targets)) / 2 - 0.5, 2, 6))
-        scores = np.tile(offsets, (N_FOLDS, 1))
+        n_leaves = 2 ** int(np.clip(math.log2(len(inputs)) / 2 - 0.5, _LEAST_DEPTH, _MOST_DEPTH))
+        scores = np.tile(observed.offset, (N_FOLDS, 1))
         intercepts = np.zeros((N_FOLDS, len(starts) - 1))
         splits = np.zeros((N_FOLDS, _MOST_ROUNDS, n_leaves, 2), np.int16)
         leaves = np.zeros((N_FOLDS, _MOST_ROUNDS, n_leaves))
-        n_drawn = min(len(edges), max(3, math.ceil(0.7 * len(edges))), 32)
+        n_drawn = max(_FEWEST_DRAWN, math.ceil(_INPUTS_DRAWN * len(edges)))
+        n_drawn = min(n_drawn, len(edges), _MOST_DRAWN)
+        targets, weights = map(np.ascontiguousarray, observed[:2])
+        loss = likelihood.derivatives_address, float(likelihood.shape), likelihood.has_noise
         losses = np.zeros(0)
 
         def boost(fold: int) -> Floats:
             rounds = slice(len(losses), len(losses) + _ROUNDS_AT_A_TIME)
             return _boost(
-                (bins, targets, starts, folds == fold),
+                (bins, targets, weights, starts, folds == fold),
                 (scores[fold], intercepts[fold]),
                 (splits[fold, rounds], leaves[fold, rounds]),
                 drawn[fold],
                 intercept_penalty,
-                logistic,
+                loss,
             )
 
         while len(losses) < _MOST_ROUNDS:
@@ -157,32 +163,17 @@ def _predict(
 
 
 @compiled
-def _derivatives(score: float, target: float, logistic: bool) -> tuple[float, float]:
-    """Return minus the loss's slope, and its curvature."""
-    if not logistic:
-        return target - score, 1.0
-    chance = 1 / (1 + math.exp(-score))
-    return target - chance, max(chance * (1 - chance), 1e-6)
-
-
-@compiled
-def _loss(score: float, target: float, logistic: bool) -> float:
-    if not logistic:
-        return 0.5 * (target - score) ** 2
-    return max(score, 0.0) + math.log1p(math.exp(-abs(score))) - target * score
-
-
-@compiled
 def _boost(
-    data: tuple[NDArray[np.uint8], Floats, Ints, NDArray[np.bool_]],
+    data: tuple[NDArray[np.uint8], Floats, Floats, Ints, NDArray[np.bool_]],
     state: tuple[Floats, Floats],
     trees: tuple[NDArray[np.int16], Floats],
     drawn: Ints,
     intercept_penalty: float,
-    logistic: bool,
+    loss: tuple[int, float, bool],
 ) -> Floats:
     """Add one tree for each row of `drawn`; return the held-out loss before each."""
-    bins, targets, starts, held_out = data
+    bins, targets, weights, starts, held_out = data
+    derivatives, shape, is_quadratic = loss
     scores, intercepts = state
     splits, leaves = trees
     losses, pulls = np.zeros(len(drawn)), np.zeros((len(targets), 2))
@@ -191,22 +182,24 @@ def _boost(
             wholly_out = True
             for i in range(starts[t], starts[t + 1]):
                 wholly_out &= held_out[i]
-            for _ in range(4 if logistic and tree == 0 else 1):  # Newton steps
+            for _ in range(1 if is_quadratic or tree else 4):  # Newton steps
                 pull, curvature = -intercept_penalty * intercepts[t], intercept_penalty
                 for i in range(starts[t], starts[t + 1]):
                     if wholly_out or not held_out[i]:
-                        slope, bend = _derivatives(scores[i] + intercepts[t], targets[i], logistic)
-                        pull, curvature = pull + slope, curvature + bend
+                        row = scores[i] + intercepts[t], targets[i], shape
+                        _, slope, bend = call_derivatives(derivatives, row)
+                        pull, curvature = pull + weights[i] * slope, curvature + weights[i] * bend
                 step = pull / curvature
-                intercepts[t] += min(max(step, -1.0), 1.0) if logistic else step
+                intercepts[t] += step if is_quadratic else min(max(step, -1.0), 1.0)
             if wholly_out:
                 losses[tree] += 0.5 * intercept_penalty * intercepts[t] ** 2
             for i in range(starts[t], starts[t + 1]):
-                score = scores[i] + intercepts[t]
+                row = scores[i] + intercepts[t], targets[i], shape
+                own, slope, bend = call_derivatives(derivatives, row)
                 if held_out[i]:
-                    losses[tree] += _loss(score, targets[i], logistic)
+                    losses[tree] += weights[i] * own
                 else:
-                    pulls[i, 0], pulls[i, 1] = _derivatives(score, targets[i], logistic)
+                    pulls[i, 0], pulls[i, 1] = weights[i] * slope, weights[i] * bend
         nodes = _grow_tree(bins, pulls, drawn[tree], splits[tree], leaves[tree])
         for i in range(len(targets)):
             scores[i] += leaves[tree, nodes[i]]

@@ -38,12 +38,12 @@ _SIGHTINGS = 3
 _GAP = -1
 _BLOCK = 2048
 
-# Families of features, after the intercept's 0. Source j's levels are family CATEGORIES + j.
+# Blocks of features, after the intercept's 0. Source j's levels are block CATEGORIES + j.
 NUMBERS, GAPS, CATEGORIES = 1, 2, 3
 
 
 @dataclass(frozen=True)
-class Source:
+class EncodedColumn:
     """One of the user's columns.
 
     Attributes
@@ -78,7 +78,7 @@ class Encoder:
         For each later feature, its source and its level's code, or -1 for a missing number.
     """
 
-    sources: list[Source]
+    sources: list[EncodedColumn]
     numeric: Ints
     indicators: Ints
 
@@ -91,7 +91,9 @@ class Encoder:
                 "leave some out, or reduce them first"
             )
         sources = [
-            Source(name, name in categorical or holds_text(column), [], np.zeros(0, np.int64))
+            EncodedColumn(
+                name, name in categorical or holds_text(column), [], np.zeros(0, np.int64)
+            )
             for name, column in zip(names, columns, strict=True)
         ]
         for source, column in zip(sources, columns, strict=True):
@@ -114,8 +116,8 @@ class Encoder:
         return names
 
     @cached_property
-    def families(self) -> Ints:
-        """Each feature's family."""
+    def blocks(self) -> Ints:
+        """Each feature's block."""
         sources, codes = self.indicators.T
         indicators = np.where(codes == _GAP, GAPS, CATEGORIES + sources)
         return np.concatenate([[0], np.full(len(self.numeric), NUMBERS), indicators])

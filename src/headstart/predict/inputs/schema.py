@@ -1,41 +1,54 @@
-"""Which of a table's columns are the task and the features, and which task each row is."""
+"""Which of a table's columns are the task, the exposure and the features."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import count
-from typing import Self, cast
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from headstart._utils.arrays import Ints
 from headstart.errors import InputError
-from headstart.tables.memory.columns import Column, as_labels
+from headstart.tables.memory.columns import Column
 from headstart.tables.memory.frames import Frame
 
 
+class Roles(NamedTuple):
+    """A table's columns, by what they are for."""
+
+    task: Column | None
+    exposure: Column | None
+    features: list[Column]
+
+
 @dataclass(frozen=True)
-class Layout:
+class InputSchema:
     """The columns of the first table. Later dataframes match by name, and arrays by position.
 
     Attributes
     ----------
-    task : int or None
-        The task column's position. With none, all rows are one task.
+    task, exposure : int or None
+        Those columns' positions. With no task column, all rows are one task.
     """
 
     names: list[str]
     named: bool
     task: int | None
+    exposure: int | None = None
 
     @classmethod
-    def of(cls, frame: Frame, task: str | int | None) -> Self:
+    def of(cls, frame: Frame, task: str | int | None, exposure: str | int | None = None) -> Self:
         names = frame.names or [f"x{j}" for j in range(len(frame.columns))]
-        layout = cls(names, frame.names is not None, None)
-        return layout if task is None else cls(names, layout.named, layout.position(task))
+        schema = cls(names, frame.names is not None, None)
+        task, exposure = (None if x is None else schema.position(x) for x in (task, exposure))
+        if task is not None and task == exposure:
+            raise InputError(f"column {names[task]!r} cannot be both the task and the exposure")
+        return replace(schema, task=task, exposure=exposure)
 
     @property
     def feature_names(self) -> list[str]:
-        return [name for j, name in enumerate(self.names) if j != self.task]
+        return [name for j, name in enumerate(self.names) if j not in (self.task, self.exposure)]
+
+    @property
+    def task_name(self) -> str:
+        return "" if self.task is None else self.names[self.task]
 
     def position(self, column: str | int) -> int:
         """Return where a column is, given its name or its position."""
@@ -49,8 +62,8 @@ class Layout:
             f"X has no column {column!r}: an array's {len(self.names)} columns go by position"
         )
 
-    def split(self, frame: Frame, owner: str) -> tuple[Column | None, list[Column]]:
-        """Return a frame's task column and its feature columns."""
+    def split(self, frame: Frame, owner: str) -> Roles:
+        """Return a frame's columns by role. `owner` names the model in messages."""
         columns = list(frame.columns)
         if self.named and frame.names is not None and frame.names != self.names:
             found = dict(zip(frame.names, columns, strict=True))
@@ -62,52 +75,9 @@ class Layout:
                 f"X has {len(columns)} features, but {owner} is expecting "
                 f"{len(self.names)} features as input"
             )
-        return None if self.task is None else columns.pop(self.task), columns
-
-
-@dataclass
-class Roster:
-    """The tasks' labels, numbered in order of first appearance."""
-
-    labels: list[str] = field(default_factory=list)
-
-    @cached_property
-    def numbers(self) -> dict[str, int]:
-        return {label: number for number, label in enumerate(self.labels)}
-
-    def find(self, column: Column | None, n_rows: int) -> Ints:
-        """Return each row's task, or -1 where it is unknown or missing."""
-        if column is None:
-            return np.zeros(n_rows, np.int64)
-        positions, labels = as_labels(column)
-        return np.array([self.numbers.get(label or "", -1) for label in labels])[positions]
-
-    def enrol(self, column: Column | None, n_rows: int, name: str) -> Ints:
-        """Return each row's task, adding the new ones."""
-        if column is None:
-            self.labels = ["all rows"]
-            return np.zeros(n_rows, np.int64)
-        positions, labels = as_labels(column)
-        if None in labels:
-            rows = np.flatnonzero(positions == labels.index(None))
-            raise InputError(
-                f"the task column {name!r} is missing in row {rows[0]} ({len(rows)} in all)"
-            )
-        return self.number(cast(list[str], labels))[positions]
-
-    def number(self, labels: list[str]) -> Ints:
-        """Return the numbers of distinct labels, adding the new ones."""
-        numbers = self.numbers
-        new = [label for label in labels if label not in numbers]
-        self.labels += new
-        numbers.update(zip(new, count(len(numbers))))
-        return np.array([numbers[label] for label in labels], np.int64)
-
-    def truncate(self, n_tasks: int) -> None:
-        """Forget the tasks enrolled after the first `n_tasks`."""
-        for label in self.labels[n_tasks:]:
-            self.numbers.pop(label, None)
-        del self.labels[n_tasks:]
+        special = self.task, self.exposure
+        task, exposure = (None if j is None else columns[j] for j in special)
+        return Roles(task, exposure, [x for j, x in enumerate(columns) if j not in special])
 
 
 def _some(names: list[str]) -> str:

@@ -1,22 +1,27 @@
-"""How far off predictions have been, in units of their own standard deviation."""
+"""Where past targets have fallen in their predictive distributions, to correct later quantiles."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import erf
+from scipy.special import ndtr
 
 from headstart._utils.arrays import Floats, Ints
 
-_EDGES = np.append(0.0, np.geomspace(1e-3, 1e3, 241))
-_NORMAL = np.diff(erf(_EDGES / np.sqrt(2)))
-_NORMAL_ROWS = 20  # imaginary normal errors in each account
-_KEPT_AT_A_REFIT = 0.5
+_SIZES = np.geomspace(1e-3, 1e3, 241)  # bins 6% wide
+_EDGES = np.concatenate([-_SIZES[::-1], [0.0], _SIZES])
+_NORMAL = np.diff(ndtr(_EDGES))
+_NORMAL_ROWS = 20  # a prior pseudo-count of normal scores, so that few rows give sane quantiles
+_KEPT_AT_A_REFIT = 0.5  # rows double between refits, so each earlier stretch counts a quarter
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """A histogram of |error| / s.d., each taken before learning, for each account of weights."""
+    """For each account, a histogram of normal scores, each taken before its row was learned.
+
+    A normal score is the z at which Phi(z) is the predicted chance of a smaller target. For normal
+    noise it is the error over its s.d.
+    """
 
     counts: Floats
 
@@ -24,16 +29,26 @@ class Calibration:
     def start(cls, n_accounts: int) -> Self:
         return cls(np.zeros((n_accounts, len(_NORMAL))))
 
-    def counted(self, errors: Floats, accounts: Ints) -> Self:
-        counts, bins = self.counts.copy(), _EDGES[1:-1].searchsorted(errors)
-        np.add.at(counts, (accounts, bins), 1.0)
+    def counted(self, scores: Floats, accounts: Ints, each: Floats | float = 1.0) -> Self:
+        """Return the calibration with these scores, which count for `each` rows."""
+        counts = self.counts.copy()
+        np.add.at(counts, (accounts, _EDGES[1:-1].searchsorted(scores)), each)
         return type(self)(counts)
 
     def faded(self) -> Self:
         """Count for less the errors made under older priors."""
         return type(self)(self.counts * _KEPT_AT_A_REFIT)
 
-    def multipliers(self, level: float) -> Floats:
-        """Return, for each account, the multiple of the s.d. that held `level` of its errors."""
-        totals = np.cumsum(self.counts + _NORMAL_ROWS * _NORMAL, axis=1)
-        return np.array([np.interp(level * t[-1], np.append(0, t), _EDGES) for t in totals])
+    def scores(self, levels: Floats, accounts: Ints, is_symmetric: bool) -> Floats:
+        """Return the normal scores that had these shares below them, (n_levels, n_rows).
+
+        `levels` is (n_levels, 1), or has a column for each row.
+        """
+        counts = (self.counts + self.counts[:, ::-1]) / 2 if is_symmetric else self.counts
+        found = np.empty((len(levels), len(accounts)))
+        for account in np.bincount(accounts).nonzero()[0]:
+            own = accounts == account
+            totals = np.append(0, np.cumsum(counts[account] + _NORMAL_ROWS * _NORMAL))
+            wanted = levels[:, own] if levels.shape[1] > 1 else levels
+            found[:, own] = np.interp(wanted * totals[-1], totals, _EDGES)
+        return found

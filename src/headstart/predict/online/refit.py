@@ -1,163 +1,264 @@
-"""Give a head new units, priors and learned features.
+"""Give an output new units, priors and learned features.
 
-The linear summaries carry over as they are. New trees or knots make the flexible summaries
-meaningless, so every task's is rebuilt from its rows in the sample.
+The linear summaries carry over, unless their sites are made again. New trees or knots make the
+flexible summaries meaningless, so every task's is rebuilt from its rows in the sample.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logit
 
-from headstart._utils.arrays import Floats, Ints
+from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.basis.prior import Prior
-from headstart.basis.quadratics import Quadratics
-from headstart.predict.experts import fitting as experts
-from headstart.predict.experts.group import Panel
-from headstart.predict.experts.output import Head
+from headstart.predict.experts import flexible
+from headstart.predict.experts.fitting import Fitter, affordable_sweeps
+from headstart.predict.experts.group import ExpertGroup
+from headstart.predict.experts.output import FlexibleExperts, Output, Response
+from headstart.predict.experts.registry import fit_experts, flexible_experts
+from headstart.predict.families.base import Fitted
+from headstart.predict.families.likelihood import Observed
 from headstart.predict.features.feature_map import FeatureMap
+from headstart.predict.features.trees import N_FOLDS
 from headstart.predict.inputs.encoding import Encoder
-from headstart.predict.state.buffers import group_rows
-from headstart.predict.state.row_sample import Kept
+from headstart.predict.inputs.rows import Rows
+from headstart.predict.online.summarising import Summariser
+from headstart.predict.state.row_sample import in_turns
+from headstart.predict.state.scaling import Scaling
 from headstart.predict.state.screening import Screen, screen
-from headstart.predict.state.task_statistics import Scaling, Summaries
+from headstart.predict.state.task_statistics import TaskStatistics
 
 # A refit reads a random sample of tasks, so its cost grows far more slowly than their number.
-_FIT_TASKS = 1000  # of full size, up to 100,000 tasks; then it grows as their square root
-_LEAST_FIT_ROWS = 12_000
-_MOST_FIT_VALUES = 2**23
+_FIT_TASKS = 1000  # of full size: a variance is then known to 5%
+_FIT_TASKS_GROW_FROM = 100_000  # tasks, as their square root
+_LEAST_FIT_ROWS = 12_000  # where tasks are short
+_MOST_FIT_VALUES = 2**23  # 64 MB
+_ENOUGH_UNSEEN = 200  # tasks left over to try the experts on; with fewer, all are fitted
 
-_WORK_A_FIT = 1e9  # multiplications that one expert's fit may spend, beyond its first sweep
-_MOST_SWEEPS = 12
-_LEAST_PASSES, _MOST_PASSES = 3, 8  # to make stand-ins again; a rare class takes the most
-_SETTLED_LOG_ODDS = 0.1
-_VALUES_AT_A_TIME = 2**20
+_TREE_ROWS = 2**15  # more cost time and gain little
+_TREE_RUN = 16  # rows of a task that show its level
+_YOUNG = 4096  # rows: until then the priors may be too crude to make sites from
+_LEAST_COLD_PASSES, _MOST_PASSES = 3, 8  # to make sites again; a rare class takes the most
+_SETTLED = 0.1  # a change in the level's log-odds or log, or in the log of the sites' weight
+_SITE_ROUNDS = 2  # in which the flexible sites and their prior settle in turn
+
+
+class RefitTasks(NamedTuple):
+    """The ids that a refit screens, and which of them the priors are fitted to."""
+
+    ids: Ints
+    is_fitted: Bools
+
+
+def choose_tasks(statistics: TaskStatistics, present: Ints, rng: np.random.Generator) -> RefitTasks:
+    """Draw tasks to fit the priors to and, where there are enough, as many that they never see."""
+    growth = math.sqrt(max(len(present) / _FIT_TASKS_GROW_FROM, 1))
+    rows = int(max(_FIT_TASKS * statistics.width, _LEAST_FIT_ROWS) * growth)
+    most = min(rows, _MOST_FIT_VALUES // statistics.width)
+    tasks = rng.choice(present, min(len(present), 2 * most), replace=False)
+    sizes = np.cumsum(statistics.sizes(tasks))
+    tasks, is_fitted = tasks[sizes <= 2 * most], sizes[sizes <= 2 * most] <= most
+    if np.count_nonzero(~is_fitted) < min(_ENOUGH_UNSEEN, len(tasks) // 5):
+        is_fitted[:] = True
+    order = tasks.argsort()
+    return RefitTasks(tasks[order], is_fitted[order])
+
+
+class Refitted(NamedTuple):
+    """An output after a refit.
+
+    Attributes
+    ----------
+    trust : (n_screened,)
+    without_fold
+        Returns, for each fold of task ids, the output with priors that did not see that fold.
+    """
+
+    output: Output
+    response: Response
+    trust: Floats
+    without_fold: Callable[[], list[Output]]
 
 
 @dataclass(frozen=True)
 class Refit:
-    """One refit of one head.
+    """What one refit of any output works from.
 
-    The targets in `kept` are that head's. With `redo`, its stand-ins are made again from them.
+    Attributes
+    ----------
+    kept
+        The row sample, grouped by task and shuffled within it. `is_whole` if it has every row.
+    is_new : bool
+        Whether the outputs have no summaries yet, so that `kept` has to give them.
+    is_routine : bool
+        Whether the last refit had as many tasks to draw from, so that one more step will do.
     """
 
     encoder: Encoder
+    experts: list[str]
+    tasks: RefitTasks
     n_tasks: int
-    kept: Kept | None
-    redo: bool
+    kept: Rows | None
+    is_whole: bool
+    is_new: bool
+    is_routine: bool
     rng: np.random.Generator
     n_threads: int
 
-    def apply(self, head: Head) -> Head:
-        tasks = self._choose_tasks(head.linear.summaries)
-        kept = self.kept
-        if kept is not None and self.redo:
-            linear, seen = self._redo_linear(head, kept, tasks)
-        else:
-            linear, seen = self._fit_linear(head, head.linear, tasks)
-        head = replace(head, linear=linear)
-        if kept is None or not experts.is_flexible(head.names):
-            return head
-        return self._fit_flexible(head, kept, tasks, seen)
+    def apply(self, output: Output, response: Response) -> Refitted:
+        group, statistics = output.linear, output.statistics
+        # A thinned sample lacks rows, so it replaces only sites that are plainly wrong.
+        stale = not response.likelihood.is_exact and (self.is_whole or response.family.has_shifted)
+        if self.kept is not None and (self.is_new or stale):
+            group, statistics, response = self._make_sites_again(self.kept, group, response)
+        wanted = group.serving
+        if flexible_experts(self.experts):
+            wanted = [*wanted, flexible.STARTS_FROM, flexible.TREES_CORRECT]
+        group, seen, fitter = self._fit_linear(group, statistics, response, wanted)
+        if response.likelihood.has_noise:
+            past = statistics.read(self.tasks.ids[seen.trust > 0], group.scaling)
+            group = replace(group, task_noise=group.fit_task_noise(past))
+        output, fitters = Output(output.n_experts, group, statistics), [fitter]
+        if self.kept is not None and flexible_experts(self.experts):
+            experts, fitter = self._fit_flexible(self.kept, output, response, seen)
+            output, fitters = replace(output, flexible=experts), [*fitters, fitter]
+        return Refitted(
+            output, response, seen.trust, lambda: self._jackknife(output, fitters, seen)
+        )
 
-    def _choose_tasks(self, summaries: Summaries) -> Ints:
-        growth = math.sqrt(max(self.n_tasks / 100_000, 1))
-        rows = int(max(_FIT_TASKS * summaries.width, _LEAST_FIT_ROWS) * growth)
-        most = min(rows, _MOST_FIT_VALUES // summaries.width)
-        tasks = self.rng.choice(self.n_tasks, min(self.n_tasks, most), replace=False)
-        return np.sort(tasks[np.cumsum(summaries.sizes(tasks)) <= most])
+    def _fitter(
+        self, statistics: TaskStatistics, scaling: Scaling, seen: Screen, *settings: object
+    ) -> Fitter:
+        trust = seen.trust * self.tasks.is_fitted
+        tasks = statistics.quadratics(self.tasks.ids, scaling, trust if trust.any() else seen.trust)
+        return Fitter(tasks, tasks.n_observations, *settings, affordable_sweeps(tasks))  # type: ignore[arg-type,call-arg]
 
-    def _fit_linear(self, head: Head, old: Panel, tasks: Ints) -> tuple[Panel, Screen]:
-        seen = screen(old.summaries.moments(tasks, old.scaling.gaps), old.scaling.gaps)
-        quadratics = old.summaries.quadratics(tasks, seen.scaling, seen.trust)
-        fitter = _fitter(quadratics, self.encoder.families, old.penalty, head.logistic, old.priors)
-        if 2 * len(tasks) < self.n_tasks:  # the last refit had as many: one more step will do
-            fitter.sweeps = 1
-        wanted = [*old.serving, "diagonal"] if experts.is_flexible(head.names) else old.serving
-        priors = experts.fit_linear(fitter, wanted, seen.varies)
-        return Panel(old.summaries, seen.scaling, old.serving, priors, fitter.penalty), seen
+    def _fit_linear(
+        self, old: ExpertGroup, statistics: TaskStatistics, response: Response, wanted: list[str]
+    ) -> tuple[ExpertGroup, Screen, Fitter]:
+        seen = screen(statistics, self.tasks.ids, old.scaling.gaps)
+        free = seen.varies | (self.encoder.blocks == 0)
+        settings = self.encoder.blocks, free, old.penalty, response.likelihood.has_noise
+        fitter = self._fitter(statistics, seen.scaling, seen, *settings)
+        fitter.previous, fitter.sweeps = old.priors, 1 if self.is_routine else fitter.sweeps
+        priors = old.priors | fit_experts(fitter, wanted)
+        return ExpertGroup(seen.scaling, old.serving, priors, fitter.penalty), seen, fitter
 
-    def _redo_linear(self, head: Head, kept: Kept, tasks: Ints) -> tuple[Panel, Screen]:
-        # Newton's method for classes is safe from the base rate, and not from a fit that was sure.
-        d, linear = self.encoder.n_features, head.linear
-        prior = Prior.around_zero(np.full(d, d**-0.5))
-        prior.centre[0] = logit((kept.targets.sum() + 1) / (len(kept.targets) + 2))
+    def _make_sites_again(
+        self, kept: Rows, group: ExpertGroup, response: Response
+    ) -> tuple[ExpertGroup, TaskStatistics, Response]:
+        """Take turns at making the sites, and fitting the reference and the family to them."""
+        is_cold = self.is_new or kept.size <= _YOUNG or response.family.has_shifted
+        summariser = Summariser(self.encoder, kept, self.n_threads)
+        reference = group.only()
+        if is_cold and not response.likelihood.has_noise:
+            reference = _flat(reference, response.likelihood.flat_score(response.observe(kept)))
         for done in range(1, _MOST_PASSES + 1):
-            summaries = self._summarise(kept, head, linear, prior, None)
-            linear, seen = self._fit_linear(head, replace(linear, summaries=summaries), tasks)
-            prior, before = linear.reference, prior.centre[0, 0]
-            if done >= _LEAST_PASSES and abs(prior.centre[0, 0] - before) < _SETTLED_LOG_ODDS:
+            statistics, _, fitted = summariser.summarise(reference, response)
+            if fitted is None:
                 break
-        summaries.count_as(head.linear.summaries)
-        return linear, seen
+            before = _level(reference), _log_weight(response, fitted)
+            response = replace(response, family=response.family.tuned(response.output, fitted))
+            group = self._fit_linear(group, statistics, response, group.serving[:1])[0]
+            reference = group.only()
+            moved = np.subtract((_level(reference), _log_weight(response, fitted)), before)
+            moved[0] /= group.units.scale or 1.0
+            if np.abs(moved).max() < _SETTLED and (done >= _LEAST_COLD_PASSES or not is_cold):
+                break
+        return group, statistics, response
 
-    def _fit_flexible(self, head: Head, kept: Kept, tasks: Ints, seen: Screen) -> Head:
-        linear, gaps = head.linear, head.linear.scaling.gaps
-        for_trees = kept.for_trees(self.rng)
-        screened, owners = np.unique(kept.tasks[for_trees], return_inverse=True)
-        trust = screen(linear.summaries.moments(screened, gaps), gaps).trust
-        for_trees = for_trees[trust[owners] == trust.max()]
-        features = FeatureMap.fit(
-            linear.scaling.apply(self._design(kept, for_trees)),
-            kept.tasks[for_trees],
-            for_trees,
+    def _fit_flexible(
+        self, kept: Rows, output: Output, response: Response, seen: Screen
+    ) -> tuple[FlexibleExperts, Fitter]:
+        linear, likelihood = output.linear, response.likelihood
+        features = self._fit_features(kept, linear, response, seen)
+        anchor, penalty, blocks = flexible.flexible_start(
+            linear.priors[flexible.STARTS_FROM],
+            linear.penalty,
+            self.encoder.blocks,
+            features.columns,
+        )
+        scaling = linear.scaling.of_target(len(blocks) + 1)
+        summariser = Summariser(self.encoder, kept, self.n_threads, (linear.scaling, features))
+        name, free = flexible.SLOPES.name, np.diag(anchor.residual) > 0
+        group = ExpertGroup(scaling, [name], {name: anchor}, penalty, linear.task_noise)
+        for _ in range(1 if likelihood.is_exact else _SITE_ROUNDS):
+            statistics = summariser.summarise(group, response).statistics
+            settings = blocks, free, group.penalty, likelihood.has_noise
+            fitter = self._fitter(statistics, scaling, seen, *settings)
+            fitter.columns, fitter.start, fitter.anchor = features.columns, group.reference, anchor
+            group = replace(group, priors=dict(fit_experts(fitter, [name])), penalty=fitter.penalty)
+        serving = flexible_experts(self.experts)
+        group = replace(group, serving=serving, priors=fit_experts(fitter, serving))
+        return FlexibleExperts(features, group, statistics), fitter
+
+    def _fit_features(
+        self, kept: Rows, linear: ExpertGroup, response: Response, seen: Screen
+    ) -> FeatureMap:
+        trusted = np.isin(kept.task, self.tasks.ids[seen.trust == seen.trust.max()])
+        usable = np.flatnonzero(trusted & (response.observe(kept).weight > 0))
+        usable = usable if len(usable) else np.arange(kept.size)
+        positions = usable[in_turns(kept.task[usable], _TREE_RUN, _TREE_ROWS, self.rng)]
+        rows, likelihood = kept.take(positions), response.likelihood
+        observed, (centre, scale) = response.observe(rows), linear.units
+        if not likelihood.has_noise:
+            observed = observed._replace(offset=observed.offset + centre)
+        else:  # squared error on the sites, in standard units
+            if not likelihood.is_exact:
+                summariser = Summariser(self.encoder, rows, self.n_threads)
+                observed = summariser.summarise(linear.only(), response).sites
+            target = (observed.target - observed.offset - centre) / (scale or math.inf)
+            observed = Observed(target, observed.weight, np.zeros(rows.size))
+        return FeatureMap.fit(
+            linear.scaling.apply(self.encoder.design(rows.values))[0],
+            observed,
+            rows.task,
+            positions,
             self.encoder,
-            linear.priors["intercept"],
+            linear.priors[flexible.TREES_CORRECT],
             seen.varies,
+            likelihood=likelihood,
             n_tasks=self.n_tasks,
-            logistic=head.logistic,
             rng=self.rng,
             n_threads=self.n_threads,
         )
 
-        n_ramps = features.curve.n_ramps
-        anchor, penalty = experts.flexible_start(linear.priors["diagonal"], linear.penalty, n_ramps)
-        families = np.insert(self.encoder.families + 3, 1, [0, 1, *[2] * n_ramps])
-        scaling, slopes = Scaling.identity(len(families) + 1), anchor
-        for _ in range(3 if head.logistic else 1):  # stand-ins and the prior settle in turn
-            summaries = self._summarise(kept, head, linear, slopes, features)
-            quadratics = summaries.quadratics(tasks, scaling, seen.trust)
-            fitter = _fitter(quadratics, families, penalty, head.logistic, {})
-            slopes, penalty = experts.fit_slopes(fitter, slopes, anchor, n_ramps), fitter.penalty
-        priors = experts.fit_flexible(fitter, head.names, slopes, n_ramps, features.curve.feature)
-        serving = [name for name in experts.FLEXIBLE if name in head.names]
-        flexible = Panel(summaries, scaling, serving, priors, penalty)
-        return replace(head, flexible=flexible, features=features)
+    def _jackknife(self, output: Output, fitters: list[Fitter], seen: Screen) -> list[Output]:
+        ids = self.tasks.ids
+        trusts = [seen.trust * (ids % N_FOLDS == fold) for fold in range(N_FOLDS)]
+        if not self.tasks.is_fitted.all() or not all(trust.any() for trust in trusts):
+            return [output] * N_FOLDS
 
-    def _design(self, kept: Kept, rows: Ints) -> Floats:
-        design = self.encoder.design(kept.values[rows])
-        design[:, -1] = kept.targets[rows]
-        return design
+        def without_each(
+            group: ExpertGroup, statistics: TaskStatistics, fitter: Fitter
+        ) -> list[ExpertGroup]:
+            folds = [statistics.quadratics(ids, group.scaling, trust) for trust in trusts]
+            priors = zip(*(fitter.without_each(name, folds) for name in group.serving), strict=True)
+            return [replace(group, priors=dict(zip(group.serving, p, strict=True))) for p in priors]
 
-    def _summarise(
-        self, kept: Kept, head: Head, linear: Panel, prior: Prior, features: FeatureMap | None
-    ) -> Summaries:
-        """Summarise the sample, with `features` if given. Classes get stand-ins under `prior`."""
-        d = len(prior.centre)
-        scaling = linear.scaling if features is None else Scaling.identity(d + 1)
-        panel = Panel(
-            Summaries.empty(d + 1), scaling, ["reference"], {"reference": prior}, np.ones(d)
-        )
-        n_blocks = 1 + len(kept.tasks) * d // _VALUES_AT_A_TIME
-        for rows in np.array_split(np.arange(len(kept.tasks)), n_blocks):
-            design, groups = self._design(kept, rows), group_rows(kept.tasks[rows])
-            if features is not None:
-                design = features.apply(linear.scaling.apply(design), kept.tasks[rows], rows)
-            if head.logistic:
-                panel.forecast(groups, design, learn=True, logistic=True, n_threads=self.n_threads)
-            else:
-                roots = np.ones(len(rows))
-                panel.summaries.add(groups.tasks, design, groups.starts, roots, scaling.gaps)
-        return panel.summaries
+        linear = without_each(output.linear, output.statistics, fitters[0])
+        if (experts := output.flexible) is None:
+            return [replace(output, linear=group) for group in linear]
+        others = without_each(experts.group, experts.statistics, fitters[1])
+        return [
+            replace(output, linear=group, flexible=replace(experts, group=other))
+            for group, other in zip(linear, others, strict=True)
+        ]
 
 
-def _fitter(
-    tasks: Quadratics, families: Ints, penalty: Floats, logistic: bool, previous: dict[str, Prior]
-) -> experts.Fitter:
-    width = tasks.rows.shape[1]
-    work = 3 * len(tasks.rows) * width**2 + 20 * width**3
-    sweeps = min(1 + int(_WORK_A_FIT / work), _MOST_SWEEPS)
-    return experts.Fitter(
-        tasks, tasks.n_observations, families, penalty, logistic, sweeps, previous
-    )
+def _flat(group: ExpertGroup, level: float) -> ExpertGroup:
+    """Return a vague prior at `level`. Newton's method is safe there, unlike at a sure fit."""
+    d, centre = group.n_features, np.append(group.scaling.centre[:-1], level)
+    priors = {group.serving[0]: Prior.around_zero(np.full(d, d**-0.5))}
+    return replace(group, scaling=replace(group.scaling, centre=centre), priors=priors)
+
+
+def _level(group: ExpertGroup) -> float:
+    return float(group.units.centre + group.units.scale * group.reference.centre[0, 0])
+
+
+def _log_weight(response: Response, fitted: Fitted) -> float:
+    curvatures = response.likelihood.slopes(fitted.score, response.observe(fitted.rows))[1]
+    return math.log(max(curvatures.sum(), 1e-300))

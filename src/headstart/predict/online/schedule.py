@@ -5,9 +5,11 @@ from typing import Self
 
 from headstart._utils.arrays import Ints
 
-_GROWTH = 2
-_LARGE_CALL = 0.1  # of all rows so far
-_FIRST_PATIENCE = 8
+GROWTH = 2  # all refits together then cost about twice the last
+HASTY_GROWTH = 8  # within a table that is all in hand, whose last refit is the one that counts
+_LARGE_TABLE = 4096  # rows: for fewer, every refit is quick
+_LARGE_CALL = 0.1  # of all rows so far: enough to move the priors
+_FIRST_PATIENCE = 8  # rows with a new feature: enough for a first shared estimate
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,14 @@ class Schedule:
     novel_rows: int = 0
     patience: int = _FIRST_PATIENCE
 
-    def rows_until_due(self, tasks: Ints) -> int:
+    def growth_for(self, n_rows: int) -> int:
+        """Return the growth between refits, in a call of `n_rows` whose forecasts nobody reads."""
+        return HASTY_GROWTH if n_rows > max(_LARGE_TABLE, self.n_rows) else GROWTH
+
+    def rows_until_due(self, tasks: Ints, growth: int = GROWTH) -> int:
         """Return how many of these rows to learn before asking again. Tasks count up from 0."""
-        tasks = tasks[: max(_GROWTH * self.fitted_rows - self.n_rows, 1)]
-        doubling = (tasks >= _GROWTH * self.fitted_tasks).nonzero()[0]
+        tasks = tasks[: max(growth * self.fitted_rows - self.n_rows, 1)]
+        doubling = (tasks >= growth * self.fitted_tasks).nonzero()[0]
         return int(doubling[0]) + 1 if len(doubling) else len(tasks)
 
     def after(self, tasks: Ints, n_novel: int) -> Self:
@@ -42,17 +48,14 @@ class Schedule:
             self.patience,
         )
 
-    @property
-    def has_doubled(self) -> bool:
-        return (
-            self.n_rows >= _GROWTH * self.fitted_rows or self.n_tasks > _GROWTH * self.fitted_tasks
-        )
+    def has_grown(self, growth: int = GROWTH) -> bool:
+        return self.n_rows >= growth * self.fitted_rows or self.n_tasks > growth * self.fitted_tasks
 
     def is_due_after_call(self, n_rows: int) -> bool:
         large = n_rows > max(1, _LARGE_CALL * self.n_rows) and self.n_rows > self.fitted_rows
         return large or self.novel_rows >= self.patience
 
     def refitted(self) -> Self:
-        impatient = self.novel_rows >= self.patience and not self.has_doubled
+        impatient = self.novel_rows >= self.patience and not self.has_grown()
         patience = 2 * self.patience if impatient else _FIRST_PATIENCE
         return type(self)(self.n_rows, self.n_tasks, self.n_rows, self.n_tasks, 0, patience)

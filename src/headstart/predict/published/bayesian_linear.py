@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logit
 
 from headstart._utils.arrays import Floats
 from headstart._utils.settings import choice, positive
+from headstart.predict.families.base import Forecast
+from headstart.predict.families.classes import BERNOULLI, moderated
+from headstart.predict.families.likelihood import GAUSSIAN, Observed
 from headstart.predict.published.hindsight import best_loss
 from headstart.predict.published.task_learner import Hindsight
-from headstart.predict.state.filtering import Filters, Forecast, chances
+from headstart.predict.state.filtering import Filters
+from headstart.predict.state.task_statistics import Past
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,11 +49,13 @@ class BayesianLinear:
         return self._read(self._learn(features, y)[0])
 
     def predict(self, features: Floats, y: Floats, queries: Floats, n_learned: int) -> Floats:
-        targets, weights = self._learn(features[:n_learned], y[:n_learned])[1]
-        past = np.column_stack([features[:n_learned], targets]) * weights[:, None]
-        rows = np.column_stack([queries, np.zeros(len(queries))])
+        sites = self._learn(features[:n_learned], y[:n_learned])[1]
+        past = np.column_stack([features[:n_learned], sites.target]) * sites.weight[:, None] ** 0.5
         forecast, _ = self._filter(features).run(
-            rows, np.array([0, len(rows)]), past, np.array([0, n_learned]), learn=False
+            _with_target_column(queries),
+            np.array([0, len(queries)]),
+            Observed.nothing(len(queries)),
+            Past(past, np.array([0, n_learned]), np.array([n_learned])),
         )
         return self._read(forecast)
 
@@ -69,12 +74,15 @@ class BayesianLinear:
         k, noise = features.shape[1], float(self.noise) if self.loss == "squared" else 1.0
         return Filters.stack([np.zeros(k)], [self.prior_variance * np.eye(k)], [noise])
 
-    def _learn(self, features: Floats, y: Floats) -> tuple[Forecast, Floats]:
-        logistic = self.loss == "logistic"
-        rows = np.column_stack([features, (y + 1) / 2 if logistic else y])
-        return self._filter(features).run(rows, np.array([0, len(y)]), logistic=logistic)
+    def _learn(self, features: Floats, y: Floats) -> tuple[Forecast, Observed]:
+        target, likelihood = ((y + 1) / 2, BERNOULLI) if self.loss == "logistic" else (y, GAUSSIAN)
+        observed = Observed(target, np.ones(len(y)), np.zeros(len(y)))
+        rows, starts = _with_target_column(features), np.array([0, len(y)])
+        return self._filter(features).run(rows, starts, observed, likelihood=likelihood)
 
     def _read(self, forecast: Forecast) -> Floats:
-        return np.asarray(
-            logit(chances(forecast)) if self.loss == "logistic" else forecast.mean
-        ).ravel()
+        return (moderated(forecast) if self.loss == "logistic" else forecast.mean).ravel()
+
+
+def _with_target_column(features: Floats) -> Floats:
+    return np.column_stack([features, np.zeros(len(features))])

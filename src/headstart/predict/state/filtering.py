@@ -11,7 +11,7 @@ a matrix at a time, padded with zeros, because a short loop costs more to start 
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,32 +19,20 @@ from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.compiled import compiled
 from headstart._utils.threads import in_threads
 from headstart.basis.prior import covariance_root
+from headstart.predict.families.base import Forecast
+from headstart.predict.families.likelihood import GAUSSIAN, Likelihood, Observed, call_site_rule
+from headstart.predict.state.scaling import FARTHEST
+from headstart.predict.state.task_noise import USUAL_ROWS, TaskNoise
+from headstart.predict.state.task_statistics import Past
 
-_SUREST = 1e-4  # the least probability that a row's stand-in is built around
-_ROWS_WORTH_A_THREAD = 256
+_ROWS_WORTH_A_THREAD = 256  # fewer take less time than starting one
 
 
-@dataclass(frozen=True, slots=True)
-class Forecast:
-    """Each prior's view of each row, (n_priors, n_rows), before that row is learned.
+class Units(NamedTuple):
+    """A score is centre + scale * (its standard value) + the row's offset."""
 
-    `variance` leaves out the noise. `surprise` sums e^2 / s over the task's earlier rows, which
-    adds about 1 a row where the prior is right.
-    """
-
-    stacked: Floats
-
-    @property
-    def mean(self) -> Floats:
-        return self.stacked[0]  # type: ignore[no-any-return]
-
-    @property
-    def variance(self) -> Floats:
-        return self.stacked[1]  # type: ignore[no-any-return]
-
-    @property
-    def surprise(self) -> Floats:
-        return self.stacked[2]  # type: ignore[no-any-return]
+    centre: float = 0.0
+    scale: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -61,73 +49,70 @@ class Filters:
     varying: Ints
     diagonal: Bools
     noises: Floats
+    units: Units
+    task_noise: TaskNoise
 
     @classmethod
-    def stack(cls, means: list[Floats], covariances: list[Floats], noises: list[float]) -> Self:
+    def stack(
+        cls,
+        means: list[Floats],
+        covariances: list[Floats],
+        noises: list[float],
+        units: Units = Units(),  # noqa: B008
+        task_noise: TaskNoise = TaskNoise(),  # noqa: B008
+    ) -> Self:
         d = len(means[0])
         roots, ranks = np.zeros((len(means), d, d)), np.zeros(len(means), np.int64)
         for i, root in enumerate(map(covariance_root, covariances)):
             roots[i, :, : root.shape[1]], ranks[i] = root, root.shape[1]
         varying = np.argsort(~roots.any(axis=2), kind="stable")
         diagonal = np.count_nonzero(roots, axis=(1, 2)) == ranks
-        return cls(np.array(means), roots, ranks, varying, diagonal, np.array(noises))
+        stacked = np.array(means), roots, ranks, varying, diagonal, np.array(noises)
+        return cls(*stacked, units, task_noise)
 
     def run(
         self,
         rows: Floats,
         starts: Ints,
-        past: Floats | None = None,
-        past_starts: Ints | None = None,
-        *,
-        learn: bool = True,
-        logistic: bool = False,
+        observed: Observed,
+        past: Past | None = None,
+        likelihood: Likelihood = GAUSSIAN,
         n_threads: int = 1,
-    ) -> tuple[Forecast, Floats]:
-        """Forecast rows [x y], of which task t owns rows[starts[t]:starts[t + 1]].
+    ) -> tuple[Forecast, Observed]:
+        """Forecast standardised rows, of which task t owns rows[starts[t]:starts[t + 1]].
 
-        Each task first learns its share of `past`. With `logistic`, y is 0 or 1, and each row is
-        learned through a Gaussian stand-in: a target and a weight, from assumed-density
-        filtering under the first prior.
+        Each task first learns its share of `past`, and then each row straight after its forecast.
+        A row is learned through its site, which is made under the first prior.
 
-        Returns the forecast, and each row's target and square-root weight, (2, n_rows).
+        Returns the forecast, and the sites.
         """
-        if past is None or past_starts is None:
-            past, past_starts = rows[:0], np.zeros(len(starts), np.int64)
-        out, sites = np.empty((3, len(self.means), len(rows))), np.empty((2, len(rows)))
+        if past is None:
+            past = Past(rows[:0], np.zeros(len(starts), np.int64), np.zeros(len(starts), np.int64))
+        out, sites = np.empty((3, len(self.means), len(rows))), np.array(observed)
         priors = self.means, self.roots, self.ranks, self.varying, self.diagonal, self.noises
-        rest = *priors, learn, logistic, sites, out
+        noise = self.task_noise
+        settings = np.array([*self.units, noise.rows, noise.usual])
+        rule, shape, derivatives = likelihood.site_arguments
+
+        def run(tasks: slice) -> None:
+            own = past.rows, past.starts[tasks], past.counts[tasks], rows, starts[tasks], *priors
+            _filter(*own, settings, rule, shape, derivatives, sites, out)
+
         if n_threads == 1 or len(rows) < _ROWS_WORTH_A_THREAD:
-            _filter_all(past, past_starts, rows, starts, *rest)
+            run(slice(None))
         else:
             step = len(starts) // n_threads + 1
             spans = [slice(first, first + step + 1) for first in range(0, len(starts) - 1, step)]
-            shares = [(past, past_starts[span], rows, starts[span], *rest) for span in spans]
-            in_threads(lambda share: _filter_all(*share), shares, n_threads)
-        return Forecast(out), sites
+            in_threads(run, spans, n_threads)
+        forecast = Forecast(out[0], out[1], out[2], self.noises * self.units.scale**2)
+        return forecast, Observed(sites[0], sites[1], sites[2])
 
 
 @compiled
-def _stand_in(mean: float, variance: float, y: float) -> tuple[float, float]:
-    """Return the Gaussian row that moves N(mean, variance) as the logistic likelihood of y does.
-
-    The chance of y = 1 is taken as sigmoid(k * mean), with MacKay's k = (1 + pi variance / 8)^-1/2.
-    """
-    k = 1 / math.sqrt(1 + math.pi * variance / 8)
-    chance = min(max(1 / (1 + math.exp(-k * mean)), _SUREST), 1 - _SUREST)
-    curvature = k * k * chance * (1 - chance)
-    return mean + k * (y - chance) / curvature, math.sqrt(curvature / (1 - curvature * variance))
-
-
-def chances(forecast: Forecast) -> Floats:
-    """Return the chance of y = 1 that `_stand_in` works with."""
-    logits = forecast.mean / np.sqrt(1 + np.pi * forecast.variance / 8)
-    return np.asarray(1 / (1 + np.exp(-np.clip(logits, -20, 20))))
-
-
-@compiled
-def _filter_all(
+def _filter(
     past: Floats,
     past_starts: Ints,
+    past_counts: Ints,
     rows: Floats,
     starts: Ints,
     means: Floats,
@@ -136,87 +121,86 @@ def _filter_all(
     varying: Ints,
     diagonal: Bools,
     noises: Floats,
-    learn: bool,
-    logistic: bool,
+    settings: Floats,
+    rule: int,
+    shape: float,
+    derivatives: int,
     sites: Floats,
     out: Floats,
 ) -> None:
-    for i in range(starts[0], starts[-1]):
-        sites[0, i], sites[1, i] = rows[i, -1], 1.0
+    """Fill `out` with each prior's means, variances and surprises. Turn `sites` into sites.
+
+    It is one function because numba counts references to each array that a call is passed.
+    """
+    centre, scale, usual_rows, usual = settings[0], settings[1], settings[2], settings[3]
+    d, factor = means.shape[1], 1 / scale if scale > 0 else 0.0
     for p in range(len(means)):
-        prior = means[p], roots[p], varying[p, : ranks[p]], diagonal[p], noises[p]
-        forecast = out[0, p], out[1, p], out[2, p]
-        tasks = past, past_starts, rows, starts
-        _filter(tasks, prior, learn, logistic and p == 0, sites, forecast)
+        rank, noise = ranks[p], noises[p]
+        height, width = (d + 3) // 4 * 4, (rank + 3) // 4 * 4
+        depth = varying[p, rank - 1] + 1 if rank else 0  # the root's later rows are 0, and stay so
+        x, mean, f = np.zeros(height), np.zeros(height), np.zeros(width)
+        root, factors = np.zeros(((depth + 3) // 4 * 4, width)), np.zeros((width, width))
+        steps, crossings = np.zeros((width, 2)), np.zeros((width, 3))
+        untouched = False
+        for t in range(len(starts) - 1):
+            # Start the task from the prior.
+            n_past, n_fresh = past_starts[t + 1] - past_starts[t], starts[t + 1] - starts[t]
+            listed = n_past + n_fresh <= width
+            if not untouched:
+                for j in range(d):
+                    mean[j] = means[p, j]
+                for j in range(depth):
+                    for k in range(rank):
+                        root[j, k] = roots[p, j, k]
+            untouched = listed
+            for j in range(width):
+                steps[j, 0] = steps[j, 1] = 0.0
+            n_listed, squares, freedom = 0, usual_rows * usual, usual_rows + past_counts[t] - n_past
+            for step in range(n_past + n_fresh):
+                # Forecast the row: f = S'x, and the variance is f'f.
+                is_past = step < n_past
+                i = past_starts[t] + step if is_past else starts[t] + step - n_past
+                guess = variance = 0.0
+                for j in range(d):
+                    x[j] = past[i, j] if is_past else rows[i, j]
+                for j in range(d):
+                    guess += x[j] * mean[j]
+                if diagonal[p] and listed:
+                    for k in range(rank):
+                        feature = np.uint64(varying[p, k])
+                        f[k] = x[feature] * root[feature, k]
+                else:
+                    _project(x, root, f)
+                guess += _apply_listed(factors, steps, crossings, n_listed, f)
+                for k in range(width):
+                    variance += f[k] * f[k]
 
+                # Record the forecast, and make the row's site.
+                if is_past:
+                    target, row_noise = past[i, d], noise
+                else:
+                    score, spread = centre + sites[2, i] + scale * guess, scale**2 * variance
+                    out[0, p, i], out[1, p, i], out[2, p, i] = score, spread, squares / freedom
+                    if p == 0 and rule != 0 and sites[1, i] > 0:
+                        row = score, spread, scale**2 * noise, sites[0, i], sites[1, i]
+                        sites[0, i], sites[1, i] = call_site_rule(rule, (*row, shape, derivatives))
+                    if not sites[1, i] > 0:
+                        continue
+                    target = (sites[0, i] - sites[2, i] - centre) * factor
+                    target = min(max(target, -FARTHEST), FARTHEST)
+                    row_noise = min(noise / sites[1, i], 1e150)
 
-@compiled
-def _filter(
-    tasks: tuple[Floats, Ints, Floats, Ints],
-    prior: tuple[Floats, Floats, Ints, bool, float],
-    learn: bool,
-    make_sites: bool,
-    sites: Floats,
-    forecast: tuple[Floats, Floats, Floats],
-) -> None:
-    past, past_starts, rows, starts = tasks
-    prior_mean, prior_root, varying, is_diagonal, noise = prior
-    means, variances, surprises = forecast
-    d, rank = len(prior_mean), len(varying)
-    height, width = (d + 3) // 4 * 4, (rank + 3) // 4 * 4
-    depth = varying[-1] + 1 if rank else 0  # the root's later rows are 0, and stay so
-    x, mean, f = np.zeros(height), np.zeros(height), np.zeros(width)
-    root, factors = np.zeros(((depth + 3) // 4 * 4, width)), np.zeros((width, width))
-    steps, crossings = np.zeros((width, 2)), np.zeros((width, 3))
-    untouched = False
-    for t in range(len(starts) - 1):
-        n_past, n_fresh = past_starts[t + 1] - past_starts[t], starts[t + 1] - starts[t]
-        listed = n_past + n_fresh <= width
-        if not untouched:
-            for j in range(d):
-                mean[j] = prior_mean[j]
-            for j in range(depth):
-                for k in range(rank):
-                    root[j, k] = prior_root[j, k]
-        untouched = listed
-        for j in range(width):
-            steps[j, 0] = steps[j, 1] = 0.0
-        n_listed, surprise = 0, 0.0
-        for step in range(n_past + n_fresh):
-            is_past = step < n_past
-            i = past_starts[t] + step if is_past else starts[t] + step - n_past
-            guess, target, row_noise = 0.0, past[i, d] if is_past else rows[i, d], noise
-            for j in range(d):
-                x[j] = past[i, j] if is_past else rows[i, j]
-            for j in range(d):
-                guess += x[j] * mean[j]
-            if is_diagonal and listed:
-                for k in range(rank):
-                    feature = np.uint64(varying[k])
-                    f[k] = x[feature] * root[feature, k]
-            else:
-                _project(x, root, f)
-            guess += _apply_listed(factors, steps, crossings, n_listed, f)
-            variance = 0.0
-            for k in range(width):
-                variance += f[k] * f[k]
-
-            if not is_past:
-                means[i], variances[i], surprises[i] = guess, variance, surprise
-                if not learn:
-                    continue
-                if make_sites:
-                    sites[0, i], sites[1, i] = _stand_in(guess, variance, target)
-                target, row_noise = sites[0, i], noise / sites[1, i] ** 2
-            total = variance + row_noise
-            move, shrink = (target - guess) / total, 1 / (total + math.sqrt(total * row_noise))
-            surprise += move * (target - guess)
-            if listed:
-                steps[n_listed, 0], steps[n_listed, 1] = move, shrink
-                _list_factor(factors, steps, crossings, n_listed, f)
-                n_listed += 1
-            elif rank:
-                _update_root(mean, root, f, move, shrink)
+                # Learn it.
+                total = variance + row_noise
+                move, shrink = (target - guess) / total, 1 / (total + math.sqrt(total * row_noise))
+                say = (row_noise / total) ** 2 if usual_rows < USUAL_ROWS else 1.0
+                squares, freedom = squares + say * move * (target - guess), freedom + say
+                if listed:
+                    steps[n_listed, 0], steps[n_listed, 1] = move, shrink
+                    _list_factor(factors, steps, crossings, n_listed, f)
+                    n_listed += 1
+                elif rank:
+                    _update_root(mean, root, f, move, shrink)
 
 
 @compiled

@@ -1,6 +1,96 @@
 """Migrations of `LifelongRegressor` and `LifelongClassifier`."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
-STEPS: dict[int, Callable[[str, dict[str, Any]], dict[str, Any]]] = {}
+import numpy as np
+
+Plain = dict[str, Any]
+
+
+def from_format_1(kind: str, state: Plain) -> Plain:
+    """Give the model its family, and its counts a table of their own. Predictions stay the same."""
+    learned, settings = state["learned"], state["settings"]
+    stream, labels = learned["stream"], learned["roster"]["labels"]
+    heads, ledger, errors = stream["heads"], stream["ledger"], stream["calibration"]["counts"]
+    if not stream["n_classes"]:
+        settings = settings | {"family": "gaussian"}
+    pool = {
+        "encoder": stream["encoder"],
+        "experts": ledger["names"],
+        "family": _family(stream),
+        "outputs": [_output(head) for head in heads],
+        "counts": _table(heads[0]["linear"]["summaries"]["spans"][:, 2:].copy()),
+        "sample": stream["sample"] and _sample(stream["sample"]),
+        "weights": ledger | {"banked": np.zeros(len(ledger["names"]))},
+        # Format 1 counted errors by their size alone.
+        "calibration": {"counts": np.hstack([errors[:, ::-1], errors]) / 2},
+        "schedule": stream["schedule"],
+        "seed": stream["seed"],
+        "batch_rows": stream.get("batch_rows", 0),
+    }
+    fitted = {
+        "schema": learned["layout"],
+        "tasks": {"labels": labels, "size": len(labels)},
+        "engine": {"tag": "pool", "state": pool},
+    }
+    return state | {"settings": settings, "learned": fitted}
+
+
+def _family(stream: Plain) -> Plain:
+    if n_classes := stream["n_classes"]:
+        tally = stream.get("tally") or {
+            "counts": np.zeros(n_classes),
+            "fitted": np.zeros(n_classes),
+        }
+        return {"tag": "classes", **tally}
+    head = stream["heads"][0]
+    first = head["names"][0]
+    group = head["linear"] if first in head["linear"]["serving"] else head["flexible"]
+    scale = float(head["linear"]["scaling"]["scale"][-1])
+    return {"tag": "gaussian", "noise_scale": scale * math.sqrt(group["priors"][first]["noise"])}
+
+
+def _output(head: Plain) -> Plain:
+    linear, flexible = head["linear"], head["flexible"]
+    output = {
+        "n_experts": len(head["names"]),
+        "linear": _group(linear),
+        "statistics": _statistics(linear["summaries"]),
+    }
+    if flexible is None:
+        return output
+    # Flexible summaries held the target in standard units, and now hold it as the linear ones do.
+    group, statistics = _group(flexible), _statistics(flexible["summaries"])
+    for name in ("centre", "scale", "gaps"):
+        group["scaling"][name] = np.append(group["scaling"][name][:-1], linear["scaling"][name][-1])
+    rows, spans = statistics["store"]["rows"].copy(), statistics["spans"]["base"]
+    rows[:, -1] *= linear["scaling"]["scale"][-1]
+    rows[spans[spans[:, 1] > 0, 0], -1] = linear["scaling"]["centre"][-1]
+    statistics["store"] = {"rows": rows}
+    experts = {"features": head["features"], "group": group, "statistics": statistics}
+    return output | {"flexible": experts}
+
+
+def _group(panel: Plain) -> Plain:
+    scaling = panel["scaling"] | {"reach": np.full(len(panel["scaling"]["centre"]), np.inf)}
+    return {"scaling": scaling} | {name: panel[name] for name in ("serving", "priors", "penalty")}
+
+
+def _statistics(summaries: Plain) -> Plain:
+    rows = summaries["rows"][: summaries["end"]]
+    return {"store": {"rows": rows}, "spans": _table(summaries["spans"]), "live": summaries["live"]}
+
+
+def _table(rows: Any) -> Plain:
+    return {"base": rows, "patched": np.zeros(0, np.int64), "patch": rows[:0].copy()}
+
+
+def _sample(sample: Plain) -> Plain:
+    """Put a weight and an exposure of 1 between each row's target and its task."""
+    rows = np.insert(sample["rows"][: sample["size"]], [-2, -2], 1.0, axis=1)
+    return {"store": {"rows": rows}, "thin_at": sample["thin_at"]}
+
+
+STEPS: dict[int, Callable[[str, Plain], Plain]] = {1: from_format_1}

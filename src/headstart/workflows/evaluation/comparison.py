@@ -15,9 +15,9 @@ from headstart._results.evaluation import Evaluation as Evaluation
 from headstart._utils.settings import choice, count
 from headstart.errors import InputError
 from headstart.predict import LifelongClassifier, LifelongRegressor
-from headstart.predict.experts.fitting import choose_pool
+from headstart.predict.experts.registry import choose_pool
 from headstart.predict.inputs.encoding import MAX_COLUMNS
-from headstart.predict.inputs.schema import Layout as Columns
+from headstart.predict.inputs.schema import InputSchema
 from headstart.tables.dataset import Dataset, TableBatch, open_for_learning
 from headstart.tables.memory.columns import as_labels
 from headstart.tables.memory.frames import read_column, read_frame
@@ -66,7 +66,7 @@ def evaluate(model: LifelongRegressor | LifelongClassifier, X: Any, y: Any) -> E
     checked = clone(model).set_params(experts=[POOLED])
     checked.partial_fit(X, y, *([model.classes_] if hasattr(model, "classes_") else []))
     frame = read_frame(X)
-    columns = Columns.of(frame, model.task)
+    columns = InputSchema.of(frame, model.task)
     x = dict(zip(columns.names, frame.columns, strict=True))
     if hasattr(model, "feature_names_in_") and set(model.feature_names_in_) <= x.keys():
         x = {name: x[name] for name in model.feature_names_in_}

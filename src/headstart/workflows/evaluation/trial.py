@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from headstart._results.evaluation import BASELINES, LEVEL, WEIGHTS_AFTER, Evaluation, Trace
 from headstart._utils.arrays import Floats, Ints
-from headstart.predict.inputs.schema import Roster
+from headstart.predict.inputs.labels import LabelIndex, enrol_tasks
 from headstart.tables.dataset import TableBatch
 from headstart.tables.memory.columns import as_labels, label
 from headstart.workflows.evaluation.scores import Scorecard, summarise
@@ -51,7 +51,7 @@ class Race:
     def __init__(
         self, method: str, like: Any, task: str, classes: Sequence[Any], tasks: Sequence[str] = ()
     ) -> None:
-        self.task, self.classes, self.roster = task, classes, Roster(list(tasks))
+        self.task, self.classes, self.tasks = task, classes, LabelIndex.of(tasks)
         self.card = Scorecard(method, classes=len(classes) > 0)
         self._baselines = [clone(like).set_params(experts=[name]) for name in BASELINES]
 
@@ -60,7 +60,7 @@ class Race:
 
     def run(self, batch: TableBatch, prediction: Floats, interval: Floats | None = None) -> None:
         """Score the method's `prediction`, unless it is NaN, and let the baselines learn."""
-        tasks = self.roster.enrol(batch.x[self.task], len(batch.y), self.task)
+        self.tasks, tasks = enrol_tasks(self.tasks, batch.x[self.task], len(batch.y), self.task)
         seen = self.rows_seen(batch) + _earlier_copies(tasks)
         others = [predict_then_learn(model, batch, self.classes)[0] for model in self._baselines]
         self.card.add(tasks, seen, self._targets(batch), [prediction, *others], interval)
@@ -119,7 +119,7 @@ class Trial:
         return {
             "target": target,
             "n_rows": self._n_done,
-            "n_tasks": len(self.race.roster.labels),
+            "n_tasks": self.race.tasks.size,
             "n_earlier": self._n_earlier,
             "certificate": certificates[-1],
             "trace": Trace(

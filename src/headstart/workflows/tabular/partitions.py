@@ -9,7 +9,7 @@ from pathlib import Path
 
 from headstart.errors import InputError
 from headstart.predict.distributed import Batches, Census, fit_in_batch
-from headstart.predict.experts.fitting import choose_pool, is_flexible
+from headstart.predict.experts.registry import choose_pool, flexible_experts
 from headstart.predict.inputs.encoding import MAX_COLUMNS
 from headstart.storage.lock import locked
 from headstart.tables.dataset import NoRowsError, open_for_learning
@@ -58,7 +58,7 @@ def learn_partitions(
     check_settings(seed)
     if not files:
         raise InputError(f"no file matches {table}")
-    if is_flexible(choose_pool(experts)):
+    if flexible_experts(choose_pool(experts)):
         raise InputError("only the linear experts can be learned as a batch: drop --experts")
     if options.order_by is not None:
         raise InputError("a batch has no order: drop --order-by")

@@ -1,0 +1,43 @@
+"""What an estimator asks of the model inside it."""
+
+from typing import Protocol, Self
+
+import numpy as np
+
+from headstart._utils.arrays import Floats, Ints
+from headstart.aggregation.certificate import Certificate
+from headstart.predict.inputs.encoding import Encoder
+from headstart.predict.inputs.rows import Rows
+from headstart.predict.online.pool_state import PoolState
+from headstart.predict.online.serving import Served
+
+
+class Engine(Protocol):
+    """A model that never changes: learning returns another."""
+
+    @property
+    def state(self) -> PoolState:
+        """The static experts, with the encoder and the family."""
+
+    def learn(
+        self, rows: Rows, encoder: Encoder, levels: Floats | None, n_threads: int
+    ) -> tuple[Self, Served | None]:
+        """Learn rows in order, whose values have the codes of `encoder`.
+
+        Given `levels`, which may be empty, also return what was predicted for each just before.
+        """
+
+    def predict(self, rows: Rows, levels: Floats, n_threads: int) -> Served:
+        """Return the rows' means, and their quantiles at `levels`."""
+
+    def sample(self, rows: Rows, n_draws: int, noise: bool, rng: np.random.Generator) -> Floats:
+        """Return (n_draws, n_rows) draws, which are joint within a task."""
+
+    def rows_seen(self, tasks: Ints) -> Ints: ...
+
+    def expert_weights(self, rows_seen: int) -> dict[str, float]: ...
+
+    def certificate(self) -> Certificate: ...
+
+    def packed(self) -> Self:
+        """Return the model with nothing in it that is no longer current, to be stored."""

@@ -1,0 +1,119 @@
+"""Classes: one Bernoulli output for two of them, and one for each against the rest for more."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from headstart._utils.arrays import Floats
+from headstart._utils.compiled import compiled
+from headstart.predict.families.base import Family, Forecast, Scorer
+from headstart.predict.families.likelihood import Likelihood, Observed
+from headstart.predict.inputs.rows import Rows
+
+_SUREST = 1e-4  # the least probability that a site is built around
+_LARGEST_LOG_ODDS = 20.0  # keeps the log loss finite
+
+# A site is exact only near the prediction that it was made at. One made while a class was unheard
+# of, as in a table sorted by class, says nothing once that class turns out to be common.
+_FIRST_ROWS = 4096  # before these, the priors are too young for their sites to last
+_ENOUGH_OF_A_CLASS = 64  # to know its share within a quarter
+_LARGEST_SHIFT = 0.4  # in the log of a class's share, beyond two standard errors
+
+
+@compiled
+def log_loss(score: float, target: float, shape: float) -> tuple[float, float, float]:
+    """The derivatives of the cross-entropy of a share `target`, in the log-odds."""
+    odds = math.exp(-abs(score))
+    chance = (1.0 if score > 0 else odds) / (1 + odds)
+    loss = max(score, 0.0) + math.log1p(odds) - target * score
+    return loss, target - chance, max(chance * (1 - chance), 1e-6)
+
+
+@compiled
+def _moderated_site(
+    mean: float,
+    variance: float,
+    noise: float,
+    target: float,
+    weight: float,
+    shape: float,
+    derivatives: int,
+) -> tuple[float, float]:
+    """Match the posterior's mean and variance in closed form, with `moderated` log-odds."""
+    k = 1 / math.sqrt(1 + math.pi * variance / 8)
+    chance = min(max(1 / (1 + math.exp(-k * mean)), _SUREST), 1 - _SUREST)
+    curvature = k * k * chance * (1 - chance)
+    return mean + k * (target - chance) / curvature, weight * curvature / (1 - curvature * variance)
+
+
+def moderated(forecast: Forecast) -> Floats:
+    """Return the log-odds of the mean chance, by MacKay's (1992) approximation."""
+    log_odds = forecast.mean / np.sqrt(1 + np.pi * forecast.variance / 8)
+    return np.asarray(np.clip(log_odds, -_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS))
+
+
+BERNOULLI = Likelihood(log_loss, _moderated_site)
+
+
+@dataclass(frozen=True)
+class Classes(Family):
+    """The experts' values are probabilities, (n_experts, n_rows, n_classes).
+
+    Attributes
+    ----------
+    counts, fitted : (n_classes,)
+        The rows of each class, now and at the last refit.
+    """
+
+    tag: ClassVar[str] = "classes"
+    loss_name: ClassVar[str] = "log loss of predict_proba"
+    has_intervals: ClassVar[bool] = False
+
+    counts: Floats
+    fitted: Floats
+
+    @classmethod
+    def start(cls, n_classes: int) -> Self:
+        return cls(np.zeros(n_classes), np.zeros(n_classes))
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.counts) if len(self.counts) > 2 else 1
+
+    @property
+    def needs_rows(self) -> bool:
+        few = self.counts.sum() <= _FIRST_ROWS or self.fitted.min() < _ENOUGH_OF_A_CLASS
+        return bool(few or self.has_shifted)
+
+    @property
+    def has_shifted(self) -> bool:
+        now, then = self.counts + 1, self.fitted + 1
+        shifts = np.abs(np.log(now / now.sum() * then.sum() / then))
+        return bool(np.any(shifts > _LARGEST_SHIFT + 2 / np.sqrt(then)))
+
+    def likelihood(self, output: int) -> Likelihood:
+        return BERNOULLI
+
+    def observe(self, rows: Rows, output: int) -> Observed:
+        own = output if self.n_outputs > 1 else 1
+        return Observed((rows.target == own).astype(float), rows.weight, np.zeros(rows.size))
+
+    def opinions(self, forecasts: list[Forecast]) -> Forecast:
+        each = [1 / (1 + np.exp(-moderated(forecast))) for forecast in forecasts]
+        chances = np.stack([1 - each[0], each[0]] if len(each) == 1 else each, axis=2)
+        first = forecasts[0]
+        chances /= chances.sum(axis=2, keepdims=True)
+        return Forecast(chances, first.variance, np.ones_like(first.surprise), first.noise)
+
+    def scorer(self, values: Floats, rows: Rows) -> Scorer:
+        own = values[:, np.arange(rows.size), rows.target.astype(np.int64)]
+        return Scorer(own, lambda chance: -np.log(chance))
+
+    def counted(self, rows: Rows) -> Self:
+        new = np.bincount(rows.target.astype(np.int64), minlength=len(self.counts))
+        return type(self)(self.counts + new, self.fitted)
+
+    def refitted(self, noises: list[float]) -> Self:
+        return type(self)(self.counts, self.counts)

@@ -1,0 +1,80 @@
+"""Counts, with more spread than Poisson's where the data shows it."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import betainc, ndtr, ndtri
+from scipy.stats import nbinom
+
+from headstart._utils.arrays import Bools, Floats
+from headstart.predict.families.base import Belief, Fitted
+from headstart.predict.families.log_link import (
+    LARGEST_LOG,
+    MOST_VARIANCE,
+    LogLink,
+    pearson_dispersion,
+)
+from headstart.predict.inputs.rows import Rows
+
+_LEAST_DISPERSION, _MOST_DISPERSION = 1e-8, 100.0  # Poisson, as near as matters; nearly all zeros
+_LARGEST_EXACT = 1e12  # past this mean, whole numbers are too close to tell apart
+_FARTHEST_CHANCE = 1e-12  # from 0 or 1: normal scores stay finite
+
+
+@dataclass(frozen=True)
+class Count(LogLink):
+    """Negative binomial counts, whose variance is mean + dispersion * mean^2."""
+
+    tag: ClassVar[str] = "count"
+    loss_name: ClassVar[str] = (
+        "half the negative binomial deviance, at the dispersion of the last refit (loss_scale_)"
+    )
+    requirement: ClassVar[str] = 'whole numbers from 0; for other amounts use "positive"'
+
+    def impossible(self, rows: Rows) -> Bools:
+        return np.asarray((rows.target < 0) | (rows.target != np.round(rows.target)))
+
+    def quantiles(self, belief: Belief, rows: Rows, scores: Floats) -> Floats:
+        mean, size = self._moments(belief)
+        unit = np.maximum(mean / _LARGEST_EXACT, 1)
+        levels = np.clip(ndtr(scores), _FARTHEST_CHANCE, 1 - _FARTHEST_CHANCE)
+        chance = np.minimum(size / (size + mean / unit), 1 - 1e-16)
+        return np.asarray(unit * nbinom.ppf(levels, size, chance))
+
+    def normal_scores(self, belief: Belief, rows: Rows, uniform: Floats) -> Floats:
+        mean, size = self._moments(belief)
+        y, chance = np.floor(rows.target), size / (size + mean)
+        below = np.where(y > 0, betainc(size, np.maximum(y, 1), chance), 0.0)
+        return to_normal(below + uniform * (betainc(size, y + 1, chance) - below))
+
+    def draws(self, belief: Belief, rows: Rows, scores: Floats, rng: np.random.Generator) -> Floats:
+        rate = np.exp(belief.value) * rng.gamma(self.shape, self.dispersion, belief.value.shape)
+        counts = rng.poisson(np.minimum(rate, _LARGEST_EXACT))
+        return np.where(rate < _LARGEST_EXACT, counts, rate.round())
+
+    def tuned(self, output: int, fitted: Fitted) -> Self:
+        """Find the dispersion at which Pearson's statistic meets its degrees of freedom."""
+        mean = np.exp(np.clip(fitted.score, -LARGEST_LOG / 2, LARGEST_LOG))
+        squares = (fitted.rows.target / mean - 1) ** 2
+
+        def excess(log_dispersion: float) -> float:
+            return pearson_dispersion(fitted, squares / (1 / mean + math.exp(log_dispersion))) - 1
+
+        low, high = math.log(_LEAST_DISPERSION), math.log(_MOST_DISPERSION)
+        if excess(low) <= 0:
+            high = low
+        found = brentq(excess, low, high, xtol=0.02) if low < high and excess(high) < 0 else high
+        return replace(self, dispersion=math.exp(found), shape=math.exp(-found))
+
+    def _moments(self, belief: Belief) -> tuple[Floats, Floats]:
+        """Return the mean and size of the negative binomial that also holds the belief's doubt."""
+        doubt = np.expm1(np.minimum(belief.variance, MOST_VARIANCE))
+        return np.exp(belief.value), 1 / (self.dispersion + doubt * (1 + self.dispersion))
+
+
+def to_normal(chance: Floats) -> Floats:
+    """Return the normal score of each chance."""
+    return np.asarray(ndtri(np.clip(np.nan_to_num(chance), _FARTHEST_CHANCE, 1 - _FARTHEST_CHANCE)))

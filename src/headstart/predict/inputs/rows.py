@@ -1,0 +1,56 @@
+"""The one record in which rows travel through the predictor."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from headstart._utils.arrays import Bools, Floats, Ints
+from headstart.errors import InputError
+
+
+class Rows(NamedTuple):
+    """Checked rows, in the user's units.
+
+    Attributes
+    ----------
+    values : (n_rows, n_columns)
+        The encoder's columns: a number, or a category's code.
+    task : (n_rows,)
+        Stable ids. An unknown task's is negative, and differs from other unknown tasks'.
+    target : (n_rows,)
+        NaN in rows to predict. A class is its position.
+    weight, exposure : (n_rows,)
+        1 where the user gave none.
+    time : (n_rows,) or None
+    """
+
+    values: Floats
+    task: Ints
+    target: Floats
+    weight: Floats
+    exposure: Floats
+    time: Floats | None = None
+
+    @classmethod
+    def of(cls, values: Floats, task: Ints, target: Floats | None = None) -> Self:
+        """Return rows with no weights and no exposure."""
+        ones = np.ones(len(task))
+        return cls(values, task, ones * np.nan if target is None else target, ones, ones)
+
+    @property
+    def size(self) -> int:
+        return len(self.task)
+
+    def take(self, rows: Ints | Bools | slice) -> Self:
+        if isinstance(rows, slice) and rows.indices(self.size) == (0, self.size, 1):
+            return self
+        return type(self)(*(None if each is None else each[rows] for each in self))  # type: ignore[arg-type]
+
+
+def refuse_rows(wrong: Bools, values: Floats, name: str, reason: str) -> None:
+    """Raise an error that names the first of the `wrong` rows, if there is one."""
+    if wrong.any():
+        rows = np.flatnonzero(wrong)
+        raise InputError(
+            f"{name} is {values[rows[0]]:g} in row {rows[0]} ({len(rows):,} in all): {reason}"
+        )

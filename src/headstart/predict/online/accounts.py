@@ -1,0 +1,36 @@
+"""Which set of weights a row is served with.
+
+The best expert for a task's first rows is not the best for its 500th, and neither may suit a task
+that is unlike the others.
+"""
+
+import numpy as np
+
+from headstart._utils.arrays import Floats, Ints
+from headstart.predict.experts.registry import EXPERTS
+from headstart.predict.families.base import Family, Forecast
+
+# Account 0 is for tasks unlike the others, and account i + 1 for those that have seen at least
+# ROWS_SEEN[i] rows: none, few, about as many as a line needs, and plenty.
+ROWS_SEEN = np.array([0, 1, 32, 256])
+N_ACCOUNTS = 1 + len(ROWS_SEEN)
+UNLIKE = 0
+_UNLIKE_SURPRISE = 8.0  # under any expert: errors nearly three times the usual size
+
+
+def choose_accounts(rows_seen: Ints, opinions: Forecast | None = None) -> Ints:
+    """Return each row's account. With no `opinions`, its task is taken to be ordinary."""
+    accounts = ROWS_SEEN.searchsorted(rows_seen, side="right")
+    if opinions is None:
+        return accounts
+    return np.asarray(accounts * (opinions.surprise.max(axis=0) <= _UNLIKE_SURPRISE))
+
+
+def starting_weights(experts: list[str], family: Family) -> list[Floats]:
+    """Return each account's relative weights before any evidence."""
+    copies = len(family.expert_names(experts)) // len(experts)
+    records = [EXPERTS[name] for name in experts] * copies
+    usual = np.array([expert.prior_weight for expert in records])
+    weights = [usual] * N_ACCOUNTS
+    weights[UNLIKE] = np.array([float(expert.has_task_effects) for expert in records])
+    return weights
