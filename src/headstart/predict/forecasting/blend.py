@@ -1,0 +1,241 @@
+"""One rate's experts, and the weights that they earn by horizon on replayed forecasts."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.optimize import nnls
+
+from headstart._utils.arrays import Bools, Floats, Ints
+from headstart.predict.families.likelihood import GAUSSIAN, Observed
+from headstart.predict.features.trees import Forests
+from headstart.predict.forecasting.horizons import AGES, BANDS, N_BANDS, N_CELLS, cells_of
+from headstart.predict.forecasting.lags import LagInputs
+from headstart.predict.forecasting.regressors import Regressors
+from headstart.predict.forecasting.replay import Replay
+from headstart.predict.forecasting.series import Queries, Series
+from headstart.predict.forecasting.state_space import Design, StateSpaceExpert
+from headstart.predict.forecasting.targets import RateView
+
+EXPERTS = ("with_trend", "without_trend", "lag_trees", "static")
+
+_PRIOR = np.array([0.25, 0.25, 0.5])  # of the first three
+_STATIC_PRIOR = np.array([0.9, 0.1])  # of their blend, and of the static pool
+_PRIOR_CASES, _PARENT_CASES = 40.0, 100.0  # the pull of the prior, and of a wider set of cells
+_FEWEST_FOR_TREES = 100  # rows: with fewer, the cases are the same few rows over and over
+_ERROR_CAPS = (6.0, 30.0)  # in s.d.: within these, errors are capped at their 99.9th percentile
+_ROBUST_CAP = 3.0
+_STATIC_REACH = 3.0  # the static pool may move a forecast by this many s.d. at most
+_KEPT_DISTANCE = 0.1  # the share of the way to a limit of the rate that the trees must leave
+
+
+class Opinions(NamedTuple):
+    """A head's forecasts.
+
+    Attributes
+    ----------
+    means : (n_experts, n_rows)
+        In the order of `EXPERTS`.
+    blend, variance, noise : (n_rows,)
+        The weighted mean, its variance, and the variance of the rate around it.
+    """
+
+    means: Floats
+    blend: Floats
+    variance: Floats
+    noise: Floats
+
+
+class _Filtered(NamedTuple):
+    """The state-space experts' (2, n_rows) forecasts, their mean, its s.d., and the trees' inputs."""
+
+    means: Floats
+    variances: Floats
+    noises: Floats
+    base: Floats
+    unit: Floats
+    steady: Floats
+    inputs: Floats
+    horizons: Floats
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Two state-space experts, trees that correct their mean, and room for the static pool.
+
+    Attributes
+    ----------
+    weights : (n_cells, n_experts)
+    reach : float
+        The longest horizon that was replayed, in steps. The trees fade beyond it.
+    """
+
+    experts: list[StateSpaceExpert]
+    lags: LagInputs
+    forests: Forests | None
+    weights: Floats
+    reach: float
+
+    @classmethod
+    def fit(
+        cls,
+        experts: list[StateSpaceExpert],
+        lags: LagInputs,
+        regressors: Regressors,
+        view: RateView,
+        cases: Replay,
+        static: Floats,
+        *,
+        trees: bool,
+        rng: np.random.Generator,
+        n_threads: int,
+    ) -> tuple[Self, Opinions]:
+        """Return the blend, and its forecasts of the cases. `static` is NaN but in the held ones."""
+        queries = cases.queries
+        horizons = queries.horizons(cases.runs)
+        known = horizons[np.isfinite(horizons)]
+        reach = max(float(np.quantile(known, 0.97)), 1.0) if len(known) else 1.0
+        blend = cls(experts, lags, None, np.tile(np.append(_PRIOR, 0.0), (N_CELLS, 1)), reach)
+        filtered = blend._filter(regressors, view, None, cases.runs, queries)
+        errors = (queries.rows.target - filtered.base) / filtered.unit
+        cap = float(np.clip(np.quantile(np.abs(errors), 0.999), *_ERROR_CAPS))
+        cap = cap if view.noise.is_exact else _ROBUST_CAP
+        errors = np.clip(errors, -cap, cap)
+        if trees and len(np.unique(cases.targets)) >= _FEWEST_FOR_TREES:
+            blend = replace(blend, forests=_grow(filtered.inputs, errors, cases.folds, rng, n_threads))
+
+        def misses(predictions: Floats) -> Floats:
+            moves = (predictions - filtered.base) / filtered.unit
+            return np.asarray(np.clip(moves, -cap, cap) - errors)
+
+        cells = cells_of(horizons, queries.after, reach)
+        first = blend._mix(view, filtered, queries, cases.folds, static)
+        weights = _cell_weights(misses(first.means[:-1]), cells, AGES, _PRIOR)
+        blend = replace(blend, weights=np.column_stack([weights, np.zeros(N_CELLS)]))
+        second = blend._weigh(filtered, queries, first.means[:-1], static)
+        pair = misses(np.array([second.blend, second.means[-1]]))[:, cases.held]
+        # Only old tasks are held back, so the static pool's weight depends on the horizon alone.
+        bands, same = BANDS[cells[cases.held]], np.zeros(N_BANDS, np.int64)
+        shares = _cell_weights(pair, bands, same, _STATIC_PRIOR)[BANDS]
+        blend = replace(blend, weights=np.column_stack([weights * shares[:, :1], shares[:, 1]]))
+        return blend, blend._weigh(filtered, queries, first.means[:-1], static)
+
+    def first_states(self, n_tasks: int) -> Floats:
+        """Return (n_tasks, width): the experts' states, side by side."""
+        return _joined([expert.first_states(n_tasks) for expert in self.experts])
+
+    def split(self, states: Floats) -> list[Floats]:
+        """Return each expert's (n_tasks, n_dynamics, width) states."""
+        shapes = [expert.state_shape for expert in self.experts]
+        parts = np.split(states, np.cumsum([a * b for a, b in shapes])[:-1], axis=1)
+        return [part.reshape(len(part), *shape) for part, shape in zip(parts, shapes, strict=True)]
+
+    def advanced(self, regressors: Regressors, view: RateView, states: Floats, series: Series) -> Floats:
+        """Return the states after each run's rows."""
+        design, none = Design.of(series.rows, regressors), np.zeros(0, np.int64)
+        queries, asked = Queries(none, none, series.rows[none]), Design.of(series.rows[none], regressors)
+        pairs = zip(self.experts, self.split(states), strict=True)
+        return _joined([e.run(view, s, series.starts, design, queries, asked)[0] for e, s in pairs])
+
+    def consult(
+        self,
+        regressors: Regressors,
+        view: RateView,
+        states: Floats | None,
+        series: Series,
+        queries: Queries,
+        static: Floats,
+    ) -> Opinions:
+        """Forecast from `states` that have learned all of `series`, or else filter it afresh."""
+        filtered = self._filter(regressors, view, states, series, queries)
+        return self._mix(view, filtered, queries, np.full(len(queries), -1), static)
+
+    def _filter(
+        self,
+        regressors: Regressors,
+        view: RateView,
+        states: Floats | None,
+        series: Series,
+        queries: Queries,
+    ) -> _Filtered:
+        starts, rows, asked = series.starts, series.rows, queries
+        if states is None:
+            each = [expert.first_states(len(series)) for expert in self.experts]
+        else:
+            each, starts, rows = self.split(states), 0 * starts, rows[:0]
+            asked = replace(queries, after=0 * queries.after)
+        designs = Design.of(rows, regressors), Design.of(queries.rows, regressors)
+        opinions = [
+            expert.run(view, own, starts, designs[0], asked, designs[1])[1]
+            for expert, own in zip(self.experts, each, strict=True)
+        ]
+        means, variances, noises, slopes, stepped = np.stack(opinions, axis=1)
+        variances, noises = np.maximum(variances, 1e-250), np.maximum(noises, 1e-250)
+        base, unit = means.mean(axis=0), np.exp(np.log(variances + noises).mean(axis=0) / 2)
+        given = [(means[0] - base) / unit, slopes.mean(axis=0)]
+        inputs = self.lags.of_queries(series, queries, base, unit, given)
+        steady, horizons = 1 - stepped.max(axis=0), queries.horizons(series)
+        return _Filtered(means, variances, noises, base, unit, steady, inputs, horizons)
+
+    def _mix(
+        self, view: RateView, filtered: _Filtered, queries: Queries, folds: Ints, static: Floats
+    ) -> Opinions:
+        base, moves = filtered.base, np.zeros(len(queries))
+        if self.forests is not None:
+            fading = self.reach / np.where(queries.after > 0, np.maximum(filtered.horizons, self.reach), self.reach)
+            moves = self.forests.predict(filtered.inputs, folds) * filtered.unit * fading
+        room = (1 - _KEPT_DISTANCE) * (np.array([[view.low], [view.high]]) - base)
+        trees = base + np.clip(moves * filtered.steady, *room)
+        return self._weigh(filtered, queries, np.vstack([filtered.means, trees]), static)
+
+    def _weigh(self, filtered: _Filtered, queries: Queries, means: Floats, static: Floats) -> Opinions:
+        weights = self.weights[cells_of(filtered.horizons, queries.after, self.reach)].T
+        shares = weights[:-1] / np.maximum(weights[:-1].sum(axis=0), 1e-12)
+        dynamic = np.sum(shares * means, axis=0)
+        # After a step in its level, a task's older rows mislead the static pool.
+        pull = np.clip(np.nan_to_num(static - dynamic), *np.outer([-1, 1], _STATIC_REACH * filtered.unit))
+        pull *= filtered.steady
+        own = shares[:2] + shares[2] / 2
+        total = np.exp(np.sum(own * np.log(filtered.variances + filtered.noises), axis=0))
+        noisy = np.sum(own * filtered.noises / (filtered.variances + filtered.noises), axis=0)
+        blend = dynamic + weights[-1] * pull
+        return Opinions(np.vstack([means, dynamic + pull]), blend, total * (1 - noisy), total * noisy)
+
+
+def _joined(states: list[Floats]) -> Floats:
+    return np.hstack([each.reshape(len(each), each.shape[1] * each.shape[2]) for each in states])
+
+
+def _grow(inputs: Floats, errors: Floats, folds: Ints, rng: np.random.Generator, n_threads: int) -> Forests:
+    return Forests.grow(inputs, errors, np.zeros(len(errors)), np.array([0, len(errors)]), folds, intercept_penalty=1e12, logistic=False, rng=rng, n_threads=n_threads)
+
+
+def _cell_weights(misses: Floats, cells: Ints, parents: Ints, prior: Floats) -> Floats:
+    """Return weights for each cell, drawn towards its parent's, as those are to all cases'."""
+    overall = _least_squares(misses, prior, _PRIOR_CASES)
+    middle = [
+        _least_squares(misses[:, parents[cells] == parent], overall, _PARENT_CASES)
+        for parent in range(parents.max() + 1)
+    ]
+    return np.array(
+        [
+            _least_squares(misses[:, cells == cell], middle[parent], _PARENT_CASES)
+            for cell, parent in enumerate(parents)
+        ]
+    )
+
+
+def _least_squares(misses: Floats, prior: Floats, n_prior: float) -> Floats:
+    """Return the weights, summing to 1, whose mean of `misses` has the least squares.
+
+    They are drawn to `prior` as by `n_prior` cases with the best expert's mean square.
+    """
+    if not misses.size:
+        return prior
+    size, gram = len(prior), misses @ misses.T
+    away = np.eye(size) - prior[:, None]
+    gram += (n_prior * gram.diagonal().min() / misses.shape[1] + 1e-12) * away.T @ away
+    # With this ridge, the problem on the simplex is the non-negative one, up to scale.
+    root = np.linalg.cholesky(gram / gram.trace() + 1e-12 * np.eye(size)).T
+    weights = nnls(np.vstack([root, np.ones(size)]), np.append(np.zeros(size), 1.0))[0]
+    return np.asarray(weights / weights.sum())

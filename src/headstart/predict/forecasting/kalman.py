@@ -1,0 +1,295 @@
+"""The Kalman filter of one task, in continuous time.
+
+    y(t) = level(t) + deviation(t) + design(t) . coefficients(t) + noise
+
+The level is a random walk that also follows a slope. The slope and the deviation revert to 0
+(Ornstein-Uhlenbeck), and the coefficients drift. Every variance is a multiple of the task's own
+scale, which has an inverse-gamma prior (West and Harrison, "Bayesian Forecasting and Dynamic
+Models", 1997). Transitions are exact for any gap, so a row's cost depends on neither the gap
+before it nor the rows before it.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from headstart._utils.arrays import Floats, Ints
+from headstart._utils.compiled import compiled
+from headstart.predict.families.likelihood import call_derivatives, call_site_rule
+
+# A task's state is one row of floats: these, the mean, and the covariance's upper triangle.
+TIME, COUNT, SQUARES, EVIDENCE, CUSUM, STEPPED, MEAN = range(7)
+LEVEL, SLOPE, DEVIATION, N_MOVING = range(4)
+
+# Page's test for a step, on errors in s.d.: two rows at 2.75 pass it, or three at 2.25. The cap
+# keeps one wild row from passing it alone. Gaussian noise does so about once in 10,000 rows.
+_STEP_ALLOWANCE, _STEP_CAP, STEP_THRESHOLD = 1.25, 3.5, 3.0
+_STEP_ROWS = 6.0  # with fewer, a surprise more likely means that the task's scale is not yet known
+
+
+class Dynamics(NamedTuple):
+    """Variances in units of the task's scale. Rates are for one step of time.
+
+    `level` and `drift` are added in each step. `slope` and `deviation` are stationary variances.
+    """
+
+    noise: float
+    level: float
+    slope: float
+    deviation: float
+    drift: float
+    slope_rate: float
+    deviation_rate: float
+
+
+class FilterRules(NamedTuple):
+    """What is the same for all of an expert's tasks and dynamics.
+
+    Attributes
+    ----------
+    prior_rows, prior_scale
+        The prior of a task's scale, as that many rows with that mean square.
+    memory
+        The share of the past that the scale and the evidence keep at each row.
+    step
+        The threshold of the test for a step in the level.
+    n_fixed
+        How many of the first coefficients do not drift.
+    has_noise, site_rule, shape, derivatives
+        The likelihood. With noise, its rule can only discount a row. Without, the scale is 1, and
+        the rule turns each row into a Gaussian observation.
+    """
+
+    prior_rows: float
+    prior_scale: float
+    memory: float
+    step: float
+    n_fixed: int
+    has_noise: bool = True
+    site_rule: int = 0
+    shape: float = 0.0
+    derivatives: int = 0
+
+
+def first_states(dynamics: Dynamics, n_tasks: int, n_coefficients: int, time: float) -> Floats:
+    """Return the states of tasks with no rows, whose coefficients are standard normal."""
+    variances = np.append([0.0, dynamics.slope, dynamics.deviation], np.ones(n_coefficients))
+    size = len(variances)
+    state = np.concatenate([np.zeros(MEAN + size), np.diag(variances)[np.triu_indices(size)]])
+    state[TIME] = time
+    return np.tile(state, (n_tasks, 1))
+
+
+def unpacked(state: Floats, size: int) -> tuple[Floats, Floats]:
+    """Return the mean and the covariance in one task's state."""
+    upper = np.zeros((size, size))
+    upper[np.triu_indices(size)] = state[MEAN + size :]
+    return state[MEAN : MEAN + size], upper + np.triu(upper, 1).T
+
+
+def no_queries(n_tasks: int, n_coefficients: int) -> tuple[Ints, Ints, Floats, Floats]:
+    after = np.zeros(0, np.int64)
+    return np.zeros(n_tasks + 1, np.int64), after, np.zeros(0), np.zeros((0, n_coefficients))
+
+
+@compiled
+def transition(dynamics: Dynamics, gap: float) -> tuple[float, ...]:
+    """Return how the level, the slope and the deviation move over `gap` steps.
+
+    These are the level's gain from the slope, the shares that the slope and the deviation keep,
+    and the noise added: the level's, its covariance with the slope's, the slope's, the deviation's.
+    """
+    rate = dynamics.slope_rate
+    lost = -math.expm1(-rate * gap)
+    kept = math.exp(-dynamics.deviation_rate * gap)
+    wander = max(2 * (rate * gap - lost) - lost**2, 0.0) / rate**2
+    return (
+        lost / rate,
+        1 - lost,
+        kept,
+        dynamics.level * gap + dynamics.slope * wander,
+        dynamics.slope * lost**2 / rate,
+        dynamics.slope * lost * (2 - lost),
+        dynamics.deviation * (1 - kept**2),
+    )
+
+
+@compiled
+def _advance(mean: Floats, covariance: Floats, move: tuple[float, ...]) -> None:
+    """m <- T m and P <- T P T' + Q, for the level, the slope and the deviation."""
+    gain, slope_kept, kept, level_noise, shared_noise, slope_noise, deviation_noise = move
+    mean[LEVEL] += gain * mean[SLOPE]
+    mean[SLOPE] *= slope_kept
+    mean[DEVIATION] *= kept
+    for j in range(len(mean)):
+        covariance[LEVEL, j] += gain * covariance[SLOPE, j]
+        covariance[SLOPE, j] *= slope_kept
+        covariance[DEVIATION, j] *= kept
+    for j in range(len(mean)):
+        covariance[j, LEVEL] += gain * covariance[j, SLOPE]
+        covariance[j, SLOPE] *= slope_kept
+        covariance[j, DEVIATION] *= kept
+    covariance[LEVEL, LEVEL] += level_noise
+    covariance[LEVEL, SLOPE] += shared_noise
+    covariance[SLOPE, LEVEL] += shared_noise
+    covariance[SLOPE, SLOPE] += slope_noise
+    covariance[DEVIATION, DEVIATION] += deviation_noise
+
+
+@compiled
+def _project(mean: Floats, covariance: Floats, loads: Floats, out: Floats) -> tuple[float, float]:
+    """Return z . m and z' P z, and leave P z in `out`."""
+    for k in range(len(mean)):
+        out[k] = 0.0
+    for j in range(len(mean)):
+        load = loads[j]
+        for k in range(len(mean)):
+            out[k] += load * covariance[j, k]
+    expected, variance = 0.0, 0.0
+    for k in range(len(mean)):
+        expected += loads[k] * mean[k]
+        variance += loads[k] * out[k]
+    return expected, max(variance, 0.0)
+
+
+@compiled
+def _observe(
+    rules: FilterRules,
+    belief: tuple[float, float, float, float, float],
+    target: float,
+    weight: float,
+) -> tuple[float, float, float]:
+    """Return a row as a Gaussian observation, with its noise at a scale of 1, and its log density.
+
+    `belief` is the row's mean and variance, the noise, the scale and its degrees of freedom.
+    """
+    mean, variance, noise, scale, freedom = belief
+    if rules.has_noise:
+        total = variance + noise / weight
+        if rules.site_rule:
+            row = mean, total * scale, 0.0, target, 1.0, rules.shape, rules.derivatives
+            kept = call_site_rule(rules.site_rule, row)[1]
+        else:
+            kept = 1.0
+        square = kept * (target - mean) ** 2 / (total * scale)
+        density = math.log(total * scale) + (freedom + 1) * math.log1p(square / freedom)
+        return target, noise / weight + total * (1 / kept - 1), -0.5 * density
+    spread = variance + noise
+    row = mean, spread, 0.0, target, weight, rules.shape, rules.derivatives
+    site, precision = call_site_rule(rules.site_rule, row)
+    # Laplace's approximation, around the mean that the site leads to.
+    moved = (site - mean) * spread * precision / (1 + spread * precision)
+    loss = weight * call_derivatives(rules.derivatives, (mean + moved, target, rules.shape))[0]
+    density = 2 * loss + moved**2 / spread + math.log1p(spread * precision)
+    return site, noise + 1 / precision, -0.5 * density
+
+
+@compiled
+def run_filter(
+    dynamics: Dynamics,
+    rules: FilterRules,
+    states: Floats,
+    rows: tuple[Ints, Floats, Floats, Floats, Floats, Floats],
+    queries: tuple[Ints, Ints, Floats, Floats],
+) -> tuple[Floats, Floats, Floats]:
+    """Learn each task's rows, and answer its queries on the way.
+
+    Parameters
+    ----------
+    states : (n_tasks, width)
+    rows
+        Where each task's rows start, and their times, design, offsets, targets and weights.
+    queries
+        Where each task's queries start, how many of its `rows` each may use (ascending), and
+        their times and design.
+
+    Returns
+    -------
+    states : (n_tasks, width)
+    learned : (4, n_rows)
+        The error before learning over its s.d. at a scale of 1, the log density up to a constant,
+        and the target and weight of the Gaussian observation that was learned.
+    answers : (6, n_queries)
+        The mean, its variance at a scale of 1, the task's scale, its evidence, the slope's part
+        of the mean, and a flag that is 1 just after a step in the level and then fades.
+    """
+    starts, times, design, offsets, targets, weights = rows
+    query_starts, query_after, query_times, query_design = queries
+    size = N_MOVING + design.shape[1]
+    states = states.copy()
+    learned, answers = np.empty((4, len(times))), np.empty((6, len(query_times)))
+    mean, covariance = np.empty(size), np.empty((size, size))
+    loads, gains = np.empty(size), np.empty(size)
+    last_gap, move = 1.0, transition(dynamics, 1.0)
+    for task in range(len(states)):
+        state, at = states[task], MEAN + size
+        for j in range(size):
+            mean[j] = state[MEAN + j]
+            for k in range(j, size):
+                covariance[j, k] = covariance[k, j] = state[at]
+                at += 1
+        q = query_starts[task]
+        for i in range(starts[task], starts[task + 1] + 1):
+            freedom = rules.prior_rows + state[COUNT]
+            scale = (rules.prior_rows * rules.prior_scale + state[SQUARES]) / freedom
+            scale = scale if rules.has_noise else 1.0
+            while q < query_starts[task + 1] and query_after[q] == i - starts[task]:
+                gap = max(query_times[q] - state[TIME], 0.0)
+                ahead = transition(dynamics, gap)
+                loads[LEVEL], loads[SLOPE], loads[DEVIATION] = 1.0, ahead[0], ahead[2]
+                added = ahead[3] + ahead[6]
+                for j in range(design.shape[1]):
+                    loads[N_MOVING + j] = load = query_design[q, j]
+                    added += dynamics.drift * gap * load**2 if j >= rules.n_fixed else 0.0
+                expected, variance = _project(mean, covariance, loads, gains)
+                answers[0, q], answers[1, q], answers[2, q] = expected, variance + added, scale
+                answers[3, q], answers[4, q] = state[EVIDENCE], ahead[0] * mean[SLOPE]
+                answers[5, q] = state[STEPPED]
+                q += 1
+            if i == starts[task + 1]:
+                break
+
+            gap = max(times[i] - state[TIME], 0.0)
+            if gap != last_gap:
+                last_gap, move = gap, transition(dynamics, gap)
+            _advance(mean, covariance, move)
+            for j in range(N_MOVING + rules.n_fixed, size):
+                covariance[j, j] += dynamics.drift * gap
+            loads[LEVEL], loads[SLOPE], loads[DEVIATION] = 1.0, 0.0, 1.0
+            for j in range(design.shape[1]):
+                loads[N_MOVING + j] = design[i, j]
+            expected, variance = _project(mean, covariance, loads, gains)
+            expected += offsets[i]
+            belief = expected, variance, dynamics.noise, scale, freedom
+            site, noise, density = _observe(rules, belief, targets[i], weights[i])
+            error, total = site - expected, variance + noise
+            learned[0, i], learned[1, i] = error / math.sqrt(total), density
+            learned[2, i], learned[3, i] = site, dynamics.noise / noise
+
+            plain = variance + dynamics.noise / weights[i]  # a discount must not hide a step
+            surprise = error / math.sqrt(scale * (plain if rules.has_noise else total))
+            run = state[CUSUM] if state[CUSUM] * surprise > 0 else 0.0
+            run = max(abs(run) + min(abs(surprise), _STEP_CAP) - _STEP_ALLOWANCE, 0.0)
+            state[STEPPED] *= rules.memory
+            if run > rules.step and state[COUNT] > _STEP_ROWS:
+                jump, run, state[STEPPED] = error**2 / scale, 0.0, 1.0
+                covariance[LEVEL, LEVEL] += jump
+                gains[LEVEL] += jump
+                total = jump + (plain if rules.has_noise else total)
+            for j in range(size):
+                gain = gains[j] / total
+                mean[j] += gain * error
+                for k in range(size):
+                    covariance[j, k] -= gain * gains[k]
+            state[TIME], state[CUSUM] = times[i], math.copysign(run, surprise)
+            state[COUNT] = rules.memory * state[COUNT] + 1
+            state[SQUARES] = rules.memory * state[SQUARES] + error**2 / total
+            state[EVIDENCE] = rules.memory * state[EVIDENCE] + density
+        at = MEAN + size
+        for j in range(size):
+            state[MEAN + j] = mean[j]
+            for k in range(j, size):
+                state[at] = covariance[j, k]
+                at += 1
+    return states, learned, answers

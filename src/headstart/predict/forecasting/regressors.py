@@ -1,0 +1,139 @@
+"""The columns of the state-space experts: a trend, a shared curve, seasons and the features."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from headstart._utils.arrays import Bools, Floats, Ints
+from headstart.predict.forecasting.series import Points, Series
+
+_CURVE_PIECES = 6
+_MOST_FEATURES = 32  # a row costs the filter the square of its columns
+_MOST_CATEGORIES = 4
+_STAGGERED_SHARE = 0.25  # of tasks that must be behind the leaders, for a curve to help them
+_FEWEST_FOR_A_CURVE = 6
+_NUMBER, _GAP = -1, -2
+TREND = 1  # its column
+
+
+@dataclass(frozen=True)
+class Regressors:
+    """How rows become [1, trend, curve..., harmonics..., features...].
+
+    Attributes
+    ----------
+    first, last : float
+        The times that were fitted.
+    knots : (n_knots,)
+        Of a piecewise-linear curve in time, where some tasks have gone ahead of others.
+    frequencies : (n_harmonics,)
+        Cycles a step.
+    features : (n_features, 2)
+        A column of the values, and the code of a level, -1 for the number or -2 for its gaps.
+    limits : (4, n_features)
+        Centre, scale, least and greatest.
+    categories : (n_categories,)
+        Columns that are constant within tasks. Each level has its own prior mean.
+    """
+
+    first: float
+    last: float
+    knots: Floats
+    frequencies: Floats
+    features: Ints
+    limits: Floats
+    categories: Ints
+
+    @classmethod
+    def fit(cls, series: Series, is_text: Bools, ignored: int, frequencies: Floats, *, dated: bool) -> Self:
+        rows, owners = series.rows, series.owners
+        codes = np.nan_to_num(rows.values, nan=-1.0)
+        constant = (codes == codes[series.starts[owners]]).mean(axis=0) > 0.99
+        n_levels = np.array([len(np.unique(c)) for c in codes[series.starts[:-1]].T], int)
+        shared = np.flatnonzero(is_text & constant & (n_levels > 1) & (n_levels < len(series)))
+        categories = shared[np.argsort(n_levels[shared], kind="stable")[:_MOST_CATEGORIES]]
+        candidates = [(j, kind) for j in np.flatnonzero(~is_text) if j != ignored for kind in (_NUMBER, _GAP)]
+        for j in np.flatnonzero(is_text & ~constant):
+            levels, counts = np.unique(codes[codes[:, j] >= 0, j], return_counts=True)
+            candidates += [(j, int(c)) for c in levels[np.argsort(-counts)[:_MOST_FEATURES]]]
+        features = np.array(candidates, np.int64).reshape(-1, 2)
+        raw = _read(rows.values, features)
+        varies = np.fmax.reduce(raw, axis=0) > np.fmin.reduce(raw, axis=0)
+        features, raw = features[varies], raw[:, varies]
+        limits = np.array([_limits(column) for column in raw.T]).reshape(-1, 4).T
+        kept = _strongest(series, _standardised(raw, limits))
+        first, last = float(rows.time.min()), float(rows.time.max())
+        knots = np.zeros(0) if dated else _knots(series)
+        return cls(first, last, knots, frequencies, features[kept], limits[:, kept], categories)
+
+    @property
+    def n_fixed(self) -> int:
+        """The columns before the harmonics, whose coefficients do not drift."""
+        return 2 + len(self.knots)
+
+    @property
+    def blocks(self) -> Ints:
+        """A number for each column, shared by columns that are alike a priori."""
+        fixed = np.minimum(np.arange(self.n_fixed), 2)
+        harmonics = 3 + np.tile(np.arange(len(self.frequencies)), 2)
+        features = 3 + len(self.frequencies) + np.arange(len(self.features))
+        return np.concatenate([fixed, harmonics, features])
+
+    def design(self, rows: Points) -> Floats:
+        span = max(self.last - self.first, 1.0)
+        columns = [np.ones(len(rows)), (rows.time - self.last) / span]
+        columns += [np.maximum(knot - rows.time, 0) / span for knot in self.knots]
+        features = _standardised(_read(rows.values, self.features), self.limits)
+        return np.column_stack([*columns, self.harmonics(rows.local), features])
+
+    def harmonics(self, local: Floats) -> Floats:
+        times, inverse = np.unique(local, return_inverse=True)
+        angles = 2 * np.pi * (times[:, None] * self.frequencies % 1)
+        return np.hstack([np.cos(angles), np.sin(angles)])[inverse]
+
+    def levels(self, values: Floats) -> Ints:
+        """Return each row's groups: 0 for the fleet, then its level in each category, or -1."""
+        codes = np.nan_to_num(values[:, self.categories], nan=-1.0).astype(np.int64)
+        return np.column_stack([np.zeros(len(values), np.int64), codes])
+
+
+def _read(values: Floats, features: Ints) -> Floats:
+    columns, kinds = values[:, features[:, 0]], features[:, 1]
+    marks = np.where(kinds == _GAP, np.isnan(columns), columns == kinds)
+    return np.where(kinds == _NUMBER, columns, marks)
+
+
+def _limits(column: Floats) -> list[float]:
+    """A value may go as far beyond the usual ones as they are apart, and no further."""
+    column = column[~np.isnan(column)]
+    low, high = np.quantile(column, [0.005, 0.995], method="nearest")
+    if low == high:
+        low, high = column.min(), column.max()
+    low, high = low - (high - low), high + (high - low)
+    clipped = np.clip(column, low, high)
+    return [clipped.mean(), clipped.std(), low, high]
+
+
+def _standardised(raw: Floats, limits: Floats) -> Floats:
+    centre, scale, low, high = limits
+    return np.asarray(np.nan_to_num((np.clip(raw, low, high) - centre) / scale))
+
+
+def _strongest(series: Series, features: Floats) -> Ints:
+    """Return the features whose changes go most with the target's."""
+    if features.shape[1] <= _MOST_FEATURES:
+        return np.arange(features.shape[1])
+    within = np.diff(series.owners) == 0
+    changes, moves = np.diff(features, axis=0)[within], np.diff(series.rows.target)[within]
+    strength = np.abs(np.sign(moves) @ changes) / (np.linalg.norm(changes, axis=0) + 1e-9)
+    return np.sort(np.argsort(-strength, kind="stable")[:_MOST_FEATURES])
+
+
+def _knots(series: Series) -> Floats:
+    """Return knots where tasks are at different points of a course that some have completed."""
+    ends = series.rows.time[series.starts[1:] - 1]
+    behind = np.mean(ends < np.quantile(ends, 0.85) - 0.5)
+    if len(series) < _FEWEST_FOR_A_CURVE or behind < _STAGGERED_SHARE:
+        return np.zeros(0)
+    return np.quantile(np.unique(series.rows.time), np.linspace(0, 1, _CURVE_PIECES + 1)[1:-1])

@@ -1,0 +1,85 @@
+"""Choose forecasts to replay from the past. They train the trees, the weights and the intervals.
+
+Some are made from a task's whole history up to a cut-off. Others are made from only the last few
+rows before it, so that an old task can play a new one.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from headstart._utils.arrays import Bools, Ints
+from headstart.predict.features.trees import N_FOLDS
+from headstart.predict.forecasting.series import Queries, Series
+
+_MOST_CASES, _CASES_A_ROW = 12_000, 6  # the trees take most of a fit's time, in proportion to these
+_YOUNG_SHARE = 0.4
+_YOUNG_ROWS = np.array([0, 1, 2, 3, 4, 5, 5, 6, 8])
+_USUAL_REACH, _LONGEST_REACH = 14, 200  # in rows: a longer season extends the first to the second
+_ROWS_BEFORE = 3  # that a cut-off leaves, where the task has them
+_TASKS_FOR_FOLDS = 8
+
+
+class Replay(NamedTuple):
+    """Cases, each a query with a known target.
+
+    Attributes
+    ----------
+    targets
+        Each case's row in the series that was replayed.
+    held
+        The cases that were asked for, and not drawn.
+    """
+
+    runs: Series
+    queries: Queries
+    targets: Ints
+    folds: Ints
+    held: Bools
+
+
+def reach_in_rows(series: Series, longest_season: float) -> int:
+    """Return how many rows ahead to replay."""
+    typical = np.median(series.lengths[series.owners])
+    wanted = np.clip(longest_season, _USUAL_REACH, _LONGEST_REACH)
+    return int(min(wanted, max(typical // 2, 2)))
+
+
+def replay(series: Series, reach: int, held: Bools, rng: np.random.Generator) -> Replay:
+    """Draw cases, favouring recent rows and short horizons. Add one for each `held` row.
+
+    The held rows end their runs, and are forecast from the rows before them.
+    """
+    owners, times = series.owners, series.rows.time
+    ranks = np.arange(len(owners)) - series.starts[owners]
+    n_cases = min(_MOST_CASES, _CASES_A_ROW * len(owners))
+    chances = (ranks + 0.1) / series.lengths[owners]
+    targets = rng.choice(len(owners), n_cases, p=chances / chances.sum())
+    furthest = np.clip(ranks[targets] - _ROWS_BEFORE, 1, reach)
+    ahead = (rng.uniform(1, np.sqrt(furthest + 1)) ** 2).astype(np.int64)
+    # Rows with the target's own time are not before it.
+    after = series.rows_before(owners[targets], times[targets + 1 - ahead])
+    young = rng.random(n_cases) < _YOUNG_SHARE
+
+    asked = np.flatnonzero(held)
+    shown = series.lengths - np.bincount(owners[asked], minlength=len(series))
+    targets, after = np.append(targets, asked), np.append(after, shown[owners[asked]])
+    young, run = np.append(young, np.zeros(len(asked), bool)), owners[targets]
+    stops = series.starts[run] + after
+    firsts = np.maximum(stops - rng.choice(_YOUNG_ROWS, len(run)), series.starts[run])
+    runs = series.cut(
+        np.append(np.arange(len(series)), run[young]),
+        np.append(series.starts[:-1], firsts[young]),
+        np.append(series.starts[1:], stops[young]),
+    )
+    if np.count_nonzero(series.lengths > _ROWS_BEFORE) >= _TASKS_FOR_FOLDS:
+        by_length = np.argsort(np.argsort(series.lengths, kind="stable"))
+        folds = by_length[run] % N_FOLDS
+    else:
+        edges = np.quantile(times[targets], np.arange(1, N_FOLDS) / N_FOLDS)
+        folds = np.searchsorted(edges, times[targets])
+    run = np.where(young, len(series) + np.cumsum(young) - 1, run)
+    after = np.where(young, stops - firsts, after)
+    order = np.lexsort((after, run))
+    queries = Queries(run[order], after[order], series.rows[targets[order]])
+    return Replay(runs, queries, targets[order], folds[order], order >= n_cases)

@@ -1,0 +1,221 @@
+"""Look for periods in a fleet, in two ways.
+
+A jagged season spreads its power over many harmonics, and shows best in the autocorrelation of the
+changes. A smooth one shows as a peak of the mean periodogram, above that of a level that wanders.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.fft import irfft, next_fast_len, rfft
+from scipy.ndimage import maximum_filter1d
+from scipy.special import gammaincc, gammaincinv, polygamma
+
+from headstart._utils.arrays import Bools, Floats
+from headstart.predict.forecasting.series import Points, Series
+
+# Periods that people's data has. They need less evidence, and a peak near one is rounded to it.
+_USUAL = (4.0, 5.0, 7.0, 12.0, 24.0, 48.0, 52.0, 96.0, 168.0, 336.0, 365.25 / 12, 365.25)
+_USUAL_SCORE, _OTHER_SCORE = 3.0, 4.5  # s.d. of the autocorrelation, were there no season
+_LEAST_CORRELATION = 0.04  # a season that explains less of the changes is not worth its columns
+_PEAK_RISK = 0.003  # the chance of a peak anywhere in the spectrum of a fleet with no season
+_CYCLES = 2.4  # that a peak needs, or `_USUAL_CYCLES` and `_USUAL_RATIO` times a walk's power
+_USUAL_CYCLES, _USUAL_RATIO = 1.8, 12.0
+_MOST_FOUND = 3
+_LONGEST_LAG = 700
+_DAY = 24  # the shortest period that is named beside a multiple of it
+_MOST_TASKS = 64
+_MOST_POOLING = 12.0  # tasks share shocks, so their evidence never counts as more than this many's
+_PADDING = 8
+_WIDEST_GRID = 50_000
+_FEWEST_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """The longest tasks' mean periodogram, and the autocorrelation of their changes.
+
+    Attributes
+    ----------
+    ratios
+        `power` over its smooth floor. Off the peaks, it is Gamma(`shape`) / `shape`.
+    correlations, pairs
+        For each lag, the autocorrelation and the independent pairs of changes behind it.
+    """
+
+    span: float
+    frequencies: Floats
+    power: Floats
+    ratios: Floats
+    shape: float
+    correlations: Floats
+    pairs: Floats
+
+    @classmethod
+    def of(cls, series: Series) -> Self | None:
+        """Return None where no task is long enough, or varies."""
+        longest = np.argsort(-series.lengths, kind="stable")[:_MOST_TASKS]
+        longest = longest[series.lengths[longest] >= max(series.lengths.max() / 2, _FEWEST_ROWS)]
+        runs = [series.rows[series.starts[run] : series.starts[run + 1]] for run in longest]
+        if not runs:
+            return None
+        span = min(float(np.median([np.ptp(run.local) + 1 for run in runs])), _WIDEST_GRID)
+        runs = [run[run.local > run.local[-1] - 2 * span] for run in runs]
+        varied = [(run, rest) for run in runs if (rest := _detrended(run)) is not None]
+        if not varied or span < _FEWEST_ROWS:
+            return None
+        size = 2 * next_fast_len(int(_PADDING * span) // 2, real=True)
+        power, products, pairs = np.zeros((3, size // 2 + 1))
+        changes = []
+        for run, rest in varied:
+            slots = np.round(run.local - run.local.min()).astype(np.int64)
+            taper = np.sin(math.pi * (slots + 0.5) / (slots.max() + 1)) ** 2
+            own = _power(np.bincount(slots, rest * taper), size)
+            power += own / (np.median(own) + 1e-9 * own.mean())
+            counts = np.bincount(slots)
+            known = (counts[1:] > 0) & (counts[:-1] > 0)
+            change = np.diff(np.bincount(slots, rest) / np.maximum(counts, 1)) * known
+            change *= math.sqrt(known.sum() / (change @ change + 1e-18))
+            products, pairs = products + _power(change, size), pairs + _power(1.0 * known, size)
+            changes.append((np.round(run.local.min()) + np.flatnonzero(known), change[known]))
+        pooling = _independent_tasks(changes)
+        frequencies = np.arange(len(power)) / size
+        floor, scatter = _floor(frequencies, power, span)
+        shapes = np.geomspace(1, pooling, 12)
+        shape = float(shapes[np.argmin(np.abs(np.sqrt(polygamma(1, shapes)) - scatter))])
+        ratios = power / floor * gammaincinv(shape, 0.5) / shape
+        products, pairs = irfft(products)[: int(span)], irfft(pairs)[: int(span)].round()
+        correlations = products / np.maximum(pairs, 1)
+        return cls(span, frequencies, power, ratios, shape, correlations, pairs * pooling / len(varied))
+
+    def risks(self, frequencies: Floats) -> Floats:
+        """Return the chance of so much power at each frequency, were there no season."""
+        ratios = np.interp(frequencies, self.frequencies, self.ratios, right=0.0)
+        # The highest frequency has a cosine but no sine, and so half the degrees of freedom.
+        shape = self.shape * np.where(frequencies > 0.5 - 0.5 / self.span, 0.5, 1.0)
+        return np.asarray(gammaincc(shape, shape * ratios))
+
+    def periods_beside(self, known: list[float]) -> list[float]:
+        """Return the periods, in steps, that `known` does not explain."""
+        found = self._jagged(known)
+        return [*found, *self._smooth([*known, *found])][:_MOST_FOUND]
+
+    def _jagged(self, known: list[float]) -> list[float]:
+        """Return the lags at whose multiples the autocorrelation has sharp peaks."""
+        lags = np.arange(2, min(int(self.span / 1.5), _LONGEST_LAG) + 1)
+        is_usual = np.isin(lags, _USUAL)
+        allowed = is_usual | (lags * _CYCLES <= self.span)
+        lags, needed = lags[allowed], np.where(is_usual, _USUAL_SCORE, _OTHER_SCORE)[allowed]
+        rest, pairs, found = self.correlations, self.pairs, []
+        for period in known:
+            rest = self._less_cycle(rest, period)
+        for _ in range(2 * _MOST_FOUND):
+            beside = np.append(0.0, rest[:-1]) / 2 + np.append(rest[1:], 0.0) / 2
+            table = np.array([rest * pairs, beside * pairs, pairs])
+            sums = np.array([table[:, p::p].sum(axis=1) for p in lags]).T
+            sizes, sides = sums[:2] / np.maximum(sums[2], 1)
+            # By Bartlett's formula, the changes of white noise have 1.5 times the variance.
+            scores = sizes * np.sqrt(np.maximum(sums[2], 0) / 1.5) - needed
+            is_sharp = (rest[lags] > sizes / 2) & (sides < sizes / 3)
+            scores[(sizes < _LEAST_CORRELATION) | ~is_sharp] = -1.0
+            if scores.max() <= 0:
+                break
+            found.append(period := float(lags[np.argmax(scores)]))
+            rest = self._less_cycle(rest, period)
+        # A short period that divides a longer one is only a harmonic of it.
+        return [p for p in found if p >= _DAY or not any(q > p and q % p == 0 for q in found)]
+
+    def _less_cycle(self, correlations: Floats, period: float) -> Floats:
+        """Return the autocorrelation less the part that repeats every `period` lags."""
+        lags = np.arange(len(correlations))
+        phases, pairs = (lags % period + 0.5).astype(np.int64), self.pairs * (lags > 1)
+        means = np.bincount(phases, correlations * pairs) / np.maximum(np.bincount(phases, pairs), 1)
+        return np.asarray(correlations - means[phases])
+
+    def _smooth(self, known: list[float]) -> list[float]:
+        """Return the periods of the periodogram's peaks, strongest first."""
+        cycles = self.frequencies * self.span
+        is_peak = self.power == maximum_filter1d(self.power, 3 * _PADDING + 1, mode="mirror")
+        clear = (cycles >= _CYCLES) & (self.risks(self.frequencies) < _PEAK_RISK / self.span)
+        # So near 0 the floor bends to the peak, so compare with the frequencies just above it.
+        as_walk = self.power * cycles**2
+        high = as_walk > _USUAL_RATIO * np.median(as_walk[cycles >= 4.5][: 4 * _PADDING])
+        for period in _USUAL:
+            if _USUAL_CYCLES <= (own := self.span / period) < 2 * _CYCLES:
+                clear |= high & (np.abs(cycles - own) < 0.2)
+        peaks = self.frequencies[is_peak & clear][np.argsort(-self.power[is_peak & clear])]
+        found = []
+        for period in known:
+            peaks = peaks[~self._are_harmonics(peaks, period)]
+        while len(peaks):
+            options = [self._rounded(peaks[0], harmonic) for harmonic in range(1, 7)]
+            options = options[:1] + [p for p in options[1:] if p * _CYCLES <= self.span]
+            counts = [self._are_harmonics(peaks, period).sum() for period in options]
+            # A multiple explains some peaks by chance, as its harmonics lie closer.
+            chance = (len(peaks) - 1) * np.array(options) / self.span
+            found.append(options[int(np.argmax(counts - chance - 0.1 * np.arange(len(options))))])
+            peaks = peaks[1:][~self._are_harmonics(peaks[1:], found[-1])]
+        return found
+
+    def _are_harmonics(self, frequencies: Floats, period: float) -> Bools:
+        nearest = np.maximum(np.round(frequencies * period), 1) / period
+        return np.asarray(np.abs(frequencies - nearest) * self.span < 0.5)
+
+    def _rounded(self, frequency: float, harmonic: int) -> float:
+        """Return the period with this harmonic: a usual or whole one, if the peak allows it."""
+        period = harmonic / frequency
+        for options, cycles in ((_USUAL, 0.4), ((float(round(period)),), 0.2)):
+            best = min(options, key=lambda option: abs(option - period))
+            if abs(harmonic / best - frequency) * self.span < cycles:
+                return best
+        return float(period)
+
+
+def _power(values: Floats, size: int) -> Floats:
+    return np.asarray(np.abs(rfft(values, size)) ** 2)
+
+
+def _detrended(run: Points) -> Floats | None:
+    """Return the targets less their line, with wild ones drawn in, or None if nothing is left."""
+    low, high = np.quantile(run.target, [0.03, 0.97], method="nearest")
+    if low == high:
+        return None
+    targets = np.clip((run.target - low) / (high - low), -1.0, 2.0)
+    line = np.column_stack([np.ones(len(run)), run.local - run.local.mean()])
+    rest = targets - line @ np.linalg.lstsq(line, targets)[0]
+    return rest if rest.std() > 1e-9 else None
+
+
+def _independent_tasks(changes: list[tuple[Floats, Floats]]) -> float:
+    """Return how many independent tasks would give as much evidence as these correlated ones."""
+    times, values = map(np.concatenate, zip(*changes, strict=True))
+    slots = np.unique(times, return_inverse=True)[1]
+    counts = np.bincount(slots)
+    crossed = np.sum(np.bincount(slots, values) ** 2) - values @ values
+    correlation = crossed / max(counts @ (counts - 1), 1)
+    return float(min(len(changes) / (1 + (len(changes) - 1) * correlation**2), _MOST_POOLING))
+
+
+def _floor(frequencies: Floats, power: Floats, span: float) -> tuple[Floats, float]:
+    """Fit noise, a passing deviation, a random walk and a wandering slope to the log of `power`.
+
+    The fit is by least absolute error, which peaks do not move. Also return the errors' s.d.
+    """
+    used = np.flatnonzero(frequencies * span >= 1.5)
+    used = used[np.unique((np.linspace(0, 1, 400) ** 1.5 * (len(used) - 1)).astype(np.int64))]
+    walk = 2 - 2 * np.cos(2 * np.pi * np.maximum(frequencies, 1 / span))
+    shapes = np.array([np.ones(len(walk)), 1 / (0.16 + 0.6 * walk), 1 / walk, 1 / walk**2])
+    sizes = np.meshgrid(
+        [0.0, 1.0],
+        [0.0, 0.1, 0.3, 1.0, 3.0],
+        np.append(0.0, np.geomspace(1e-3, 10, 11)),
+        np.append(0.0, np.geomspace(1e-5, 100, 8)),
+    )
+    mixes = np.reshape(sizes, (4, -1)).T[1:]
+    errors = np.log(power[used]) - np.log(mixes @ shapes[:, used])
+    centres = np.median(errors, axis=1)
+    errors = np.abs(errors - centres[:, None])
+    best = int(np.argmin(errors.mean(axis=1)))
+    return np.exp(centres[best]) * mixes[best] @ shapes, 1.48 * float(np.median(errors[best]))
