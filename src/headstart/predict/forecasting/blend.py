@@ -207,7 +207,17 @@ def _joined(states: list[Floats]) -> Floats:
 
 
 def _grow(inputs: Floats, errors: Floats, folds: Ints, rng: np.random.Generator, n_threads: int) -> Forests:
-    return Forests.grow(inputs, errors, np.zeros(len(errors)), np.array([0, len(errors)]), folds, intercept_penalty=1e12, logistic=False, rng=rng, n_threads=n_threads)
+    observed = Observed(errors, np.ones(len(errors)), np.zeros(len(errors)))
+    return Forests.grow(
+        inputs,
+        observed,
+        np.array([0, len(errors)]),
+        folds,
+        intercept_penalty=1e12,  # the filter has the tasks' levels already
+        likelihood=GAUSSIAN,
+        rng=rng,
+        n_threads=n_threads,
+    )
 
 
 def _cell_weights(misses: Floats, cells: Ints, parents: Ints, prior: Floats) -> Floats:

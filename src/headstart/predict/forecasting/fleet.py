@@ -169,8 +169,7 @@ class FleetModel:
         A row after all of its task's needs only the task's state. For any other, the task's rows
         are filtered again up to it, and the static pool, which has seen later ones, has no say.
         """
-        instants, (firsts, stops) = stamps_of(rows)[:, 0], history.bounds(rows.task)
-        is_past = (stops > firsts) & (instants <= history.time[np.maximum(stops - 1, 0), 0])
+        instants, is_past = stamps_of(rows)[:, 0], history.is_past(rows)
         static, parts = np.where(is_past, np.nan, static), []
         for wanted, from_states in ((~is_past, True), (is_past, False)):
             chosen = np.flatnonzero(wanted)

@@ -120,6 +120,16 @@ class History:
         firsts, stops = self.bounds(tasks)
         return np.asarray(stops - firsts + np.append(self.n_dropped, 0)[self._trim_of(tasks)])
 
+    def moving(self) -> Bools:
+        """Say which columns of the values, and then whether the exposure, change within a task."""
+        firsts, table = np.flatnonzero(np.diff(self.task, prepend=-1)), with_exposure(self.rows)
+        return np.asarray(np.any(np.fmax.reduceat(table, firsts) > np.fmin.reduceat(table, firsts), axis=0))
+
+    def is_past(self, rows: Rows) -> Bools:
+        """Say which rows are no later than their task's last."""
+        firsts, stops = self.bounds(rows.task)
+        return (stops > firsts) & (stamps_of(rows)[:, 0] <= self.time[np.maximum(stops - 1, 0), 0])
+
     def too_early(self, rows: Rows) -> Bools:
         """Say which rows are no later than a row of their task that has been dropped."""
         return np.asarray(stamps_of(rows)[:, 0] <= np.append(self.floors, -np.inf)[self._trim_of(rows.task)])
@@ -205,6 +215,10 @@ _ROW_FIELDS = [field.name for field in fields(History)][:6]
 def stamps_of(rows: Rows) -> Floats:
     assert rows.time is not None
     return rows.time
+
+
+def with_exposure(rows: Rows) -> Floats:
+    return np.column_stack([rows.values, rows.exposure])
 
 
 def _keys(rows: Rows) -> np.typing.NDArray[np.void]:

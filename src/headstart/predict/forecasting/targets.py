@@ -10,7 +10,7 @@ from functools import singledispatch
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import betaincinv, expit, logit, ndtr
 
 from headstart._utils.arrays import Floats
 from headstart.predict.families.base import Belief, Family
@@ -82,6 +82,10 @@ class RateView:
         """Return the belief under which a row's rate has this `variance`, noise included."""
         return Belief(value, variance, np.zeros(rows.size))
 
+    def varied(self, mean: Floats, variance: Floats, scores: Floats) -> Floats:
+        """Return rates with this mean and variance, at these normal scores."""
+        return np.asarray(mean + np.sqrt(variance) * scores)
+
 
 @dataclass(frozen=True)
 class AmountView(RateView):
@@ -107,6 +111,10 @@ class AmountView(RateView):
 
     def belief(self, value: Floats, variance: Floats, rows: Rows) -> Belief:
         return Belief(value, np.log1p(self._excess(value, variance, rows)), np.zeros(rows.size))
+
+    def varied(self, mean: Floats, variance: Floats, scores: Floats) -> Floats:
+        spread = np.log1p(variance / np.maximum(mean, _TINY) ** 2)
+        return np.asarray(mean * np.exp(np.sqrt(spread) * scores - spread / 2))
 
     def _excess(self, value: Floats, variance: Floats, rows: Rows) -> Floats:
         return np.asarray(variance * (rows.exposure * np.exp(-value)) ** 2)
@@ -155,6 +163,11 @@ class ShareView(RateView):
         slope = expit(value) * expit(-value)
         excess = np.maximum(variance - slope / np.maximum(rows.exposure, 1), 0.0)
         return Belief(value, np.minimum(excess / slope**2, 25.0), np.zeros(rows.size))
+
+    def varied(self, mean: Floats, variance: Floats, scores: Floats) -> Floats:
+        mean = np.clip(mean, _SUREST, 1 - _SUREST)
+        size = np.clip(mean * (1 - mean) / np.maximum(variance, _TINY) - 1, 0.1, 1e9)
+        return np.asarray(betaincinv(size * mean, size * (1 - mean), ndtr(scores)))
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,19 @@ only for dates with a zone. Dates and durations are in seconds, and numbers are 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.errors import InputError
+from headstart.tables.memory.frames import Frame
 from headstart.tables.times import Times, read_times
 
 HOUR, DAY, WEEK, YEAR = 3600.0, 86_400.0, 604_800.0, 365.25 * 86_400.0
@@ -88,6 +90,10 @@ class TimeColumn:
         stamps = np.column_stack([times.values, times.values + offsets])
         return replace(self, order=times.order or self.order), stamps
 
+    def as_feature(self, stamps: Floats) -> Floats:
+        """Return the times as any other column of them would be read: dates and durations in days."""
+        return stamps[:, 0] / (1.0 if self.kind == "number" else DAY)
+
     def write(self, stamps: Floats) -> NDArray[Any]:
         """Return stamps as a column that `read` takes back."""
         instants = stamps[:, 0]
@@ -156,7 +162,7 @@ class Clock:
         gaps = later - earlier
         if kind == "date" and np.quantile(gaps, 1 - _MOST) > 27 * DAY:
             months = _months(later) - _months(earlier)
-            fixed_length = len(np.unique(earlier)) > 3 and np.ptp(gaps) == 0
+            fixed_length = len(np.unique(earlier)) > 3 and not np.any(gaps % gaps.min())
             if _are_whole(months) and not fixed_length:
                 ends = bool(np.mean(_months(later // DAY * DAY + DAY) % 1 == 0) > _MOST)
                 step, regular = _step(np.maximum(np.round(months), 1.0))
@@ -229,6 +235,22 @@ class Clock:
         same = later.astype("datetime64[D]") + (days - month)
         moved = last if self.month_ends else np.minimum(same, last)
         return np.asarray((moved - days).astype(float) * DAY)
+
+
+def with_zone(frame: Frame, table: Any, time: str | int | None) -> Frame:
+    """Return the frame of `table` with its time column as it came, if that has a zone."""
+    names = frame.names or []
+    position = names.index(time) if isinstance(time, str) and time in names else time
+    if not isinstance(position, int) or not -len(names) <= position < len(names):
+        return frame
+    if frame.columns[position].dtype.kind != "M":
+        return frame
+    columns = list(frame.columns)
+    if isinstance(table, Mapping):
+        columns[position] = list(table.values())[position]
+    else:
+        columns[position] = nw.from_native(table, eager_only=True)[:, position].to_native()
+    return replace(frame, columns=columns)
 
 
 def _read(column: Any, name: str, order: str | None) -> Times:
