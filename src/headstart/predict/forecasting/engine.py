@@ -79,6 +79,10 @@ class Forecaster:
         weights = online[0] * np.mean([b.weights[cell[0]] for b in blends], axis=0) + online[1:]
         return dict(zip(EXPERTS, weights.tolist(), strict=True))
 
+    def notes(self) -> list[str]:
+        """Return what the user should be told of the last call's rows."""
+        return self.dynamic.last_call.notes(self.dynamic.window)
+
     def certificate(self) -> Certificate:
         weights, tag = self.dynamic.weights, self.state.family.tag
         notes = [
