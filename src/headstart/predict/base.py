@@ -20,8 +20,10 @@ from headstart.predict.engine import Engine
 from headstart.predict.experts.output import Output
 from headstart.predict.experts.registry import EXPERTS, choose_pool
 from headstart.predict.families.base import Family
+from headstart.predict.forecasting.engine import Forecaster
 from headstart.predict.inputs.encoding import Encoder
 from headstart.predict.inputs.labels import LabelIndex, find_tasks
+from headstart.predict.inputs.ordering import with_sorted_levels, with_sorted_tasks
 from headstart.predict.inputs.reading import rows_to_learn, rows_to_predict
 from headstart.predict.inputs.rows import Rows
 from headstart.predict.inputs.schema import InputSchema
@@ -34,7 +36,7 @@ from headstart.storage.records import from_plain, refuse_unknown, store_by_tag, 
 from headstart.tables.memory.columns import Column
 from headstart.tables.memory.frames import Frame, read_column, read_frame
 
-store_by_tag(Engine, {engine.tag: engine for engine in (Pool,)})
+store_by_tag(Engine, {engine.tag: engine for engine in (Pool, Forecaster)})
 
 # Kept outside the estimators, which have to be copied and pickled.
 _LOCKS: WeakKeyDictionary[Any, RLock] = WeakKeyDictionary()
@@ -74,7 +76,7 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def n_rows_(self) -> int:
-        return self._fitted().engine.state.n_rows
+        return self._fitted().engine.n_rows
 
     @property
     def n_tasks_(self) -> int:
@@ -87,7 +89,7 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
 
     def rows_seen(self, X: Any) -> np.typing.NDArray[np.int64]:
         """Return how many rows each row's task has been given. 0 marks an unknown task."""
-        learned, frame = self._fitted(), read_frame(X, kinds_known=True)
+        learned, frame = self._fitted(), self._frame(X)
         column = learned.schema.split(frame, self._kind).task
         return learned.engine.rows_seen(find_tasks(learned.tasks, column, len(frame)))
 
@@ -237,10 +239,13 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
             raise InputError(f"expert must be one of {', '.join(serving)}; got {expert!r}")
         return output, expert
 
+    def _frame(self, X: Any, afresh: bool = False) -> Frame:
+        return read_frame(X, kinds_known=not afresh)
+
     def _read(self, X: Any, y: Any, afresh: bool) -> tuple[Frame, Column]:
         if y is None:
             raise InputError(f"{self._kind} requires y to be passed, but the target y is None")
-        frame, target = read_frame(X, kinds_known=not afresh), read_column(y)
+        frame, target = self._frame(X, afresh), read_column(y)
         if target.ndim == 2 and target.shape[1] == 1:
             target = column_or_1d(target, warn=True)
         if target.shape != (len(frame),):
@@ -250,8 +255,11 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
     def _schema_of(self, frame: Frame) -> InputSchema:
         return InputSchema.of(frame, self.task)
 
+    def _with_time(self, schema: InputSchema, frame: Frame) -> InputSchema:
+        return schema
+
     def _begin(self, frame: Frame, family: Family | None) -> FittedModel:
-        schema = self._schema_of(frame)
+        schema = self._with_time(self._schema_of(frame), frame)
         marked = [] if self.categorical is None else several(self.categorical)
         categorical = {schema.names[schema.position(column)] for column in marked}
         encoder = Encoder.start(schema.feature_names, schema.split(frame, "").features, categorical)
@@ -271,10 +279,14 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
     ) -> tuple[FittedModel, Served | None]:
         """Return the model after these rows and, given `levels`, what it predicted for them."""
         state, roles = learned.engine.state, learned.schema.split(frame, self._kind)
-        encoder = state.encoder.meet(roles.features)
+        is_timed = roles.time is not None  # the order of the rows then changes nothing
+        encoder = with_sorted_levels(state.encoder, roles.features) if is_timed else state.encoder
+        encoder = encoder.meet(roles.features)
         tasks, rows = rows_to_learn(
             learned.schema, learned.tasks, encoder, roles, targets, sample_weight
         )
+        if is_timed:
+            tasks, rows = with_sorted_tasks(learned.tasks, tasks, rows)
         if state.choice is None:
             state.family.check(rows)
         counts = rows.weight > 0
@@ -284,7 +296,7 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
         return replace(learned, tasks=tasks, engine=engine), served and served.spread(counts)
 
     def _rows(self, learned: FittedModel, X: Any) -> Rows:
-        frame = read_frame(X, kinds_known=True)
+        frame = self._frame(X)
         roles, encoder = learned.schema.split(frame, self._kind), learned.engine.state.encoder
         return rows_to_predict(learned.schema, learned.tasks, encoder, roles, len(frame))
 

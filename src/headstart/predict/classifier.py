@@ -8,9 +8,10 @@ from sklearn.base import ClassifierMixin
 
 from headstart._utils.arrays import Floats
 from headstart.errors import InputError, LimitError
-from headstart.predict.base import LifelongEstimator, refuse_missing_targets
+from headstart.predict.base import refuse_missing_targets
 from headstart.predict.families.classes import Classes
 from headstart.predict.online.serving import NO_LEVELS, Served
+from headstart.predict.timed import Season, TimedEstimator
 from headstart.tables.memory import columns
 from headstart.tables.memory.columns import Column
 from headstart.tables.memory.frames import read_column
@@ -18,7 +19,7 @@ from headstart.tables.memory.frames import read_column
 MAX_CLASSES = 100
 
 
-class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[misc]
+class LifelongClassifier(ClassifierMixin, TimedEstimator):  # type: ignore[misc]
     """Predict a class for many related tasks, each of which may have few rows.
 
     The settings are those of `LifelongRegressor`, less `family` and `exposure`. So are the
@@ -39,12 +40,16 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
         self,
         task: str | int | None = None,
         *,
+        time: str | int | None = None,
+        season: Season = "auto",
         experts: str | Sequence[str] = "all",
         categorical: Sequence[str | int] | None = None,
         random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.task = task
+        self.time = time
+        self.season = season
         self.experts = experts
         self.categorical = categorical
         self.random_state = random_state
@@ -82,6 +87,16 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
         """Return each row's most probable class."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[likeliest])
+
+    def forecast(self, horizon: int, X: Any = None) -> dict[str, Any]:
+        """Forecast the `horizon` steps after each task's last row, as the regressor does.
+
+        The columns are `task`, `time`, `prediction`, and `probability_` with each class's name.
+        """
+        table, (chances, _) = self._forecast(horizon, X, NO_LEVELS)
+        names = (f"probability_{label}" for label in self.classes_.tolist())
+        table["prediction"] = self.classes_[chances.argmax(axis=1)]
+        return table | dict(zip(names, chances.T, strict=True))
 
     def summary(self) -> dict[str, Any]:
         """Return the model's size, weights, certificate and classes, ready for JSON."""

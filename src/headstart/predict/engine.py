@@ -19,6 +19,10 @@ class Engine(Protocol):
     def state(self) -> PoolState:
         """The static experts, with the encoder and the family."""
 
+    @property
+    def n_rows(self) -> int:
+        """All that have been learned."""
+
     def learn(
         self, rows: Rows, encoder: Encoder, levels: Floats | None, n_threads: int
     ) -> tuple[Self, Served | None]:

@@ -10,17 +10,18 @@ from sklearn.base import RegressorMixin
 from headstart._utils.arrays import Floats
 from headstart._utils.settings import count, fraction
 from headstart.errors import InputError, LimitError
-from headstart.predict.base import LifelongEstimator, refuse_missing_targets, several
+from headstart.predict.base import refuse_missing_targets, several
 from headstart.predict.families.registry import named_family
 from headstart.predict.inputs.schema import InputSchema
 from headstart.predict.online.serving import Served
+from headstart.predict.timed import Season, TimedEstimator
 from headstart.tables.memory.columns import Column, as_numbers, check_size
 from headstart.tables.memory.frames import Frame
 
 MAX_DRAWS = 2**27  # numbers in one sample: 1 GB
 
 
-class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc]
+class LifelongRegressor(RegressorMixin, TimedEstimator):  # type: ignore[misc]
     """Predict a number for many related tasks, each of which may have few rows.
 
     A pool of hierarchical models is learned as rows arrive, and mixed by exponential weights.
@@ -32,6 +33,12 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
     task : str or int, optional
         The name or position of the column of X that says which task a row belongs to.
         Without one, all rows are one task.
+    time : str or int, optional
+        The column of X that says when a row happened: dates, periods, durations or numbers. Tasks
+        may then move in time, and each row is predicted from its task's earlier rows.
+    season : "auto", None, a period or a list of periods, default "auto"
+        With `time`, the seasons: numbers of steps such as 52, or lengths such as "week". "auto"
+        finds them from the calendar and the data.
     family : "auto", "gaussian", "robust", "count", "positive" or "binomial", default "auto"
         The kind of target. "auto" chooses "gaussian", "count" or "positive" from the data, and
         accepts any number. A family that you name refuses a target that it cannot produce.
@@ -74,6 +81,8 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
         self,
         task: str | int | None = None,
         *,
+        time: str | int | None = None,
+        season: Season = "auto",
         family: str = "auto",
         exposure: str | int | None = None,
         experts: str | Sequence[str] = "all",
@@ -82,6 +91,8 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
         n_jobs: int | None = None,
     ) -> None:
         self.task = task
+        self.time = time
+        self.season = season
         self.family = family
         self.exposure = exposure
         self.experts = experts
@@ -141,6 +152,20 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
         if not len(levels):
             raise InputError("quantiles is empty: give at least one, such as [0.5]")
         return self._predict(X, levels).quantiles.T
+
+    def forecast(self, horizon: int, X: Any = None, *, level: float = 0.9) -> dict[str, Any]:
+        """Forecast the `horizon` steps after each task's last row. This needs `time`.
+
+        Columns that change within a task must be in `X`, with the task and the time of each step.
+        Only the tasks in `X` are then forecast.
+
+        Returns
+        -------
+        dict of arrays
+            `task`, `time`, `prediction`, `low` and `high`, ready for a dataframe's constructor.
+        """
+        table, (mean, (low, high)) = self._forecast(horizon, X, _tails(level))
+        return table | {"prediction": mean, "low": low, "high": high}
 
     def sample(
         self,

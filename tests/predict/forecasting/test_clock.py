@@ -8,7 +8,8 @@ from headstart.predict.inputs.times import Clock, TimeColumn
 
 
 def fitted(times):
-    column, stamps = TimeColumn.start("t", times).read(times)
+    column = TimeColumn.start("t", times)
+    stamps = column.read(times)
     return column, Clock.fit(column.kind, np.zeros(len(stamps), int), stamps), stamps
 
 
@@ -30,13 +31,19 @@ def fitted(times):
     ],
 )
 def test_the_step_is_found_and_the_next_times_are_those_of_pandas(frequency, zone, step):
-    start = "2024-03-29 18:00" if frequency == "h" else "1980-02-26" if "Y" in frequency else "2024-02-26"
+    start = (
+        "2024-03-29 18:00"
+        if frequency == "h"
+        else "1980-02-26"
+        if "Y" in frequency
+        else "2024-02-26"
+    )
     times = pd.Series(pd.date_range(start, periods=40, freq=frequency, tz=zone))
     column, clock, stamps = fitted(times[:30].drop([3, 11]))
     assert str(clock) == step
     ahead = clock.ahead(column, stamps[-1:], 10)[0]
     assert list(pd.Series(column.write(ahead))) == list(times[30:])
-    assert_array_equal(column.read(column.write(ahead))[1], ahead)
+    assert_array_equal(column.read(column.write(ahead)), ahead)
     if frequency != "B":
         assert_allclose(np.diff(clock.steps(ahead)[0]), 1, atol=0.01)
 
@@ -70,13 +77,13 @@ def test_uneven_visits_are_counted_in_median_gaps():
 
 def test_a_later_table_is_read_in_the_order_that_an_earlier_one_showed():
     column = TimeColumn.start("t", ["13/01/2024"])
-    assert column.write(column.read(["01/02/2024"])[1])[0] == np.datetime64("2024-02-01")
+    assert column.write(column.read(["01/02/2024"]))[0] == np.datetime64("2024-02-01")
 
 
 def test_times_in_another_zone_follow_the_clock_of_the_first():
     times = pd.Series(pd.date_range("2024-07-01", periods=3, freq="h", tz="Europe/Berlin"))
     column, _, stamps = fitted(times)
-    assert_array_equal(column.read(times.dt.tz_convert("UTC"))[1], stamps)
+    assert_array_equal(column.read(times.dt.tz_convert("UTC")), stamps)
 
 
 @pytest.mark.parametrize(

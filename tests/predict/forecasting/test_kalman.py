@@ -50,7 +50,12 @@ def process_covariance(d, times, design):
     low = np.minimum(s, t)
     slope = 2 * rate * low + np.exp(-rate * s) + np.exp(-rate * t) - np.exp(-rate * abs(s - t)) - 1
     deviation = d.deviation * np.exp(-d.deviation_rate * abs(s - t))
-    return d.level * low + d.slope * slope / rate**2 + deviation + design @ design.T * (1 + d.drift * low)
+    return (
+        d.level * low
+        + d.slope * slope / rate**2
+        + deviation
+        + design @ design.T * (1 + d.drift * low)
+    )
 
 
 @pytest.fixture
@@ -64,14 +69,18 @@ def uneven():
 
 def posterior(dynamics, times, design, y):
     covariance = process_covariance(dynamics, times, design)
-    gains = np.linalg.solve(covariance[:20, :20] + dynamics.noise * np.eye(20), covariance[:20, 20:])
+    gains = np.linalg.solve(
+        covariance[:20, :20] + dynamics.noise * np.eye(20), covariance[:20, 20:]
+    )
     return y[:20] @ gains, covariance[20:, 20:] - covariance[20:, :20] @ gains
 
 
 def test_uneven_and_tied_times_agree_with_a_gaussian_process(uneven):
     dynamics, times, design, y = uneven
     mean, covariance = posterior(*uneven)
-    answers = filtered(dynamics, times[:20], design[:20], y[:20], times[20:], design[20:], np.full(5, 20))[2]
+    answers = filtered(
+        dynamics, times[:20], design[:20], y[:20], times[20:], design[20:], np.full(5, 20)
+    )[2]
     assert_allclose(answers[0], mean, rtol=1e-8)
     assert_allclose(answers[1], np.diag(covariance), rtol=1e-8)
 
@@ -86,8 +95,12 @@ def test_resuming_from_a_state_is_one_unbroken_run(uneven):
 
 def test_paths_have_the_correlation_of_the_posterior(uneven):
     dynamics, times, design, y = uneven
-    state = filtered(dynamics, times[:20], design[:20], y[:20], times[:0], design[:0], np.zeros(0, int))[0]
-    scores = _simulated(dynamics, 0, state[0], times[20:], design[20:], 40_000, np.random.default_rng(0))
+    state = filtered(
+        dynamics, times[:20], design[:20], y[:20], times[:0], design[:0], np.zeros(0, int)
+    )[0]
+    scores = _simulated(
+        dynamics, 0, state[0], times[20:], design[20:], 40_000, np.random.default_rng(0)
+    )
     covariance = posterior(*uneven)[1]
     deviations = np.sqrt(np.diag(covariance))
     assert_allclose(np.cov(scores.T), covariance / np.outer(deviations, deviations), atol=0.03)

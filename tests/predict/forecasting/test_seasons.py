@@ -9,7 +9,8 @@ from headstart.predict.inputs.times import Clock, TimeColumn
 
 
 def periods_found(times, targets, season="auto"):
-    column, stamps = TimeColumn.start("t", times).read(times)
+    column = TimeColumn.start("t", times)
+    stamps = column.read(times)
     tasks, stamps = np.arange(len(targets)).repeat(len(times)), np.tile(stamps, (len(targets), 1))
     clock, ones = Clock.fit(column.kind, tasks, stamps), np.ones(len(tasks))
     rows = Points(tasks, *clock.steps(stamps), np.zeros((len(tasks), 0)), targets.ravel(), ones)
@@ -24,13 +25,23 @@ def wandering(n_tasks, n_steps, rng):
 
 @pytest.mark.parametrize(
     ("n_tasks", "n_steps", "period", "smooth"),
-    [(40, 48, 12, False), (1, 120, 12, True), (20, 200, 13, False), (30, 156, 52, True), (5, 400, 17.3, True)],
+    [
+        (40, 48, 12, False),
+        (1, 120, 12, True),
+        (20, 200, 13, False),
+        (30, 156, 52, True),
+        (5, 400, 17.3, True),
+    ],
 )
 def test_a_period_is_found_in_plain_numbers(n_tasks, n_steps, period, smooth):
     hits = 0
     for seed in range(5):
         rng, times = np.random.default_rng(seed), np.arange(n_steps)
-        shape = np.sin(2 * np.pi * times / period) if smooth else rng.normal(size=period)[times % period]
+        shape = (
+            np.sin(2 * np.pi * times / period)
+            if smooth
+            else rng.normal(size=period)[times % period]
+        )
         hits += periods_found(times, wandering(n_tasks, n_steps, rng) + 3 * shape) == [period]
     assert hits >= 4
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.optimize import nnls
 
-from headstart._utils.arrays import Bools, Floats, Ints
+from headstart._utils.arrays import Floats, Ints
 from headstart.predict.families.likelihood import GAUSSIAN, Observed
 from headstart.predict.features.trees import Forests
 from headstart.predict.forecasting.horizons import AGES, BANDS, N_BANDS, N_CELLS, cells_of
@@ -47,7 +47,7 @@ class Opinions(NamedTuple):
 
 
 class _Filtered(NamedTuple):
-    """The state-space experts' (2, n_rows) forecasts, their mean, its s.d., and the trees' inputs."""
+    """The filters' (2, n_rows) forecasts, their mean, its s.d., and the trees' inputs."""
 
     means: Floats
     variances: Floats
@@ -65,7 +65,9 @@ class Blend:
 
     Attributes
     ----------
-    weights : (n_cells, n_experts)
+    shares : (n_cells, 3)
+        The weights of the experts that move in time, among themselves.
+    static_share : (n_cells,)
     reach : float
         The longest horizon that was replayed, in steps. The trees fade beyond it.
     """
@@ -73,7 +75,8 @@ class Blend:
     experts: list[StateSpaceExpert]
     lags: LagInputs
     forests: Forests | None
-    weights: Floats
+    shares: Floats
+    static_share: Floats
     reach: float
 
     @classmethod
@@ -90,19 +93,21 @@ class Blend:
         rng: np.random.Generator,
         n_threads: int,
     ) -> tuple[Self, Opinions]:
-        """Return the blend, and its forecasts of the cases. `static` is NaN but in the held ones."""
+        """Return the blend and its forecasts of the cases. Only held ones have a `static` rate."""
         queries = cases.queries
         horizons = queries.horizons(cases.runs)
         known = horizons[np.isfinite(horizons)]
         reach = max(float(np.quantile(known, 0.97)), 1.0) if len(known) else 1.0
-        blend = cls(experts, lags, None, np.tile(np.append(_PRIOR, 0.0), (N_CELLS, 1)), reach)
+        blend = cls(experts, lags, None, np.tile(_PRIOR, (N_CELLS, 1)), np.zeros(N_CELLS), reach)
         filtered = blend._filter(regressors, view, None, cases.runs, queries)
         errors = (queries.rows.target - filtered.base) / filtered.unit
         cap = float(np.clip(np.quantile(np.abs(errors), 0.999), *_ERROR_CAPS))
         cap = cap if view.noise.is_exact else _ROBUST_CAP
         errors = np.clip(errors, -cap, cap)
         if trees and len(np.unique(cases.targets)) >= _FEWEST_FOR_TREES:
-            blend = replace(blend, forests=_grow(filtered.inputs, errors, cases.folds, rng, n_threads))
+            blend = replace(
+                blend, forests=_grow(filtered.inputs, errors, cases.folds, rng, n_threads)
+            )
 
         def misses(predictions: Floats) -> Floats:
             moves = (predictions - filtered.base) / filtered.unit
@@ -110,15 +115,19 @@ class Blend:
 
         cells = cells_of(horizons, queries.after, reach)
         first = blend._mix(view, filtered, queries, cases.folds, static)
-        weights = _cell_weights(misses(first.means[:-1]), cells, AGES, _PRIOR)
-        blend = replace(blend, weights=np.column_stack([weights, np.zeros(N_CELLS)]))
+        blend = replace(blend, shares=_cell_weights(misses(first.means[:-1]), cells, AGES, _PRIOR))
         second = blend._weigh(filtered, queries, first.means[:-1], static)
         pair = misses(np.array([second.blend, second.means[-1]]))[:, cases.held]
         # Only old tasks are held back, so the static pool's weight depends on the horizon alone.
         bands, same = BANDS[cells[cases.held]], np.zeros(N_BANDS, np.int64)
         shares = _cell_weights(pair, bands, same, _STATIC_PRIOR)[BANDS]
-        blend = replace(blend, weights=np.column_stack([weights * shares[:, :1], shares[:, 1]]))
+        blend = replace(blend, static_share=shares[:, 1])
         return blend, blend._weigh(filtered, queries, first.means[:-1], static)
+
+    @property
+    def weights(self) -> Floats:
+        """(n_cells, n_experts)."""
+        return np.column_stack([self.shares * (1 - self.static_share[:, None]), self.static_share])
 
     def first_states(self, n_tasks: int) -> Floats:
         """Return (n_tasks, width): the experts' states, side by side."""
@@ -130,10 +139,15 @@ class Blend:
         parts = np.split(states, np.cumsum([a * b for a, b in shapes])[:-1], axis=1)
         return [part.reshape(len(part), *shape) for part, shape in zip(parts, shapes, strict=True)]
 
-    def advanced(self, regressors: Regressors, view: RateView, states: Floats, series: Series) -> Floats:
+    def advanced(
+        self, regressors: Regressors, view: RateView, states: Floats, series: Series
+    ) -> Floats:
         """Return the states after each run's rows."""
         design, none = Design.of(series.rows, regressors), np.zeros(0, np.int64)
-        queries, asked = Queries(none, none, series.rows[none]), Design.of(series.rows[none], regressors)
+        queries, asked = (
+            Queries(none, none, series.rows[none]),
+            Design.of(series.rows[none], regressors),
+        )
         pairs = zip(self.experts, self.split(states), strict=True)
         return _joined([e.run(view, s, series.starts, design, queries, asked)[0] for e, s in pairs])
 
@@ -182,31 +196,41 @@ class Blend:
     ) -> Opinions:
         base, moves = filtered.base, np.zeros(len(queries))
         if self.forests is not None:
-            fading = self.reach / np.where(queries.after > 0, np.maximum(filtered.horizons, self.reach), self.reach)
+            fading = self.reach / np.where(
+                queries.after > 0, np.maximum(filtered.horizons, self.reach), self.reach
+            )
             moves = self.forests.predict(filtered.inputs, folds) * filtered.unit * fading
         room = (1 - _KEPT_DISTANCE) * (np.array([[view.low], [view.high]]) - base)
         trees = base + np.clip(moves * filtered.steady, *room)
         return self._weigh(filtered, queries, np.vstack([filtered.means, trees]), static)
 
-    def _weigh(self, filtered: _Filtered, queries: Queries, means: Floats, static: Floats) -> Opinions:
-        weights = self.weights[cells_of(filtered.horizons, queries.after, self.reach)].T
-        shares = weights[:-1] / np.maximum(weights[:-1].sum(axis=0), 1e-12)
+    def _weigh(
+        self, filtered: _Filtered, queries: Queries, means: Floats, static: Floats
+    ) -> Opinions:
+        cells = cells_of(filtered.horizons, queries.after, self.reach)
+        shares = self.shares[cells].T
         dynamic = np.sum(shares * means, axis=0)
         # After a step in its level, a task's older rows mislead the static pool.
-        pull = np.clip(np.nan_to_num(static - dynamic), *np.outer([-1, 1], _STATIC_REACH * filtered.unit))
+        pull = np.clip(
+            np.nan_to_num(static - dynamic), *np.outer([-1, 1], _STATIC_REACH * filtered.unit)
+        )
         pull *= filtered.steady
         own = shares[:2] + shares[2] / 2
         total = np.exp(np.sum(own * np.log(filtered.variances + filtered.noises), axis=0))
         noisy = np.sum(own * filtered.noises / (filtered.variances + filtered.noises), axis=0)
-        blend = dynamic + weights[-1] * pull
-        return Opinions(np.vstack([means, dynamic + pull]), blend, total * (1 - noisy), total * noisy)
+        blend = dynamic + self.static_share[cells] * pull
+        return Opinions(
+            np.vstack([means, dynamic + pull]), blend, total * (1 - noisy), total * noisy
+        )
 
 
 def _joined(states: list[Floats]) -> Floats:
     return np.hstack([each.reshape(len(each), each.shape[1] * each.shape[2]) for each in states])
 
 
-def _grow(inputs: Floats, errors: Floats, folds: Ints, rng: np.random.Generator, n_threads: int) -> Forests:
+def _grow(
+    inputs: Floats, errors: Floats, folds: Ints, rng: np.random.Generator, n_threads: int
+) -> Forests:
     observed = Observed(errors, np.ones(len(errors)), np.zeros(len(errors)))
     return Forests.grow(
         inputs,

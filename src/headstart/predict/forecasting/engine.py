@@ -50,8 +50,10 @@ class Forecaster:
     def learn(
         self, rows: Rows, encoder: Encoder, levels: Floats | None, n_threads: int
     ) -> tuple[Self, Served | None]:
-        """Given `levels`, go through the rows in time order, forecasting each before it is learned."""
-        state = replace(self.dynamic, pool=Pool(replace(self.state, encoder=encoder)), last_call=Arrivals())
+        """Given `levels`, take the rows in time order, and forecast each before learning it."""
+        state = replace(
+            self.dynamic, pool=Pool(replace(self.state, encoder=encoder)), last_call=Arrivals()
+        )
         if levels is None:
             return type(self)(_step(state, rows, n_threads, is_last=True)), None
         batches, parts = _batches(rows), []
@@ -113,7 +115,7 @@ class Forecaster:
 
 
 def _step(state: ForecastState, rows: Rows, n_threads: int, *, is_last: bool) -> ForecastState:
-    """Score the new rows among these, and learn all. Refits are rarer within a call than at its end."""
+    """Score the new rows and learn all. Refits are rarer within a call than at its end."""
     merge, family = state.history.merged(rows), state.pool.state.family
     fits = state.fitted is not None and not (state.chooses_family and family.impossible(rows).any())
     new = rows.take(merge.is_new)
@@ -140,9 +142,13 @@ def _step(state: ForecastState, rows: Rows, n_threads: int, *, is_last: bool) ->
     if appended.size:
         tasks, firsts = np.unique(appended.task, return_index=True)
         starts = np.append(firsts, appended.size)
-        filters = filters.updated(tasks, state.model.advanced(state.filters_of(tasks), tasks, starts, appended))
+        filters = filters.updated(
+            tasks, state.model.advanced(state.filters_of(tasks), tasks, starts, appended)
+        )
     if len(tasks := merge.rewritten):
-        filters = filters.updated(tasks, state.model.advanced(None, tasks, *after.history.of_tasks(tasks)))
+        filters = filters.updated(
+            tasks, state.model.advanced(None, tasks, *after.history.of_tasks(tasks))
+        )
     return replace(after, filters=filters, stale=np.union1d(state.stale, merge.rewritten))
 
 
@@ -186,9 +192,10 @@ def _batches(rows: Rows) -> list[Ints]:
     instants = stamps_of(rows)[:, 0]
     order = np.argsort(instants, kind="stable")
     firsts = np.flatnonzero(np.diff(instants[order], prepend=-np.inf))
-    cuts, seen = [], set[int]()
+    cuts, seen = list[int](), set[int]()
     for first, group in zip(firsts.tolist(), np.split(rows.task[order], firsts[1:]), strict=True):
         if not seen.isdisjoint(tasks := group.tolist()):
-            cuts, seen = [*cuts, first], set()
+            cuts.append(first)
+            seen.clear()
         seen.update(tasks)
     return np.split(order, cuts)

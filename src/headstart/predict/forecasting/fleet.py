@@ -100,7 +100,11 @@ class FleetModel:
         series = Series(tasks, starts, _points(rows, clock, view_of(family), 0))
         seasons = Seasons.find(series, settings.season, clock)
         regressors = Regressors.fit(
-            series, settings.is_text, settings.time_position, seasons.frequencies, dated=clock.kind == "date"
+            series,
+            settings.is_text,
+            settings.time_position,
+            seasons.frequencies,
+            dated=clock.kind == "date",
         )
         reach = reach_in_rows(series, seasons.periods.max(initial=0.0))
         held = _held_back(series, reach, staggered=bool(len(regressors.knots)))
@@ -108,7 +112,9 @@ class FleetModel:
         view, seed = view_of(family), rng.integers(2**63)
         lags = LagInputs.of(regressors, seasons.periods, settings.is_text)
         n_tasks = len(np.unique(history.task))
-        affordable = math.sqrt(min(_FILTER_WORK / len(history.task), _STATE_FLOATS / n_tasks) / view.n_heads)
+        affordable = math.sqrt(
+            min(_FILTER_WORK / len(history.task), _STATE_FLOATS / n_tasks) / view.n_heads
+        )
         directions = max(int(affordable), _LEAST_DIRECTIONS)
         blends, opinions = [], []
         for head in range(view.n_heads):
@@ -118,12 +124,28 @@ class FleetModel:
             static[held] = held_rates[head]
             scales = (PlainScale.fit(series, view), True), (second_scale(series, view), False)
             experts = [
-                StateSpaceExpert.fit(series, regressors, scale, view, trend=trend, most_directions=directions, rng=rng)
+                StateSpaceExpert.fit(
+                    series,
+                    regressors,
+                    scale,
+                    view,
+                    trend=trend,
+                    most_directions=directions,
+                    rng=rng,
+                )
                 for scale, trend in scales
             ]
             static = np.where(cases.held, static[cases.targets], np.nan)
             blend, opinion = Blend.fit(
-                experts, lags, regressors, view, cases, static, trees=settings.trees, rng=rng, n_threads=n_threads
+                experts,
+                lags,
+                regressors,
+                view,
+                cases,
+                static,
+                trees=settings.trees,
+                rng=rng,
+                n_threads=n_threads,
             )
             blends.append(blend)
             opinions.append(opinion)
@@ -155,8 +177,15 @@ class FleetModel:
             bounds = starts[part.start : part.stop + 1] - starts[part.start]
             after[part] = np.hstack(
                 [
-                    blend.advanced(self.regressors, self.view, state, Series(tasks[part], bounds, self.points(own, head)))
-                    for head, (blend, state) in enumerate(zip(self.blends, self.split(before), strict=True))
+                    blend.advanced(
+                        self.regressors,
+                        self.view,
+                        state,
+                        Series(tasks[part], bounds, self.points(own, head)),
+                    )
+                    for head, (blend, state) in enumerate(
+                        zip(self.blends, self.split(before), strict=True)
+                    )
                 ]
             )
         return after
@@ -179,27 +208,42 @@ class FleetModel:
             for part in _chunks(np.append(0, np.cumsum(sizes))):
                 among = slice(*run.searchsorted([part.start, part.stop]))
                 at, own = chosen[among], states(tasks[part]) if from_states else None
-                outlook = self._consult(history, tasks[part], own, rows.take(at), run[among] - part.start, static[:, at])
+                outlook = self._consult(
+                    history, tasks[part], own, rows.take(at), run[among] - part.start, static[:, at]
+                )
                 parts.append((at, outlook))
         return Outlook.gathered(parts)
 
     def _consult(
-        self, history: History, tasks: Ints, states: Floats | None, rows: Rows, run: Ints, static: Floats
+        self,
+        history: History,
+        tasks: Ints,
+        states: Floats | None,
+        rows: Rows,
+        run: Ints,
+        static: Floats,
     ) -> Outlook:
         starts, past = history.of_tasks(tasks)
-        after = bisect(stamps_of(past)[:, 0], starts[run], starts[run + 1], stamps_of(rows)[:, 0]) - starts[run]
+        after = (
+            bisect(stamps_of(past)[:, 0], starts[run], starts[run + 1], stamps_of(rows)[:, 0])
+            - starts[run]
+        )
         each = [None] * len(self.blends) if states is None else self.split(states)
         opinions = []
         for head, blend in enumerate(self.blends):
             series = Series(tasks, starts, self.points(past, head))
             queries = Queries(run, after, self.points(rows, head))
-            opinions.append(blend.consult(self.regressors, self.view, each[head], series, queries, static[head]))
+            opinions.append(
+                blend.consult(self.regressors, self.view, each[head], series, queries, static[head])
+            )
         return Outlook.of(opinions, cells_of(queries.horizons(series), after, blend.reach))
 
 
 def _points(rows: Rows, clock: Clock, view: RateView, head: int) -> Points:
     weights = np.maximum(view.weights(rows), 1e-100)
-    return Points(rows.task, *clock.steps(stamps_of(rows)), rows.values, view.rates(rows, head), weights)
+    return Points(
+        rows.task, *clock.steps(stamps_of(rows)), rows.values, view.rates(rows, head), weights
+    )
 
 
 def _sampled(history: History, rng: np.random.Generator) -> Ints:
@@ -211,7 +255,9 @@ def _sampled(history: History, rng: np.random.Generator) -> Ints:
 
 def _held_back(series: Series, reach: int, *, staggered: bool) -> Bools:
     """Mark old tasks' last rows. Where tasks are staggered, half stay whole to show the course."""
-    counts = np.minimum(min(reach, _MOST_HELD), series.lengths // 3) * (series.lengths >= YOUNG_ROWS)
+    counts = np.minimum(min(reach, _MOST_HELD), series.lengths // 3) * (
+        series.lengths >= YOUNG_ROWS
+    )
     if staggered:
         counts[::2] = 0
     ends = series.starts[1:]
@@ -223,5 +269,5 @@ def _held_back(series: Series, reach: int, *, staggered: bool) -> Bools:
 def _chunks(starts: Ints) -> list[slice]:
     """Split runs into slices of about `_ROWS_AT_A_TIME` rows. A task's state counts as 32."""
     ends = starts[1:] + 32 * np.arange(1, len(starts))
-    edges = np.flatnonzero(np.diff(ends // _ROWS_AT_A_TIME, prepend=-1, append=-1)) if len(ends) else []
-    return [slice(int(a), int(b)) for a, b in pairwise(edges)]
+    edges = np.flatnonzero(np.diff(ends // _ROWS_AT_A_TIME, prepend=-1, append=-2))
+    return [slice(a, b) for a, b in pairwise(edges.tolist())]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
+from headstart._utils.callers import callers_level
 from headstart._utils.words import counted
 from headstart.errors import InputError, LimitError
 from headstart.predict.forecasting.history import stamps_of, with_exposure
@@ -39,13 +40,17 @@ def future_rows(
     A column that has never changed within a task keeps its value. Any other must be `given`.
     `names` are those of the values' columns and of the exposure, and `labels` are the tasks'.
     """
+
+    def named(columns: Bools) -> str:
+        return listed([names[j] for j in np.flatnonzero(columns)])
+
     history = state.history
     tasks, firsts = np.unique(history.task, return_index=True)
     lasting, needed = np.fmax.reduceat(with_exposure(history.rows), firsts), history.moving()
     needed[state.time_position] = False
     if (lacking := needed & (True if given is None else ~given.has)).any():
         raise InputError(
-            f"the forecast needs future values of {listed([names[j] for j in np.flatnonzero(lacking)])}: "
+            f"the forecast needs future values of {named(lacking)}: "
             "give X, with the task, the time and these columns for each step ahead"
         )
     wanted = tasks if given is None else np.intersect1d(given.rows.task, tasks)
@@ -62,13 +67,20 @@ def future_rows(
         if needed.any() and is_absent.any():
             k = int(is_absent.argmax())
             raise InputError(
-                f"X has no row for task {labels[task[k]]!r} at {column.write(stamps[k : k + 1])[0]} "
+                f"X has no row for task {labels[task[k]]!r} at {column.text(stamps[k])} "
                 f"({is_absent.sum():,} such steps in all), and the forecast needs its "
-                f"{listed([names[j] for j in np.flatnonzero(needed)])}"
+                f"{named(needed)}"
             )
         if n_left := len(tasks) - len(wanted):
-            warnings.warn(f"X has no rows for {counted(n_left, 'task')}, so there is no forecast for them", stacklevel=4)
-    table = np.where(np.isin(task, tasks)[:, None], lasting[np.minimum(tasks.searchsorted(task), len(tasks) - 1)], np.nan)
+            warnings.warn(
+                f"X has no rows for {counted(n_left, 'task')}, so there is no forecast for them",
+                stacklevel=callers_level(),
+            )
+    table = np.where(
+        np.isin(task, tasks)[:, None],
+        lasting[np.minimum(tasks.searchsorted(task), len(tasks) - 1)],
+        np.nan,
+    )
     if given is not None:
         table = np.where(given.has & ~is_absent[:, None], with_exposure(given.rows)[source], table)
     table[:, state.time_position] = column.as_feature(stamps)

@@ -7,7 +7,7 @@ served forecasts lose no more than the weighted mean that AdaHedge's bound is fo
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -69,7 +69,7 @@ class HorizonWeights:
 
     def certificate(self, loss_name: str, notes: tuple[str, ...]) -> Certificate:
         best = int(np.argmin(self.expert_losses))
-        played = np.flatnonzero(self.totals.any(axis=1))
+        played = np.flatnonzero(self.totals.any(axis=1)).tolist()
         return Certificate(
             loss_name=loss_name,
             n_rounds=self.n_rounds,

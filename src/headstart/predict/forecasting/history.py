@@ -44,7 +44,11 @@ class Arrivals:
             "corrected": "had the task and time of an earlier row, and replaced it",
             "refused": f"came before the task's last {window:,} rows, and could not be learned",
         }
-        return [f"{counted(n, 'row')} {end}" for way, end in endings.items() if (n := getattr(self, way))]
+        return [
+            f"{counted(n, 'row')} {end}"
+            for way, end in endings.items()
+            if (n := getattr(self, way))
+        ]
 
 
 class Merge(NamedTuple):
@@ -123,16 +127,21 @@ class History:
     def moving(self) -> Bools:
         """Say which columns of the values, and then whether the exposure, change within a task."""
         firsts, table = np.flatnonzero(np.diff(self.task, prepend=-1)), with_exposure(self.rows)
-        return np.asarray(np.any(np.fmax.reduceat(table, firsts) > np.fmin.reduceat(table, firsts), axis=0))
+        return np.asarray(
+            np.any(np.fmax.reduceat(table, firsts) > np.fmin.reduceat(table, firsts), axis=0)
+        )
 
     def is_past(self, rows: Rows) -> Bools:
         """Say which rows are no later than their task's last."""
         firsts, stops = self.bounds(rows.task)
-        return (stops > firsts) & (stamps_of(rows)[:, 0] <= self.time[np.maximum(stops - 1, 0), 0])
+        last = np.where(stops > firsts, self.time[np.maximum(stops - 1, 0), 0], -np.inf)
+        return np.asarray(stamps_of(rows)[:, 0] <= last)
 
     def too_early(self, rows: Rows) -> Bools:
         """Say which rows are no later than a row of their task that has been dropped."""
-        return np.asarray(stamps_of(rows)[:, 0] <= np.append(self.floors, -np.inf)[self._trim_of(rows.task)])
+        return np.asarray(
+            stamps_of(rows)[:, 0] <= np.append(self.floors, -np.inf)[self._trim_of(rows.task)]
+        )
 
     def merged(self, rows: Rows) -> Merge:
         """Add rows. Those with a task and time that are here take the place of all such rows."""
@@ -179,7 +188,9 @@ class History:
         """Return the history with each task's last `window` rows, and any that tie with them."""
         tasks = np.unique(self.task)
         firsts, stops = self.bounds(tasks)
-        cuts = bisect(self.time[:, 0], firsts, stops, self.time[np.maximum(firsts, stops - window), 0])
+        cuts = bisect(
+            self.time[:, 0], firsts, stops, self.time[np.maximum(firsts, stops - window), 0]
+        )
         if not (cut := cuts > firsts).any():
             return self
         trimmed = np.union1d(self.trimmed, tasks[cut])
@@ -223,6 +234,13 @@ def with_exposure(rows: Rows) -> Floats:
 
 def _keys(rows: Rows) -> np.typing.NDArray[np.void]:
     """Return each row as bytes, which are equal where the rows are."""
-    numbers = [rows.task, stamps_of(rows)[:, 0], rows.values, rows.target, rows.weight, rows.exposure]
+    numbers = [
+        rows.task,
+        stamps_of(rows)[:, 0],
+        rows.values,
+        rows.target,
+        rows.weight,
+        rows.exposure,
+    ]
     table = np.ascontiguousarray(np.nan_to_num(np.column_stack(numbers), nan=np.inf) + 0.0)
     return table.view(f"V{table.itemsize * table.shape[1]}").ravel()

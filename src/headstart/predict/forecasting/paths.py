@@ -20,7 +20,7 @@ def path_scores(
     The paths are those of the first head's weightier expert, under the task's likeliest dynamics.
     """
     blend, points = model.blends[0], model.points(rows)
-    leader = int(np.argmax(blend.weights[:, : len(blend.experts)].sum(axis=0)))
+    leader = int(np.argmax(blend.shares[:, : len(blend.experts)].sum(axis=0)))
     expert, own = blend.experts[leader], blend.split(model.split(states)[0])[leader]
     loads = expert.loads(Design.of(points, model.regressors))[0]
     runs, scores = group_rows(rows.task), np.empty((n_draws, rows.size))
@@ -29,7 +29,9 @@ def path_scores(
         at = at[np.argsort(points.time[at], kind="stable")]
         k = int(np.argmax(each[:, kalman.EVIDENCE] + expert.log_shares))
         dynamics = Dynamics(*expert.dynamics[k].tolist())
-        scores[:, at] = _simulated(dynamics, expert.n_fixed, each[k], points.time[at], loads[at], n_draws, rng)
+        scores[:, at] = _simulated(
+            dynamics, expert.n_fixed, each[k], points.time[at], loads[at], n_draws, rng
+        )
     return scores
 
 
@@ -62,7 +64,10 @@ def _simulated(
 
 def _matrices(dynamics: Dynamics, gap: float, size: int, n_fixed: int) -> tuple[Floats, Floats]:
     """Return the transition matrix over `gap`, and the covariance of its noise."""
-    move, noise = np.eye(size), np.diag(dynamics.drift * gap * (np.arange(size) >= N_MOVING + n_fixed))
+    move, noise = (
+        np.eye(size),
+        np.diag(dynamics.drift * gap * (np.arange(size) >= N_MOVING + n_fixed)),
+    )
     (
         move[LEVEL, SLOPE],
         move[SLOPE, SLOPE],
@@ -73,7 +78,7 @@ def _matrices(dynamics: Dynamics, gap: float, size: int, n_fixed: int) -> tuple[
         noise[DEVIATION, DEVIATION],
     ) = kalman.transition(dynamics, gap)
     noise[SLOPE, LEVEL] = noise[LEVEL, SLOPE]
-    return move, noise
+    return move, np.asarray(noise, float)
 
 
 def _root(covariance: Floats) -> Floats:

@@ -81,7 +81,7 @@ def fit_population(
     fleet = None
     shrinkage = 2 + size / 2  # pseudo-tasks with uncorrelated coefficients
     for _ in range(_ITERATIONS):
-        posterior = np.linalg.inv(data.grams + np.linalg.inv(spread))
+        posterior = np.asarray(np.linalg.inv(data.grams + np.linalg.inv(spread)), float)
         explained = data.grams @ posterior
         precisions = data.grams - explained @ data.grams
         pulls = data.moments - _times(explained, data.moments)

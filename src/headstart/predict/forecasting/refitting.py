@@ -34,7 +34,9 @@ _NEIGHBOUR_ROWS = 50  # and what the other horizons' cases count for in it
 
 def is_due(state: ForecastState, least_growth: float = _LEAST_GROWTH) -> bool:
     growth = _LEAST_GROWTH * np.sqrt(state.fitted_rows / _SMALL_FLEET)
-    return bool(state.pending_rows >= np.clip(growth, least_growth, MOST_GROWTH) * state.fitted_rows)
+    return bool(
+        state.pending_rows >= np.clip(growth, least_growth, MOST_GROWTH) * state.fitted_rows
+    )
 
 
 def refitted(state: ForecastState, n_threads: int) -> ForecastState:
@@ -56,7 +58,9 @@ def refitted(state: ForecastState, n_threads: int) -> ForecastState:
         return pools[-1].state.family, rates
 
     with one_blas_thread():
-        model, cases, outlook = FleetModel.fit(history, clock, settings, static.family, try_static, rng, n_threads)
+        model, cases, outlook = FleetModel.fit(
+            history, clock, settings, static.family, try_static, rng, n_threads
+        )
         tasks = np.unique(history.task)
         states = model.advanced(None, tasks, *history.of_tasks(tasks))
     if tasks[-1] >= len(tasks):  # some ids have no rows
@@ -80,17 +84,25 @@ def refitted(state: ForecastState, n_threads: int) -> ForecastState:
 
 def taught(pool: Pool, rows: Rows, n_threads: int) -> Pool:
     """Return the static pool after these rows, of which there may be none."""
-    return pool.learn(rows._replace(time=None), pool.state.encoder, None, n_threads)[0] if rows.size else pool
+    return (
+        pool.learn(rows._replace(time=None), pool.state.encoder, None, n_threads)[0]
+        if rows.size
+        else pool
+    )
 
 
 def _empty_pool(state: ForecastState) -> Pool:
     """Return a pool like the state's, with no rows. A chosen family is where its choice starts."""
     old, signed = state.pool.state, state.history.target.min() < 0
     family: Family = (
-        Classes.start(len(old.family.counts)) if isinstance(old.family, Classes) else type(old.family)()
+        Classes.start(len(old.family.counts))
+        if isinstance(old.family, Classes)
+        else type(old.family)()
     )
     given = family if not state.chooses_family else Gaussian() if signed else None
-    new = PoolState.start(old.encoder, old.experts, given, old.seed, has_exposure=state.has_exposure)
+    new = PoolState.start(
+        old.encoder, old.experts, given, old.seed, has_exposure=state.has_exposure
+    )
     if given is None and type(family) is not type(new.family):
         new = new.with_family(family)
     return Pool(replace(new, time_column=old.time_column))
@@ -105,7 +117,9 @@ def _recent(history: History, held: Rows) -> Rows:
     return history.rows.take(ranges(stops - sizes, sizes))
 
 
-def _calibrated(model: FleetModel, cases: Rows, outlook: Outlook, rng: np.random.Generator) -> Calibration:
+def _calibrated(
+    model: FleetModel, cases: Rows, outlook: Outlook, rng: np.random.Generator
+) -> Calibration:
     empty, cells = Calibration.start(N_CELLS), outlook.cells
     if not model.family.has_intervals:
         return empty

@@ -46,14 +46,18 @@ class Regressors:
     categories: Ints
 
     @classmethod
-    def fit(cls, series: Series, is_text: Bools, ignored: int, frequencies: Floats, *, dated: bool) -> Self:
+    def fit(
+        cls, series: Series, is_text: Bools, ignored: int, frequencies: Floats, *, dated: bool
+    ) -> Self:
         rows, owners = series.rows, series.owners
         codes = np.nan_to_num(rows.values, nan=-1.0)
         constant = (codes == codes[series.starts[owners]]).mean(axis=0) > 0.99
         n_levels = np.array([len(np.unique(c)) for c in codes[series.starts[:-1]].T], int)
         shared = np.flatnonzero(is_text & constant & (n_levels > 1) & (n_levels < len(series)))
         categories = shared[np.argsort(n_levels[shared], kind="stable")[:_MOST_CATEGORIES]]
-        candidates = [(j, kind) for j in np.flatnonzero(~is_text) if j != ignored for kind in (_NUMBER, _GAP)]
+        candidates = [
+            (j, kind) for j in np.flatnonzero(~is_text) if j != ignored for kind in (_NUMBER, _GAP)
+        ]
         for j in np.flatnonzero(is_text & ~constant):
             levels, counts = np.unique(codes[codes[:, j] >= 0, j], return_counts=True)
             candidates += [(j, int(c)) for c in levels[np.argsort(-counts)[:_MOST_FEATURES]]]

@@ -1,7 +1,7 @@
 """The scales on which a state-space expert can follow a rate. None is best on every panel."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -45,9 +45,11 @@ class PlainScale:
     def likelihood(self, view: RateView) -> Likelihood:
         return view.noise
 
-    def observe(self, rows: Points, view: RateView) -> Observed:
+    def observe(self, rows: Points) -> Observed:
         """Return the rows as the filter takes them."""
-        standard = np.clip((self._forward(rows.target) - self.centre) / self.unit, -_FARTHEST, _FARTHEST)
+        standard = np.clip(
+            (self._forward(rows.target) - self.centre) / self.unit, -_FARTHEST, _FARTHEST
+        )
         return Observed(standard, rows.weight / self.weight, np.zeros(len(rows)))
 
     def moments(self, filtered: Moments, rows: Points, view: RateView) -> Moments:
@@ -74,7 +76,9 @@ class LogScale(PlainScale):
         rates = series.rows.target
         shift = 0.0 if rates.min() > 0 else float(np.quantile(rates[rates > 0], 0.1))
         centre, unit = _centre_and_unit(series, np.log(rates + shift))
-        return cls(centre, unit, _typical_weight(series), shift, 0.0 if shift else rates.min() / 4)
+        return cls(
+            centre, unit, _typical_weight(series), shift, 0.0 if shift else float(rates.min()) / 4
+        )
 
     def moments(self, filtered: Moments, rows: Points, view: RateView) -> Moments:
         mean, variance, noise = super().moments(filtered, rows, view)
@@ -94,32 +98,39 @@ class LinkScale(PlainScale):
     first_size: ClassVar[float] = 0.1
     margin: ClassVar[float] = 0.0
 
+    shape: float
+
     @classmethod
     def fit(cls, series: Series, view: RateView) -> Self:
-        scale = cls(0.0, 1.0, 1.0)
-        return cls(scale.likelihood(view).flat_score(scale.observe(series.rows, view)), 1.0, 1.0)
+        link = view.link(series)
+        assert link is not None
+        scale = cls(0.0, 1.0, 1 / link.precision, link.shape)
+        centre = scale.likelihood(view).flat_score(scale.observe(series.rows))
+        return replace(scale, centre=float(centre))
 
     def likelihood(self, view: RateView) -> Likelihood:
-        assert view.link is not None
-        return view.link.likelihood
+        return replace(view.family.likelihood(0), shape=self.shape)
 
-    def observe(self, rows: Points, view: RateView) -> Observed:
-        assert view.link is not None
-        weights = rows.weight * view.link.precision
-        return Observed(rows.target, weights, np.full(len(rows), self.centre))
+    def observe(self, rows: Points) -> Observed:
+        return Observed(rows.target, rows.weight / self.weight, np.full(len(rows), self.centre))
 
     def moments(self, filtered: Moments, rows: Points, view: RateView) -> Moments:
         score, total = self.centre + filtered.mean, filtered.variance + filtered.noise
         spread = np.sqrt(np.minimum(total, 2 * _MOST_LOG_VARIANCE))
-        rates, shares = view.inverse_link(score + spread * _NODES[:, None]), _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
+        rates, shares = (
+            view.inverse_link(score + spread * _NODES[:, None]),
+            _NODE_WEIGHTS / _NODE_WEIGHTS.sum(),
+        )
         mean = shares @ rates
         variance = shares @ (rates - mean) ** 2
         # A rate's own variance is the square of the link's slope, over the loss's curvature.
         middle = view.inverse_link(score)
         slope = (view.inverse_link(score + 1e-4) - middle) / 1e-4
-        observed = self.observe(rows, view)._replace(target=middle)
+        observed = self.observe(rows)._replace(target=middle)
         own = slope**2 / np.maximum(self.likelihood(view).slopes(score, observed)[1], 1e-300)
-        own *= np.maximum(mean * (1 - mean / view.high), 1e-300) / np.maximum(middle * (1 - middle / view.high), 1e-300)
+        own *= np.maximum(mean * (1 - mean / view.high), 1e-300) / np.maximum(
+            middle * (1 - middle / view.high), 1e-300
+        )
         lasting = filtered.variance / total
         return Moments(mean, variance * lasting, variance * (1 - lasting) + own)
 
@@ -131,7 +142,7 @@ def second_scale(series: Series, view: RateView) -> Scale:
     """Return the scale that complements the plain one: a multiplicative one, if the rates allow."""
     rates = series.rows.target
     can_log = rates.min() >= 0 and rates.max() > 0 and math.isinf(view.high)
-    if view.link is not None and not (can_log and np.mean(rates == 0) <= _FEW_ZEROS):
+    if view.link(series) is not None and not (can_log and np.mean(rates == 0) <= _FEW_ZEROS):
         return LinkScale.fit(series, view)
     return (LogScale if can_log else PlainScale).fit(series, view)
 

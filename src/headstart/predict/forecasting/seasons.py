@@ -43,10 +43,16 @@ class SeasonSetting:
         for item in season if several else [season]:
             length = CALENDAR.get(item) or to_seconds(item, "") if isinstance(item, str) else None
             if length and kind == "number":
-                raise InputError(f"season={item!r} needs dates or durations: give a number of steps")
+                raise InputError(
+                    f"season={item!r} needs dates or durations: give a number of steps"
+                )
             if length:
                 seconds.append(length)
-            elif isinstance(item, Real) and not isinstance(item, bool) and 0 < float(item) <= LONGEST_SEASON:
+            elif (
+                isinstance(item, Real)
+                and not isinstance(item, bool)
+                and 0 < float(item) <= LONGEST_SEASON
+            ):
                 counts.append(float(item))
             else:
                 raise InputError(
@@ -76,7 +82,7 @@ class SeasonSetting:
 
 @dataclass(frozen=True)
 class Seasons:
-    """Ascending `periods` in steps, and the harmonics' `frequencies`, each with its period's place."""
+    """Ascending `periods` in steps, and harmonics' `frequencies` with their periods' places."""
 
     periods: Floats
     frequencies: Floats
@@ -88,7 +94,9 @@ class Seasons:
         spectrum = Spectrum.of(series) if periods or setting.search else None
         if setting.search:
             span = np.ptp(series.rows.local) + 1
-            periods = [p for p in periods if span >= p * (_CYCLES_SHORT if p <= _SHORT else _CYCLES_LONG)]
+            periods = [
+                p for p in periods if span >= p * (_CYCLES_SHORT if p <= _SHORT else _CYCLES_LONG)
+            ]
             periods = sorted(periods + (spectrum.periods_beside(periods) if spectrum else []))
         risks: dict[float, tuple[float, int]] = {}
         for owner, period in enumerate(periods):

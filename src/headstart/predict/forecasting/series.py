@@ -78,12 +78,15 @@ class Series:
 
     def rows_before(self, runs: Ints, times: Floats) -> Ints:
         """Return how many of each run's rows are earlier than its time."""
-        return bisect(self.rows.time, self.starts[runs], self.starts[runs + 1], times) - self.starts[runs]
+        return (
+            bisect(self.rows.time, self.starts[runs], self.starts[runs + 1], times)
+            - self.starts[runs]
+        )
 
 
 @dataclass(frozen=True)
 class Queries:
-    """Rows to forecast, each from the first `after` rows of its run, sorted by `run` and `after`."""
+    """Rows to forecast, each from the first `after` rows of its `run`. Sorted by those two."""
 
     run: Ints
     after: Ints

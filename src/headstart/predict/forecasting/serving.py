@@ -17,7 +17,7 @@ from headstart.predict.online.serving import NO_LEVELS, Served
 
 
 class Forecasts(NamedTuple):
-    """The family's values: the blend's and each expert's, and their mean under the online weights."""
+    """The blend's and each expert's values, and their mean under the online weights."""
 
     outlook: Outlook
     values: Floats
@@ -41,24 +41,32 @@ def forecasts(state: ForecastState, rows: Rows, n_threads: int) -> Forecasts:
 
 
 def serve(state: ForecastState, made: Forecasts, rows: Rows, levels: Floats) -> Served:
-    quantiles = _quantiles(state, made, rows, levels[:, None]) if len(levels) else np.zeros((0, rows.size))
+    quantiles = (
+        _quantiles(state, made, rows, levels[:, None]) if len(levels) else np.zeros((0, rows.size))
+    )
     return Served(state.model.family.mean(made.value, rows), quantiles)
 
 
-def normal_scores(model: FleetModel, value: Floats, outlook: Outlook, rows: Rows, uniform: Floats) -> Floats:
+def normal_scores(
+    model: FleetModel, value: Floats, outlook: Outlook, rows: Rows, uniform: Floats
+) -> Floats:
     """Return where the rows' targets fall in their predictive distributions."""
     belief = model.view.belief(value, outlook.variance + outlook.noise, rows)
     return model.view.predictive.normal_scores(belief, rows, uniform)
 
 
-def sample(state: ForecastState, rows: Rows, n_draws: int, noise: bool, rng: np.random.Generator) -> Floats:
+def sample(
+    state: ForecastState, rows: Rows, n_draws: int, noise: bool, rng: np.random.Generator
+) -> Floats:
     """Join the served distributions by a Gaussian copula with the filter's correlation."""
     model, made = state.model, forecasts(state, rows, 1)
     variance, total = made.outlook.variance, made.outlook.variance + made.outlook.noise
     scores = rng.standard_normal((n_draws, rows.size))
     if (ahead := ~state.history.is_past(rows)).any():
         later = rows.take(ahead)
-        scores[:, ahead] = path_scores(model, state.filters_of(np.unique(later.task)), later, n_draws, rng)
+        scores[:, ahead] = path_scores(
+            model, state.filters_of(np.unique(later.task)), later, n_draws, rng
+        )
     if not noise:
         rate = model.view.rates_of(model.family.mean(made.value, rows), rows)[0]
         return model.view.varied(rate, variance, scores) * rows.exposure

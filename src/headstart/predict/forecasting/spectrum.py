@@ -88,7 +88,9 @@ class Spectrum:
         ratios = power / floor * gammaincinv(shape, 0.5) / shape
         products, pairs = irfft(products)[: int(span)], irfft(pairs)[: int(span)].round()
         correlations = products / np.maximum(pairs, 1)
-        return cls(span, frequencies, power, ratios, shape, correlations, pairs * pooling / len(varied))
+        return cls(
+            span, frequencies, power, ratios, shape, correlations, pairs * pooling / len(varied)
+        )
 
     def risks(self, frequencies: Floats) -> Floats:
         """Return the chance of so much power at each frequency, were there no season."""
@@ -131,7 +133,9 @@ class Spectrum:
         """Return the autocorrelation less the part that repeats every `period` lags."""
         lags = np.arange(len(correlations))
         phases, pairs = (lags % period + 0.5).astype(np.int64), self.pairs * (lags > 1)
-        means = np.bincount(phases, correlations * pairs) / np.maximum(np.bincount(phases, pairs), 1)
+        means = np.bincount(phases, correlations * pairs) / np.maximum(
+            np.bincount(phases, pairs), 1
+        )
         return np.asarray(correlations - means[phases])
 
     def _smooth(self, known: list[float]) -> list[float]:
@@ -173,7 +177,7 @@ class Spectrum:
         return float(period)
 
 
-def _power(values: Floats, size: int) -> Floats:
+def _power(values: np.typing.ArrayLike, size: int) -> Floats:
     return np.asarray(np.abs(rfft(values, size)) ** 2)
 
 

@@ -1,6 +1,6 @@
 """A state-space expert: one scale of the target, the fleet's prior, and a few dynamics."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -92,7 +92,7 @@ class StateSpaceExpert:
     ) -> Self:
         """Fit the prior under the dynamics, and the dynamics under the prior, in turns."""
         rows, origin, n_fixed = series.rows, regressors.first, regressors.n_fixed
-        design, observed = Design.of(rows, regressors), scale.observe(rows, view)
+        design, observed = Design.of(rows, regressors), scale.observe(rows)
         likelihood, say = scale.likelihood(view), _say(rows, regressors)
         used = np.ones(design.columns.shape[1])
         used[TREND] = trend
@@ -122,12 +122,14 @@ class StateSpaceExpert:
             offsets = np.einsum("ij,ij->i", columns, population.means[series.owners])
 
             def evidence(
-                at: Floats, given: tuple[FilterRules, Floats, Floats] = (rules, loads[few], offsets[few])
+                at: Floats,
+                given: tuple[FilterRules, Floats, Floats] = (rules, loads[few], offsets[few]),
             ) -> Floats:
                 densities = part.filtered(dynamics_at(at), *given)[1]
                 return np.add.reduceat(densities * say[few], starts[:-1])
 
             point = climb(evidence, point, pace=0.75 if turn else 1.5, n_sweeps=1 if turn else 2)
+        assert population is not None
         mixture = choose_mixture(evidence, point)
         return cls(scale, used, population, basis, n_fixed, *mixture, origin)
 
@@ -162,7 +164,7 @@ class StateSpaceExpert:
     ) -> tuple[Floats, Opinion]:
         """Take `states` through the `learned` rows; return the new ones and the forecasts."""
         loads, offsets = self.loads(learned)
-        target, weight, offset = self.scale.observe(learned.rows, view)
+        target, weight, offset = self.scale.observe(learned.rows)
         rows = starts, learned.rows.time, loads, offsets + offset, target, weight
         loads, offsets = self.loads(asked)
         questions = queries.starts(len(states)), queries.after, queries.rows.time, loads
@@ -193,7 +195,9 @@ class _Stretch(NamedTuple):
     observed: Observed
     origin: float
 
-    def filtered(self, dynamics: Dynamics, rules: FilterRules, loads: Floats, offsets: Floats) -> Floats:
+    def filtered(
+        self, dynamics: Dynamics, rules: FilterRules, loads: Floats, offsets: Floats
+    ) -> Floats:
         size, (target, weight, offset) = (len(self.starts) - 1, loads.shape[1]), self.observed
         rows = self.starts, self.times, loads, offsets + offset, target, weight
         states = kalman.first_states(dynamics, *size, self.origin)
@@ -213,7 +217,9 @@ class _Stretch(NamedTuple):
 
 def _rules(likelihood: Likelihood, rows: float, scale: float, n_fixed: int) -> FilterRules:
     step = kalman.STEP_THRESHOLD
-    return FilterRules(rows, scale, _MEMORY, step, n_fixed, likelihood.has_noise, *likelihood.site_arguments)
+    return FilterRules(
+        rows, scale, _MEMORY, step, n_fixed, likelihood.has_noise, *likelihood.site_arguments
+    )
 
 
 def _say(rows: Points, regressors: Regressors) -> Floats:
@@ -237,7 +243,7 @@ def _least_scale(targets: Floats) -> float:
 
 
 def _basis(spread: Floats, n_fixed: int, most_directions: int) -> Floats:
-    """Return a root of `spread` whose later columns leave the first `n_fixed` coefficients alone."""
+    """Return a root of `spread` whose later columns move none of the first `n_fixed` rows."""
     root = np.linalg.cholesky(spread)
     vectors, sizes, _ = np.linalg.svd(root[n_fixed:, n_fixed:])
     rank = min(most_directions, int(np.sum(sizes**2 > _LEAST_DIRECTION)))

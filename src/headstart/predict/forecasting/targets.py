@@ -19,6 +19,7 @@ from headstart.predict.families.classes import Classes
 from headstart.predict.families.count import Count
 from headstart.predict.families.likelihood import GAUSSIAN, Likelihood
 from headstart.predict.families.log_link import LARGEST_LOG, LogLink
+from headstart.predict.forecasting.series import Series
 from headstart.predict.inputs.rows import Rows
 
 _TINY = 1e-100
@@ -27,9 +28,9 @@ _POISSON = 1e-8  # a dispersion too small to matter
 
 
 class Link(NamedTuple):
-    """A likelihood of rates, and the factor that turns a rate's weight into its own."""
+    """The `shape` of a likelihood of rates, and the factor that turns a weight into its own."""
 
-    likelihood: Likelihood
+    shape: float
     precision: float
 
 
@@ -57,8 +58,8 @@ class RateView:
         own = self.family.likelihood(0)
         return own if own.has_noise else GAUSSIAN
 
-    @property
-    def link(self) -> Link | None:
+    def link(self, series: Series) -> Link | None:
+        """Return the likelihood of experts on the family's link, if it has one."""
         return None
 
     def rates(self, rows: Rows, head: int) -> Floats:
@@ -99,9 +100,15 @@ class AmountView(RateView):
     def predictive(self) -> LogLink:
         return self.family
 
-    @property
-    def link(self) -> Link:
-        return Link(self.predictive.likelihood(0), 1 / self.predictive.dispersion)
+    def link(self, series: Series) -> Link:
+        """Let the variance go as the mean for small amounts, and as its square for large ones."""
+        rates, owners = series.rows.target, series.owners
+        shape = float(np.median(rates[rates > 0])) if rates.any() else 1.0
+        means = (np.bincount(owners, rates) / series.lengths)[owners]
+        within = (np.diff(owners, prepend=-1) == 0) & (means > 0)
+        squares = (series.rows.weight * np.diff(rates, prepend=0.0) ** 2)[within] / 2
+        pearson = squares / (means * (means + shape))[within]
+        return Link(shape, (len(pearson) + 1) / (float(pearson.sum()) + 1))
 
     def inverse_link(self, score: Floats) -> Floats:
         return np.exp(np.minimum(score, LARGEST_LOG / 2))
@@ -128,6 +135,10 @@ class CountView(AmountView):
     def predictive(self) -> LogLink:
         return replace(self.family, dispersion=_POISSON, shape=1 / _POISSON)
 
+    def link(self, series: Series) -> Link:
+        """Poisson's: the filter's own noise is the overdispersion."""
+        return Link(1 / _POISSON, 1 / _POISSON)
+
     def weights(self, rows: Rows) -> Floats:
         return rows.weight * rows.exposure
 
@@ -146,9 +157,8 @@ class ShareView(RateView):
     def predictive(self) -> Family:
         return type(self.family)()
 
-    @property
-    def link(self) -> Link:
-        return Link(self.family.likelihood(0), 1.0)
+    def link(self, series: Series) -> Link:
+        return Link(self.family.likelihood(0).shape, 1.0)
 
     def weights(self, rows: Rows) -> Floats:
         return rows.weight * rows.exposure

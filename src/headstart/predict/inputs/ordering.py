@@ -1,4 +1,4 @@
-"""Number new tasks and levels by their text, so that the order of a table's rows changes nothing."""
+"""Number new tasks and levels by their text, so that the order of rows changes nothing."""
 
 import re
 
@@ -14,7 +14,9 @@ def with_sorted_levels(encoder: Encoder, columns: list[Column]) -> Encoder:
     """Return the encoder that has codes for the levels of the columns that it knows to be text."""
     return encoder.meet(
         [
-            np.array(sorted(as_labels(column)[1], key=_natural), object) if source.is_text else column
+            np.array(sorted(as_labels(column)[1], key=_natural), object)
+            if source.is_text
+            else column
             for source, column in zip(encoder.sources, columns, strict=True)
         ]
     )
@@ -26,7 +28,9 @@ def with_sorted_tasks(before: LabelIndex, after: LabelIndex, rows: Rows) -> tupl
     if (ordered := sorted(added, key=_natural)) == added:
         return after, rows
     index = before.extended(ordered)
-    return index, rows._replace(task=np.append(np.arange(before.size), index.find(added))[rows.task])
+    return index, rows._replace(
+        task=np.append(np.arange(before.size), index.find(added))[rows.task]
+    )
 
 
 def _natural(label: str | None) -> tuple[str, str]:

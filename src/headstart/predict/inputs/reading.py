@@ -20,6 +20,7 @@ def rows_to_predict(
     schema: InputSchema, tasks: LabelIndex, encoder: Encoder, roles: Roles, n_rows: int
 ) -> Rows:
     rows = Rows.of(encoder.values(roles.features, n_rows), find_tasks(tasks, roles.task, n_rows))
+    rows = rows._replace(time=roles.time)
     return rows if roles.exposure is None else rows._replace(exposure=_exposure(schema, roles))
 
 
@@ -34,7 +35,7 @@ def rows_to_learn(
     """Return the index with the new tasks, and the rows. One with no exposure has no weight."""
     n_rows = len(targets)
     index, ids = enrol_tasks(tasks, roles.task, n_rows, schema.task_name)
-    rows = Rows.of(encoder.values(roles.features, n_rows), ids, targets)
+    rows = Rows.of(encoder.values(roles.features, n_rows), ids, targets)._replace(time=roles.time)
     if sample_weight is None and roles.exposure is None:
         return index, rows
     weight = rows.weight if sample_weight is None else _weight(sample_weight, n_rows)

@@ -21,7 +21,8 @@ class Rows(NamedTuple):
         NaN in rows to predict. A class is its position.
     weight, exposure : (n_rows,)
         1 where the user gave none.
-    time : (n_rows,) or None
+    time : (n_rows, 2) or None
+        The instant, and what the local clock showed.
     """
 
     values: Floats

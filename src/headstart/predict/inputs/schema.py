@@ -1,21 +1,24 @@
-"""Which of a table's columns are the task, the exposure and the features."""
+"""Which of a table's columns are the task, the time, the exposure and the features."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from headstart._utils.arrays import Floats
 from headstart.errors import InputError
+from headstart.predict.inputs.times import TimeColumn
 from headstart.tables.memory.columns import Column
 from headstart.tables.memory.frames import Frame
 
 
 class Roles(NamedTuple):
-    """A table's columns, by what they are for."""
+    """A table's columns, by what they are for. The time is in stamps, and is a feature too."""
 
     task: Column | None
     exposure: Column | None
     features: list[Column]
+    time: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class InputSchema:
     named: bool
     task: int | None
     exposure: int | None = None
+    time: TimeColumn | None = None
 
     @classmethod
     def of(cls, frame: Frame, task: str | int | None, exposure: str | int | None = None) -> Self:
@@ -75,9 +79,13 @@ class InputSchema:
                 f"X has {len(columns)} features, but {owner} is expecting "
                 f"{len(self.names)} features as input"
             )
-        special = self.task, self.exposure
+        special, stamps = (self.task, self.exposure), None
+        if self.time is not None:
+            j = self.names.index(self.time.name)
+            stamps = self.time.read(columns[j])
+            columns[j] = self.time.as_feature(stamps)
         task, exposure = (None if j is None else columns[j] for j in special)
-        return Roles(task, exposure, [x for j, x in enumerate(columns) if j not in special])
+        return Roles(task, exposure, [x for j, x in enumerate(columns) if j not in special], stamps)
 
 
 def _some(names: list[str]) -> str:

@@ -62,8 +62,8 @@ class TimeColumn:
         zone = None if times.offsets is None else times.zone or ""
         return cls(name, times.kind, zone, times.order)
 
-    def read(self, column: Any) -> tuple[Self, Floats]:
-        """Return the stamps, and this record with the order of day and month if they show it."""
+    def read(self, column: Any) -> Floats:
+        """Return the stamps."""
         times = _read(column, self.name, self.order)
         if self.digits and times.kind == "number":
             distinct, inverse = np.unique(times.values, return_inverse=True)
@@ -87,11 +87,10 @@ class TimeColumn:
         offsets = 0.0 if times.offsets is None else times.offsets
         if (zone := self._tzinfo) and times.zone != self.zone:
             offsets = _offsets(times.values, zone)
-        stamps = np.column_stack([times.values, times.values + offsets])
-        return replace(self, order=times.order or self.order), stamps
+        return np.column_stack([times.values, times.values + offsets])
 
     def as_feature(self, stamps: Floats) -> Floats:
-        """Return the times as any other column of them would be read: dates and durations in days."""
+        """Return the times as a feature, in which dates and durations are days."""
         return stamps[:, 0] / (1.0 if self.kind == "number" else DAY)
 
     def write(self, stamps: Floats) -> NDArray[Any]:
@@ -108,13 +107,19 @@ class TimeColumn:
         zones = [self._tzinfo or timezone(timedelta(seconds=round(b - a))) for a, b in stamps]
         return np.array([_moment(t, z) for t, z in zip(instants, zones, strict=True)], object)
 
+    def text(self, stamp: Floats) -> str:
+        """Return one stamp for a message, with no time of day if it is midnight."""
+        return str(self.write(stamp[None]).tolist()[0]).removesuffix(" 00:00:00")
+
     def settle(self, stamps: Floats, *, keep_local: bool) -> Floats:
         """Apply the zone's rules to stamps that were moved, keeping the instant or the clock."""
         if (zone := self._tzinfo) is None:
             return stamps
         instants = stamps[:, 0]
         if keep_local:
-            instants = _each(stamps[:, 1], lambda t: _moment(t, UTC).replace(tzinfo=zone).timestamp())
+            instants = _each(
+                stamps[:, 1], lambda t: _moment(t, UTC).replace(tzinfo=zone).timestamp()
+            )
         return np.column_stack([instants, instants + _offsets(instants, zone)])
 
     @property
@@ -171,7 +176,13 @@ class Clock:
         clock = cls(kind, step, False, regular, False, always)
         n_slots = WEEK / step
         weeks = np.ptp(local) / WEEK
-        if kind == "date" and regular and n_slots % 1 == 0 and weeks >= _WEEKS_TO_SHOW_CLOSURE and step >= 60:
+        if (
+            kind == "date"
+            and regular
+            and n_slots % 1 == 0
+            and weeks >= _WEEKS_TO_SHOW_CLOSURE
+            and step >= 60
+        ):
             seen = np.bincount(clock._slots(np.unique(local)), minlength=int(n_slots))
             if not seen.all() and np.median(seen[seen > 0]) >= _WEEKS_TO_SHOW_CLOSURE:
                 return replace(clock, open_slots=seen > 0)
@@ -198,10 +209,10 @@ class Clock:
         n_tried = n_steps
         if len(self.open_slots):
             n_tried = len(self.open_slots) * (n_steps // int(self.open_slots.sum()) + 2)
-        moves = self.step * np.arange(1, n_tried + 1)[None]
+        moves: Floats = self.step * np.arange(1.0, n_tried + 1, dtype=float)[None]
         if self.in_months:
             moves = self._month_moves(distinct[:, 1:], moves)
-        moved = (distinct[:, None] + moves[:, :, None]).reshape(-1, 2)
+        moved: Floats = (distinct[:, None] + moves[:, :, None]).reshape(-1, 2)
         if self.kind == "number":  # 0.1 + 0.2 must be the 0.3 that the user will send
             moved = np.round(moved, 9 - math.floor(math.log10(self.step)))
         moved = column.settle(moved, keep_local=self.follows_calendar).reshape(-1, n_tried, 2)

@@ -36,6 +36,10 @@ class Pool:
 
     state: PoolState
 
+    @property
+    def n_rows(self) -> int:
+        return self.state.n_rows
+
     def learn(
         self, rows: Rows, encoder: Encoder, levels: Floats | None, n_threads: int
     ) -> tuple[Self, Served | None]:
