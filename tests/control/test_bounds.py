@@ -12,7 +12,7 @@ from headstart.control import (
     gain_bound,
     norm_bounds,
 )
-from headstart.control.batch import Batch
+from headstart.control.batch import EpisodeBatch
 from headstart.control.methods.gradients import Likelihood
 from headstart.control.published.updates import chain_rule
 from headstart.errors import InputError
@@ -27,7 +27,7 @@ def of_length(length, *shape, rng):
 
 def loss_of(features, actions):
     policy = np.zeros((1, 1, features.shape[1])), np.full((1, 1), 0.4)
-    batch = Batch(features, features, actions, np.zeros(20), np.array([20]), None, *policy)
+    batch = EpisodeBatch(features, features, actions, np.zeros(20), np.array([20]), None, *policy)
     return Likelihood.cost_weighted(batch)
 
 

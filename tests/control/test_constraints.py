@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from headstart.control import PolicyLearner, Polytope, certify_stable
 from headstart.control.constraints.projection import project, repair
 from headstart.control.plants.envs import Quadrotor, SpringMass
-from headstart.control.plants.scoring import Scorer, lqr_gains
+from headstart.control.plants.scoring import ExactCost, lqr_gains
 from headstart.errors import InputError, MissingExtraError
 from tests.control.helpers import spectral_radius, train
 
@@ -99,9 +99,9 @@ def test_a_zero_width_box_fixes_one_gain_and_learns_the_other():
     learner.add_task(0, constraint=Polytope.box([-1, -np.inf], [-1, 0]), safe_gains=[-1, 0])
     gains = train(learner, 0, plant, 12)
 
-    best = min(Scorer(plant).cost(np.array([[-1, k]])) for k in np.linspace(-3, 0, 61))
+    best = min(ExactCost(plant).cost(np.array([[-1, k]])) for k in np.linspace(-3, 0, 61))
     assert abs(gains[0, 0] + 1) <= 1e-9
-    assert Scorer(plant).cost(gains) < 1.02 * best
+    assert ExactCost(plant).cost(gains) < 1.02 * best
 
 
 def test_certified_gains_stabilise_every_plant_in_the_hull():
@@ -131,7 +131,7 @@ def test_a_narrow_certificate_leaves_room_for_the_optimum_at_18_gains():
     )
     for plant in plants:
         nearest = project(polytope, lqr_gains(plant).ravel(), np.eye(18))
-        assert Scorer(plant).gap(nearest.reshape(3, 6)) < 0.05
+        assert ExactCost(plant).gap(nearest.reshape(3, 6)) < 0.05
 
 
 def test_no_certificate_when_the_sign_of_the_input_is_unknown():

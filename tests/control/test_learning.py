@@ -8,12 +8,12 @@ from numpy.testing import assert_allclose
 from scipy.linalg import solve_discrete_lyapunov
 
 from headstart.control import Episode, Policy, PolicyLearner
-from headstart.control.batch import Batch
+from headstart.control.batch import EpisodeBatch
 from headstart.control.estimators.critic import criticise
 from headstart.control.methods.transfer import Transfer
 from headstart.control.plants.envs import SpringMass
 from headstart.control.plants.families import draw_family
-from headstart.control.plants.scoring import Scorer
+from headstart.control.plants.scoring import ExactCost
 from tests.control.helpers import add, one_task, train
 
 
@@ -28,7 +28,7 @@ def test_the_critic_finds_the_policy_iteration_step(offset):
         x.append(a @ x[-1] + b @ u[-1])
     x, u = np.array(x), np.array(u)
     costs = np.sum(x[:-1] ** 2, axis=1) + np.sum(u @ r * u, axis=1)
-    batch = Batch(x[:-1], x[1:], u, costs, np.array([len(u)]), np.array([False]), None, None)
+    batch = EpisodeBatch(x[:-1], x[1:], u, costs, np.array([len(u)]), np.array([False]), None, None)
 
     loop = np.sqrt(0.995) * (a + b @ gains)
     value = 0.995 * solve_discrete_lyapunov(loop.T, np.eye(3) + gains.T @ r @ gains)
@@ -148,7 +148,7 @@ def test_constant_repeated_and_zero_features_do_no_harm():
                 ],
             )
 
-    assert Scorer(plant).gap(learner.policy(2).gains @ fold) < 0.02
+    assert ExactCost(plant).gap(learner.policy(2).gains @ fold) < 0.02
 
 
 def test_units_of_states_actions_costs_and_descriptors_do_not_matter():
@@ -230,6 +230,6 @@ def test_a_short_memory_follows_a_plant_that_changes():
         learner = PolicyLearner(2, 1, method="alone", memory=memory, random_state=0)
         learner.add_task(0)
         train(learner, 0, SpringMass(mass=0.3), 20)
-        return Scorer(SpringMass(mass=3)).gap(train(learner, 0, SpringMass(mass=3), 12))
+        return ExactCost(SpringMass(mass=3)).gap(train(learner, 0, SpringMass(mass=3), 12))
 
     assert gap(0.5) < 0.02 < gap(1.0)

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from headstart.control import Policy, run_episodes
 from headstart.control.plants.envs import CartPole, Quadrotor, SpringMass
-from headstart.control.plants.scoring import Scorer, lqr_gains
+from headstart.control.plants.scoring import ExactCost, lqr_gains
 
 PLANTS = [SpringMass, CartPole, Quadrotor]
 
@@ -94,7 +94,7 @@ def test_a_fallen_pole_diverges_in_both_kinds_of_rollout():
 def test_exact_costs_match_simulation_and_a_search_of_the_limits_edge():
     plant, gains = SpringMass(process_noise=0.05), np.array([[-0.5, -0.4]])
     episodes = plant.rollout(Policy(gains, np.zeros(1)), 20000, seed=0)
-    scorer = Scorer(plant, np.array([1.0]))
+    scorer = ExactCost(plant, np.array([1.0]))
     edge = [scorer.cost(np.array([[-k, k - 1]])) for k in np.linspace(0, 1, 201)]
 
     assert scorer.cost(gains) == pytest.approx(np.mean([e.costs.sum() for e in episodes]), rel=0.02)

@@ -10,7 +10,7 @@ from scipy.optimize import approx_fprime
 
 from headstart.basis.kronecker import clip_spectrum
 from headstart.control import PolicyLearner, Polytope, Published, UnconstrainedLearner
-from headstart.control.batch import Batch
+from headstart.control.batch import EpisodeBatch
 from headstart.control.methods.gradients import Likelihood, cost_gradient
 from headstart.control.plants.families import draw_family
 from headstart.control.published.safe_codes import safe_code
@@ -29,7 +29,7 @@ def one_step_batch(gain, rng, n=100_000):
     """Return episodes of one step, with feature 1, noise 0.5 and cost (u - 2)^2."""
     ones, actions = np.ones((n, 1)), gain + 0.5 * rng.normal(size=(n, 1))
     policy = np.full((n, 1, 1), gain), 0.5 * ones
-    return Batch(
+    return EpisodeBatch(
         ones, ones, actions, (actions[:, 0] - 2) ** 2, np.ones(n, int), ones[:, 0] < 0, *policy
     )
 

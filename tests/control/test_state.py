@@ -85,7 +85,7 @@ def with_nan(values, step):
         (lambda e: replace(e, features=1e200 * e.features), "diverged=True"),
         (lambda e: replace(e, actions=["left"] * 60), "must be numbers"),
         (lambda e: replace(e, gains=np.zeros((2, 1))), r"shape \(n_actions, n_features\)"),
-        (lambda e: replace(e, noise=0), "noise must be positive"),
+        (lambda e: replace(e, noise=-1), "noise must be 0 or positive"),
         (lambda e: (e.features, e.actions, e.costs), "expected an Episode"),
     ],
 )

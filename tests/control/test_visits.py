@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 from headstart.control import Episode, PolicyLearner, Polytope
-from headstart.control.batch import Batch
-from headstart.control.estimators.state_distribution import Record, Visits
+from headstart.control.batch import EpisodeBatch
+from headstart.control.estimators.state_distribution import TransitionMoments, Visits
 
 CONDUCTION = np.array([[-0.6, 0.5, 0], [0.5, -1.1, 0.5], [0, 0.5, -0.6]])
 HEATERS = np.array([[2.0, 0], [0, 0], [0, 2]])
@@ -40,8 +40,8 @@ def test_the_moments_of_gains_that_never_ran():
     a, b = plant(rng)
     x, u, costs = run(a, b, np.zeros((2, 3)), rng, n_episodes=3000)
     steps = (each.reshape(costs.size, -1) for each in (x[:, :-1], x[:, 1:], u))
-    batch = Batch(*steps, costs.ravel(), np.full(3000, 64), None, None, None)
-    record, gains = Record.empty(3, 2).extended(batch, 1.0), -0.3 * np.eye(2, 3)
+    batch = EpisodeBatch(*steps, costs.ravel(), np.full(3000, 64), None, None, None)
+    record, gains = TransitionMoments.empty(3, 2).extended(batch, 1.0), -0.3 * np.eye(2, 3)
 
     expected = exact_moments(a, b, gains) + 0.01 * batch.features.T @ batch.features / costs.size
     assert_allclose(Visits(record, gains).moments(), expected, atol=0.04 * expected.max())

@@ -13,6 +13,7 @@ from headstart.control.published.bounds import gain_bound, norm_bounds
 from headstart.control.published.frozen import FrozenBasis
 from headstart.control.published.settings import Published
 from headstart.control.rollout import run_episodes
+from headstart.control.status import Status
 from headstart.control.unconstrained import UnconstrainedLearner
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "PolicyLearner",
     "Polytope",
     "Published",
+    "Status",
     "UnconstrainedLearner",
     "certify_stable",
     "gain_bound",

@@ -41,6 +41,13 @@ def positive(value: ArrayLike, size: int, name: str) -> Floats:
     return array
 
 
+def non_negative(value: ArrayLike, size: int, name: str) -> Floats:
+    array = one_each(finite(value, name), size, name)
+    if not all_true(array >= 0):
+        raise InputError(f"{name} must be 0 or positive, got {array.min():g}")
+    return array
+
+
 def gain_matrix(value: ArrayLike, shape: tuple[int, int], name: str) -> Floats:
     """Return (n_actions, n_features) gains, from that shape or from their rows laid end to end."""
     array = finite(value, name)

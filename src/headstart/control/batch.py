@@ -10,7 +10,7 @@ from headstart._utils.arrays import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
-class Batch:
+class EpisodeBatch:
     """The steps of some episodes of one task.
 
     Attributes
@@ -37,6 +37,13 @@ class Batch:
     @classmethod
     def join(cls, batches: Sequence[Self]) -> Self:
         return cls(*(np.concatenate([getattr(b, f.name) for b in batches]) for f in fields(cls)))
+
+    def last(self) -> Self:
+        """Return the last episode alone."""
+        counts = [self.lengths[-1]] * 4 + [1] * 4
+        return type(self)(
+            *(getattr(self, f.name)[-n:] for f, n in zip(fields(self), counts, strict=True))
+        )
 
     def by_episode(self, values: Floats) -> Floats:
         """Sum per-step `values` within each episode."""

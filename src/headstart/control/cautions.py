@@ -1,37 +1,47 @@
-"""Warn of episodes that are valid, but from which a task cannot learn."""
+"""Warn of rounds that are valid, but from which a task cannot learn or has not."""
 
 import warnings
 
 import numpy as np
 
-from headstart.control.batch import Batch
-from headstart.control.task import Task
+from headstart._utils.callers import callers_level
+from headstart.control.batch import EpisodeBatch
+from headstart.control.status import lasting_trouble
+from headstart.control.task import UNEXCITED, Task
 
 _FAINTEST_EXPLORATION = 1e-3  # of the task's noise
 _FAINTEST_VARIATION = 3e-4  # of a feature's size; its square nears the solvers' ridges
 
 
-def check_episode(task: Task, episode: Batch) -> None:
-    """Warn if the actions never left the policy's mean, or if an offset drowns a feature."""
-    departures = (episode.actions - episode.features @ episode.gains[0].T) / episode.noise
-    if np.vdot(departures, departures) < _FAINTEST_EXPLORATION**2 and len(departures) > 1:
-        _warn(task, "an episode has no exploration, and teaches nothing: record policy.sample")
-    if task.n_episodes:
-        return
-    spread, size = np.ptp(episode.features, axis=0), np.abs(episode.features).max(axis=0)
-    for feature in np.flatnonzero((1e-12 * size < spread) & (spread < _FAINTEST_VARIATION * size)):
-        _warn(task, f"feature {feature} barely varies beside its size: subtract its set point")
-
-
-def check_runaway(task: Task, episode: Batch) -> None:
-    """Warn if there is nowhere to retreat to."""
-    if np.allclose(episode.gains[0].ravel(), task.safe_coefficients, rtol=1e-9, atol=0):
-        _warn(
-            task,
+def warn_of_round(task: Task, usable: list[EpisodeBatch], runaways: list[EpisodeBatch]) -> None:
+    """Warn once the round has been learned. A trouble that `status` names is said only once."""
+    messages = _of_episode(task, usable[0], task.n_episodes <= len(usable)) if usable else []
+    if runaways and task.history.under(task.safe_coefficients)[-1]:
+        messages.append(
             "its safe gains diverged, and nothing is learned from such an episode: give safe_gains "
-            "that are stable, or report a fall as terminated",
+            "that are stable, or report a fall as terminated"
         )
+    if not messages and (trouble := lasting_trouble(task)) is not None:
+        task.warned = True
+        messages.append(": ".join(trouble))
+    for message in messages:
+        warnings.warn(f"task {task.name!r}: {message}", stacklevel=callers_level())
 
 
-def _warn(task: Task, message: str) -> None:
-    warnings.warn(f"task {task.name!r}: {message}", stacklevel=4)
+def _of_episode(task: Task, episode: EpisodeBatch, is_first: bool) -> list[str]:
+    """Say if the actions never left the policy's mean, or if an offset drowns a feature."""
+    messages = []
+    if task.finding.kind == UNEXCITED and episode.noise.all() and len(episode.costs) > 1:
+        departures = (episode.actions - episode.features @ episode.gains[0].T) / episode.noise
+        if np.vdot(departures, departures) < _FAINTEST_EXPLORATION**2:
+            messages.append(
+                "an episode has no exploration, and teaches nothing: record policy.sample, or set "
+                "noise=0 and run what ask hands out"
+            )
+    if is_first:
+        spread, size = np.ptp(episode.features, axis=0), np.abs(episode.features).max(axis=0)
+        drowned = np.flatnonzero((1e-12 * size < spread) & (spread < _FAINTEST_VARIATION * size))
+        messages += [
+            f"feature {j} barely varies beside its size: subtract its set point" for j in drowned
+        ]
+    return messages

@@ -1,6 +1,6 @@
 """One run of a policy on a plant, as the user reports it."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from headstart._utils.arrays import Floats
 from headstart.control._checks import numbers
 from headstart.errors import InputError, LimitError
 
-_LARGEST = 1e50  # sums of fourth powers must not overflow
+LARGEST = 1e50  # sums of fourth powers must not overflow
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,18 +22,19 @@ class Episode:
     actions : (n_steps, n_actions)
         As the policy drew them, before any clipping.
     costs : (n_steps,)
-        Lower is better: pass minus the rewards.
+        Lower is better: pass minus the rewards. Leave it out if the task has a cost function.
     diverged : bool
         The plant ran away. Nothing is fitted to the episode, and the policy retreats.
     terminated : bool
         The task itself ended, so no cost follows the last step. A time limit is not a termination.
     gains, noise : arrays or None
-        The policy that acted, where that was not the task's current one.
+        The policy that acted, where that was not the last one asked for. Without noise, gains
+        that are left out are read from the actions.
     """
 
     features: Floats
     actions: Floats
-    costs: Floats
+    costs: Floats = field(default_factory=lambda: np.zeros(0))
     _: KW_ONLY
     diverged: bool = False
     terminated: bool = False
@@ -55,7 +56,7 @@ def checked_steps(
     # A runaway may overflow, and refusing its report would keep the policy that caused it.
     if not episode.diverged:
         for name, values in ("features", features), ("actions", actions), ("costs", costs):
-            if not np.vdot(values, values) < _LARGEST**2:
+            if not np.vdot(values, values) < LARGEST**2:
                 _refuse(values, name, where)
     return features, actions, costs
 
@@ -64,7 +65,7 @@ def _refuse(values: Floats, name: str, where: str) -> None:
     bad = np.argwhere(~np.isfinite(values))
     if len(bad):
         raise InputError(f"{where}, step {bad[0, 0]}: {name} hold NaN or infinity")
-    raise LimitError(f"{where}: {name} pass {_LARGEST:g}; report a runaway with diverged=True")
+    raise LimitError(f"{where}: {name} pass {LARGEST:g}; report a runaway with diverged=True")
 
 
 def _rows(value: Floats, shape: tuple[int, int], name: str) -> Floats:

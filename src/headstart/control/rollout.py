@@ -59,7 +59,7 @@ def run_episodes(
     episodes: list[Episode] = []
     while len(episodes) < n_episodes:
         numbers = range(len(episodes), min(len(episodes) + _width(env), n_episodes))
-        records = [_Record(number, policy, features or np.ravel) for number in numbers]
+        records = [_Recording(number, policy, features or np.ravel) for number in numbers]
         if isinstance(env, VectorEnv):
             _run_together(env, records, horizon, None if episodes else seed)
         else:
@@ -97,7 +97,7 @@ def _time_limit(env: Environment) -> int:
 
 
 @dataclass
-class _Record:
+class _Recording:
     """One episode as it runs."""
 
     number: int
@@ -146,7 +146,9 @@ def _within(space: Any, actions: Floats) -> Any:
     return np.clip(actions.reshape(space.shape), space.low, space.high).astype(space.dtype)
 
 
-def _run_one(env: gymnasium.Env[Any, Any], record: _Record, horizon: int, seed: int | None) -> None:
+def _run_one(
+    env: gymnasium.Env[Any, Any], record: _Recording, horizon: int, seed: int | None
+) -> None:
     record.see(env.reset(seed=seed)[0])
     while not record.ended and len(record.costs) < horizon:
         seen, reward, terminated, truncated, info = env.step(
@@ -155,7 +157,7 @@ def _run_one(env: gymnasium.Env[Any, Any], record: _Record, horizon: int, seed: 
         record.note(seen, reward, terminated, truncated, info.get("diverged"))
 
 
-def _run_together(env: Vector, records: list[_Record], horizon: int, seed: int | None) -> None:
+def _run_together(env: Vector, records: list[_Recording], horizon: int, seed: int | None) -> None:
     """Reset every copy and record its first episode alone, so that no step spans a reset.
 
     Keeping later episodes too would favour short ones.

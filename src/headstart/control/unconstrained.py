@@ -9,7 +9,7 @@ from headstart._utils import settings as _settings
 from headstart._utils.arrays import Floats
 from headstart.basis.ella import Ella
 from headstart.control.base import AskAndTell
-from headstart.control.batch import Batch
+from headstart.control.batch import EpisodeBatch
 from headstart.control.constraints.polytope import Polytope, no_limits
 from headstart.control.methods.gradients import BASE_LEARNERS, cost_gradient, fisher
 from headstart.control.task import Method, Task
@@ -33,7 +33,7 @@ class PolicyGradient:
     def start(self, task: Task) -> None:
         """Every task starts from its given gains."""
 
-    def learn(self, task: Task, batch: Batch, tasks: list[Task]) -> None:
+    def learn(self, task: Task, batch: EpisodeBatch, tasks: list[Task]) -> None:
         if not task.adopt(task.coefficients - self.step * cost_gradient(batch, self.base_learner)):
             return
         if self.ella is not None:
@@ -102,6 +102,7 @@ class UnconstrainedLearner(AskAndTell):
             )
         self._method_name = method
         self._method = PolicyGradient(base_learner, _settings.positive(step, "step"), ella)
+        self._check_noise(self._noise)
 
     def _checked_constraint(self, name: str, given: Polytope | None, gains: Floats) -> Polytope:
         return no_limits(gains.size)

@@ -10,6 +10,8 @@ from headstart.control._checks import all_true
 from headstart.control.constraints.polytope import TOLERANCE, Polytope
 
 _RIDGE = 1e-7  # added to a metric of unit diagonal, which may be singular
+# DAQP's own threshold for a singular pivot lies above what that ridge leaves of redundant features.
+_SOLVER = {"primal_tol": 1e-11, "eps_prox": 0, "sing_tol": 1e-14}
 
 
 def project(constraint: Polytope, target: Floats, metric: Floats) -> Floats | None:
@@ -32,7 +34,7 @@ def project(constraint: Polytope, target: Floats, metric: Floats) -> Floats | No
         hessian[:d, :d] -= share * directions.T @ directions
         np.fill_diagonal(hessian[d:, d:], share)
         linear[:d] = -share * folded @ directions
-    step, _, status, _ = daqp.solve(hessian, linear, rows, limits, primal_tol=1e-11, eps_prox=0)
+    step, _, status, _ = daqp.solve(hessian, linear, rows, limits, **_SOLVER)
     return target + unit * step[:d] if status == 1 else None
 
 

@@ -15,41 +15,32 @@ import numpy as np
 from scipy.linalg.lapack import dgetrf, dgetri, dsyev
 
 from headstart._utils.arrays import Floats
-from headstart.control.batch import Batch
+from headstart.control.batch import EpisodeBatch
 from headstart.control.estimators import critic_kernels as kernels
+from headstart.control.estimators.surrogate import Estimate
 
-_DISCOUNT = 0.995
-_STEPS_PER_UNKNOWN = 4
+_DISCOUNT = 0.995  # looks about 200 steps ahead, and keeps a marginally stable loop's value finite
+_SHORTEST_DISCOUNT = 0.8  # five steps ahead, about the least in which an action shows its effect
+_STEPS_PER_UNKNOWN = 4  # with fewer, the sandwich variances are far too small
 _SETTLED = 4.0  # standard errors
+_INDEFINITE = 0.1  # of V's largest curvature: a smaller negative one may be noise
+_GROWING = 2.0  # in mean square, over half an episode
 
 
 @dataclass(frozen=True)
-class Critique:
-    """What one batch says about a task's d coefficients.
+class Critique(Estimate):
+    """What one batch says: `target` is where the Newton step leads, and `hessian` is H.
+
+    `curvature` measures the mean squared change of action, in units of the noise.
 
     Attributes
     ----------
-    target : (d,)
-        Where the Newton step leads.
-    precision : (d, d)
-        The inverse covariance of `target`.
-    curvature : (d, d)
-        The cost's Hessian, scaled to measure mean squared action change in units of the noise.
-    hessian : (m, m)
-        Its factor on the actions, H.
-    confidence : float
-        The multiple of `curvature` that is about `precision`.
     indefinite : bool
         V curves down in some direction, as an unstable policy's does.
     settled : bool
         H stands clear of its standard error. Until it does, the step is biased short.
     """
 
-    target: Floats
-    precision: Floats
-    curvature: Floats
-    hessian: Floats
-    confidence: float
     indefinite: bool
     settled: bool
 
@@ -59,7 +50,7 @@ def steps_needed(n_features: int, n_actions: int) -> int:
     return _STEPS_PER_UNKNOWN * kernels.n_unknowns(n_features, n_actions)
 
 
-def criticise(batch: Batch, gains: Floats, noise: Floats) -> Critique | None:
+def criticise(batch: EpisodeBatch, gains: Floats, noise: Floats) -> Critique | None:
     """Fit the critic of `gains`; None if the batch does not show how cost depends on action.
 
     It works on whitened features, on departures in units of the noise and on costs of size 1, so
@@ -104,7 +95,7 @@ def criticise(batch: Batch, gains: Floats, noise: Floats) -> Critique | None:
         curvature=kernels.on_coefficients(shape, noise, moments),
         hessian=shape / noise / noise[:, None],
         confidence=float(sum(precision.diagonal()) / m),
-        indefinite=bool(value[0] < -0.1 * abs(value[-1])),
+        indefinite=bool(value[0] < -_INDEFINITE * abs(value[-1])),
         settled=all(hessian.diagonal() > _SETTLED * doubt),
     )
 
@@ -123,17 +114,19 @@ def _instrumented_fit(
     return fit, (costs - regressors @ fit) ** 2 @ influence * (n_steps / (n_steps - width))
 
 
-def _discount(batch: Batch) -> float:
+def _discount(batch: EpisodeBatch) -> float:
     """Look ahead a third of a lifetime where living is rewarded and episodes end early.
 
     Over a longer view, the time left has a cusp at the balance point, which no quadratic fits.
     """
     if batch.costs.sum() >= 0:
         return _DISCOUNT
-    return float(np.clip(1 - 3 * batch.terminated.sum() / len(batch.costs), 0.8, _DISCOUNT))
+    return float(
+        np.clip(1 - 3 * batch.terminated.sum() / len(batch.costs), _SHORTEST_DISCOUNT, _DISCOUNT)
+    )
 
 
-def is_growing(batch: Batch) -> bool:
+def is_growing(batch: EpisodeBatch) -> bool:
     """Return whether the mean square of the features doubles from the second to the last quarter.
 
     Terminated episodes are left out: many of those end by growing.
@@ -143,4 +136,4 @@ def is_growing(batch: Batch) -> bool:
     quarters = np.concatenate([4 * np.arange(n) // n for n in batch.lengths])
     quarters[np.repeat(batch.terminated, batch.lengths)] = 0
     second, last = sizes[quarters == 1], sizes[quarters == 3]
-    return bool(len(second) and len(last) and last.mean() > 2 * second.mean())
+    return bool(len(second) and len(last) and last.mean() > _GROWING * second.mean())

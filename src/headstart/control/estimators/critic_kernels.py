@@ -77,7 +77,7 @@ def quadratic_form(coefficients: Floats, n: int) -> Floats:
 def orthonormalise(moments: Floats) -> tuple[Floats, Floats]:
     """Run Gram-Schmidt on signals with these second moments.
 
-    Column j of the first result combines signals 0 to j into one of mean square 1, uncorrelated
+    TaskCode j of the first result combines signals 0 to j into one of mean square 1, uncorrelated
     with those before. The second holds the mean square that each signal added. Both are 0 for a
     signal that is zero or repeats others.
     """

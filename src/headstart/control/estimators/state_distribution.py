@@ -17,7 +17,7 @@ import numpy as np
 
 from headstart._utils.arrays import Floats
 from headstart._utils.compiled import compiled
-from headstart.control.batch import Batch
+from headstart.control.batch import EpisodeBatch
 from headstart.control.estimators.critic_kernels import orthonormalise
 
 _SHARE_SEEN = 0.01  # of the states seen under exploration, which keeps the moments definite
@@ -27,7 +27,7 @@ _MOST_GROWTH = 4.0  # in the states' mean square, from one step of the gains
 
 
 @dataclass(frozen=True)
-class Record:
+class TransitionMoments:
     """Fading sums of the cross products of [x, u, x_next], and of episodes' first x."""
 
     steps: Floats
@@ -39,7 +39,7 @@ class Record:
     def empty(cls, n: int, m: int) -> Self:
         return cls(np.zeros((2 * n + m, 2 * n + m)), np.zeros((n, n)), 0.0, 0.0)
 
-    def extended(self, batch: Batch, memory: float) -> Self:
+    def extended(self, batch: EpisodeBatch, memory: float) -> Self:
         steps = np.concatenate([batch.features, batch.actions, batch.successors], axis=1)
         starts = batch.features[batch.lengths.cumsum() - batch.lengths]
         return type(self)(
@@ -51,12 +51,12 @@ class Record:
 
 
 class Visits:
-    """The model x_next = A x + B u + noise, fitted to a `Record`, around a task's (m, n) `gains`.
+    """The model x_next = A x + B u + noise, fitted by least squares, around (m, n) `gains`.
 
     It works on whitened features.
     """
 
-    def __init__(self, record: Record, gains: Floats) -> None:
+    def __init__(self, record: TransitionMoments, gains: Floats) -> None:
         n, steps = len(record.starts), record.steps / record.n_steps
         columns = orthonormalise(steps[:-n, :-n].copy())[0]
         whitener = columns[:n, :n]

@@ -1,4 +1,4 @@
-"""A task's critiques, summed into one quadratic in its coefficients."""
+"""A task's estimates, summed into one quadratic in its coefficients."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,7 +6,32 @@ from typing import Self
 import numpy as np
 
 from headstart._utils.arrays import Floats
-from headstart.control.estimators.critic import Critique
+
+_EARLY_MEMORY = 0.9
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Where an estimator puts a task's best d coefficients.
+
+    Attributes
+    ----------
+    target : (d,)
+    precision : (d, d)
+        The inverse covariance of `target`.
+    curvature : (d, d)
+        The cost's Hessian, scaled so that an error of size 1 is worth a round of learning.
+    hessian : (m, m)
+        Its factor on the actions, where it has one.
+    confidence : float
+        The multiple of `curvature` that is about `precision`.
+    """
+
+    target: Floats
+    precision: Floats
+    curvature: Floats
+    hessian: Floats
+    confidence: float
 
 
 @dataclass(frozen=True)
@@ -17,7 +42,7 @@ class Surrogate:
     ----------
     gram, vector : (d, d) and (d,)
     curvature, hessian : (d, d) and (m, m)
-        The critiques', averaged by confidence.
+        The estimates', averaged by confidence.
     confidence : float
         Their summed confidence.
     n_rounds : int
@@ -38,17 +63,17 @@ class Surrogate:
     @property
     def usual_memory(self) -> float:
         """It lengthens with age, so the error keeps falling while early critiques still fade."""
-        return max(0.9, 1 - 2 / (self.n_rounds + 1))
+        return max(_EARLY_MEMORY, 1 - 2 / (self.n_rounds + 1))
 
-    def extended(self, critique: Critique, memory: float) -> Self:
-        """Discount the past by `memory` and add `critique`."""
-        confidence = memory * self.confidence + critique.confidence
-        share = critique.confidence / confidence
+    def extended(self, estimate: Estimate, memory: float) -> Self:
+        """Discount the past by `memory` and add `estimate`."""
+        confidence = memory * self.confidence + estimate.confidence
+        share = estimate.confidence / confidence
         return type(self)(
-            memory * self.gram + critique.precision,
-            memory * self.vector + critique.precision @ critique.target,
-            (1 - share) * self.curvature + share * critique.curvature,
-            (1 - share) * self.hessian + share * critique.hessian,
+            memory * self.gram + estimate.precision,
+            memory * self.vector + estimate.precision @ estimate.target,
+            (1 - share) * self.curvature + share * estimate.curvature,
+            (1 - share) * self.hessian + share * estimate.hessian,
             confidence,
             self.n_rounds + 1,
         )

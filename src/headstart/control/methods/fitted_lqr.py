@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import solve_discrete_are
 
 from headstart._utils.arrays import Floats
-from headstart.control.batch import Batch
+from headstart.control.batch import EpisodeBatch
 from headstart.control.constraints.projection import project
 from headstart.control.estimators.critic_kernels import quadratic_form
 from headstart.control.estimators.surrogate import minimiser
@@ -28,7 +28,7 @@ class FittedLqr:
     def start(self, task: Task) -> None:
         """Every task starts from its safe gains."""
 
-    def learn(self, task: Task, batch: Batch, tasks: list[Task]) -> None:
+    def learn(self, task: Task, batch: EpisodeBatch, tasks: list[Task]) -> None:
         m, n = task.gains.shape
         inputs = np.hstack([batch.features, batch.actions])
         rows, columns = np.triu_indices(n + m)
@@ -59,3 +59,10 @@ class FittedLqr:
 
     def retreat(self, task: Task) -> None:
         task.adopt(task.halfway_to_safety)
+
+    def reconsider(self, task: Task, before: Task) -> None:
+        """The next round projects on the new constraint."""
+
+    def keep(self, indices: list[int], tasks: list[Task]) -> None:
+        self.transitions = [self.transitions[index] for index in indices]
+        self.costs = [self.costs[index] for index in indices]

@@ -8,12 +8,12 @@ from scipy.linalg import block_diag
 from scipy.special import softmax
 
 from headstart._utils.arrays import Floats
-from headstart.control.batch import Batch
+from headstart.control.batch import EpisodeBatch
 
 BASE_LEARNERS = ("enac", "ereinforce")
 
 
-def scores(batch: Batch) -> Floats:
+def scores(batch: EpisodeBatch) -> Floats:
     """Return each episode's gradient of log likelihood at its own policy, (n_episodes, d)."""
     means = np.einsum("tij,tj->ti", batch.by_step(batch.gains), batch.features)
     surprises = (batch.actions - means) / batch.by_step(batch.noise) ** 2
@@ -21,7 +21,7 @@ def scores(batch: Batch) -> Floats:
     return batch.by_episode(products.reshape(len(products), -1))
 
 
-def cost_gradient(batch: Batch, base_learner: str) -> Floats:
+def cost_gradient(batch: EpisodeBatch, base_learner: str) -> Floats:
     """Return the direction in which an episode's cost rises.
 
     eREINFORCE (Williams, 1992) averages (cost - mean cost) * score. eNAC (Peters and Schaal, 2008)
@@ -47,7 +47,7 @@ class Likelihood:
         return cls(np.zeros((d, d)), np.zeros(d), 0.0)
 
     @classmethod
-    def of(cls, batch: Batch, weights: Floats) -> Self:
+    def of(cls, batch: EpisodeBatch, weights: Floats) -> Self:
         """Return the loss with one of `weights` for each episode."""
         x, precisions = batch.features, batch.by_step(weights[:, None] / batch.noise**2)
         return cls(
@@ -58,7 +58,7 @@ class Likelihood:
 
     @classmethod
     def cost_weighted(
-        cls, batch: Batch, temperature: float | None = None, scale: float = 1
+        cls, batch: EpisodeBatch, temperature: float | None = None, scale: float = 1
     ) -> Self:
         """Weigh episodes by softmax(-cost / temperature), which is their spread by default.
 
@@ -80,6 +80,6 @@ class Likelihood:
         return self.hessian @ coefficients - self.linear
 
 
-def fisher(batch: Batch) -> Floats:
+def fisher(batch: EpisodeBatch) -> Floats:
     """Return one episode's Fisher information, (d, d)."""
     return Likelihood.of(batch, np.full(len(batch.lengths), 1 / len(batch.lengths))).hessian

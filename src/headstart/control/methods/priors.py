@@ -14,8 +14,9 @@ from headstart.basis.quadratics import Quadratics
 
 # These hold in coordinates where the fleet's coefficients have a mean square of 1.
 _ANCHOR = 0.3**2  # the residual variance of one imaginary task
-_PENALTY = 8.0
-_SPECTRUM = (1e-3, 25.0)
+_PENALTY = 8.0  # the prior precision of a slope or a basis entry: about a third is usual
+_SPECTRUM = (1e-3, 25.0)  # keeps a column of the basis from vanishing for good, or running away
+_FARTHEST = 3.0  # so that one odd task cannot claim a column of the first basis
 
 
 def fit_fleet_prior(
@@ -50,7 +51,7 @@ def fit_fleet_prior(
     start = Prior.around_zero(np.full(d, _ANCHOR), n_descriptors=p)
     centre = fit_prior(weigh, start, structure(p), sweeps=1).centre
     errors = optima - centre[:, 0] - descriptors @ centre[:, 1:].T
-    _, values, axes = np.linalg.svd(np.clip(errors, -3, 3), full_matrices=False)
+    _, values, axes = np.linalg.svd(np.clip(errors, -_FARTHEST, _FARTHEST), full_matrices=False)
     start = replace(start, centre=centre, basis=axes[:rank].T * values[:rank] / np.sqrt(n_tasks))
     return fit_prior(weigh, start, structure(p + rank), sweeps=2)
 

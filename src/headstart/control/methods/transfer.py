@@ -11,11 +11,16 @@ from headstart.basis.prior import Prior
 from headstart.control.constraints.projection import project
 from headstart.control.estimators.surrogate import Surrogate, minimiser
 from headstart.control.methods.priors import fit_fleet_prior
+from headstart.control.methods.scaling import Ratios
 from headstart.control.task import Task
 
-STARTS = ("safe_gains", "mean", "shifted", "basis", "descriptors", "log_descriptors")
+STARTS = ("safe_gains", "mean", "shifted", "basis", "descriptors", "log_descriptors", "scaled")
 
 _KNEE = 0.5  # the size, in the priors' units, at which arcsinh turns from a line to a logarithm
+_FARTHEST = 3.0  # standard deviations: a line through a few tasks says little far outside them
+_LOG_RIDGE = 0.5  # tasks' worth of belief that a standardised descriptor has no effect
+_LOG_MISFIT = 2.0  # times a straight line's error, past which the logarithmic line is dropped
+_CLOSE_ENOUGH = 0.1  # of a round's worth of learning: starts nearer than this count as alike
 
 
 @dataclass(frozen=True)
@@ -39,8 +44,8 @@ class Described:
     log_fit: Floats | None
 
     def standardised(self, descriptors: Floats) -> Floats:
-        # A line through a few tasks says little about one far outside them.
-        return np.asarray(np.clip((descriptors - self.middle) * self.inverse_spread, -3, 3))
+        standard = (descriptors - self.middle) * self.inverse_spread
+        return np.asarray(np.clip(standard, -_FARTHEST, _FARTHEST))
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,9 @@ class Transfer:
         How far a start is drawn back towards the safe gains. It follows the share of tasks whose
         start failed, since no quadratic shows where stability ends.
     plain, described : the fits without and with descriptors, or None
+    ratios : Ratios or None
+        Fitted where most tasks have no critic. Such loops differ widely in units, so a start is
+        best measured against the task's own safe gains.
     """
 
     mean: Floats
@@ -70,6 +78,7 @@ class Transfer:
     caution: float = 0.0
     plain: Prior | None = None
     described: Described | None = None
+    ratios: Ratios | None = None
 
     @classmethod
     def warm_start(cls, tasks: list[Task], surrogates: list[Surrogate]) -> Self:
@@ -96,6 +105,7 @@ class Transfer:
         offers: list[Floats | None],
         rank: int,
         caution: float,
+        relative: bool,
     ) -> Self:
         """Fit the priors, and weigh the starts by what each would have cost.
 
@@ -113,8 +123,13 @@ class Transfer:
             for t, offer in enumerate(offers)
             if offer is not None
         ]
-        hedge = AdaHedge.start(len(STARTS))
-        hedge.play(np.reshape(losses, (-1, len(STARTS))))
+        # A critic's gains may have to cancel each other, which ratios taken one by one would undo.
+        n_starts = len(STARTS) - (not relative)
+        hedge = AdaHedge.start(n_starts)
+        hedge.play(np.ascontiguousarray(np.reshape(losses, (-1, len(STARTS)))[:, :n_starts]))
+        weights = np.pad(hedge.weights(), (0, len(STARTS) - n_starts))
+        if relative and len(losses) < 2:
+            weights = np.eye(len(STARTS))[-1]
 
         fleet = grams * np.outer(unit, unit), vectors * unit, optima / unit, importance
         plain, described = fit_fleet_prior(*fleet, np.zeros((len(tasks), 0)), rank), None
@@ -123,8 +138,10 @@ class Transfer:
             descriptors = np.array([tasks[t].descriptors for t in known])
             own, metric = [part[known] for part in fleet], warm.metric * np.outer(unit, unit)
             described = _describe(own, learned[known] / unit, descriptors, rank, metric)
-        weights = hedge.weights()
-        return replace(warm, weights=weights, caution=caution, plain=plain, described=described)
+        ratios = Ratios.fit(tasks) if relative else None
+        return replace(
+            warm, weights=weights, caution=caution, plain=plain, described=described, ratios=ratios
+        )
 
     def starts(self, task: Task) -> Floats:
         """Return a feasible start of each kind in `STARTS`, as rows."""
@@ -137,7 +154,8 @@ class Transfer:
             linear = logarithmic = self.described.prior.centre @ inputs * self.unit
             if self.described.log_fit is not None:
                 logarithmic = _KNEE * np.sinh(inputs @ self.described.log_fit) * self.unit
-        wanted = self.mean, safe + self.shift, basis, linear, logarithmic
+        scaled = safe if self.ratios is None else self.ratios.predict(task)[0]
+        wanted = self.mean, safe + self.shift, basis, linear, logarithmic, scaled
         found = [project(task.limits, start, self.metric) for start in wanted]
         return np.array([safe, *(safe if start is None else start for start in found)])
 
@@ -152,12 +170,17 @@ class Transfer:
             priors[1] = self.described.prior.for_task(self.described.standardised(task.descriptors))
         shares = (
             self.weights[STARTS.index("basis")],
-            self.weights[STARTS.index("descriptors") :].sum(),
+            self.weights[STARTS.index("descriptors") : -1].sum(),
         )
         for share, (mean, covariance) in zip(shares, priors, strict=True):
             precision = share * np.linalg.inv(covariance)
             gram, vector = gram + precision, vector + precision @ mean
-        return gram / np.outer(self.unit, self.unit), vector / self.unit
+        gram, vector = gram / np.outer(self.unit, self.unit), vector / self.unit
+        if self.ratios is not None:
+            mean, spreads = self.ratios.predict(task)
+            precisions = self.weights[-1] / spreads**2
+            gram, vector = gram + np.diag(precisions), vector + precisions * mean
+        return gram, vector
 
 
 def _describe(
@@ -169,18 +192,23 @@ def _describe(
     standard = (descriptors - middle) * inverse_spread
     prior = fit_fleet_prior(grams, vectors, optima, importance, standard, rank)
     inputs = np.column_stack([np.ones(len(standard)), standard])
-    weighted, ridge = inputs.T * importance, np.diag(np.append(0.0, np.full(len(middle), 0.5)))
+    weighted, ridge = (
+        inputs.T * importance,
+        np.diag(np.append(0.0, np.full(len(middle), _LOG_RIDGE))),
+    )
     regress = np.linalg.solve(weighted @ inputs + ridge, weighted)
     log_fit = regress @ np.arcsinh(learned / _KNEE)
     curved, straight = (
         np.sum(importance @ ((learned - fitted) @ metric * (learned - fitted)))
         for fitted in (_KNEE * np.sinh(inputs @ log_fit), inputs @ (regress @ learned))
     )
-    return Described(middle, inverse_spread, prior, log_fit if curved <= 2 * straight else None)
+    return Described(
+        middle, inverse_spread, prior, log_fit if curved <= _LOG_MISFIT * straight else None
+    )
 
 
 def _start_losses(starts: Floats, learned: Floats, optimum: Floats, curvature: Floats) -> Floats:
     """Return the log of each start's excess on the surrogate, as learning cuts it geometrically."""
     errors = np.vstack([starts, learned]) - optimum
     values = np.sum(errors @ curvature * errors, axis=1)
-    return np.asarray(np.log(values[:-1] - values.min() + 0.1))
+    return np.asarray(np.log(values[:-1] - values.min() + _CLOSE_ENOUGH))

@@ -9,7 +9,7 @@ from headstart._utils import settings as _settings
 from headstart._utils.arrays import Floats
 from headstart.control.constraints.polytope import Polytope
 from headstart.control.plants.envs import CartPole, Plant, Quadrotor, SpringMass
-from headstart.control.plants.scoring import Scorer, lqr_gains
+from headstart.control.plants.scoring import ExactCost, lqr_gains
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Member:
     constraint: Polytope
     safe_gains: Floats
     descriptors: Floats
-    scorer: Scorer
+    scorer: ExactCost
 
 
 def draw_family(name: str, n_tasks: int, seed: int) -> list[Member]:
@@ -70,5 +70,5 @@ def draw_family(name: str, n_tasks: int, seed: int) -> list[Member]:
         limits = np.maximum(rng.uniform(0.7, 1.3) * needed, np.abs(safe_gains).sum(axis=1))
         box = np.ones(safe_gains.shape[1])
         constraint = Polytope.actuator_limit(limits, -box, box)
-        members.append(Member(plant, constraint, safe_gains, descriptors, Scorer(plant, limits)))
+        members.append(Member(plant, constraint, safe_gains, descriptors, ExactCost(plant, limits)))
     return members

@@ -19,7 +19,7 @@ def lqr_gains(plant: Plant, caution: float = 1.0) -> Floats:
     return np.asarray(-np.linalg.solve(r + b.T @ value @ b, b.T @ value @ a))
 
 
-class Scorer:
+class ExactCost:
     """An episode's expected cost without exploration, and the least that the limits allow.
 
     `row_limits`, (n_actions,), bounds the sum of absolute gains of each action.

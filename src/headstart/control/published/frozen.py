@@ -9,7 +9,7 @@ from headstart._utils import settings as _settings
 from headstart._utils.arrays import Floats
 from headstart.aggregation.certificate import Certificate
 from headstart.control import _checks
-from headstart.control.batch import Batch
+from headstart.control.batch import EpisodeBatch
 from headstart.control.constraints.polytope import pull_back
 from headstart.control.constraints.projection import project
 from headstart.control.estimators.surrogate import minimiser
@@ -51,7 +51,7 @@ class FrozenBasis:
 
 
 @dataclass
-class Account:
+class RegretAccount:
     """One task's code, and the sums that its certificate needs."""
 
     first_code: Floats
@@ -66,7 +66,7 @@ class Account:
 @dataclass
 class FrozenSearch:
     settings: FrozenBasis
-    accounts: list[Account] = field(default_factory=list)
+    accounts: list[RegretAccount] = field(default_factory=list)
 
     def admit(self, task: Task, tasks: list[Task]) -> None:
         code = safe_code(task, self._basis(task), task.safe_coefficients)
@@ -75,12 +75,12 @@ class FrozenSearch:
                 f"task {task.name!r}: no policy in the span of the basis meets its constraint"
             )
         task.adopt(self._basis(task) @ code)
-        self.accounts.append(Account(code, code, Likelihood.empty(task.gains.size)))
+        self.accounts.append(RegretAccount(code, code, Likelihood.empty(task.gains.size)))
 
     def start(self, task: Task) -> None:
         """A task has had a safe code since it was admitted."""
 
-    def learn(self, task: Task, batch: Batch, tasks: list[Task]) -> None:
+    def learn(self, task: Task, batch: EpisodeBatch, tasks: list[Task]) -> None:
         account, basis, settings = self.accounts[task.index], self._basis(task), self.settings
         loss, played = Likelihood.cost_weighted(batch), basis @ account.code
         gradient = basis.T @ loss.gradient(played)
@@ -102,6 +102,20 @@ class FrozenSearch:
         if task.adopt(self._basis(task) @ code):
             account.code, account.interrupted = code, True
 
+    def reconsider(self, task: Task, before: Task) -> None:
+        account, basis = self.accounts[task.index], self._basis(task)
+        first = safe_code(task, basis, task.safe_coefficients)
+        code = safe_code(task, basis, task.coefficients)
+        if first is None or code is None or not task.adopt(basis @ code):
+            raise InputError(
+                f"task {task.name!r}: no policy in the span of the basis meets its constraint"
+            )
+        account.first_code, account.code = first, code
+        account.interrupted |= account.n_rounds > 0
+
+    def keep(self, indices: list[int], tasks: list[Task]) -> None:
+        self.accounts = [self.accounts[index] for index in indices]
+
     def certificate(self, task: Task) -> Certificate:
         account, basis, settings = self.accounts[task.index], self._basis(task), self.settings
         hessian = basis.T @ account.losses.hessian @ basis
@@ -119,7 +133,8 @@ class FrozenSearch:
             f"a best code within {settings.distance:.4g} of the first (saw {distance:.4g})": (
                 distance <= settings.distance
             ),
-            "no retreat and no failed projection": not account.interrupted and found is not None,
+            "no retreat, change of limits or failed projection": not account.interrupted
+            and found is not None,
         }
         bound = settings.distance * settings.gradient_bound * math.sqrt(settings.rounds)
         return Certificate(

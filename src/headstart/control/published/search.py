@@ -8,7 +8,7 @@ import numpy as np
 
 from headstart._utils.arrays import Floats
 from headstart.basis.kronecker import clip_spectrum
-from headstart.control.batch import Batch
+from headstart.control.batch import EpisodeBatch
 from headstart.control.methods.gradients import Likelihood, cost_gradient, fisher
 from headstart.control.published.safe_codes import safe_code
 from headstart.control.published.settings import Published, penalties
@@ -18,7 +18,7 @@ from headstart.errors import InputError
 
 
 @dataclass
-class Column:
+class TaskCode:
     """One task's column of S, its unprojected twin in the linearised update, and its data."""
 
     code: Floats
@@ -34,7 +34,7 @@ class SafeSearch:
     settings: Published
     basis: Floats
     free_basis: Floats
-    columns: list[Column] = field(default_factory=list)
+    columns: list[TaskCode] = field(default_factory=list)
 
     @classmethod
     def begin(cls, settings: Published, d: int, rank: int, rng: np.random.Generator) -> Self:
@@ -47,7 +47,7 @@ class SafeSearch:
         d, rank = self.basis.shape
         if self.settings.c_max is not None and task.constraint._folds.offsets.size:
             raise InputError(f"task {task.name!r}: c_max needs a constraint given by A and b alone")
-        self.columns.append(Column(np.zeros(rank), np.zeros(rank), Likelihood.empty(d)))
+        self.columns.append(TaskCode(np.zeros(rank), np.zeros(rank), Likelihood.empty(d)))
         if len(tasks) <= 8 * rank and not any(each.n_episodes for each in tasks):
             # Until there is data, turn the basis towards the first tasks' safe gains.
             safe = np.array([each.safe_coefficients for each in tasks])
@@ -68,7 +68,7 @@ class SafeSearch:
         """A task has had a safe code since it was admitted."""
 
     @np.errstate(over="ignore", invalid="ignore")  # a step that overflows is not taken
-    def learn(self, task: Task, batch: Batch, tasks: list[Task]) -> None:
+    def learn(self, task: Task, batch: EpisodeBatch, tasks: list[Task]) -> None:
         settings, column = self.settings, self.columns[task.index]
         column.n_rounds += 1
         if settings.update == "gradient":
@@ -89,6 +89,17 @@ class SafeSearch:
             hessian = column.loss.hessian
             column.loss = Likelihood(hessian, hessian @ task.coefficients, 0.0)
 
+    def reconsider(self, task: Task, before: Task) -> None:
+        if self.settings.c_max is not None and task.constraint._folds.offsets.size:
+            raise InputError(f"task {task.name!r}: c_max needs a constraint given by A and b alone")
+        if not self._move(task, task.coefficients):
+            raise InputError(
+                f"task {task.name!r}: no policy in the span of the basis meets its constraint"
+            )
+
+    def keep(self, indices: list[int], tasks: list[Task]) -> None:
+        self.columns = [self.columns[index] for index in indices]
+
     def _alternate(self, tasks: list[Task]) -> tuple[Floats, Floats]:
         """Like the other updates, return the free basis and the policy that each task wants."""
         hessians = np.array([column.loss.hessian for column in self.columns])
@@ -99,7 +110,7 @@ class SafeSearch:
         tried = np.array([[column.n_rounds > 0] for column in self.columns])
         return basis, np.where(tried, codes @ basis.T, [task.coefficients for task in tasks])
 
-    def _descend(self, task: Task, batch: Batch) -> tuple[Floats, Floats]:
+    def _descend(self, task: Task, batch: EpisodeBatch) -> tuple[Floats, Floats]:
         column, base_learner = self.columns[task.index], self.settings.base_learner
         gradient = cost_gradient(batch, base_learner)
         if base_learner == "enac":
@@ -111,7 +122,7 @@ class SafeSearch:
         codes[task.index] -= step * slopes[1]
         return basis, codes @ basis.T
 
-    def _linearise(self, column: Column, loss: Likelihood) -> tuple[Floats, Floats]:
+    def _linearise(self, column: TaskCode, loss: Likelihood) -> tuple[Floats, Floats]:
         slopes = chain_rule(self.basis, column.code, loss.gradient(self.basis @ column.code))
         mu1, mu2 = penalties(self.settings)
         basis = self.free_basis - slopes[0] / (2 * mu2)

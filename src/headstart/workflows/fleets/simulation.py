@@ -148,7 +148,7 @@ def introduce(learner: AskAndTell, task: FleetTask) -> None:
         descriptors=task.descriptors,
         **task.options,
     )
-    learner._plants[task.name] = task.plant
+    learner._find(task.name).plant = task.plant
 
 
 def play_round(learner: AskAndTell, task: FleetTask, n_episodes: int, seed: int) -> list[Episode]:

@@ -100,10 +100,20 @@ def _resumed(model: Path, rehearsal: AskAndTell, method: str | None) -> AskAndTe
     stored = learner.summary()["method"]
     if method not in (None, stored):
         raise InputError(f"{model} was learned by method {stored!r}, so it cannot go on by another")
-    difference = learner._difference_from(rehearsal)
+    difference = _difference(learner, rehearsal)
     if difference is not None:
         raise InputError(
             f"{model} disagrees with the fleet on {difference}: "
             "give a changed task a new name, or start a new model"
         )
     return learner
+
+
+def _difference(learner: AskAndTell, other: AskAndTell) -> str | None:
+    """Name something that the two learners were told differently, if there is anything."""
+    if (learner.n_features, learner.n_actions) != (other.n_features, other.n_actions):
+        return "the number of features or actions"
+    for name in sorted(set(learner.tasks) & set(other.tasks)):
+        if difference := learner._find(name).difference_from(other._find(name)):
+            return f"the {difference} of task {name!r}"
+    return None

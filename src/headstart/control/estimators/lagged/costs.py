@@ -1,0 +1,98 @@
+"""What a replayed episode would have cost, by a formula fitted to the logged costs."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.optimize import nnls
+
+from headstart._utils.arrays import Floats
+from headstart.control.estimators.critic_kernels import quadratic_form
+from headstart.control.estimators.lagged.least_squares import gram_root, regress
+from headstart.control.estimators.lagged.log import EpisodeLog
+
+_GOOD_ENOUGH = 1e-4  # of the costs' variance left unexplained, below which no richer form is tried
+_MOST_PRODUCTS = 400
+_STEPS_PER_PRODUCT = 4
+
+
+def cost_terms(log: EpisodeLog, features: Floats, actions: Floats) -> Floats:
+    """Return [x, u, change of u, x_next] at each step."""
+    moves = actions.copy()
+    moves[1:] -= actions[:-1]  # the row before an episode holds zero
+    return np.hstack([features[:-1], actions[:-1], moves[:-1], features[1:]])[log.steps]
+
+
+@dataclass(frozen=True)
+class CostFormula:
+    """z'Q z + linear'z + absolute'|z| + constant, for z from `cost_terms`. It is convex.
+
+    Attributes
+    ----------
+    unexplained : float
+        The share of the logged costs' variance that it misses.
+    """
+
+    quadratic: Floats
+    linear: Floats
+    absolute: Floats
+    constant: float
+    unexplained: float
+
+    @classmethod
+    def fit(cls, terms: Floats, costs: Floats, n_features: int) -> Self:
+        """Try a sum of squares and absolute values, then a full quadratic if that does far better.
+
+        Under a few sets of gains many quadratics agree on the log, so the sparse form goes first.
+        """
+        sparse, size = cls.sparse(terms, costs), terms.shape[1]
+        if sparse.unexplained < _GOOD_ENOUGH or not costs.std():
+            return sparse
+        m = size // 2 - n_features
+        forms = [cls._full(terms, costs, used) for used in (n_features + m, n_features + 2 * m)]
+        for form in forms:
+            if form is not None and form.unexplained < sparse.unexplained / 2:
+                sparse = form
+        return sparse
+
+    @classmethod
+    def sparse(cls, terms: Floats, costs: Floats) -> Self:
+        """Fit a sum of squares and absolute values, with weights of at least 0."""
+        size = terms.shape[1]
+        design = np.hstack([terms**2, np.abs(terms), costs[:, None]])
+        middle = design.mean(axis=0)
+        root = gram_root(design - middle).T
+        scales = np.linalg.norm(root, axis=0)
+        fit, left = nnls(root[:, :-1] / scales[:-1], root[:, -1] / scales[-1], maxiter=100 * size)
+        fit *= scales[-1] / scales[:-1]
+        constant = float(middle[-1] - middle[:-1] @ fit)
+        return cls(np.diag(fit[:size]), np.zeros(size), fit[size:], constant, left**2)
+
+    @classmethod
+    def _full(cls, terms: Floats, costs: Floats, used: int) -> Self | None:
+        """Fit any convex quadratic in the first `used` terms."""
+        rows, columns = np.triu_indices(used)
+        if len(rows) > min(_MOST_PRODUCTS, len(costs) / _STEPS_PER_PRODUCT):
+            return None
+        z, size = terms[:, :used], terms.shape[1]
+        lines = np.column_stack([z, np.ones(len(z))])
+        form = quadratic_form(regress(np.hstack([z[:, rows] * z[:, columns], lines]), costs), used)
+        scales = np.sqrt(np.mean(z**2, axis=0))
+        scales = np.outer(*[np.where(scales > 0, scales, 1.0)] * 2)
+        values, axes = np.linalg.eigh(form * scales)
+        form = (axes * values.clip(0)) @ axes.T / scales
+        rest = costs - np.sum(z @ form * z, axis=1)
+        line = regress(lines, rest)
+        left = float(np.var(rest - lines @ line) / costs.var())
+        quadratic, linear = np.pad(form, (0, size - used)), np.pad(line[:-1], (0, size - used))
+        return cls(quadratic, linear, np.zeros(size), float(line[-1]), left)
+
+    def mean(self, terms: Floats) -> float:
+        """Return the mean cost of a step."""
+        total = np.vdot(terms.T @ terms, self.quadratic) + np.sum(terms @ self.linear)
+        return float((total + np.sum(np.abs(terms) @ self.absolute)) / len(terms) + self.constant)
+
+    def curvature(self, terms: Floats) -> Floats:
+        """Return a quadratic form that bends about as the cost does over `terms`."""
+        sizes = np.abs(terms).mean(axis=0)
+        return self.quadratic + np.diag(self.absolute / np.where(sizes > 0, 4 * sizes, np.inf))

@@ -1,0 +1,258 @@
+"""The estimator for dead time, loads and no exploration: the best gains on a lagged model."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+import numpy as np
+
+from headstart._utils.arrays import Floats
+from headstart._utils.threads import one_blas_thread
+from headstart.control.batch import EpisodeBatch
+from headstart.control.constraints.polytope import Polytope
+from headstart.control.constraints.projection import project
+from headstart.control.estimators.base import Pull, step_bounds
+from headstart.control.estimators.lagged.diagnosis import varied_actions
+from headstart.control.estimators.lagged.fitting import fit_lags
+from headstart.control.estimators.lagged.log import EpisodeLog, logged
+from headstart.control.estimators.lagged.saturation import stated_limits, with_hidden_limits
+from headstart.control.estimators.lagged.search import Judge, gain_floors
+from headstart.control.estimators.surrogate import Estimate, Surrogate
+from headstart.control.history import FINE
+from headstart.control.task import HELD, MOVING, SETTLED, UNEXCITED, Finding, Task
+
+_LONGEST_REACH, _SHORTEST_REACH = 3.0, 1.5  # the factor by which a step may change a gain
+_PROBE = 1.5  # the factor that varies gains while there is no model. Any usable gain margin is more
+_JITTER = 0.15  # by which trials vary the gains once there is one
+_DEAREST_TRIAL = 0.1  # of the cost, as predicted
+_N_TRIALS = 4
+_SUPPORT = 0.8  # the share of posterior draws on which a step must pay
+_SETTLED = 0.01  # of the cost: a step that saves less leaves the task settled
+_REFIT = 0.2  # the share of new steps in its log at which a settled task is fitted again
+_ROUND_WORTH = 0.1  # of the cost: the unit of `Estimate.curvature`
+_POOR_FORMULA = 0.1  # of the costs' variance
+
+
+@dataclass
+class LaggedEstimator:
+    """Fits a model to the task's log, and replays the log on it under other gains.
+
+    Attributes
+    ----------
+    limits : (4, n_actions) or None
+        The limits on actions that the last fit used, whether stated or found.
+    trials : list of (d,)
+        What `ask` hands out in turn: variations of the policy.
+    hint : (d,) or None
+        The start that other tasks suggested, while it has not run.
+    reach : float
+    n_unfitted : int
+        Steps logged since the last fit.
+    """
+
+    tag: ClassVar[str] = "lagged model"
+
+    surrogate: Surrogate
+    log: EpisodeLog | None = None
+    limits: Floats | None = None
+    trials: list[Floats] = field(default_factory=list)
+    hint: Floats | None = None
+    reach: float = _LONGEST_REACH
+    n_unfitted: int = 0
+
+    @classmethod
+    def begin(cls, task: Task, log: EpisodeLog | None = None) -> Self:
+        return cls(Surrogate.empty(*task.gains.T.shape), log)
+
+    def learn(
+        self, task: Task, batch: EpisodeBatch, pull: Pull | None, memory: float | None
+    ) -> bool:
+        self.log = logged(self.log, batch, memory)
+        self.n_unfitted += len(batch.costs)
+        resting = task.finding.kind == SETTLED and task.history.outcomes[-1] == FINE
+        if not (resting and self.n_unfitted < _REFIT * len(self.log.steps)):
+            self.review(task, batch.gains[-1].ravel(), pull)
+        return True
+
+    def trial(self, task: Task) -> Floats:
+        if task.noise.all():
+            return task.coefficients
+        safe = task.safe_coefficients
+        doubt = task.history.against_safe(safe)
+        # The safe gains are measured first, and again whenever they may be the better ones.
+        if not task.n_episodes or (
+            doubt and doubt.t > 0 and doubt.n_reference < doubt.n_episodes / 2
+        ):
+            return safe
+        return self.trials[task.n_episodes % len(self.trials)] if self.trials else task.coefficients
+
+    def avoid(self, task: Task, coefficients: Floats, pull: Pull | None) -> None:
+        self.trials, self.hint = [], None
+
+    def back_off(self, task: Task) -> None:
+        self.reach, self.trials, self.hint = _SHORTEST_REACH, [], None
+
+    def review(self, task: Task, ran: Floats, pull: Pull | None) -> None:
+        """Fit the log, and move the gains as far as the fit supports. `ran` ran last."""
+        if self.log is None:
+            return
+        rng = np.random.default_rng(task.n_episodes)
+        stated = stated_limits(task.scaled_action_limits, len(task.gains))
+        with one_blas_thread():
+            fit = None
+            if varied_actions(self.log).any():
+                self.limits = with_hidden_limits(self.log, stated, self.limits)
+                fit = fit_lags(self.log, self.limits, rng)
+            if fit is None:
+                self._wait(task, ran, self.log, rng)
+                return
+            judge = Judge(task, self.log, fit)
+            self._step(task, judge, ran, pull)
+            self.trials = [] if task.noise.all() else self._variations(task, judge, rng)
+        self.n_unfitted, self.hint = 0, None
+
+    def _wait(self, task: Task, ran: Floats, log: EpisodeLog, rng: np.random.Generator) -> None:
+        """Without a model, keep to gains that have run, and plan a trial that differs from them."""
+        if not self.surrogate.n_rounds:
+            if not task.history.under(task.coefficients).any():
+                self.hint = task.coefficients
+                task.adopt(task.safe_coefficients)
+            task.finding = Finding(
+                UNEXCITED,
+                "The log does not show what other gains would do: run the gains that ask hands out",
+            )
+        self.trials = [self._probe(task, ran, gain_floors(log), rng)]
+
+    def _probe(self, task: Task, ran: Floats, floors: Floats, rng: np.random.Generator) -> Floats:
+        """Return gains that act unlike `ran`: a step towards the hint, or the policy's rescaled."""
+        own, region = task.coefficients, _allowed(task)
+        sizes = np.where(floors > 0, floors, 1.0)
+        wishes = [own * _PROBE, own / _PROBE]
+        if self.hint is not None:
+            wishes.insert(0, np.clip(self.hint, *step_bounds(own, 0 * floors, self.reach)))
+        idle = np.repeat(~own.reshape(task.gains.shape).any(axis=1), task.gains.shape[1])
+        nudge = floors * rng.choice([-1.0, 1.0], len(own))
+        wishes = [wish + idle * nudge for wish in wishes] + [own + nudge, own - nudge]
+        found = [
+            p for wish in wishes if (p := project(region, wish, np.diag(sizes**-2))) is not None
+        ]
+        distances = [np.linalg.norm((point - ran) / sizes) for point in found]
+        enough = np.linalg.norm(own / sizes) * (1 - 1 / _PROBE) / 2
+        for point, distance in zip(found, distances, strict=True):
+            if distance > enough:
+                return point
+        return found[int(np.argmax(distances))] if found else own
+
+    def _step(self, task: Task, judge: Judge, ran: Floats, pull: Pull | None) -> None:
+        current, safe = task.coefficients, task.safe_coefficients
+        known = [point for point in (current, ran, safe) if _allowed(task).contains(point)]
+        stable = [point for point in known if judge.is_stable(point)]
+        if not stable:
+            task.finding = Finding(HELD, "The model finds even the safe gains unstable")
+            return
+        base = min(stable, key=lambda point: (judge.breach(point) > 0, judge.cost(point)))
+        region = _allowed(task) & Polytope.box(*step_bounds(base, judge.floors, self.reach))
+        if pull is not None and self.surrogate.n_rounds:
+            # On the cost's scale, the prior weighs as much as the last fit left in doubt.
+            weight = 2 * _ROUND_WORTH * judge.scale / self.surrogate.confidence
+            pull = weight * pull[0], weight * pull[1]
+        else:
+            pull = None
+        target, hessian = judge.search(base, region, pull)
+        best, refusal = _vetted(judge, base, target, safe)
+        self.surrogate = Surrogate.empty(*task.gains.T.shape).extended(
+            _estimate(judge, best, hessian), 1
+        )
+        saved = (judge.cost(current) - judge.cost(best)) / judge.scale
+        wanted = (judge.cost(best) - judge.cost(target)) / judge.scale
+        task.adopt(best)
+        self.reach = min(_LONGEST_REACH, self.reach * _SHORTEST_REACH**0.5)
+        task.finding = _finding(judge, task, abs(saved), refusal if wanted > _SETTLED else "")
+
+    def _variations(self, task: Task, judge: Judge, rng: np.random.Generator) -> list[Floats]:
+        """Return trials near the policy that pass the same tests as it did."""
+        own, region, trials = task.coefficients, _allowed(task), []
+        sizes = judge.sizes(own)
+        metric = np.diag(np.where(sizes > 0, sizes, 1.0) ** -2)
+        breach, dearest = judge.breach(own), judge.cost(own) + _DEAREST_TRIAL * judge.scale
+        for _ in range(2 * _N_TRIALS):
+            change = _JITTER * sizes * rng.choice([-1.0, 1.0], len(own))
+            for wish in own + change, own - change, own - _JITTER * own:
+                point = project(region, wish, metric)
+                if (
+                    point is not None
+                    and judge.breach(point) <= breach
+                    and judge.cost(point) <= dearest
+                    and judge.is_stable(point)
+                ):
+                    trials.append(point)
+                    break
+            if len(trials) == (_N_TRIALS if task.finding.kind == SETTLED else 1):
+                break
+        return trials
+
+
+def _allowed(task: Task) -> Polytope:
+    """Return the task's limits, short of the gains that failed lately."""
+    return task.limits & Polytope(*task.history.barriers(task.safe_coefficients))
+
+
+def _vetted(judge: Judge, base: Floats, target: Floats, safe: Floats) -> tuple[Floats, str]:
+    """Return the farthest point towards `target` that passes every test, and what stopped it."""
+    breach, before, refusal = judge.breach(base), judge.drawn_costs(base), ""
+    dearest = np.inf if judge.breaks_limits(safe) else max(judge.cost(safe), judge.cost(base))
+    for share in 1, 0.5, 0.25:
+        point = base + share * (target - base)
+        now = judge.breach(point)
+        if now > breach:
+            refusal = "it would pass a margin or a limit"
+        elif judge.cost(point) > dearest:
+            refusal = "it would cost more than the safe gains"
+        elif now == breach and np.mean(judge.drawn_costs(point) < before) < _SUPPORT:
+            refusal = "the model is too unsure that it would pay"
+        elif not judge.is_stable(point):
+            refusal = "it failed the stability test"
+        else:
+            return point, ""
+    return base, refusal
+
+
+def _estimate(judge: Judge, best: Floats, hessian: Floats) -> Estimate:
+    """Take the precision from how the draws disagree on the slope along the gains themselves."""
+    curvature = hessian / (2 * _ROUND_WORTH * judge.scale)
+    step = _JITTER * (best if best.any() else judge.floors)
+    slopes = (judge.drawn_costs(best) - judge.drawn_costs(best - step)) / (
+        2 * _ROUND_WORTH * judge.scale
+    )
+    # An error of a hundredth of a round's worth is left to what no linear model captures.
+    error = min(float(slopes.var() / (step @ curvature @ step + 1e-300)), 1e6) + _SETTLED
+    m = len(judge.task.gains)
+    return Estimate(best, curvature / error, curvature, np.eye(m), 1 / error)
+
+
+def _finding(judge: Judge, task: Task, change: float, refusal: str) -> Finding:
+    own = task.coefficients
+    safe_cost, cost, peak = judge.cost(task.safe_coefficients), judge.cost(own), judge.peak(own)
+    saving = 1 - cost / safe_cost if min(cost, safe_cost) > 0 else None
+    span = judge.fit.model.weights.shape[1]
+    reason = f"A model with {span} lags predicts a peak sensitivity of {peak:.2f}"
+    if saving is not None:
+        way = "less" if saving >= 0 else "more"
+        reason += f" and {abs(saving):.0%} {way} cost than under the safe gains"
+    kind = SETTLED if change < _SETTLED else MOVING
+    if refusal:
+        kind, reason = (
+            HELD if kind == SETTLED else kind,
+            f"A step was dropped, as {refusal}. {reason}",
+        )
+    if judge.breaks_limits(own):
+        kind, reason = (
+            HELD if kind == SETTLED else kind,
+            f"The gains still pass a limit on features. {reason}",
+        )
+    if task.cost is None and judge.formula.unexplained > _POOR_FORMULA:
+        kind = HELD if kind == SETTLED else kind
+        reason += (
+            f". Its formula for the cost misses {judge.formula.unexplained:.0%} of the variance: "
+            "give the cost as a function"
+        )
+    return Finding(kind, reason, saving, peak)

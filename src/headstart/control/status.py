@@ -1,0 +1,140 @@
+"""How a task is doing, in words and with the evidence."""
+
+from dataclasses import dataclass
+
+from headstart._utils.words import counted
+from headstart.control.history import DIVERGED, FINE, MOST_KEPT, OSCILLATED, Comparison
+from headstart.control.task import HELD, MOVING, SETTLED, UNEXCITED, Task
+
+UNTRIED, IMPROVING, OSCILLATING = "untried", "improving", "oscillating"
+WORSE, STALLED = "worse than the start", "not improving"
+TROUBLES = (OSCILLATING, WORSE, STALLED, UNEXCITED)
+
+# The risks of reading a change into chance. Harm is asked about after every round of every task.
+_RISK_OF_GAIN, _RISK_OF_HARM = 0.02, 0.0005
+_LEAST_SAVING = 0.05  # that a model must predict, to count as a gain that is not yet measurable
+_UNEXCITED_FOR = 4  # episodes; the first few often are, while `ask` varies the gains
+_PATIENCE = 24  # episodes, and twice as many as there are gains
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    """What `PolicyLearner.status` returns. Printed, it is a sentence.
+
+    Attributes
+    ----------
+    state : str
+        "untried", "improving", "settled", "oscillating", "worse than the start", "too little
+        excitation" or "not improving".
+    reason : str
+        The evidence, and what to do about it.
+    estimator : str
+        "critic", "lagged model" or "scores"; or the name of a method that has none.
+    n_episodes, n_retreats : int
+    first_cost, latest_cost : float or None
+        Measured: an episode's mean cost under the first gains that ran, and lately.
+    predicted_saving, peak_sensitivity : float or None
+        Predicted by a lagged model for the policy: the share of the safe gains' cost that it
+        saves, and its Ms.
+    """
+
+    state: str
+    reason: str
+    estimator: str
+    n_episodes: int
+    n_retreats: int
+    first_cost: float | None
+    latest_cost: float | None
+    predicted_saving: float | None
+    peak_sensitivity: float | None
+
+    def __str__(self) -> str:
+        return f"{self.state}: {self.reason}"
+
+
+def status_of(task: Task, estimator: str) -> Status:
+    change = task.history.against_start()
+    state, reasons = _verdict(task, change)
+    if change is not None:
+        reasons.append(
+            f"An episode cost {change.reference:.4g} at the start and {change.cost:.4g} lately"
+        )
+    finding = task.finding
+    return Status(
+        state=state,
+        reason=" ".join(f"{reason}." for reason in reasons if reason),
+        estimator=estimator,
+        n_episodes=task.n_episodes,
+        n_retreats=task.n_retreats,
+        first_cost=None if change is None else change.reference,
+        latest_cost=None if change is None else change.cost,
+        predicted_saving=finding.saving,
+        peak_sensitivity=finding.peak,
+    )
+
+
+def lasting_trouble(task: Task) -> tuple[str, str] | None:
+    """Return a state and its reason that deserve a warning, if the task has not had one.
+
+    What the guard mends by itself deserves none, nor does a start that may yet come good.
+    """
+    finding = task.finding
+    unexcited = finding.kind == UNEXCITED and task.n_episodes >= _UNEXCITED_FOR
+    if task.warned or not (unexcited or _is_overdue(task)):
+        return None
+    change = task.history.against_start()
+    if _has_gained(task, change) or (finding.kind == SETTLED and finding.saving is None):
+        return None
+    if not unexcited and not _began_safe(task) and task.history.outcomes[-1] == FINE:
+        return None
+    status = status_of(task, "")
+    return (status.state, status.reason) if status.state in TROUBLES else None
+
+
+def _is_overdue(task: Task) -> bool:
+    return len(task.history) >= min(_PATIENCE + 2 * task.gains.size, MOST_KEPT)
+
+
+def _began_safe(task: Task) -> bool:
+    """A task that began from what others taught may have had nothing left to gain."""
+    return bool(task.history.under(task.safe_coefficients).any())
+
+
+def _has_gained(task: Task, change: Comparison | None) -> bool:
+    """Say whether a gain is measured, or else predicted and at least half seen."""
+    if change is None:
+        return False
+    saving = task.finding.saving or 0.0
+    borne_out = saving > _LEAST_SAVING and change.cost < (1 - saving / 2) * change.reference
+    return borne_out or change.shows(-1, _RISK_OF_GAIN)
+
+
+def _verdict(task: Task, change: Comparison | None) -> tuple[str, list[str]]:
+    history, finding = task.history, task.finding
+    if not task.n_episodes:
+        return UNTRIED, ["No episode has been reported"]
+    outcome = history.outcomes[-1] if len(history) else FINE
+    if outcome != FINE:
+        safe = history.under(task.safe_coefficients)[-1]
+        whose = "The safe gains" if safe else "The last gains that ran"
+        if outcome == OSCILLATED:
+            return OSCILLATING, [f"{whose} kept the loop swinging", finding.reason]
+        if outcome == DIVERGED and safe:
+            return STALLED, [f"{whose} diverged: give others"]
+        harm = "diverged" if outcome == DIVERGED else "cost more than the safe gains"
+        return WORSE, [f"{whose} {harm}", finding.reason]
+    if change is not None and change.shows(1, _RISK_OF_HARM):
+        return WORSE, ["The latest episodes cost more than chance explains", finding.reason]
+    gained = _has_gained(task, change)
+    if finding.kind == UNEXCITED and not gained:
+        return UNEXCITED, [finding.reason]
+    at_best = finding.kind == SETTLED and finding.saving is None
+    if _is_overdue(task) and _began_safe(task) and not (gained or at_best):
+        return STALLED, [
+            f"{counted(task.n_episodes, 'episode')} have brought no measurable gain",
+            finding.reason if finding.kind != MOVING else "",
+            "Unless it began at its best, the plant may be too far from linear: try other "
+            "features, or safe gains that hold it near its set point",
+        ]
+    states = {SETTLED: SETTLED, HELD: STALLED}
+    return states.get(finding.kind, IMPROVING), [finding.reason or "The gains still move"]
