@@ -32,6 +32,7 @@ from headstart.predict.online.loop import Pool
 from headstart.predict.online.pool_state import PoolState
 from headstart.predict.online.serving import NO_LEVELS, Served
 from headstart.storage.files import write_model
+from headstart.storage.pickles import PickledAsState
 from headstart.storage.records import from_plain, refuse_unknown, store_by_tag, to_plain
 from headstart.tables.memory.columns import Column
 from headstart.tables.memory.frames import Frame, read_column, read_frame
@@ -55,7 +56,7 @@ class FittedModel:
     engine: Engine
 
 
-class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
+class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
     """The base of `LifelongRegressor` and `LifelongClassifier`, which document the settings."""
 
     _kind: ClassVar[str]
@@ -167,9 +168,13 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
             }
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the model to `path`, atomically. `headstart.load` opens it."""
+        """Write the model to `path`, atomically. `headstart.load` opens it.
+
+        It warns if another writer has changed the file since this model loaded or saved it.
+        `headstart.updating` takes turns with them.
+        """
         with self._turn():
-            write_model(path, self._kind, self._state())
+            write_model(path, self._kind, self._state(), owner=self)
 
     def _state(self) -> dict[str, Any]:
         learned, settings = self._fitted(), self.get_params()
@@ -191,6 +196,12 @@ class LifelongEstimator(BaseEstimator):  # type: ignore[misc]
         refuse_unknown(dict.fromkeys(model._fitted().engine.state.experts), EXPERTS)
         model.metadata_ = metadata
         return model
+
+    def __copy__(self) -> Self:
+        """What has been learned never changes, so a copy shares it."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def _turn(self) -> RLock:
         """Return the lock under which calls that write take turns."""

@@ -1,0 +1,126 @@
+"""Pickles made by a release open and go on learning, and new ones name no private class."""
+
+import copy
+import io
+import pickle
+import subprocess
+import sys
+
+import joblib
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_equal
+from sklearn.base import clone
+
+import headstart.workflows
+from headstart import LifelongRegressor
+from headstart.errors import ModelFileError
+from headstart.storage import files, pickles
+from tests.storage.kinds import KINDS, TASKS, taught
+from tests.storage.released import EXPECTED, FOLDER, QUERY, check
+
+WITH_FILES = sorted(p.stem for p in FOLDER.glob("*.pickle") if p.with_suffix(".headstart").exists())
+
+
+def released(name):
+    return pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
+
+
+def classes_in(content):
+    found = set()
+
+    class Listing(pickle.Unpickler):
+        def find_class(self, module, name):
+            found.update([name] if module.startswith("headstart") else [])
+            return super().find_class(module, name)
+
+    Listing(io.BytesIO(content)).load()
+    return found
+
+
+@pytest.mark.parametrize("name", WITH_FILES)
+def test_an_old_pickle_holds_what_the_old_file_does(name, monkeypatch):
+    seen = []
+    monkeypatch.setattr(pickles.PickledAsState, "__setstate__", lambda _, old: seen.append(old))
+    monkeypatch.setattr(files, "migrate", lambda kind, version, state: state)
+    released(name)
+    state, stored = (
+        pickles._from_14fabd2(*seen)["state"],
+        files.read_model(FOLDER / f"{name}.headstart")[1],
+    )
+    for key in stored.keys() - {"settings", "metadata"}:
+        assert_equal(state[key], stored[key])
+
+
+@pytest.mark.parametrize("name", WITH_FILES)
+def test_an_old_pickle_answers_as_it_did_and_learns(name):
+    check(name, pickle.loads(pickle.dumps(released(name))))
+
+
+@pytest.mark.parametrize("name", ["river_regressor", "river_opening", "river_classifier"])
+def test_an_old_adapter_answers_as_it_did_and_learns(name):
+    model, rows = released(name), pl.DataFrame(QUERY).to_dicts()
+    if name == "river_classifier":
+        answers = [model.predict_proba_one(row)[True] for row in rows]
+    else:
+        answers = [model.predict_one(row) for row in rows]
+    assert_allclose(answers, EXPECTED[name]["prediction"], atol=1e-7)
+    n_rows = model.estimator.n_rows_
+    for row in rows[:3]:
+        model.learn_one(row, True if name == "river_classifier" else 20.0)
+    assert model.estimator.n_rows_ == n_rows + 3
+    assert model.clone().estimator is None
+    assert classes_in(pickle.dumps(model)) == {type(model).__name__, type(model.estimator).__name__}
+
+
+def test_other_old_pickles_open():
+    small = released("small_objects")
+    assert small["policy"].gains.tolist() == EXPECTED["control_frozen"]["gains"][0]
+    assert (small["constraint"] & small["constraint"]).margins([[0, 0]]).min() < np.inf
+    assert len(small["episode"].costs) == 40
+    assert small["certificate"].regret == EXPECTED["regressor_linear"]["certificate"]["regret"]
+    assert_allclose(small["ella"].predict([[3.0]], task="a"), EXPECTED["small_objects"]["ella"])
+    assert (
+        released("unfitted").get_params()
+        == LifelongRegressor("shop", experts="linear").get_params()
+    )
+    assert released("regressor_all").metadata_ == {"note": "mine"}
+    assert pickle.loads(b"cheadstart._findings\nEvaluation\n.") is headstart.workflows.Evaluation
+
+
+def test_an_old_pickle_needs_no_import_first():
+    code = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb')).tasks)"
+    command = [sys.executable, "-c", code, FOLDER / "control_default.pickle"]
+    assert subprocess.check_output(command, text=True).strip() == "('0', '1', '2', '3')"
+
+
+@pytest.mark.parametrize(
+    "name", ["LifelongRegressor", "LifelongClassifier", "PolicyLearner", "UnconstrainedLearner"]
+)
+def test_a_new_pickle_or_copy_carries_on_as_its_model_does(name, tmp_path):
+    kind = KINDS[name]
+    model = taught(kind.start(0), kind, TASKS[:2], 0)
+    assert classes_in(pickle.dumps(model)) == {name}
+    joblib.dump(model, tmp_path / "model")
+    copies = [joblib.load(tmp_path / "model", mmap_mode="r"), copy.deepcopy(model), model]
+    answers = [kind.ask(taught(m, kind, TASKS[1:], 1), np.random.default_rng(0)) for m in copies]
+    assert_equal(answers[:2], [answers[2]] * 2)
+
+
+class Mine(LifelongRegressor):
+    def __init__(self, colour):
+        super().__init__("task", experts="linear", random_state=np.random.RandomState(0))
+        self.colour, self._secret = colour, [colour]
+
+
+def test_a_subclass_keeps_its_own_attributes():
+    for model in (Mine("red"), taught(Mine("red"), KINDS["LifelongRegressor"], "a", 0)):
+        again = pickle.loads(pickle.dumps(model))
+        assert (type(again), again._secret, clone(again).colour) == (Mine, ["red"], "red")
+        assert isinstance(again.random_state, np.random.RandomState)
+
+
+def test_a_pickle_from_a_later_release_asks_for_an_upgrade():
+    with pytest.raises(ModelFileError, match="upgrade"):
+        LifelongRegressor().__setstate__({"format": 99, "state": None, "attributes": {}})
