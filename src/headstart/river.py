@@ -15,6 +15,7 @@ import numpy as np
 from headstart.errors import InputError, MissingExtraError
 from headstart.predict import LifelongClassifier, LifelongRegressor
 from headstart.tables.memory.columns import Column, label
+from headstart.tables.memory.frames import CheckedColumns
 
 try:
     from river import base
@@ -216,4 +217,7 @@ def _named(x: Row) -> dict[str, Any]:
 
 
 def _columns(rows: Sequence[dict[str, Any]], names: Sequence[str]) -> dict[str, Column]:
-    return {name: np.fromiter((row.get(name) for row in rows), object) for name in names}
+    """A row of a stream is no table, so it gets none of the warnings that a table would."""
+    return CheckedColumns(
+        {name: np.fromiter((row.get(name) for row in rows), object) for name in names}
+    )

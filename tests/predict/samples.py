@@ -40,3 +40,21 @@ def rows(task, x=0.0, **others):
 
 def rmse(a, b):
     return float(np.sqrt(np.mean((np.asarray(a) - b) ** 2)))
+
+
+def shops(n_tasks=60, rows_a_task=20, seed=0, week=0):
+    """y = N(50, 8) for the shop - 4 price + 2 promo + the shelf's number + N(0, 1)."""
+    levels = np.random.default_rng(seed).normal(50, 8, n_tasks)
+    rng = np.random.default_rng([seed, week])
+    shop = np.tile(np.arange(n_tasks), rows_a_task)
+    price, promo, idle = rng.uniform(1, 5, len(shop)), *rng.normal(size=(2, len(shop)))
+    shelf = rng.integers(3, size=len(shop))
+    table = {
+        "shop": [f"shop-{k:05}" for k in shop],
+        "price": price,
+        "promo": promo,
+        "idle": idle,
+        "shelf": np.array(["low", "middle", "top"])[shelf],
+    }
+    y = levels[shop] - 4 * price + 2 * promo + shelf + rng.normal(size=len(shop))
+    return pd.DataFrame(table), y

@@ -25,6 +25,7 @@ from headstart.predict.inputs.encoding import Encoder
 from headstart.predict.inputs.labels import LabelIndex, find_tasks
 from headstart.predict.inputs.ordering import with_sorted_levels, with_sorted_tasks
 from headstart.predict.inputs.reading import rows_to_learn, rows_to_predict
+from headstart.predict.inputs.remarks import rounded_note, unused_note, warn_of, without_row_numbers
 from headstart.predict.inputs.rows import Rows
 from headstart.predict.inputs.schema import InputSchema
 from headstart.predict.inspection import population, task_coefficients
@@ -35,7 +36,7 @@ from headstart.storage.files import write_model
 from headstart.storage.pickles import PickledAsState
 from headstart.storage.records import from_plain, refuse_unknown, store_by_tag, to_plain
 from headstart.tables.memory.columns import Column
-from headstart.tables.memory.frames import Frame, read_column, read_frame
+from headstart.tables.memory.frames import Frame, read_column, read_frame, warn_if_misaligned
 
 store_by_tag(Engine, {engine.tag: engine for engine in (Pool, Forecaster)})
 
@@ -200,7 +201,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
     def __copy__(self) -> Self:
         """What has been learned never changes, so a copy shares it."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def _turn(self) -> RLock:
@@ -253,7 +254,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
     def _frame(self, X: Any, afresh: bool = False) -> Frame:
         return read_frame(X, kinds_known=not afresh)
 
-    def _read(self, X: Any, y: Any, afresh: bool) -> tuple[Frame, Column]:
+    def _read(self, X: Any, y: Any, sample_weight: Any, afresh: bool) -> tuple[Frame, Column]:
         if y is None:
             raise InputError(f"{self._kind} requires y to be passed, but the target y is None")
         frame, target = self._frame(X, afresh), read_column(y)
@@ -261,6 +262,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
             target = column_or_1d(target, warn=True)
         if target.shape != (len(frame),):
             raise InputError(f"X has {len(frame):,} rows, but y has the shape {target.shape}")
+        warn_if_misaligned(X, y=y, sample_weight=sample_weight)
         return frame, target
 
     def _schema_of(self, frame: Frame) -> InputSchema:
@@ -269,10 +271,11 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
     def _with_time(self, schema: InputSchema, frame: Frame) -> InputSchema:
         return schema
 
-    def _begin(self, frame: Frame, family: Family | None) -> FittedModel:
+    def _begin(self, frame: Frame, targets: Floats, family: Family | None) -> FittedModel:
         schema = self._with_time(self._schema_of(frame), frame)
         marked = [] if self.categorical is None else several(self.categorical)
         categorical = {schema.names[schema.position(column)] for column in marked}
+        schema = without_row_numbers(schema, frame, targets, categorical)
         encoder = Encoder.start(schema.feature_names, schema.split(frame, "").features, categorical)
         experts, has_exposure = choose_pool(self.experts), schema.exposure is not None
         state = PoolState.start(
@@ -300,6 +303,9 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
             tasks, rows = with_sorted_tasks(learned.tasks, tasks, rows)
         if state.choice is None:
             state.family.check(rows)
+        if not frame.is_checked:
+            rounded = rounded_note(learned.schema.task_name, roles.task, learned.tasks, tasks)
+            warn_of([unused_note(learned.schema, frame), rounded])
         counts = rows.weight > 0
         engine, served = learned.engine.learn(
             rows if counts.all() else rows.take(counts), encoder, levels, self._n_threads

@@ -114,9 +114,11 @@ class LifelongClassifier(ClassifierMixin, TimedEstimator):  # type: ignore[misc]
     ) -> Served | None:
         with self._turn():
             afresh = afresh or not self.__sklearn_is_fitted__()
-            frame, target = self._read(X, y, afresh)
+            frame, target = self._read(X, y, sample_weight, afresh)
             known, targets = self._number_classes(target, classes, afresh)
-            before = self._begin(frame, Classes.start(len(known))) if afresh else self._learned
+            before = (
+                self._begin(frame, targets, Classes.start(len(known))) if afresh else self._learned
+            )
             learned, served = self._learn(before, frame, targets, sample_weight, levels)
             self.classes_: Column = known
             self._keep(learned, afresh)

@@ -205,9 +205,11 @@ class LifelongRegressor(RegressorMixin, TimedEstimator):  # type: ignore[misc]
     ) -> Served | None:
         with self._turn():
             afresh = afresh or not self.__sklearn_is_fitted__()
-            frame, target = self._read(X, y, afresh)
+            frame, target = self._read(X, y, sample_weight, afresh)
             targets = read_targets(target)
-            before = self._begin(frame, named_family(self.family)) if afresh else self._learned
+            before = (
+                self._begin(frame, targets, named_family(self.family)) if afresh else self._learned
+            )
             learned, served = self._learn(before, frame, targets, sample_weight, levels)
             old, new = (model.engine.state.family.tag for model in (before, learned))
             if not afresh and old != new and targets.min() < 0:

@@ -103,8 +103,8 @@ class TimedEstimator(LifelongEstimator):
             raise InputError(f"column {name!r} cannot be the time and have another role")
         return replace(schema, time=TimeColumn.start(name, frame.columns[position]))
 
-    def _begin(self, frame: Frame, family: Family | None) -> FittedModel:
-        learned = super()._begin(frame, family)
+    def _begin(self, frame: Frame, targets: Floats, family: Family | None) -> FittedModel:
+        learned = super()._begin(frame, targets, family)
         schema, static = learned.schema, learned.engine.state
         if schema.time is None:
             return learned

@@ -29,6 +29,8 @@ class InputSchema:
     ----------
     task, exposure : int or None
         Those columns' positions. With no task column, all rows are one task.
+    left_out
+        The positions of columns that only number the rows. A later dataframe need not have them.
     """
 
     names: list[str]
@@ -36,6 +38,7 @@ class InputSchema:
     task: int | None
     exposure: int | None = None
     time: TimeColumn | None = None
+    left_out: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, frame: Frame, task: str | int | None, exposure: str | int | None = None) -> Self:
@@ -48,7 +51,8 @@ class InputSchema:
 
     @property
     def feature_names(self) -> list[str]:
-        return [name for j, name in enumerate(self.names) if j not in (self.task, self.exposure)]
+        others = (self.task, self.exposure, *self.left_out)
+        return [name for j, name in enumerate(self.names) if j not in others]
 
     @property
     def task_name(self) -> str:
@@ -70,7 +74,8 @@ class InputSchema:
         """Return a frame's columns by role. `owner` names the model in messages."""
         columns = list(frame.columns)
         if self.named and frame.names is not None and frame.names != self.names:
-            found = dict(zip(frame.names, columns, strict=True))
+            found = {self.names[j]: columns[0] for j in self.left_out}
+            found.update(zip(frame.names, columns, strict=True))
             if absent := [name for name in self.names if name not in found]:
                 raise InputError(f"X lacks columns that the model was fitted on: {_some(absent)}")
             columns = [found[name] for name in self.names]
@@ -85,7 +90,8 @@ class InputSchema:
             stamps = self.time.read(columns[j])
             columns[j] = self.time.as_feature(stamps)
         task, exposure = (None if j is None else columns[j] for j in special)
-        return Roles(task, exposure, [x for j, x in enumerate(columns) if j not in special], stamps)
+        others = (*special, *self.left_out)
+        return Roles(task, exposure, [x for j, x in enumerate(columns) if j not in others], stamps)
 
 
 def _some(names: list[str]) -> str:

@@ -21,10 +21,11 @@ class CheckedColumns(dict[str, Column]):
 
 @dataclass(frozen=True)
 class Frame:
-    """Columns of one length. An array's have no `names`."""
+    """Columns of one length. An array's have no `names`. `CheckedColumns` are `is_checked`."""
 
     names: list[str] | None
     columns: list[Column]
+    is_checked: bool = False
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -63,7 +64,7 @@ def read_frame(table: Any, *, kinds_known: bool = False) -> Frame:
         raise InputError("X is empty: it needs at least one row and one column")
     if any(column.ndim != 1 or len(column) != columns[0].size for column in columns):
         raise InputError("the columns of X must be flat and of one length")
-    return Frame(names, columns)
+    return Frame(names, columns, isinstance(table, CheckedColumns))
 
 
 def read_column(values: Any) -> Column:
