@@ -15,6 +15,22 @@ class LimitError(InputError):
     """Input past one of the documented limits."""
 
 
+class RowError(InputError):
+    """A value in one row that cannot be used. A command names the file's line in its place.
+
+    Attributes
+    ----------
+    role
+        What the value is: "target", "weight" or "exposure".
+    problem
+        The message without the row or the role.
+    """
+
+    def __init__(self, message: str, row: int = 0, role: str = "", problem: str = "") -> None:
+        super().__init__(message)
+        self.row, self.role, self.problem = row, role, problem
+
+
 class ModelFileError(HeadstartError, ValueError):
     """A model file that is damaged, foreign or from a newer release."""
 

@@ -11,6 +11,7 @@ from cyclopts import App, CycloptsError
 from headstart.cli.control import control
 from headstart.cli.demo import demo
 from headstart.cli.evaluate import evaluate
+from headstart.cli.forecast import forecast
 from headstart.cli.inspect import inspect
 from headstart.cli.learn import learn
 from headstart.cli.predict import predict
@@ -28,6 +29,7 @@ app.command(demo)
 app.command(evaluate)
 app.command(learn)
 app.command(predict)
+app.command(forecast)
 app.command(inspect)
 app.command(undo)
 app.command(control)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter
 
+from headstart.errors import InputError
 from headstart.tables.options import FileOptions, TableOptions
 
 _READING = Parameter(
@@ -23,6 +24,16 @@ Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
 
 NO_FILE_FLAGS = FileOptions()
 NO_TABLE_FLAGS = TableOptions()
+
+
+def quantile_levels(flag: str | None) -> list[float]:
+    """Return the distinct numbers in `--quantiles`."""
+    try:
+        return [] if flag is None else list(dict.fromkeys(map(float, flag.split(","))))
+    except ValueError:
+        raise InputError(
+            f"--quantiles takes numbers between commas, such as 0.1,0.9, not {flag!r}"
+        ) from None
 
 
 def expert_names(flag: str) -> str | list[str]:

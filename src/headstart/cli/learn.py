@@ -91,6 +91,7 @@ def _as_json(learned: "LearnOutcome", path: Path) -> dict[str, object]:
     return {
         "model": str(path),
         "kind": type(learned.model).__name__,
+        "family": getattr(learned.model, "family_", None),
         "created": learned.created,
         "n_learned": learned.n_learned,
         "n_dropped": learned.n_dropped,
@@ -103,6 +104,8 @@ def _as_json(learned: "LearnOutcome", path: Path) -> dict[str, object]:
 
 
 def _show(learned: "LearnOutcome", path: Path) -> None:
+    from headstart.workflows.tabular.models import family_sentence, time_sentence
+
     show_table(
         "How the columns were read",
         ["column", "read as", "missing", ""],
@@ -117,6 +120,10 @@ def _show(learned: "LearnOutcome", path: Path) -> None:
     if learned.n_skipped:
         say(f"Skipped {counted(learned.n_skipped, 'row')} that the model had already learned.")
     model = learned.model
+    if hasattr(model, "family_"):
+        say(family_sentence(model))
+    if getattr(model, "time", None) is not None:
+        say(time_sentence(model))
     say(
         f"Learned {counted(learned.n_learned, 'row')}. {path} now holds "
         f"{counted(model.n_tasks_, 'task')} and {counted(model.n_rows_, 'row')}."

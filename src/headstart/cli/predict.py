@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from headstart._utils.words import counted
-from headstart.cli.flags import NO_FILE_FLAGS, FileFlags, Switch, TablePath
+from headstart.cli.flags import NO_FILE_FLAGS, FileFlags, Switch, TablePath, quantile_levels
 from headstart.cli.reports import check_out
 from headstart.cli.terminal import progress, show_json, warn
 
@@ -16,6 +16,7 @@ def predict(
     model: Path,
     out: Path | None = None,
     level: float = 0.9,
+    quantiles: str | None = None,
     rows_seen: Switch = False,
     json: Switch = False,
     reading: FileFlags = NO_FILE_FLAGS,
@@ -35,6 +36,8 @@ def predict(
         The file to write: CSV, .tsv, .xlsx or .parquet. Default: CSV on standard output.
     level
         The probability that the interval from low to high is meant to cover.
+    quantiles
+        Add a column for each of these quantiles, such as 0.1,0.5,0.9.
     rows_seen
         Add a column with the number of rows learned of each row's task; 0 for an unknown task.
     json
@@ -47,7 +50,13 @@ def predict(
     out = None if str(out) == "-" else out
     check_out(out, model, table)
     with predict_file(
-        table, model, reading, level=level, with_rows_seen=rows_seen, watch=progress
+        table,
+        model,
+        reading,
+        level=level,
+        with_rows_seen=rows_seen,
+        quantiles=quantile_levels(quantiles),
+        watch=progress,
     ) as result:
         # A bar and rows on one screen would overwrite each other.
         watch = unwatched if out is None and sys.stdout.isatty() else progress

@@ -3,14 +3,15 @@
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from headstart.errors import InputError, LimitError
+from headstart._utils.arrays import Floats, Ints
+from headstart.errors import InputError, LimitError, RowError
 from headstart.tables.formats.grid import Chunk, Grid
 from headstart.tables.formats.opening import CELL_NUMBER, open_grid
 from headstart.tables.formats.source import open_source
@@ -32,6 +33,7 @@ from headstart.tables.parsing.classes import (
 from headstart.tables.parsing.profiling import ColumnReader, settle_styles
 from headstart.tables.parsing.task_ids import TaskReader
 from headstart.tables.parsing.task_values import TaskValueFinder
+from headstart.tables.parsing.time_column import TimeReader, looks_like_time, time_note
 from headstart.tables.schema import ColumnSpec, TableSchema
 
 Options = TypeVar("Options", bound=FileOptions)
@@ -43,15 +45,23 @@ class NoRowsError(InputError):
 
 @dataclass(frozen=True)
 class TableBatch:
-    """Some rows, ready for an estimator: `x` holds the task and the features."""
+    """Some rows, ready for an estimator: `x` holds the task and the features.
+
+    `lines` are the rows' numbers in their file.
+    """
 
     x: dict[str, NDArray[Any]]
     y: NDArray[Any]
+    weight: Floats | None = None
+    lines: Ints | None = None
 
 
 @dataclass
 class Dataset:
-    """A table in which every cell has been checked. Rows with no target are left out."""
+    """A table in which every cell has been checked. Rows with no target are left out.
+
+    `advice` suggests flags that may suit the table better.
+    """
 
     grid: Grid
     layout: TableSchema
@@ -59,8 +69,11 @@ class Dataset:
     features: list[ColumnReader]
     target: ColumnReader | None = None
     clock: ColumnReader | None = None
+    time: TimeReader | None = None
+    weight: ColumnReader | None = None
     n_rows: int = 0
     n_dropped: int = 0
+    advice: list[str] = field(default_factory=list)
 
     @property
     def notes(self) -> list[str]:
@@ -76,6 +89,10 @@ class Dataset:
             notes += remarks.times_as_classes(self.target)
         return notes + remarks.constants(new)
 
+    @property
+    def _exposure(self) -> ColumnReader | None:
+        return next((r for r in self.features if r.name == self.layout.exposure), None)
+
     def chunks(self) -> Iterator[Chunk]:
         """Yield the rows as the file has them."""
         return filter(lambda chunk: len(chunk.rows), map(self._with_target, self.grid.read()))
@@ -89,7 +106,24 @@ class Dataset:
 
     def batch(self, chunk: Chunk) -> TableBatch:
         """Return the values of a chunk's cells."""
-        return TableBatch(self.x(chunk), self._y(chunk))
+        reader = self.weight
+        weight = reader.read(chunk.columns[reader.position]).to_numpy() if reader else None
+        return TableBatch(self.x(chunk), self._y(chunk), weight, chunk.rows)
+
+    @contextmanager
+    def naming_lines(self, lines: Ints | None = None) -> Iterator[None]:
+        """Restate a model's refusal of a row by this file's line and column.
+
+        Without `lines`, which number the rows that the model is given, the row is a line already.
+        """
+        try:
+            yield
+        except RowError as error:
+            readers = {"target": self.target, "weight": self.weight, "exposure": self._exposure}
+            if (reader := readers.get(error.role)) is None:
+                raise
+            line = error.row if lines is None else lines[error.row]
+            raise self.grid.fault(line, reader.position, error.problem) from None
 
     def x(self, chunk: Chunk) -> dict[str, NDArray[Any]]:
         """Return the task and the features, under the model's names for them."""
@@ -106,6 +140,8 @@ class Dataset:
                 )
                 values[reader.name] = own.fill_null(given)
         x = CheckedColumns({name: column.to_numpy() for name, column in values.items()})
+        if self.time is not None:
+            x[self.time.name] = self.time.values(chunk.columns[self.time.position])
         for name in self.layout.named("empty"):
             x.setdefault(name, np.full(len(chunk.rows), np.nan))
         return x
@@ -133,7 +169,10 @@ class Dataset:
 
         Returns the first rows that will be used.
         """
-        columns = [*self.features, *filter(None, [self.target, self.clock])]
+        columns = [
+            *self.features,
+            *filter(None, [self.target, self.time or self.clock, self.weight]),
+        ]
         readers: list[TaskReader | ColumnReader] = [*columns, *filter(None, [self.task])]
         # In a table to predict for, only the model can say which columns describe tasks.
         used = [r for r in self.features if r.kind != "ignored" and (self.target or r.by_task)]
@@ -153,6 +192,7 @@ class Dataset:
         once_a_task = finder.finish() if finder else []
         decimal, dates = settle_styles(columns, self.grid, known)
         self._carry(once_a_task)
+        self._check_numbers()
         # An estimator keeps asking for a column that it has been given, even if only empty.
         kept = set(self.layout.named("empty"))
         seen = {
@@ -207,15 +247,32 @@ class Dataset:
                 ]
                 self.layout = replace(self.layout, columns=tuple(columns))
 
-    def _check_clock(self, chunk: Chunk) -> None:
-        if self.clock is None or not len(chunk.rows):
+    def suggest_time(self, first: Chunk) -> None:
+        """Note a feature that looks like each task's time."""
+        if self.task is None or self.time is not None:
             return
-        if self.clock.kind in ("category", "ignored"):
-            raise InputError(f"--order-by {quoted(self.clock.name)} must hold dates or numbers")
-        gaps = self.clock.present(chunk.columns[self.clock.position]).is_null().arg_true()
+        tasks = as_labels(self.task.read(first.columns[self.task.position]).to_numpy())[0]
+        for reader in sorted(self.features, key=lambda reader: reader.kind != "date"):
+            is_free = reader is not self._exposure
+            if is_free and looks_like_time(reader, first.columns[reader.position], tasks):
+                self.advice.append(time_note(reader.name))
+                return
+
+    def _check_clock(self, chunk: Chunk) -> None:
+        clock, flag = (self.time, "--time") if self.time else (self.clock, "--order-by")
+        if clock is None or not len(chunk.rows):
+            return
+        if clock.kind in ("category", "ignored") and clock is not self.time:
+            raise InputError(f"{flag} {quoted(clock.name)} must hold dates or numbers")
+        gaps = clock.present(chunk.columns[clock.position]).is_null().arg_true()
         if len(gaps):
-            problem = "--order-by needs a value in every row"
-            raise self.grid.fault(chunk.rows[gaps[0]], self.clock.position, problem)
+            problem = f"{flag} needs a value in every row"
+            raise self.grid.fault(chunk.rows[gaps[0]], clock.position, problem)
+
+    def _check_numbers(self) -> None:
+        for flag, reader in (("--exposure", self._exposure), ("--weight", self.weight)):
+            if reader is not None and reader.kind != "number" and self.n_rows:
+                raise InputError(f"{flag} {quoted(reader.name)} must hold numbers")
 
 
 @contextmanager
@@ -253,12 +310,16 @@ def open_for_learning(
             raise NoRowsError(f"{grid.label} has no rows {what}")
         assert data.target is not None
         if known is None:
-            classes = choose_classes(data.target, options)
+            is_number = options.family or options.exposure
+            asked = replace(options, kind="regression") if is_number else options
+            classes = choose_classes(data.target, asked)
             data.layout = replace(data.layout, classes=classes)
             if classes:
                 refuse_heading_as_answer(first, data.target)
             clock = [data.clock.position] if data.clock else []
-            data.leave_out_row_numbers(first, {*roles.chosen(grid, options.features), *clock})
+            kept = roles.chosen(grid, [*options.features, *filter(None, [data.layout.exposure])])
+            data.leave_out_row_numbers(first, {*kept, *clock})
+            data.suggest_time(first)
         elif known.classes:
             check_classes(data.target, known.classes)
         yield data
@@ -270,15 +331,26 @@ def open_for_predicting(
     options: FileOptions,
     known: TableSchema,
     *,
+    optional: Collection[str] = (),
     advance: Callable[[int], None] = lambda n_rows: None,
 ) -> Iterator[Dataset]:
-    """Yield a table that has a model's task and features. Its other columns are not looked at."""
+    """Yield a table that has a model's task and features, but for any that are `optional`.
+
+    Its other columns are not looked at.
+    """
     options = _remembering(options, known)
     with open_source(table) as source:
-        names = [*filter(None, [known.task]), *known.named("number", "date", "category")]
+        names = [
+            *filter(None, [known.task, known.time]),
+            *known.named("number", "date", "category"),
+        ]
+        names = [name for name in names if name not in optional]
         grid = open_grid(source, options, roles.first_copies(names), known.task)
+        absent = grid.header.lacks(list(optional))
+        known = replace(known, columns=tuple(c for c in known.columns if c.name not in absent))
         features = roles.known_features(grid, options, known)
         data = Dataset(grid, known, _task_reader(grid, options, known.task, known), features)
+        data.time = _time_reader(grid, options, known.time)
         data.survey(known, advance)
         yield data
 
@@ -295,39 +367,53 @@ def _task_reader(
     return TaskReader(grid, grid.find(name), name, options, tasks) if name else None
 
 
+def _time_reader(grid: Grid, options: FileOptions, name: str | None) -> TimeReader | None:
+    return TimeReader(grid, grid.find(name), name, options, role="clock") if name else None
+
+
 def _assign(
     grid: Grid, options: TableOptions, known: TableSchema | None, task_name: str | None, name: str
 ) -> Dataset:
     task = _task_reader(grid, options, task_name, known)
     target = ColumnReader(grid, grid.find(name), name, options, role="target")
-    if task is not None and task.position == target.position:
-        raise InputError("--task and --target name the same column")
-    taken = [target.position, *([task.position] if task else [])]
+    if known is None:
+        layout = roles.with_roles(
+            grid, options, TableSchema(task=task_name, target=None, columns=())
+        )
+    else:
+        layout = roles.with_known_roles(grid, options, known)
+    roles.check_roles(grid, options, layout, name)
+    options = roles.including_roles(options, layout)
+    time, weight = _time_reader(grid, options, layout.time), None
+    if layout.weight is not None:
+        weight = ColumnReader(grid, grid.find(layout.weight), layout.weight, options, role="weight")
+    taken = [reader.position for reader in (target, task, time, weight) if reader]
     if known is None:
         target.name = grid.header.names[target.position]
         if task is not None:
             task.name = grid.header.names[task.position]
-        if (
+        if options.kind == "regression" or options.family or options.exposure:
+            target.kind = "number"
+        elif (
             options.kind == "classification"
             or options.classes
             or target.position in roles.chosen(grid, options.category)
         ):
             target.kind = "category"
-        elif options.kind == "regression":
-            target.kind = "number"
         features = roles.new_features(grid, options, taken)
-        layout = TableSchema(task=task.name if task else None, target=None, columns=())
+        layout = replace(layout, task=task.name if task else None)
     else:
         roles.check_flags(grid, options, known)
         unit = known.target.unit if known.target else ""
         target.recall(ColumnSpec(name, "category" if known.classes else "number", unit))
         if all(isinstance(label, int) for label in known.classes):
             target.options = replace(options, missing=(*options.missing, *NO_NUMBER))
-        features, layout = roles.known_features(grid, options, known), known
+        features = roles.known_features(grid, options, known)
         roles.apply_flags(features, grid, options)
         _note_new_columns(grid, known, [*taken, *(reader.position for reader in features)])
     data = Dataset(grid, replace(layout, missing=options.missing), task, features, target)
-    if options.order_by is not None:
+    data.time, data.clock, data.weight = time, time, weight
+    if options.order_by is not None and time is None:
         position = grid.find(options.order_by)
         data.clock = ColumnReader(grid, position, options.order_by, options, role="clock")
     return data

@@ -42,6 +42,19 @@ class TableOptions(FileOptions):
         The column that says which task a row belongs to.
     target
         The column to predict; in a MATLAB file, the variable.
+    time
+        The column that says when a row happened, for a model that forecasts.
+    season
+        With --time: a season's length in steps, such as 52, or none. May be repeated.
+        Default: found from the calendar and the data.
+    family
+        The kind of number that the target is. Default: auto, which chooses from the data.
+    exposure
+        A column that the target is proportional to, such as a population; for binomial, the trials.
+    group
+        A further column of ids, such as a school or an item, nested or crossed. May be repeated.
+    weight
+        A column of row weights. A row of weight 2 counts as two rows.
     features
         Use only these columns; in a MATLAB file, the variable that holds the features.
     ignore
@@ -58,6 +71,12 @@ class TableOptions(FileOptions):
 
     task: str | None = None
     target: str | None = None
+    time: str | None = None
+    season: tuple[str, ...] = ()
+    family: Literal["auto", "gaussian", "robust", "count", "positive", "binomial"] | None = None
+    exposure: str | None = None
+    group: tuple[str, ...] = ()
+    weight: str | None = None
     features: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     category: tuple[str, ...] = ()

@@ -12,7 +12,7 @@ _UNITS = {"": "", "%": "percentages, as fractions", DURATION: "lengths of time, 
 
 @dataclass(frozen=True)
 class Reading:
-    """One column: `kind` is task, target, number, date, category, empty or ignored."""
+    """One column: `kind` is its role, or else number, date, category, empty or ignored."""
 
     column: str
     kind: str
@@ -27,7 +27,20 @@ def readings(data: Dataset) -> list[Reading]:
         classes = data.layout.classes
         detail = f"classes {listed(classes)}" if classes else _detail(target) or "a number"
         lines.append(Reading(target.name, "target", data.n_dropped, detail))
-    return lines + [Reading(r.name, r.kind, r.n_missing, _detail(r)) for r in data.features]
+    if (time := data.time) is not None:
+        lines.append(Reading(time.name, "time", 0, _time_detail(time)))
+    if (weight := data.weight) is not None:
+        lines.append(Reading(weight.name, "weight", 0, _detail(weight)))
+    role = dict.fromkeys(data.layout.groups, "group") | {data.layout.exposure or "": "exposure"}
+    return lines + [
+        Reading(r.name, role.get(r.name, r.kind), r.n_missing, _detail(r)) for r in data.features
+    ]
+
+
+def _time_detail(reader: ColumnReader) -> str:
+    if reader.kind == "date":
+        return "; ".join(["dates", *(reader.styles if len(reader.styles) == 1 else [])])
+    return "lengths of time" if reader.unit == DURATION else ""
 
 
 def _detail(reader: ColumnReader) -> str:

@@ -35,6 +35,10 @@ class TableSchema:
         None only in a model that has not learned from a file.
     columns
         All the others, in the first table's order.
+    exposure, groups
+        Those of the `columns` that have these roles.
+    time, weight
+        The names of these columns, which are not among the `columns`.
     classes
         The target's labels; empty for regression.
     missing
@@ -48,6 +52,10 @@ class TableSchema:
     task: str | None
     target: ColumnSpec | None
     columns: tuple[ColumnSpec, ...]
+    exposure: str | None = None
+    groups: tuple[str, ...] = ()
+    time: str | None = None
+    weight: str | None = None
     classes: tuple[str | int, ...] = ()
     missing: tuple[str, ...] = ()
     separator: str | None = None

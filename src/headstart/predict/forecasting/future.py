@@ -67,13 +67,14 @@ def future_rows(
         if needed.any() and is_absent.any():
             k = int(is_absent.argmax())
             raise InputError(
-                f"X has no row for task {labels[task[k]]!r} at {column.text(stamps[k])} "
-                f"({is_absent.sum():,} such steps in all), and the forecast needs its "
-                f"{named(needed)}"
+                f"the future table has no row for task {labels[task[k]]!r} at "
+                f"{column.text(stamps[k])} ({is_absent.sum():,} such steps in all), and the "
+                f"forecast needs its {named(needed)}"
             )
         if n_left := len(tasks) - len(wanted):
             warnings.warn(
-                f"X has no rows for {counted(n_left, 'task')}, so there is no forecast for them",
+                f"the future table has no rows for {counted(n_left, 'task')}, "
+                "so there is no forecast for them",
                 stacklevel=callers_level(),
             )
     table = np.where(
@@ -118,7 +119,9 @@ def _matched(
     chosen = order[np.append(ranges(low, high - low), free[rank < horizon])]
     source = np.append(chosen, order[firsts[absent]])
     if not len(source):
-        raise InputError("X has no time after its tasks' last rows: use predict for earlier times")
+        raise InputError(
+            "the future table has no time after its tasks' last rows: use predict for earlier times"
+        )
     stamps = np.vstack([stamps_of(given)[chosen], stamps[absent]])
     final = np.lexsort((stamps[:, 0], given.task[source]))
     return given.task[source[final]], stamps[final], source[final], final >= len(chosen)

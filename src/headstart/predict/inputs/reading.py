@@ -57,18 +57,18 @@ def _weight(sample_weight: Any, n_rows: int) -> Floats:
     )
     if column.shape != (n_rows,):
         raise InputError(f"X has {n_rows:,} rows, but sample_weight has the shape {column.shape}")
-    return _factors(column, "sample_weight")
+    return _factors(column, "sample_weight", "weight")
 
 
 def _exposure(schema: InputSchema, roles: Roles) -> Floats:
     assert schema.exposure is not None
     assert roles.exposure is not None
-    return _factors(roles.exposure, f"the exposure {schema.names[schema.exposure]!r}")
+    return _factors(roles.exposure, f"the exposure {schema.names[schema.exposure]!r}", "exposure")
 
 
-def _factors(column: Column, name: str) -> Floats:
+def _factors(column: Column, name: str, role: str) -> Floats:
     factors = np.array(as_numbers(column, name))
     usable = (factors == 0) | ((factors >= 1 / _LARGEST_FACTOR) & (factors <= _LARGEST_FACTOR))
     reason = f"it must be 0, or from {1 / _LARGEST_FACTOR:g} to {_LARGEST_FACTOR:g}"
-    refuse_rows(~usable, factors, name, reason)
+    refuse_rows(~usable, factors, name, reason, role)
     return factors

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
-from headstart.errors import InputError
+from headstart.errors import RowError
 
 
 class Rows(NamedTuple):
@@ -48,10 +48,14 @@ class Rows(NamedTuple):
         return type(self)(*(None if each is None else each[rows] for each in self))  # type: ignore[arg-type]
 
 
-def refuse_rows(wrong: Bools, values: Floats, name: str, reason: str) -> None:
+def refuse_rows(wrong: Bools, values: Floats, name: str, reason: str, role: str = "target") -> None:
     """Raise an error that names the first of the `wrong` rows, if there is one."""
     if wrong.any():
         rows = np.flatnonzero(wrong)
-        raise InputError(
-            f"{name} is {values[rows[0]]:g} in row {rows[0]} ({len(rows):,} in all): {reason}"
+        row, value = int(rows[0]), values[rows[0]]
+        raise RowError(
+            f"{name} is {value:g} in row {row} ({len(rows):,} in all): {reason}",
+            row,
+            role,
+            f"the {role} is missing" if np.isnan(value) else f"the {role} is {value:g}: {reason}",
         )

@@ -37,7 +37,7 @@ class ColumnReader:
     kind: Kind = "empty"
     unit: str = ""
     remark: str = ""
-    role: Literal["feature", "target", "clock"] = "feature"
+    role: Literal["feature", "target", "clock", "weight"] = "feature"
     is_remembered: bool = False
     may_be_dates: bool = False
     n_missing: int = 0

@@ -1,6 +1,7 @@
 """Give each column of a table its role, from the user's flags and from what the model knows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from headstart.errors import InputError
 from headstart.tables.formats.grid import Grid
@@ -11,6 +12,65 @@ from headstart.tables.schema import Kind, TableSchema
 
 # The names that R, pandas and their readers give to a column of row names.
 _ROW_NAMES = {"", "rownames", "row.names", "Unnamed: 0", "...1", "__index_level_0__"}
+
+
+def with_roles(grid: Grid, options: TableOptions, layout: TableSchema) -> TableSchema:
+    """Return a new model's layout with the columns that the flags give a role."""
+    time, exposure, weight = (
+        None if name is None else grid.header.names[grid.find(name)]
+        for name in (options.time, options.exposure, options.weight)
+    )
+    groups = tuple(grid.header.names[grid.usable(at)] for at in sorted(chosen(grid, options.group)))
+    return replace(layout, time=time, exposure=exposure, groups=groups, weight=weight)
+
+
+def with_known_roles(grid: Grid, options: TableOptions, known: TableSchema) -> TableSchema:
+    """Check the flags against an existing model. Only weights can be brought in later."""
+    for flag, given, own in (
+        ("--time", options.time, known.time),
+        ("--exposure", options.exposure, known.exposure),
+    ):
+        if same_column(flag, given, own) != own:
+            raise too_late(flag)
+    if options.group and chosen(grid, options.group) != chosen(grid, known.groups):
+        raise too_late("--group")
+    if options.weight is None:
+        return known
+    weight = grid.header.names[grid.find(options.weight)]
+    if Header(known.named("number", "date", "category", "empty")).positions(weight):
+        raise too_late(f"--weight {quoted(weight)}")
+    return replace(known, weight=weight)
+
+
+def check_roles(grid: Grid, options: TableOptions, layout: TableSchema, target: str) -> None:
+    """Refuse a column that has two roles, and flags that contradict each other."""
+    named = [
+        *(("--task", layout.task), ("--target", target), ("--time", layout.time)),
+        *(("--exposure", layout.exposure), ("--weight", layout.weight)),
+        *(("--group", name) for name in layout.groups),
+    ]
+    flags: dict[int, str] = {}
+    for flag, name in named:
+        if name is not None and flags.setdefault(grid.find(name), flag) != flag:
+            raise InputError(f"{flags[grid.find(name)]} and {flag} name the same column")
+    for at in sorted(chosen(grid, options.ignore) & flags.keys()):
+        if flags[at] in ("--exposure", "--group"):
+            raise InputError(f"{flags[at]} and --ignore name the same column")
+    if (options.family or options.exposure) and (
+        options.kind == "classification" or options.classes or layout.classes
+    ):
+        raise InputError("--family and --exposure are for a target of numbers, not of classes")
+    if options.season and layout.time is None:
+        raise InputError("--season needs --time")
+    if layout.time and options.order_by and grid.find(options.order_by) != grid.find(layout.time):
+        raise InputError("rows are learned in the order of --time: drop --order-by")
+
+
+def including_roles(options: TableOptions, layout: TableSchema) -> TableOptions:
+    """Return options under which the exposure and the groups are read like features."""
+    needed = (*layout.groups, *filter(None, [layout.exposure]))
+    features = (*options.features, *needed) if options.features else ()
+    return replace(options, features=features, category=(*options.category, *layout.groups))
 
 
 def new_features(grid: Grid, options: TableOptions, taken: Sequence[int]) -> list[ColumnReader]:
@@ -68,15 +128,16 @@ def check_flags(grid: Grid, options: TableOptions, known: TableSchema) -> None:
     for flag, names, allowed in flags:
         for at in sorted(chosen(grid, names) & kinds.keys()):
             if kinds[at] not in allowed:
-                raise _too_late(f"{flag} {quoted(grid.header.names[at])}")
+                raise too_late(f"{flag} {quoted(grid.header.names[at])}")
     if wanted := chosen(grid, options.features):
+        wanted -= chosen(grid, [*filter(None, [known.time, known.weight])])
         used = {at for at, kind in kinds.items() if kind != "ignored"}
         if not used <= wanted <= kinds.keys():
-            raise _too_late("--features")
+            raise too_late("--features")
     if options.kind and (options.kind == "classification") != bool(known.classes):
-        raise _too_late(f"--kind {options.kind}")
+        raise too_late(f"--kind {options.kind}")
     if not set(options.classes) <= set(map(str, known.classes)):
-        raise _too_late("--classes")
+        raise too_late("--classes")
 
 
 def apply_flags(readers: Sequence[ColumnReader], grid: Grid, options: TableOptions) -> None:
@@ -103,7 +164,7 @@ def first_copies(names: Sequence[str]) -> list[str]:
     return [name for name in names if name.rpartition(" (")[0] not in present]
 
 
-def _too_late(flag: str) -> InputError:
+def too_late(flag: str) -> InputError:
     return InputError(f"{flag} differs from how this model was started: drop it, or start another")
 
 

@@ -106,7 +106,9 @@ def evaluate_file(
             data = stack.enter_context(opening)
         if method != DEFAULT and (n_classes := len(data.layout.classes)) > 2:
             raise InputError(f"{method} takes numbers or two classes, not {n_classes} classes")
-        model = new_model(data.layout, experts=experts or "all", random_state=seed, n_jobs=n_jobs)
+        model = new_model(
+            data.layout, options, experts=experts or "all", random_state=seed, n_jobs=n_jobs
+        )
         entry, notes = Entry(method, model, data.layout), reading_notes(data)
         if n_seeds is None:
             with watch("Evaluating", data.n_rows) as advance:
@@ -126,7 +128,7 @@ def target_name(layout: TableSchema) -> str:
 def reading_notes(data: Dataset) -> list[str]:
     """Return, as sentences, what a reader of the figures should know about the file."""
     dropped = [f"Rows with no target were dropped: {data.n_dropped:,}."] if data.n_dropped else []
-    return [*dropped, *(f"On reading the table: {note}." for note in data.notes)]
+    return [*dropped, *(f"On reading the table: {note}." for note in data.notes + data.advice)]
 
 
 def run_shuffled(entry: Entry, table: TableBatch, seed: int) -> _Run:

@@ -11,12 +11,21 @@ from headstart.tables.dataset import TableBatch
 
 def joined(batches: Sequence[TableBatch]) -> TableBatch:
     columns = {name: np.concatenate([batch.x[name] for batch in batches]) for name in batches[0].x}
-    return TableBatch(type(batches[0].x)(columns), np.concatenate([batch.y for batch in batches]))
+    others = zip(*map(_by_row, batches), strict=True)
+    return TableBatch(
+        type(batches[0].x)(columns),
+        *(None if each[0] is None else np.concatenate(each) for each in others),  # type: ignore[arg-type]
+    )
 
 
 def part(batch: TableBatch, rows: Ints | slice) -> TableBatch:
     columns = {name: column[rows] for name, column in batch.x.items()}
-    return TableBatch(type(batch.x)(columns), batch.y[rows])
+    others = (None if each is None else each[rows] for each in _by_row(batch))
+    return TableBatch(type(batch.x)(columns), *others)  # type: ignore[arg-type]
+
+
+def _by_row(batch: TableBatch) -> tuple[Floats, Floats | None, Ints | None]:
+    return batch.y, batch.weight, batch.lines
 
 
 def design(

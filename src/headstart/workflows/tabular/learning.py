@@ -21,6 +21,7 @@ from headstart.tables.readings import Reading, readings
 from headstart.workflows.progress import Watch, unwatched
 from headstart.workflows.tabular.models import (
     History,
+    check_unchanged,
     learn_batch,
     new_model,
     open_model,
@@ -62,19 +63,22 @@ def learn_file(
         model, history = open_model(path) if Path(path).exists() else (None, None)
         if model is not None and experts not in (None, model.experts):
             raise InputError(f"{path} was started with the experts {model.experts}: drop --experts")
+        if model is not None:
+            check_unchanged(model, options)
         known, earlier = (history.layout, history.learned) if history else (None, ())
         with watch("Checking", None) as advance:
             data = stack.enter_context(
                 open_for_learning(table, options, known, most_features=MAX_COLUMNS, advance=advance)
             )
         repeated = None if repeats == "learn" else _learned_start(data, earlier)
-        if repeated is not None and repeats == "refuse":
+        # With a time, a row that comes again counts once, so there is nothing to choose.
+        if repeated is not None and repeats == "refuse" and data.time is None:
             raise _refusal(data, repeated)
         n_skipped = repeated.n_rows if repeated else 0
         _check_room(data)
-        notes = data.notes
+        notes = data.notes + data.advice
         if model is None:
-            model = new_model(data.layout, experts=experts or "all", random_state=seed)
+            model = new_model(data.layout, options, experts=experts or "all", random_state=seed)
         if n_skipped < data.n_rows:
             with watch("Learning", data.n_rows - n_skipped) as advance:
                 model.set_params(n_jobs=n_jobs)
@@ -132,7 +136,8 @@ def _learn(
                 yield new
 
     for batch in data.batches(fresh()):
-        learn_batch(model, data.layout, batch)
+        with data.naming_lines(batch.lines):
+            learn_batch(model, data.layout, batch)
         total += int(batch_hashes(batch).sum())
         advance(len(batch.y))
 
@@ -140,7 +145,8 @@ def _learn(
 
 
 def batch_hashes(batch: TableBatch) -> Hashes:
-    return row_hashes({**batch.x, "": batch.y})
+    weight = {} if batch.weight is None else {" ": batch.weight}  # no column has such a name
+    return row_hashes({**batch.x, "": batch.y, **weight})
 
 
 def _learned_start(data: Dataset, earlier: Sequence[Fingerprint]) -> Fingerprint | None:

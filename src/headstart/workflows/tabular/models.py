@@ -8,12 +8,16 @@ from typing import Any
 from headstart._loading import load
 from headstart.errors import InputError
 from headstart.predict import LifelongClassifier, LifelongRegressor
+from headstart.predict.base import several
+from headstart.predict.families.registry import AUTO
 from headstart.storage.files import interpreting, write_model
 from headstart.storage.records import from_plain, to_plain
 from headstart.tables.dataset import TableBatch
 from headstart.tables.fingerprints import Fingerprint
 from headstart.tables.memory.frames import CheckedColumns
-from headstart.tables.memory.names import name_order
+from headstart.tables.memory.names import listed, name_order
+from headstart.tables.options import TableOptions
+from headstart.tables.parsing.roles import too_late
 from headstart.tables.schema import ColumnSpec, TableSchema
 
 _KEY = "tables"
@@ -29,26 +33,69 @@ class History:
 
 def new_model(
     layout: TableSchema,
+    options: TableOptions | None = None,
     *,
     experts: str | Sequence[str] = "all",
     random_state: int | None = 0,
     n_jobs: int | None = None,
 ) -> Any:
     """Return an estimator for tables of this layout that has learned nothing."""
+    roles: dict[str, Any] = {"exposure": layout.exposure, "time": layout.time}
+    roles["groups"] = list(layout.groups)
     return (LifelongClassifier if layout.classes else LifelongRegressor)(
         task=layout.task,
         experts=experts,
-        categorical=layout.named("category") or None,
+        categorical=[name for name in layout.named("category") if name not in layout.groups]
+        or None,
         random_state=random_state,
         n_jobs=n_jobs,
+        **{role: columns for role, columns in roles.items() if columns},
+        **_settings(options or TableOptions()),
     )
+
+
+def check_unchanged(model: Any, options: TableOptions) -> None:
+    """Refuse a family or a season that an existing model was not started with."""
+    own = model.get_params()
+    for name, value in _settings(options).items():
+        if name in own and several(own[name]) != several(value):
+            raise too_late(f"--{name}")
+
+
+def _settings(options: TableOptions) -> dict[str, Any]:
+    settings: dict[str, Any] = {"family": options.family} if options.family else {}
+    words = [word.strip().lower() for entry in options.season for word in entry.split(",")]
+    if words in (["auto"], ["none"]):
+        settings["season"] = None if words == ["none"] else "auto"
+    elif words:
+        settings["season"] = [float(w) if w.replace(".", "", 1).isdecimal() else w for w in words]
+    return settings
+
+
+def family_sentence(model: Any) -> str:
+    """Say which family a regressor is using, and how it came by it."""
+    how = "chosen from the data; --family names another" if model.family == AUTO else "as asked"
+    return f"The family is {model.family_} ({how})."
+
+
+def time_sentence(model: Any) -> str:
+    """Say what a model with a time has found: the step, the seasons, and what forecasts need."""
+    found = model.time_summary()
+    step = f"A {'step' if found['regular'] else 'typical gap'} is {found['step']}"
+    lengths = " and ".join(f"{steps:.4g}" for steps in found["seasons"])
+    text = (
+        f"{step}, and {f'the season lasts {lengths} steps' if lengths else 'there is no season'}."
+    )
+    needed = found["future_columns"]
+    return text + (f" Forecasts need future values of {listed(needed)}." if needed else "")
 
 
 def learn_batch(model: Any, layout: TableSchema, batch: TableBatch) -> None:
     """Learn a batch of a table, which need not show every class."""
     # In one order, so that a file's order of columns does not touch even the last digit.
     x = CheckedColumns({name: batch.x[name] for name in sorted(batch.x, key=name_order)})
-    model.partial_fit(x, batch.y, **({"classes": layout.classes} if layout.classes else {}))
+    classes = {"classes": layout.classes} if layout.classes else {}
+    model.partial_fit(x, batch.y, sample_weight=batch.weight, **classes)
 
 
 def open_model(path: str | os.PathLike[str]) -> tuple[Any, History]:
@@ -73,12 +120,28 @@ def save_model(
     write_model(path, model._kind, model._state(), undoable=undoable)
 
 
+def role_names(model: Any) -> tuple[str | None, tuple[str, ...], str | None]:
+    """Return the names of a fitted model's exposure, groups and time, which may be positions."""
+    schema, settings = model._fitted().schema, model.get_params()
+
+    def names(role: str) -> tuple[str, ...]:
+        given = [] if settings.get(role) is None else several(settings[role])
+        return tuple(schema.names[schema.position(column)] for column in given)
+
+    return next(iter(names("exposure")), None), names("groups"), next(iter(names("time")), None)
+
+
 def _own_layout(model: Any) -> TableSchema:
     """Return the layout of a model that has only learned in Python."""
-    summary = model.summary()
+    summary, exposure, groups, time = model.summary(), *role_names(model)
+    kinds = summary["columns"] | dict.fromkeys(groups, "category")
+    kinds |= {exposure: "number"} if exposure else {}
     return TableSchema(
         task=summary["task"],
         target=None,
-        columns=tuple(ColumnSpec(name, kind) for name, kind in summary["columns"].items()),
+        columns=tuple(ColumnSpec(name, kind) for name, kind in kinds.items() if name != time),
+        exposure=exposure,
+        groups=groups,
+        time=time,
         classes=tuple(summary.get("classes", ())),
     )

@@ -60,6 +60,9 @@ def learn_partitions(
         raise InputError(f"no file matches {table}")
     if flexible_experts(choose_pool(experts)):
         raise InputError("only the linear experts can be learned as a batch: drop --experts")
+    for flag in ("time", "family", "exposure", "group", "weight"):
+        if getattr(options, flag) not in (None, (), "gaussian" if flag == "family" else None):
+            raise InputError(f"a batch cannot take --{flag}: learn the files one by one")
     if options.order_by is not None:
         raise InputError("a batch has no order: drop --order-by")
     with locked(path, on_wait=on_wait):
@@ -78,7 +81,7 @@ def learn_partitions(
             *layout.named("number", "date", "category", "empty"),
         ]
         readers = [partial(_read, survey.path, options, layout) for survey in surveys]
-        model = new_model(layout, experts=experts, random_state=seed)
+        model = new_model(layout, options, experts=experts, random_state=seed)
         with watch("Learning", None):
             fit_in_batch(model, columns, census, readers, engine)
         save_model(model, History(layout, tuple(s.fingerprint for s in surveys)), path)

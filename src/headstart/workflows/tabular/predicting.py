@@ -1,7 +1,7 @@
 """Predict for the rows of a table, from a model file."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,12 +27,14 @@ class Predictions:
     data: Dataset
     level: float
     with_rows_seen: bool
+    quantiles: Sequence[float] = ()
     n_unknown: int = field(default=0, init=False)
 
     @property
     def headers(self) -> list[str]:
         classes = self.data.layout.classes
         added = ["prediction", *([f"probability_{label}" for label in classes] or ["low", "high"])]
+        added += [f"quantile_{level}" for level in self.quantiles]
         added += ["rows_seen"] if self.with_rows_seen else []
         return [
             f"{name} (input)" if name in added else name for name in self.data.grid.header.names
@@ -47,11 +49,8 @@ class Predictions:
         """
         for chunk in self.data.chunks():
             x = self.data.x(chunk)
-            if self.data.layout.classes:
-                probabilities = self.model.predict_proba(x)
-                added = [self.model.classes_[probabilities.argmax(axis=1)], *probabilities.T]
-            else:
-                added = [self.model.predict(x), *self.model.predict_interval(x, level=self.level)]
+            with self.data.naming_lines(chunk.rows):
+                added = self._predicted(x)
             rows_seen = self.model.rows_seen(x)
             self.n_unknown += int(np.count_nonzero(rows_seen == 0))
             added += [rows_seen] if self.with_rows_seen else []
@@ -62,6 +61,20 @@ class Predictions:
             yield from zip(*own, *(column.tolist() for column in added), strict=True)
             advance(len(chunk.rows))
 
+    def _predicted(self, x: Any) -> list[Any]:
+        if self.data.layout.classes:
+            probabilities = self.model.predict_proba(x)
+            return [self.model.classes_[probabilities.argmax(axis=1)], *probabilities.T]
+        tail = (1 - self.level) / 2
+        quantiles = self.model.predict_quantiles(x, [tail, 1 - tail, *self.quantiles])
+        return [self.model.predict(x), *quantiles.T]
+
+
+def check_levels(level: float, quantiles: Sequence[float] = ()) -> None:
+    for flag, value in [("--level", level), *(("each of --quantiles", q) for q in quantiles)]:
+        if not 0 < value < 1:
+            raise InputError(f"{flag} is a probability between 0 and 1, such as 0.9, not {value:g}")
+
 
 @contextmanager
 def predict_file(
@@ -71,14 +84,16 @@ def predict_file(
     *,
     level: float = 0.9,
     with_rows_seen: bool = False,
+    quantiles: Sequence[float] = (),
     watch: Watch = unwatched,
 ) -> Iterator[Predictions]:
     """Check all of `table`, then yield its predictions from the model at `path`."""
-    if not 0 < level < 1:
-        raise InputError(f"--level is a probability between 0 and 1, such as 0.9, not {level:g}")
+    check_levels(level, quantiles)
     model, history = open_model(path)
+    if quantiles and history.layout.classes:
+        raise InputError(f"--quantiles is for a target of numbers, and {path} predicts classes")
     with ExitStack() as stack:
         with watch("Checking", None) as advance:
             opening = open_for_predicting(table, options, history.layout, advance=advance)
             data = stack.enter_context(opening)
-        yield Predictions(model, data, level, with_rows_seen)
+        yield Predictions(model, data, level, with_rows_seen, quantiles)

@@ -1,0 +1,89 @@
+"""Forecast each task's next steps, from a model file."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headstart._utils.settings import count
+from headstart.errors import InputError
+from headstart.tables.dataset import open_for_predicting
+from headstart.tables.memory.frames import CheckedColumns
+from headstart.tables.memory.names import listed
+from headstart.tables.options import FileOptions
+from headstart.tables.schema import TableSchema
+from headstart.workflows.tabular.models import open_model
+from headstart.workflows.tabular.predicting import check_levels
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    """The model's table of forecasts, and remarks on the table of future values."""
+
+    columns: dict[str, NDArray[Any]]
+    notes: list[str]
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.columns["time"])
+
+    def rows(self) -> Iterator[tuple[object, ...]]:
+        columns = self.columns | {"time": readable_times(self.columns["time"])}
+        return zip(*(column.tolist() for column in columns.values()), strict=True)
+
+
+def readable_times(times: NDArray[Any]) -> NDArray[Any]:
+    """Return a model's times as a table would have them: dates alone, if all are at midnight."""
+    if times.dtype.kind == "M" and np.all(times == times.astype("M8[D]")):
+        return times.astype("M8[D]")
+    return times
+
+
+def forecast_file(
+    path: str | os.PathLike[str],
+    horizon: int,
+    future: str | os.PathLike[str] | None,
+    options: FileOptions,
+    *,
+    level: float = 0.9,
+) -> Forecasts:
+    """Forecast `horizon` steps with the model at `path`, and the features in `future`."""
+    check_levels(level)
+    count(horizon, "--horizon")
+    model, history = open_model(path)
+    layout = history.layout
+    if layout.time is None:
+        raise InputError(f"{path} has no time column: learn a new model with --time")
+    needed = model.time_summary()["future_columns"]
+    settings = {} if layout.classes else {"level": level}
+    if future is not None:
+        return _with_future(model, horizon, future, options, layout, needed, settings)
+    if needed:
+        keys = listed([*filter(None, [layout.task]), layout.time])
+        raise InputError(
+            f"the forecast needs future values of {listed(needed)}: give --future a table of "
+            f"them, with {keys}. If they are not known ahead, learn a model with --ignore"
+        )
+    return Forecasts(model.forecast(horizon, **settings), [])
+
+
+def _with_future(
+    model: Any,
+    horizon: int,
+    future: str | os.PathLike[str],
+    options: FileOptions,
+    layout: TableSchema,
+    needed: list[str],
+    settings: dict[str, float],
+) -> Forecasts:
+    optional = {column.name for column in layout.columns} - set(needed)
+    with open_for_predicting(future, options, layout, optional=optional) as data:
+        if not (chunks := list(data.chunks())):
+            raise InputError(f"{data.grid.label} has no rows under its header")
+        parts = [data.x(chunk) for chunk in chunks]
+        x = CheckedColumns({name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
+        with data.naming_lines(np.concatenate([chunk.rows for chunk in chunks])):
+            return Forecasts(model.forecast(horizon, x, **settings), data.notes)
