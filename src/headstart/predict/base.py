@@ -21,6 +21,7 @@ from headstart.predict.experts.output import Output
 from headstart.predict.experts.registry import EXPERTS, choose_pool
 from headstart.predict.families.base import Family
 from headstart.predict.forecasting.engine import Forecaster
+from headstart.predict.group_views import group_effects, variance_components
 from headstart.predict.inputs.encoding import Encoder
 from headstart.predict.inputs.labels import LabelIndex, find_tasks
 from headstart.predict.inputs.ordering import with_sorted_levels, with_sorted_tasks
@@ -63,6 +64,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
     _kind: ClassVar[str]
 
     task: str | int | None
+    groups: Sequence[str | int] | str | int | None
     experts: str | Sequence[str]
     categorical: Sequence[str | int] | None
     random_state: int | np.random.RandomState | None
@@ -151,6 +153,24 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         features = np.array(learned.engine.state.encoder.feature_names, dtype=object)
         return {"feature": features} | population(output.linear, expert, n_directions)
 
+    def group_effects(self, group: str | None = None, *, label: Any = None) -> dict[str, Any]:
+        """Return what each level of the further groups adds, on the link's scale.
+
+        The columns are `group`, `level`, `effect`, `std_error` and `n_rows`. Categories with many
+        levels count as groups. `label` is as in `coefficients`.
+        """
+        return group_effects(self._fitted().engine.state, self._output_of(label), group)
+
+    def variance_components(self, *, label: Any = None) -> dict[str, Any]:
+        """Return the variance of the tasks' levels, of each group's, and of the noise if any.
+
+        They are those of a random-intercept model, on the link's scale. The columns are `source`,
+        `variance`, `n_levels`, and `nested_in`: the finest source that holds each level, or "".
+        """
+        learned = self._fitted()
+        task = learned.schema.task_name or "task"
+        return variance_components(learned.engine.state, self._output_of(label), task)
+
     def summary(self) -> dict[str, Any]:
         """Return the model's size, family, weights and certificate, ready for JSON."""
         with self._turn():
@@ -163,6 +183,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
                 "n_rows": self.n_rows_,
                 "n_features": state.encoder.n_features,
                 "task": None if schema.task is None else schema.task_name,
+                "groups": [source.name for source in sources if source.is_group],
                 "columns": {s.name: "category" if s.is_text else "number" for s in sources},
                 "weights": self.expert_weights(),
                 "certificate": asdict(self.certificate()),
@@ -273,10 +294,16 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
 
     def _begin(self, frame: Frame, targets: Floats, family: Family | None) -> FittedModel:
         schema = self._with_time(self._schema_of(frame), frame)
-        marked = [] if self.categorical is None else several(self.categorical)
-        categorical = {schema.names[schema.position(column)] for column in marked}
-        schema = without_row_numbers(schema, frame, targets, categorical)
-        encoder = Encoder.start(schema.feature_names, schema.split(frame, "").features, categorical)
+        categorical, groups = (
+            [schema.names[schema.position(x)] for x in ([] if named is None else several(named))]
+            for named in (self.categorical, self.groups)
+        )
+        for name in groups:
+            if name not in schema.feature_names or (schema.time and name == schema.time.name):
+                raise InputError(f"column {name!r} already has another role: take it out of groups")
+        schema = without_row_numbers(schema, frame, targets, {*categorical, *groups})
+        features = schema.split(frame, "").features
+        encoder = Encoder.start(schema.feature_names, features, categorical, groups)
         experts, has_exposure = choose_pool(self.experts), schema.exposure is not None
         state = PoolState.start(
             encoder, experts, family, self._draw_seed(), has_exposure=has_exposure

@@ -42,6 +42,7 @@ class LifelongClassifier(ClassifierMixin, TimedEstimator):  # type: ignore[misc]
         *,
         time: str | int | None = None,
         season: Season = "auto",
+        groups: Sequence[str | int] | str | int | None = None,
         experts: str | Sequence[str] = "all",
         categorical: Sequence[str | int] | None = None,
         random_state: int | np.random.RandomState | None = None,
@@ -50,6 +51,7 @@ class LifelongClassifier(ClassifierMixin, TimedEstimator):  # type: ignore[misc]
         self.task = task
         self.time = time
         self.season = season
+        self.groups = groups
         self.experts = experts
         self.categorical = categorical
         self.random_state = random_state

@@ -25,7 +25,7 @@ from headstart.predict.experts.fitting import Fitter
 from headstart.predict.experts.group import ExpertGroup
 from headstart.predict.experts.registry import choose_pool, fit_experts
 from headstart.predict.families.gaussian import Gaussian
-from headstart.predict.inputs.encoding import MAX_LEVELS, Encoder
+from headstart.predict.inputs.encoding import MAX_COLUMN_LEVEL_FEATURES, Encoder
 from headstart.predict.inputs.labels import LabelIndex, enrol_tasks
 from headstart.predict.inputs.schema import InputSchema
 from headstart.predict.online.accounts import N_ACCOUNTS
@@ -82,14 +82,14 @@ class Census:
         ]
         encoder = Encoder.start(names, columns, set(self.levels)).meet(columns)
         seen = {
-            j: np.array([self.levels[names[j]][level] for level in encoder.sources[j].levels])
+            j: np.array([self.levels[names[j]][x] for x in encoder.sources[j].levels.present])
             for j in encoder.level_features
         }
         return encoder.admit(np.array([names[j] in self.gaps for j in encoder.numeric], bool), seen)
 
     def _add(self, name: str, counts: Counter[str]) -> None:
         total = self.levels.get(name, Counter()) + counts
-        self.levels[name] = Counter(dict(total.most_common(MAX_LEVELS)))
+        self.levels[name] = Counter(dict(total.most_common(MAX_COLUMN_LEVEL_FEATURES)))
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,9 @@ class LifelongRegressor(RegressorMixin, TimedEstimator):  # type: ignore[misc]
     exposure : str or int, optional
         The column of X that the target is proportional to, such as a population. For "binomial",
         the trials.
+    groups : list of names or positions, optional
+        Further id columns, such as a pupil's school or a rating's item. Each level gets a random
+        intercept. They may be nested or crossed, which is read from the data.
     experts : "all", "linear" or a list of experts' names, default "all"
         "linear" leaves out trees and curves.
     categorical : list of names or positions, optional
@@ -85,6 +88,7 @@ class LifelongRegressor(RegressorMixin, TimedEstimator):  # type: ignore[misc]
         season: Season = "auto",
         family: str = "auto",
         exposure: str | int | None = None,
+        groups: Sequence[str | int] | str | int | None = None,
         experts: str | Sequence[str] = "all",
         categorical: Sequence[str | int] | None = None,
         random_state: int | np.random.RandomState | None = None,
@@ -95,6 +99,7 @@ class LifelongRegressor(RegressorMixin, TimedEstimator):  # type: ignore[misc]
         self.season = season
         self.family = family
         self.exposure = exposure
+        self.groups = groups
         self.experts = experts
         self.categorical = categorical
         self.random_state = random_state

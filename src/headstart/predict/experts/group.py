@@ -67,6 +67,11 @@ class ExpertGroup:
         """Return the group in which one expert serves: by default, the reference."""
         return replace(self, serving=[name or self.serving[0]])
 
+    def errors(self, rows: Floats, sites: Observed) -> Floats:
+        """Return the sites' errors from the reference's shared line, at standardised rows."""
+        line = self.units.centre + self.units.scale * (rows[:, :-1] @ self.filters.means[0])
+        return np.where(sites.weight > 0, sites.target - sites.offset - line, 0.0)
+
     def count_novel(self, design: Floats) -> int:
         """Return how many rows use a feature that the priors know nothing about."""
         if not len(self._unseen):

@@ -19,8 +19,9 @@ from headstart.predict.features.feature_map import FeatureMap
 from headstart.predict.inputs.encoding import Encoder
 from headstart.predict.inputs.rows import Rows
 from headstart.predict.state.buffers import TaskRuns
+from headstart.predict.state.group_effects import GroupEffects, Placed
 from headstart.predict.state.scaling import Scaling
-from headstart.predict.state.task_statistics import TaskStatistics
+from headstart.predict.state.task_statistics import Past, TaskStatistics
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,14 @@ class Response:
     ----------
     weight_unit : float
         A usual row's weight. Where the noise is fitted, only weights relative to it matter.
+    effects
+        To add to the rows' offsets.
     """
 
     family: Family
     output: int
     weight_unit: float
+    effects: GroupEffects | None = None
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -43,6 +47,8 @@ class Response:
 
     def observe(self, rows: Rows) -> Observed:
         observed = self.family.observe(rows, self.output)
+        if self.effects is not None:
+            observed = observed._replace(offset=observed.offset + self.effects.offsets(rows))
         if self.weight_unit == 1 or not self.likelihood.has_noise:
             return observed
         return observed._replace(weight=observed.weight / self.weight_unit)
@@ -71,6 +77,7 @@ class Output:
     linear: ExpertGroup
     statistics: TaskStatistics
     flexible: FlexibleExperts | None = None
+    effects: GroupEffects | None = None
 
     @classmethod
     def start(cls, experts: list[str], encoder: Encoder, has_noise: bool) -> Self:
@@ -79,7 +86,7 @@ class Output:
         priors = dict.fromkeys(serving, Prior.around_zero(np.ones(d)))
         scaling = replace(Scaling.identity(d + 1), scale=(gaps < 0).astype(float), gaps=gaps)
         linear = ExpertGroup(scaling, serving, priors, first_penalty(d))
-        return cls(len(experts), linear, TaskStatistics.empty(d + 1))
+        return cls(len(experts), linear, TaskStatistics.empty(d + 1)).widened(encoder)
 
     @property
     def groups(self) -> list[ExpertGroup]:
@@ -107,37 +114,48 @@ class Output:
         *,
         remember: bool = False,
         folds: Ints | None = None,
+        placed: Placed | None = None,
+        offset_variance: Floats | None = None,
     ) -> tuple[Self, Forecast]:
         """Forecast grouped design rows, each given its task's past and its earlier rows here.
 
         With `remember`, the output that is returned has learned them. `folds` says which trees
-        each row gets, if not its task's.
+        each row gets, if not its task's. `placed` brings the groups' effects.
         """
         rows, is_far = self.linear.scaling.apply(design)
-        past, starts = self.statistics.read(runs.tasks, self.linear.scaling), runs.starts
+        past, starts = _past(self.statistics, self.linear, runs, placed), runs.starts
+        bare, unsure = observed.offset, offset_variance
+        if placed:
+            observed = observed._replace(offset=bare + placed.effects.sum(axis=0))
+            unsure = placed.variances.sum(axis=0)
         far = restrain(rows, runs, observed, past, self.linear) if is_far else None
         if far:
             rows, starts, observed = far.rows, far.starts, far.observed
+            unsure = None if unsure is None else unsure[far.sources]
         learned = far.learned if far else slice(None)
 
-        forecast, sites = self.linear.filters.run(
-            rows, starts, observed, past, likelihood, n_threads
-        )
+        run = self.linear.filters.run
+        forecast, sites = run(rows, starts, observed, past, likelihood, n_threads, unsure)
         forecasts, statistics, flexible = [forecast], self.statistics, self.flexible
+        effects, sites = self.effects, sites.take(learned)
+        if remember and placed and effects:
+            errors = self.linear.errors(rows[far.asked] if far else rows, sites)
+            before = past.error_sums(self.linear.filters.means[0]) * self.linear.units.scale
+            effects, offsets = effects.learned(placed, runs, errors, sites.weight, before)
+            sites = sites._replace(offset=bare + offsets)
         if remember:
-            statistics = with_sites(statistics, runs, design, sites.take(learned), self.linear)
+            statistics = with_sites(statistics, runs, design, sites, self.linear)
         if flexible is not None:
             group = flexible.group
             if folds is None:
                 folds = flexible.features.folds(runs.tasks)[runs.owners]
             rows = flexible.features.apply(rows, folds[far.sources] if far else folds)
-            past = flexible.statistics.read(runs.tasks, group.scaling)
-            forecast, sites = group.filters.run(rows, starts, observed, past, likelihood, n_threads)
+            past, run = _past(flexible.statistics, group, runs, placed), group.filters.run
+            forecast, own = run(rows, starts, observed, past, likelihood, n_threads, unsure)
             forecasts.append(forecast)
             if remember:
-                more = with_sites(
-                    flexible.statistics, runs, rows[learned], sites.take(learned), group
-                )
+                own = own.take(learned)._replace(offset=sites.offset)
+                more = with_sites(flexible.statistics, runs, rows[learned], own, group)
                 flexible = FlexibleExperts(flexible.features, group, more)
 
         forecast = Forecast.of_all(forecasts)
@@ -145,13 +163,17 @@ class Output:
             forecast = Forecast(*(part[1:] for part in forecast[:4]))
         if far:
             forecast = forecast.take(far.asked)._replace(doubt=far.doubt)
-        return type(self)(self.n_experts, self.linear, statistics, flexible), forecast
+        if remember:
+            return type(self)(self.n_experts, self.linear, statistics, flexible, effects), forecast
+        return self, forecast
 
     def widened(self, encoder: Encoder) -> Self:
-        """Return the output that has the encoder's newest features."""
-        n_new = encoder.n_features - self.linear.n_features
+        """Return the output that has the encoder's newest features and groups."""
+        n_new, effects = encoder.n_features - self.linear.n_features, self.effects
+        if encoder.pooled:
+            effects = (effects or GroupEffects.empty()).with_sources(encoder.pooled)
         if not n_new:
-            return self
+            return self if effects is self.effects else replace(self, effects=effects)
         linear = self.linear.widened(n_new, _gaps(encoder, self.linear.scaling.gaps[-1]))
         flexible = self.flexible and FlexibleExperts(
             self.flexible.features,
@@ -159,13 +181,23 @@ class Output:
             self.flexible.statistics.widened(self.flexible.statistics.width + n_new),
         )
         statistics = self.statistics.widened(self.statistics.width + n_new)
-        return type(self)(self.n_experts, linear, statistics, flexible)
+        return type(self)(self.n_experts, linear, statistics, flexible, effects)
 
     def packed(self) -> Self:
         """Return the output with nothing in it that is no longer current."""
         flexible = self.flexible
         flexible = flexible and replace(flexible, statistics=flexible.statistics.packed())
-        return replace(self, statistics=self.statistics.packed(), flexible=flexible)
+        statistics, effects = self.statistics.packed(), self.effects and self.effects.packed()
+        return replace(self, statistics=statistics, flexible=flexible, effects=effects)
+
+
+def _past(
+    statistics: TaskStatistics, group: ExpertGroup, runs: TaskRuns, placed: Placed | None
+) -> Past:
+    past = statistics.read(runs.tasks, group.scaling)
+    if placed:
+        past.shift(placed.shifts * group.scaling.factor[-1])
+    return past
 
 
 def with_sites(

@@ -3,10 +3,12 @@
 Rows pass through three forms. *Values* hold one float a column: a number, or a category's code.
 The *design* is [1, numbers, indicators..., target] in the user's units. Indicators mark a category
 or a missing number, and are only ever added before the target, so old rows stay valid.
+A *pooled* column, a group or a category with many levels, has random effects in their place.
 """
 
 import math
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -16,6 +18,7 @@ import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.errors import LimitError
+from headstart.predict.inputs.labels import LabelIndex
 from headstart.tables.memory.columns import (
     Column,
     as_labels,
@@ -26,9 +29,9 @@ from headstart.tables.memory.columns import (
 )
 
 MAX_COLUMNS = 600
-MAX_LEVEL_FEATURES = 512  # over all columns; further levels share the column's baseline
+MAX_LEVEL_FEATURES = 512  # over all columns; past this or the next, a category is pooled
 MAX_COLUMN_LEVEL_FEATURES = 256
-MAX_LEVELS = 4096  # remembered for one column
+MAX_LEVELS = 1_000_000  # of one column
 
 # While a column has few levels for its rows, a new one gets a feature at once, so that its effect
 # is not taken for its task's. Past that it has to recur, so an id column earns almost none.
@@ -50,20 +53,38 @@ class EncodedColumn:
     ----------
     is_text : bool or None
         None until the column shows a value.
-    levels : list of str
-        A category's code is its position here. The empty text stands for a missing one.
-    sightings : (n_levels,)
-        Rows seen of each level, counted until it has a feature.
+    levels
+        A category's code is its id here. The empty text stands for a missing one.
+    sightings
+        Rows seen of each level that may have a feature, counted until it has one.
+    is_group : bool
+        Whether it was named as one. A missing id is then no level.
     """
 
     name: str
     is_text: bool | None
-    levels: list[str]
+    levels: LabelIndex
     sightings: Ints
+    is_pooled: bool = False
+    is_group: bool = False
 
-    @cached_property
-    def codes(self) -> dict[str, int]:
-        return {level: code for code, level in enumerate(self.levels)}
+    def with_levels(self, labels: list[str | None]) -> Self:
+        """Return the column that has a code for each of these distinct labels."""
+        named = [label or "" for label in labels if label or not self.is_group]
+        levels = self.levels.extended(dict.fromkeys(named))
+        if levels.size > MAX_LEVELS:
+            past = f"column {self.name!r} has more than the limit of {MAX_LEVELS:,} levels"
+            if self.is_group:
+                raise LimitError(f"{past}: merge some, or leave it out")
+            warnings.warn(f"{past}, and later ones have no effect of their own", stacklevel=2)
+            levels = self.levels.extended(levels.labels[self.levels.size : MAX_LEVELS])
+        if self.is_pooled or levels.size > MAX_COLUMN_LEVEL_FEATURES:
+            unchanged = self.is_pooled and levels is self.levels
+            return self if unchanged else replace(self, levels=levels, is_pooled=True)
+        if levels is self.levels:
+            return self
+        sightings = np.pad(self.sightings, (0, levels.size - len(self.sightings)))
+        return replace(self, levels=levels, sightings=sightings)
 
 
 @dataclass(frozen=True)
@@ -83,16 +104,28 @@ class Encoder:
     indicators: Ints
 
     @classmethod
-    def start(cls, names: list[str], columns: list[Column], categorical: set[str]) -> Self:
+    def start(
+        cls,
+        names: list[str],
+        columns: list[Column],
+        categorical: Collection[str],
+        groups: Collection[str] = (),
+    ) -> Self:
         """Decide from the first rows which columns are text."""
         if len(names) > MAX_COLUMNS:
             raise LimitError(
                 f"{len(names):,} feature columns are past the limit of {MAX_COLUMNS}: "
                 "leave some out, or reduce them first"
             )
+        categorical = {*categorical, *groups}
         sources = [
             EncodedColumn(
-                name, name in categorical or holds_text(column), [], np.zeros(0, np.int64)
+                name,
+                name in categorical or holds_text(column),
+                LabelIndex.of(),
+                np.zeros(0, np.int64),
+                is_pooled=name in groups,
+                is_group=name in groups,
             )
             for name, column in zip(names, columns, strict=True)
         ]
@@ -111,7 +144,7 @@ class Encoder:
         names = ["intercept", *(self.sources[j].name for j in self.numeric)]
         for j, code in self.indicators.tolist():
             source = self.sources[j]
-            level = "" if code == _GAP else source.levels[code]
+            level = "" if code == _GAP else source.levels.labels[code]
             names.append(f"{source.name}={level}" if level else f"{source.name} is missing")
         return names
 
@@ -132,9 +165,9 @@ class Encoder:
 
     @cached_property
     def level_features(self) -> dict[int, Ints]:
-        """For each text source, each code's feature or 0. A last entry serves unknown levels."""
+        """For each text source, each code's feature or 0. A last entry serves all other codes."""
         features = {
-            j: np.zeros(len(source.levels) + 1, np.int64)
+            j: np.zeros(len(source.sightings) + 1, np.int64)
             for j, source in enumerate(self.sources)
             if source.is_text
         }
@@ -142,6 +175,14 @@ class Encoder:
             if code != _GAP:
                 features[j][code] = feature
         return features
+
+    @cached_property
+    def pooled(self) -> list[int]:
+        return [j for j, source in enumerate(self.sources) if source.is_pooled]
+
+    def packed(self) -> Self:
+        """Return the encoder whose labels are its own."""
+        return replace(self, sources=[replace(s, levels=s.levels.packed()) for s in self.sources])
 
     @cached_property
     def _titles(self) -> list[str]:
@@ -159,12 +200,8 @@ class Encoder:
         for j, source in enumerate(sources):
             if source.is_text is None:
                 sources[j] = source = replace(source, is_text=holds_text(columns[j]))
-            if source.is_text and len(source.levels) < MAX_LEVELS:
-                labels = (label or "" for label in as_labels(columns[j])[1])
-                new = [label for label in labels if label not in source.codes]
-                if new := new[: MAX_LEVELS - len(source.levels)]:
-                    sightings = np.pad(source.sightings, (0, len(new)))
-                    sources[j] = replace(source, levels=source.levels + new, sightings=sightings)
+            if source.is_text:
+                sources[j] = source.with_levels(as_labels(columns[j])[1])
         unchanged = all(a is b for a, b in zip(sources, self.sources, strict=True))
         return self if unchanged else replace(self, sources=sources)
 
@@ -176,8 +213,8 @@ class Encoder:
                 read.append(as_numbers(column, title))
             elif source.is_text:
                 positions, labels = as_labels(column)
-                codes = [source.codes.get(label or "", np.nan) for label in labels]
-                read.append(np.array(codes, float)[positions])
+                codes = source.levels.find(label or "" for label in labels)
+                read.append(np.where(codes < 0, np.nan, codes)[positions])
             else:
                 read.append(np.full(n_rows, np.nan))
         if n_rows <= _BLOCK:
@@ -195,8 +232,9 @@ class Encoder:
             return self
         seen = {}
         for j, features in self.level_features.items():
-            codes = level_codes(values[:, j])
-            seen[j] = np.bincount(codes[codes >= 0], minlength=len(features) - 1)
+            if not self.sources[j].is_pooled:
+                codes = level_codes(values[:, j])
+                seen[j] = np.bincount(codes[codes >= 0], minlength=len(features) - 1)
         return self.admit(np.asarray(np.isnan(self._numbers(values)).any(axis=0)), seen, n_before)
 
     def admit(self, missing: Bools, seen: dict[int, Ints], n_before: int = 0) -> Self:
@@ -206,17 +244,19 @@ class Encoder:
         room = MAX_LEVEL_FEATURES - np.count_nonzero(self.indicators[:, 1] != _GAP)
         few, counted = min(max(n_before // _ROWS_A_LEVEL, _FEW_LEVELS), _MOST_FEW_LEVELS), False
         for j, features in self.level_features.items():
+            if sources[j].is_pooled:
+                continue
             waiting = seen[j] * (features[:-1] == 0)
-            codes = waiting.nonzero()[0]
-            spare = min(room, MAX_COLUMN_LEVEL_FEATURES - np.count_nonzero(features))
-            if not len(codes) or spare <= 0:
+            if not len(codes := waiting.nonzero()[0]):
                 continue
             sightings = sources[j].sightings + waiting
             sources[j], counted = replace(sources[j], sightings=sightings), True
             if np.count_nonzero(sightings) > few:
                 codes = codes[sightings[codes] >= _SIGHTINGS]
-            codes = codes[np.argsort(-sightings[codes], kind="stable")[:spare]]
-            added += [(j, code) for code in np.sort(codes)]
+            if len(codes) > room:
+                sources[j] = replace(sources[j], is_pooled=True)
+                continue
+            added += [(j, code) for code in codes]
             room -= len(codes)
         if not added and not counted:
             return self
@@ -232,7 +272,8 @@ class Encoder:
             marked = np.flatnonzero(self.gaps)
             rows[:, self.gaps[marked]] = np.isnan(numbers[:, marked])
             for j, features in self.level_features.items():
-                rows[np.arange(len(rows)), features[level_codes(values[:, j])]] = 1.0
+                codes = np.minimum(level_codes(values[:, j]), len(features) - 1)
+                rows[np.arange(len(rows)), features[codes]] = 1.0
         rows[:, 0] = 1.0
         return rows
 

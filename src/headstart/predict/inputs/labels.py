@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class LabelIndex:
         ids = [own if (own := known(x, size)) < size else -1 - i for i, x in enumerate(labels)]
         return np.array(ids, np.int64)
 
-    def extended(self, labels: Iterable[str]) -> Self:
+    def extended(self, labels: Iterable[str | None]) -> Self:
         """Return the index that also has these distinct labels."""
         known, size = self._ids.get, self.size
         new = [label for label in labels if known(label, size) >= size]
@@ -98,5 +98,5 @@ def enrol_tasks(
         raise InputError(
             f"the task column {name!r} is missing in row {rows[0]} ({len(rows)} in all)"
         )
-    index = index.extended(cast(list[str], labels))
+    index = index.extended(labels)
     return index, index.find(labels)[positions]

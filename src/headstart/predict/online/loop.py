@@ -104,7 +104,7 @@ class Pool:
 def _prepared(state: PoolState, rows: Rows, encoder: Encoder) -> PoolState:
     """Take up a call's encoder, and make room for all its rows at once."""
     if encoder is not state.encoder:
-        state = replace(state, encoder=encoder)
+        state = state.with_encoder(encoder)
     if not state.schedule.n_rows:
         state = replace(state, weight_unit=float(rows.weight.mean()))
     if rows.size > rows_at_a_time(state):
@@ -148,7 +148,7 @@ def _step(
     n_known, schedule, family = state.encoder.n_features, state.schedule, state.family
     encoder = state.encoder.grow(rows.values, schedule.n_rows)
     if encoder is not state.encoder:
-        state = replace(state, encoder=encoder, outputs=[o.widened(encoder) for o in state.outputs])
+        state = state.with_encoder(encoder)
     opinions, accounts, outputs, runs, design, grouped = consult(state, rows, n_threads, n_known)
     weights, calibration, served = state.weights, state.calibration, None
     if schedule.fitted_rows and family.loss_scale:

@@ -103,7 +103,7 @@ class PoolState:
     ) -> Self:
         """Begin with no rows. With no `family`, one is chosen from the data."""
         choice = OpenChoice(has_exposure) if family is None else None
-        keeps_rows = family is None or family.needs_rows or flexible_experts(experts)
+        keeps_rows = not family or family.needs_rows or flexible_experts(experts) or encoder.pooled
         first = family or Gaussian()
         state = cls(
             encoder,
@@ -129,6 +129,10 @@ class PoolState:
 
     def rows_seen(self, tasks: Ints) -> Ints:
         return self.counts.get(tasks)[:, 0]
+
+    def with_encoder(self, encoder: Encoder) -> Self:
+        """Take up an encoder that may have more levels, features and groups."""
+        return replace(self, encoder=encoder, outputs=[o.widened(encoder) for o in self.outputs])
 
     def with_family(self, family: Family) -> Self:
         """Begin again under another family, which has a loss of its own. A refit must follow."""
@@ -157,7 +161,8 @@ class PoolState:
         choice = self.choice
         choice = choice and replace(choice, gaussian=choice.gaussian and choice.gaussian.packed())
         outputs = [output.packed() for output in self.outputs]
-        return replace(self, outputs=outputs, counts=self.counts.packed(), choice=choice)
+        encoder, counts = self.encoder.packed(), self.counts.packed()
+        return replace(self, encoder=encoder, outputs=outputs, counts=counts, choice=choice)
 
 
 def _new_outputs(experts: list[str], encoder: Encoder, family: Family) -> list[Output]:

@@ -25,6 +25,7 @@ from headstart.predict.features.trees import N_FOLDS
 from headstart.predict.inputs.encoding import Encoder
 from headstart.predict.inputs.rows import Rows
 from headstart.predict.online.summarising import Summariser
+from headstart.predict.state.group_effects import HeldOut
 from headstart.predict.state.row_sample import in_turns
 from headstart.predict.state.scaling import Scaling
 from headstart.predict.state.screening import Screen, screen
@@ -74,12 +75,15 @@ class Refitted(NamedTuple):
     trust : (n_screened,)
     without_fold
         Returns, for each fold of task ids, the output with priors that did not see that fold.
+    held_out
+        Returns the groups' effects on each kept row, as they would be without its task.
     """
 
     output: Output
     response: Response
     trust: Floats
     without_fold: Callable[[], list[Output]]
+    held_out: Callable[[], HeldOut | None]
 
 
 @dataclass(frozen=True)
@@ -111,8 +115,14 @@ class Refit:
         group, statistics = output.linear, output.statistics
         # A thinned sample lacks rows, so it replaces only sites that are plainly wrong.
         stale = not response.likelihood.is_exact and (self.is_whole or response.family.has_shifted)
-        if self.kept is not None and (self.is_new or stale):
+        if self.kept is not None and (self.is_new or stale or (response.effects and self.is_whole)):
+            if response.effects and not self.is_new:  # the groups are fitted beside every feature
+                scaling = screen(statistics, self.tasks.ids, group.scaling.gaps).scaling
+                group = replace(group, scaling=scaling) if response.likelihood.is_exact else group
             group, statistics, response = self._make_sites_again(self.kept, group, response)
+        elif response.effects:
+            effects, shifts = response.effects.rebased()
+            response, statistics = replace(response, effects=effects), statistics.shifted(shifts)
         wanted = group.serving
         if flexible_experts(self.experts):
             wanted = [*wanted, flexible.STARTS_FROM, flexible.TREES_CORRECT]
@@ -120,12 +130,19 @@ class Refit:
         if response.likelihood.has_noise:
             past = statistics.read(self.tasks.ids[seen.trust > 0], group.scaling)
             group = replace(group, task_noise=group.fit_task_noise(past))
-        output, fitters = Output(output.n_experts, group, statistics), [fitter]
+        output, fitters = (
+            Output(output.n_experts, group, statistics, None, response.effects),
+            [fitter],
+        )
         if self.kept is not None and flexible_experts(self.experts):
             experts, fitter = self._fit_flexible(self.kept, output, response, seen)
             output, fitters = replace(output, flexible=experts), [*fitters, fitter]
         return Refitted(
-            output, response, seen.trust, lambda: self._jackknife(output, fitters, seen)
+            output,
+            response,
+            seen.trust,
+            lambda: self._jackknife(output, fitters, seen),
+            lambda: self._held_out(group, response),
         )
 
     def _fitter(
@@ -156,7 +173,12 @@ class Refit:
         if is_cold and not response.likelihood.has_noise:
             reference = _flat(reference, response.likelihood.flat_score(response.observe(kept)))
         for done in range(1, _MOST_PASSES + 1):
-            statistics, _, fitted = summariser.summarise(reference, response)
+            statistics, sites, fitted = summariser.summarise(reference, response)
+            if response.effects:
+                response, sites, leverage = self._fit_effects(kept, reference, response, sites)
+                statistics = summariser.added(reference, sites)
+                if fitted:
+                    fitted = fitted._replace(leverage=1 - (1 - fitted.leverage) * (1 - leverage))
             if fitted is None:
                 break
             before = _level(reference), _log_weight(response, fitted)
@@ -168,6 +190,30 @@ class Refit:
             if np.abs(moved).max() < _SETTLED and (done >= _LEAST_COLD_PASSES or not is_cold):
                 break
         return group, statistics, response
+
+    def _fit_effects(
+        self, kept: Rows, group: ExpertGroup, response: Response, sites: Observed
+    ) -> tuple[Response, Observed, Floats]:
+        """Backfit the groups. Return the sites with new offsets, and each's leverage on those."""
+        assert response.effects is not None
+        bare = sites._replace(offset=sites.offset - response.effects.offsets(kept))
+        penalty, has_noise = group.penalty * group.reference.noise, response.likelihood.has_noise
+        features = self._within_reach(kept, group)[:, :-1]
+        effects, leverage = response.effects.refitted(kept, bare, features, penalty, has_noise)
+        sites = bare._replace(offset=bare.offset + effects.offsets(kept))
+        return replace(response, effects=effects), sites, np.minimum(leverage, 1.0)
+
+    def _held_out(self, group: ExpertGroup, response: Response) -> HeldOut | None:
+        if response.effects is None or self.kept is None:
+            return None
+        summariser = Summariser(self.encoder, self.kept, self.n_threads)
+        sites = summariser.summarise(group.only(), response).sites
+        errors = group.errors(self._within_reach(self.kept, group), sites)
+        return response.effects.held_out(self.kept, errors, sites.weight)
+
+    def _within_reach(self, rows: Rows, group: ExpertGroup) -> Floats:
+        standard = group.scaling.apply(self.encoder.design(rows.values))[0]
+        return np.clip(standard, -group.scaling.reach, group.scaling.reach, out=standard)
 
     def _fit_flexible(
         self, kept: Rows, output: Output, response: Response, seen: Screen

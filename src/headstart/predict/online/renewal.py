@@ -56,7 +56,8 @@ def renewed(state: PoolState, n_threads: int) -> PoolState:
         )
         refitted = []
         for index, output in enumerate(state.outputs):
-            refitted.append(refit.apply(output, Response(family, index, state.weight_unit)))
+            response = Response(family, index, state.weight_unit, output.effects)
+            refitted.append(refit.apply(output, response))
             family = refitted[-1].response.family
         state = _without_needless_rows(replace(state, family=family))
         outputs = [each.output for each in refitted]
@@ -85,7 +86,12 @@ def _best_family(
 def _without_needless_rows(state: PoolState) -> PoolState:
     """Drop the sample of a linear pool, once neither its family nor the choice of it needs rows."""
     is_open = state.choice and (state.n_rows < _ROWS_TO_CHOOSE_BY or not state.family.loss_scale)
-    if is_open or state.family.needs_rows or flexible_experts(state.experts):
+    if (
+        is_open
+        or state.family.needs_rows
+        or flexible_experts(state.experts)
+        or state.encoder.pooled
+    ):
         return state
     return replace(state, sample=None, choice=None)
 

@@ -78,8 +78,9 @@ def consult(state: PoolState, rows: Rows, n_threads: int, n_known: int | None = 
         observed = response.observe(grouped)
         if not learn:
             observed = observed._replace(weight=np.zeros(rows.size))
+        placed = output.effects.place(grouped, runs, learn) if output.effects else None
         output, forecast = output.run(
-            design, runs, observed, response.likelihood, n_threads, remember=learn
+            design, runs, observed, response.likelihood, n_threads, remember=learn, placed=placed
         )
         forecast = forecast if isinstance(inverse, slice) else forecast.take(inverse)
         for row in debuts:

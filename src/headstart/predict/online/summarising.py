@@ -47,7 +47,7 @@ class Summariser:
         """
         observed, likelihood = response.observe(self.rows), response.likelihood
         if likelihood.is_exact:
-            return Summarised(self._added(group, observed), observed, None)
+            return Summarised(self.added(group, observed), observed, None)
         statistics, sites = TaskStatistics.empty(group.n_features + 1), np.array(observed)
         for span, runs, design in self._blocks():
             rows, past = group.scaling.apply(design)[0], statistics.read(runs.tasks, group.scaling)
@@ -68,9 +68,9 @@ class Summariser:
         leverage = np.minimum(variance * sites[1] / (noise or 1.0), _MOST_LEVERAGE)
         others = mean + (mean - sites[0]) * leverage / (1 - leverage), variance / (1 - leverage)
         better = likelihood.sites(*others, noise, observed)
-        return Summarised(self._added(group, better), better, Fitted(self.rows, mean, leverage))
+        return Summarised(self.added(group, better), better, Fitted(self.rows, mean, leverage))
 
-    def _added(self, group: ExpertGroup, sites: Observed) -> TaskStatistics:
+    def added(self, group: ExpertGroup, sites: Observed) -> TaskStatistics:
         n_tasks = 1 + int(np.count_nonzero(np.diff(self.rows.task)))
         statistics = TaskStatistics.empty(group.n_features + 1).with_room(self.rows.size, n_tasks)
         for span, runs, design in self._blocks():

@@ -57,12 +57,12 @@ def replay(refit: Refit, refitted: list[Refitted], order_by: int | None) -> Repl
     """Forecast held-out rows. Within a run they go by the column `order_by`, if there is one."""
     ids, is_fitted = refit.tasks
     trusted = np.min([each.trust for each in refitted], axis=0) > 0.99
-    held_out = ids[trusted if is_fitted.all() else trusted & ~is_fitted]
-    if not len(held_out):
+    tasks = ids[trusted if is_fitted.all() else trusted & ~is_fitted]
+    if not len(tasks):
         return None
     if refit.kept is None:
-        return _replay_summaries(refitted, held_out, refit.rng)
-    kept, usable = refit.kept, np.flatnonzero(np.isin(refit.kept.task, held_out))
+        return _replay_summaries(refitted, tasks, refit.rng)
+    kept, usable = refit.kept, np.flatnonzero(np.isin(refit.kept.task, tasks))
     if not len(usable):
         return None
     order = None if order_by is None else kept.values[usable, order_by]
@@ -72,14 +72,19 @@ def replay(refit: Refit, refitted: list[Refitted], order_by: int | None) -> Repl
     forecasts = []
     for each in refitted:
         outputs, parts, response = each.without_fold(), [], each.response
+        held_out = each.held_out()
         for fold, (positions, runs, scored) in plans.items():
             output, rows = outputs[fold], kept.take(positions)
             folds = (
                 output.flexible.features.folds(rows.task, positions) if output.flexible else None
             )
             observed, likelihood = response.observe(rows), response.likelihood
+            if held_out:
+                observed = observed._replace(offset=observed.offset + held_out.offset[positions])
             _, forecast = output.run(
-                designs[fold], runs, observed, likelihood, refit.n_threads, folds=folds
+                *(designs[fold], runs, observed, likelihood, refit.n_threads),
+                folds=folds,
+                offset_variance=held_out.variance[positions] if held_out else None,
             )
             parts.append(forecast.take(scored))
         forecasts.append(_end_to_end(parts))

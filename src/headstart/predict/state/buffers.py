@@ -88,6 +88,12 @@ class PersistentTable:
             rows[self.patched] = self.patch
         return rows
 
+    def cleared(self, ids: Ints) -> Self:
+        """Return the table with zeros for these ids."""
+        rows = self.dense()
+        rows[ids[ids < len(rows)]] = 0
+        return self.of(rows)
+
     def packed(self) -> Self:
         """Return the table without the rows that were replaced."""
         return self.of(self.dense())

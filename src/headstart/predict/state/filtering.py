@@ -78,11 +78,13 @@ class Filters:
         past: Past | None = None,
         likelihood: Likelihood = GAUSSIAN,
         n_threads: int = 1,
+        offset_variance: Floats | None = None,
     ) -> tuple[Forecast, Observed]:
         """Forecast standardised rows, of which task t owns rows[starts[t]:starts[t + 1]].
 
         Each task first learns its share of `past`, and then each row straight after its forecast.
-        A row is learned through its site, which is made under the first prior.
+        A row is learned through its site, which is made under the first prior. Any
+        `offset_variance` adds to its forecast's variance, and to its noise as it is learned.
 
         Returns the forecast, and the sites.
         """
@@ -93,10 +95,11 @@ class Filters:
         noise = self.task_noise
         settings = np.array([*self.units, noise.rows, noise.usual])
         rule, shape, derivatives = likelihood.site_arguments
+        unsure = np.zeros(len(rows)) if offset_variance is None else offset_variance
 
         def run(tasks: slice) -> None:
             own = past.rows, past.starts[tasks], past.counts[tasks], rows, starts[tasks], *priors
-            _filter(*own, settings, rule, shape, derivatives, sites, out)
+            _filter(*own, settings, rule, shape, derivatives, unsure, sites, out)
 
         if n_threads == 1 or len(rows) < _ROWS_WORTH_A_THREAD:
             run(slice(None))
@@ -125,6 +128,7 @@ def _filter(
     rule: int,
     shape: float,
     derivatives: int,
+    unsure: Floats,
     sites: Floats,
     out: Floats,
 ) -> None:
@@ -179,7 +183,8 @@ def _filter(
                 if is_past:
                     target, row_noise = past[i, d], noise
                 else:
-                    score, spread = centre + sites[2, i] + scale * guess, scale**2 * variance
+                    score = centre + sites[2, i] + scale * guess
+                    spread = scale**2 * variance + unsure[i]
                     out[0, p, i], out[1, p, i], out[2, p, i] = score, spread, squares / freedom
                     if p == 0 and rule != 0 and sites[1, i] > 0:
                         row = score, spread, scale**2 * noise, sites[0, i], sites[1, i]
@@ -188,7 +193,7 @@ def _filter(
                         continue
                     target = (sites[0, i] - sites[2, i] - centre) * factor
                     target = min(max(target, -FARTHEST), FARTHEST)
-                    row_noise = min(noise / sites[1, i], 1e150)
+                    row_noise = min(noise / sites[1, i] + unsure[i] * factor**2, 1e150)
 
                 # Learn it.
                 total = variance + row_noise

@@ -36,6 +36,17 @@ class Past(NamedTuple):
     starts: Ints
     counts: Ints
 
+    def shift(self, shifts: Floats) -> None:
+        """Take `shifts[t]` from each of task t's targets, in place."""
+        self.rows[:, -1] -= self.rows[:, 0] * shifts.repeat(np.diff(self.starts))
+
+    def error_sums(self, coefficients: Floats) -> Floats:
+        """Return each task's weighted sum of errors from one line."""
+        errors = self.rows[:, 0] * (self.rows[:, -1] - self.rows[:, :-1] @ coefficients)
+        n_tasks = len(self.counts)
+        owners = np.arange(n_tasks).repeat(np.diff(self.starts))
+        return np.asarray(np.bincount(owners, errors, n_tasks), float)
+
 
 @dataclass(frozen=True)
 class TaskStatistics:
@@ -139,9 +150,16 @@ class TaskStatistics:
 
     def without(self, tasks: Ints) -> Self:
         """Return the summaries with no trace of these tasks."""
-        spans = self.spans.dense()
-        spans[tasks[tasks < len(spans)]] = 0
-        return type(self)(self.store, PersistentTable.of(spans), int(spans[:, 1].sum())).packed()
+        spans = self.spans.cleared(tasks)
+        return type(self)(self.store, spans, int(spans.base[:, 1].sum())).packed()
+
+    def shifted(self, shifts: Floats) -> Self:
+        """Return the summaries with `shifts[t]` taken from each of task t's targets."""
+        packed = self.packed()
+        rows, spans = packed.store.rows.copy(), packed.spans.base[: len(shifts)]
+        held = np.flatnonzero(spans[:, 1])
+        rows[spans[held, 0], -1] -= shifts[held]
+        return self._of(rows, packed.spans.base)
 
     def packed(self) -> Self:
         """Return the summaries without the rows that are no longer current."""

@@ -16,8 +16,9 @@ def from_format_1(kind: str, state: Plain) -> Plain:
     heads, ledger, errors = stream["heads"], stream["ledger"], stream["calibration"]["counts"]
     if not stream["n_classes"]:
         settings = settings | {"family": "gaussian"}
+    sources = [each | {"levels": _index(each["levels"])} for each in stream["encoder"]["sources"]]
     pool = {
-        "encoder": stream["encoder"],
+        "encoder": stream["encoder"] | {"sources": sources},
         "experts": ledger["names"],
         "family": _family(stream),
         "outputs": [_output(head) for head in heads],
@@ -32,10 +33,14 @@ def from_format_1(kind: str, state: Plain) -> Plain:
     }
     fitted = {
         "schema": learned["layout"],
-        "tasks": {"labels": labels, "size": len(labels)},
+        "tasks": _index(labels),
         "engine": {"tag": "pool", "state": pool},
     }
     return state | {"settings": settings, "learned": fitted}
+
+
+def _index(labels: list[str]) -> Plain:
+    return {"labels": labels, "size": len(labels)}
 
 
 def _family(stream: Plain) -> Plain:
