@@ -24,8 +24,9 @@ def regress(x, y, task="task", **settings):
 
 
 ONLINE = {
-    "check_sample_weight_equivalence_on_dense_data": "the check shuffles the rows, and an online "
+    f"check_sample_weight_equivalence_on_{form}_data": "the check shuffles the rows, and an online "
     "learner's weights and refits follow their order and number"
+    for form in ("dense", "sparse")
 }
 
 
@@ -179,6 +180,7 @@ def test_bad_settings_are_named(settings, message):
         regress(*staircase(), **settings)
 
 
-def test_too_many_columns_are_refused():
+@pytest.mark.parametrize("settings", [{"time": 0}, {"categorical": range(601)}])
+def test_too_many_columns_that_cannot_be_reduced_are_refused(settings):
     with pytest.raises(LimitError, match="601 feature columns"):
-        regress(np.zeros((3, 601)), np.zeros(3), task=None)
+        regress(np.zeros((3, 601)), np.zeros(3), task=None, **settings)

@@ -29,10 +29,13 @@ from headstart.predict.inputs.reading import rows_to_learn, rows_to_predict
 from headstart.predict.inputs.remarks import rounded_note, unused_note, warn_of, without_row_numbers
 from headstart.predict.inputs.rows import Rows
 from headstart.predict.inputs.schema import InputSchema
-from headstart.predict.inspection import population, task_coefficients
+from headstart.predict.inspection import population
 from headstart.predict.online.loop import Pool
 from headstart.predict.online.pool_state import PoolState
 from headstart.predict.online.serving import NO_LEVELS, Served
+from headstart.predict.wide import learning as wide_learning
+from headstart.predict.wide import views as wide_views
+from headstart.predict.wide.columns import WideColumns
 from headstart.storage.files import write_model
 from headstart.storage.pickles import PickledAsState
 from headstart.storage.records import from_plain, refuse_unknown, store_by_tag, to_plain
@@ -56,6 +59,11 @@ class FittedModel:
     schema: InputSchema
     tasks: LabelIndex
     engine: Engine
+    wide: WideColumns | None = None
+
+    @property
+    def feature_names(self) -> list[str]:
+        return wide_views.feature_names(self.wide, self.engine.state.encoder)
 
 
 class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
@@ -72,7 +80,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -128,10 +136,10 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         learned = self._fitted()
         output, expert = self._linear_view(learned, expert, label)
         ids = np.fromiter(learned.tasks.present if tasks is None else several(tasks), object)
-        mean, deviation = task_coefficients(
-            output, expert, find_tasks(learned.tasks, ids, len(ids))
+        mean, deviation = wide_views.coefficients(
+            learned.wide, output, expert, find_tasks(learned.tasks, ids, len(ids))
         )
-        features = np.array(learned.engine.state.encoder.feature_names, dtype=object)
+        features = np.array(learned.feature_names, dtype=object)
         return {
             "task": ids.repeat(len(features)),
             "feature": np.tile(features, len(ids)),
@@ -150,8 +158,9 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         """
         learned = self._fitted()
         output, expert = self._linear_view(learned, expert, label)
-        features = np.array(learned.engine.state.encoder.feature_names, dtype=object)
-        return {"feature": features} | population(output.linear, expert, n_directions)
+        features = np.array(learned.feature_names, dtype=object)
+        mapping = wide_views.to_columns(learned.wide, output.linear.n_features)
+        return {"feature": features} | population(output.linear, expert, n_directions, mapping)
 
     def group_effects(self, group: str | None = None, *, label: Any = None) -> dict[str, Any]:
         """Return what each level of the further groups adds, on the link's scale.
@@ -175,16 +184,18 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         """Return the model's size, family, weights and certificate, ready for JSON."""
         with self._turn():
             schema, state = self._fitted().schema, self._fitted().engine.state
-            sources = state.encoder.sources
+            texts = {source.name for source in state.encoder.sources if source.is_text}
             return {
                 "kind": self._kind,
                 "family": state.family.tag,
                 "n_tasks": self.n_tasks_,
                 "n_rows": self.n_rows_,
-                "n_features": state.encoder.n_features,
+                "n_features": len(self._fitted().feature_names),
                 "task": None if schema.task is None else schema.task_name,
-                "groups": [source.name for source in sources if source.is_group],
-                "columns": {s.name: "category" if s.is_text else "number" for s in sources},
+                "groups": [source.name for source in state.encoder.sources if source.is_group],
+                "columns": {
+                    x: "category" if x in texts else "number" for x in schema.feature_names
+                },
                 "weights": self.expert_weights(),
                 "certificate": asdict(self.certificate()),
             }
@@ -205,7 +216,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         for name, value in settings.items():
             if np.iterable(value) and not isinstance(value, str):
                 settings[name] = list(value)
-        stored = FittedModel(learned.schema, learned.tasks.packed(), learned.engine.packed())
+        stored = replace(learned, tasks=learned.tasks.packed(), engine=learned.engine.packed())
         return {"settings": settings, "learned": to_plain(stored), "metadata": self.metadata_}
 
     @classmethod
@@ -302,13 +313,16 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
             if name not in schema.feature_names or (schema.time and name == schema.time.name):
                 raise InputError(f"column {name!r} already has another role: take it out of groups")
         schema = without_row_numbers(schema, frame, targets, {*categorical, *groups})
-        features = schema.split(frame, "").features
-        encoder = Encoder.start(schema.feature_names, features, categorical, groups)
+        names, features = schema.feature_names, schema.split(frame, "").features
+        wide = None if schema.time else WideColumns.find(names, features, {*categorical, *groups})
+        if wide is not None:
+            names, features = wide.others(names), wide.others(features)
+        encoder = Encoder.start(names, features, categorical, groups)
         experts, has_exposure = choose_pool(self.experts), schema.exposure is not None
         state = PoolState.start(
             encoder, experts, family, self._draw_seed(), has_exposure=has_exposure
         )
-        return FittedModel(schema, LabelIndex.of(), Pool(state))
+        return FittedModel(schema, LabelIndex.of(), Pool(state), wide)
 
     def _learn(
         self,
@@ -320,6 +334,8 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
     ) -> tuple[FittedModel, Served | None]:
         """Return the model after these rows and, given `levels`, what it predicted for them."""
         state, roles = learned.engine.state, learned.schema.split(frame, self._kind)
+        wide = learned.wide
+        roles, matrix = wide.split(roles) if wide else (roles, None)
         is_timed = roles.time is not None  # the order of the rows then changes nothing
         encoder = with_sorted_levels(state.encoder, roles.features) if is_timed else state.encoder
         encoder = encoder.meet(roles.features)
@@ -334,15 +350,22 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
             rounded = rounded_note(learned.schema.task_name, roles.task, learned.tasks, tasks)
             warn_of([unused_note(learned.schema, frame), rounded])
         counts = rows.weight > 0
-        engine, served = learned.engine.learn(
-            rows if counts.all() else rows.take(counts), encoder, levels, self._n_threads
-        )
-        return replace(learned, tasks=tasks, engine=engine), served and served.spread(counts)
+        used, engine = slice(None) if counts.all() else counts, learned.engine
+        if wide is None or matrix is None:
+            engine, served = engine.learn(rows.take(used), encoder, levels, self._n_threads)
+        else:
+            wide, engine, served = wide_learning.learn(
+                wide, Pool(state), rows.take(used), matrix[used], encoder, levels, self._n_threads
+            )
+        after = replace(learned, tasks=tasks, engine=engine, wide=wide)
+        return after, served and served.spread(counts)
 
     def _rows(self, learned: FittedModel, X: Any) -> Rows:
         frame = self._frame(X)
         roles, encoder = learned.schema.split(frame, self._kind), learned.engine.state.encoder
-        return rows_to_predict(learned.schema, learned.tasks, encoder, roles, len(frame))
+        roles, matrix = learned.wide.split(roles) if learned.wide else (roles, None)
+        rows = rows_to_predict(learned.schema, learned.tasks, encoder, roles, len(frame))
+        return learned.wide.filled(rows, matrix) if learned.wide else rows
 
     def _predict(self, X: Any, levels: Floats = NO_LEVELS) -> Served:
         learned = self._fitted()

@@ -8,7 +8,7 @@ A *pooled* column, a group or a category with many levels, has random effects in
 
 import math
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -28,7 +28,8 @@ from headstart.tables.memory.columns import (
     mostly_numerals,
 )
 
-MAX_COLUMNS = 600
+MAX_COLUMNS = 4096
+MAX_UNREDUCED = 600  # columns that are features as they stand, and not read through directions
 MAX_LEVEL_FEATURES = 512  # over all columns; past this or the next, a category is pooled
 MAX_COLUMN_LEVEL_FEATURES = 256
 MAX_LEVELS = 1_000_000  # of one column
@@ -107,15 +108,16 @@ class Encoder:
     def start(
         cls,
         names: list[str],
-        columns: list[Column],
+        columns: Sequence[Column],
         categorical: Collection[str],
         groups: Collection[str] = (),
     ) -> Self:
         """Decide from the first rows which columns are text."""
-        if len(names) > MAX_COLUMNS:
+        if len(names) > MAX_UNREDUCED:
             raise LimitError(
-                f"{len(names):,} feature columns are past the limit of {MAX_COLUMNS}: "
-                "leave some out, or reduce them first"
+                f"{len(names):,} feature columns are past the limit of {MAX_UNREDUCED} for "
+                "categories, and for all columns where there is a time column or the method is a "
+                "published one: leave some out, or reduce them first"
             )
         categorical = {*categorical, *groups}
         sources = [
@@ -192,7 +194,7 @@ class Encoder:
     def _may_hold_text(self) -> bool:
         return any(source.is_text is not False for source in self.sources)
 
-    def meet(self, columns: list[Column]) -> Self:
+    def meet(self, columns: Sequence[Column]) -> Self:
         """Return the encoder that has a code for the levels in `columns`."""
         if not self._may_hold_text:
             return self
@@ -205,7 +207,7 @@ class Encoder:
         unchanged = all(a is b for a, b in zip(sources, self.sources, strict=True))
         return self if unchanged else replace(self, sources=sources)
 
-    def values(self, columns: list[Column], n_rows: int) -> Floats:
+    def values(self, columns: Sequence[Column], n_rows: int) -> Floats:
         """Return (n_rows, n_sources) values, with NaN for a missing number or an unknown level."""
         read = []
         for source, column, title in zip(self.sources, columns, self._titles, strict=True):
@@ -236,6 +238,11 @@ class Encoder:
                 codes = level_codes(values[:, j])
                 seen[j] = np.bincount(codes[codes >= 0], minlength=len(features) - 1)
         return self.admit(np.asarray(np.isnan(self._numbers(values)).any(axis=0)), seen, n_before)
+
+    def with_gaps(self, values: Floats) -> Self:
+        """Do `grow` for missing numbers alone, as for rows whose levels have been counted."""
+        seen = {j: 0 * features[:-1] for j, features in self.level_features.items()}
+        return self.admit(np.asarray(np.isnan(self._numbers(values)).any(axis=0)), seen)
 
     def admit(self, missing: Bools, seen: dict[int, Ints], n_before: int = 0) -> Self:
         """Do `grow`, given which numbers were `missing` and how often each level was `seen`."""

@@ -1,6 +1,7 @@
 """Number new tasks and levels by their text, so that the order of rows changes nothing."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from headstart.predict.inputs.rows import Rows
 from headstart.tables.memory.columns import Column, as_labels
 
 
-def with_sorted_levels(encoder: Encoder, columns: list[Column]) -> Encoder:
+def with_sorted_levels(encoder: Encoder, columns: Sequence[Column]) -> Encoder:
     """Return the encoder that has codes for the levels of the columns that it knows to be text."""
     return encoder.meet(
         [

@@ -16,6 +16,7 @@ from headstart.tables.memory.frames import Frame
 from headstart.tables.memory.names import listed
 from headstart.tables.memory.rounded_ids import rounded_ids
 from headstart.tables.memory.row_numbers import counts_rows, is_row_number, row_number_note
+from headstart.tables.memory.sparse import SparseColumns
 
 
 def warn_of(notes: Iterable[str | None]) -> None:
@@ -28,6 +29,8 @@ def without_row_numbers(
     schema: InputSchema, frame: Frame, targets: Floats, categorical: Collection[str]
 ) -> InputSchema:
     """Return the schema that leaves out the features that only number the rows."""
+    if isinstance(frame.columns, SparseColumns):  # to look at every column would make it dense
+        return schema
     features = {*schema.feature_names} - {*categorical, schema.time and schema.time.name}
     counters = [
         j
@@ -73,4 +76,4 @@ def rounded_note(
 
 def _may_count(column: Column) -> bool:
     """Rule out most columns without reading them."""
-    return column.dtype.kind in "iuf" and not (column[:8] % 1).any()
+    return column.dtype.kind in "iuf" and bool((column[:8] == column[:8].round()).all())

@@ -1,5 +1,6 @@
 """Which of a table's columns are the task, the time, the exposure and the features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -10,6 +11,7 @@ from headstart.errors import InputError
 from headstart.predict.inputs.times import TimeColumn
 from headstart.tables.memory.columns import Column
 from headstart.tables.memory.frames import Frame
+from headstart.tables.memory.sparse import SparseColumns
 
 
 class Roles(NamedTuple):
@@ -17,7 +19,7 @@ class Roles(NamedTuple):
 
     task: Column | None
     exposure: Column | None
-    features: list[Column]
+    features: Sequence[Column]
     time: Floats | None = None
 
 
@@ -72,7 +74,7 @@ class InputSchema:
 
     def split(self, frame: Frame, owner: str) -> Roles:
         """Return a frame's columns by role. `owner` names the model in messages."""
-        columns = list(frame.columns)
+        columns = frame.columns
         if self.named and frame.names is not None and frame.names != self.names:
             found = {self.names[j]: columns[0] for j in self.left_out}
             found.update(zip(frame.names, columns, strict=True))
@@ -88,9 +90,12 @@ class InputSchema:
         if self.time is not None:
             j = self.names.index(self.time.name)
             stamps = self.time.read(columns[j])
+            columns = list(columns)
             columns[j] = self.time.as_feature(stamps)
         task, exposure = (None if j is None else columns[j] for j in special)
         others = (*special, *self.left_out)
+        if isinstance(columns, SparseColumns):
+            return Roles(task, exposure, columns.without([j for j in others if j is not None]))
         return Roles(task, exposure, [x for j, x in enumerate(columns) if j not in others], stamps)
 
 

@@ -28,6 +28,23 @@ from headstart.predict.state.scaling import has_moved
 _GOLDEN = 0.6180339887498949  # its multiples spread evenly over [0, 1), like uniform draws
 
 
+@dataclass
+class Feed:
+    """A call's rows, and how the pool is refitted among them."""
+
+    rows: Rows
+
+    def growth(self, state: PoolState) -> int:
+        """Return the growth between refits, where nobody reads the forecasts."""
+        return state.schedule.growth_for(self.rows.size)
+
+    def take(self, span: slice) -> Rows:
+        return self.rows.take(span)
+
+    def renewed(self, state: PoolState, n_learned: int, n_threads: int) -> PoolState:
+        return renewed(state, n_threads)
+
+
 @dataclass(frozen=True)
 class Pool:
     """The engine for rows whose order within a task does not matter."""
@@ -43,20 +60,26 @@ class Pool:
     def learn(
         self, rows: Rows, encoder: Encoder, levels: Floats | None, n_threads: int
     ) -> tuple[Self, Served | None]:
+        return self.learn_from(Feed(rows), encoder, levels, n_threads)
+
+    def learn_from(
+        self, feed: Feed, encoder: Encoder, levels: Floats | None, n_threads: int
+    ) -> tuple[Self, Served | None]:
+        rows = feed.rows
         state, parts, first = _prepared(self.state, rows, encoder), [], 0
-        growth = state.schedule.growth_for(rows.size) if levels is None else GROWTH
+        growth = feed.growth(state) if levels is None else GROWTH
         while first < rows.size:
             if state.choice is not None and rows.target[first] < 0:
                 state = _for_any_number(state, n_threads)
-            ahead = rows.take(slice(first, first + rows_at_a_time(state)))
+            ahead = feed.take(slice(first, first + rows_at_a_time(state)))
             n_rows, is_first_move = _next_stretch(state, ahead, growth)
             state, served = _step(state, ahead.take(slice(n_rows)), levels, n_threads)
             parts += [served] if served else []
             if is_first_move or state.schedule.has_grown(growth):
-                state = renewed(state, n_threads)
+                state = feed.renewed(state, first + n_rows, n_threads)
             first += n_rows
         if state.schedule.is_due_after_call(rows.size):
-            state = renewed(state, n_threads)
+            state = feed.renewed(state, first, n_threads)
         return type(self)(state), Served.joined(parts) if parts else None
 
     def predict(self, rows: Rows, levels: Floats, n_threads: int) -> Served:

@@ -109,7 +109,7 @@ class PoolState:
             encoder,
             experts,
             first,
-            _new_outputs(experts, encoder, first),
+            new_outputs(experts, encoder, first),
             PersistentTable.of(np.zeros((0, 1), np.int64)),
             RowSample.empty(len(encoder.sources)) if keeps_rows else None,
             _new_weights(experts, first),
@@ -141,7 +141,7 @@ class PoolState:
             gaussian = self.outputs[0].statistics
         else:
             gaussian = self.choice.widened(self.encoder.n_features + 1)
-        outputs = _new_outputs(self.experts, self.encoder, family)
+        outputs = new_outputs(self.experts, self.encoder, family)
         if isinstance(family, Gaussian):
             outputs = [replace(outputs[0], statistics=gaussian)]
         return replace(
@@ -165,7 +165,7 @@ class PoolState:
         return replace(self, encoder=encoder, outputs=outputs, counts=counts, choice=choice)
 
 
-def _new_outputs(experts: list[str], encoder: Encoder, family: Family) -> list[Output]:
+def new_outputs(experts: list[str], encoder: Encoder, family: Family) -> list[Output]:
     likelihoods = map(family.likelihood, range(family.n_outputs))
     return [Output.start(experts, encoder, likelihood.has_noise) for likelihood in likelihoods]
 

@@ -25,8 +25,8 @@ _LEAST_ROWS_AN_ACCOUNT = 32  # with fewer, an account takes its neighbour's weig
 _CALIBRATION_ROWS = 1000  # what replayed rows count for at most, beside rows really served
 
 
-def renewed(state: PoolState, n_threads: int) -> PoolState:
-    """Return the state after a refit."""
+def renewed(state: PoolState, n_threads: int, *, afresh: bool = False) -> PoolState:
+    """Return the state after a refit. `afresh`, all summaries are made from the row sample."""
     schedule = state.schedule
     rng = np.random.default_rng([state.seed, schedule.n_rows])
     kept = None if state.sample is None else state.sample.shuffled()
@@ -35,7 +35,7 @@ def renewed(state: PoolState, n_threads: int) -> PoolState:
         if state.choice is not None and kept is not None and is_whole:
             family = _best_family(state, kept, state.choice.has_exposure, rng)
         is_new = family is not state.family
-        state = state.with_family(family) if is_new else state
+        state, is_new = state.with_family(family) if is_new else state, is_new or afresh
         present = np.flatnonzero(state.counts.dense()[:, 0])
         sizes = state.choice.gaussian if is_new and state.choice else None
         tasks = choose_tasks(sizes or state.outputs[0].statistics, present, rng)

@@ -24,7 +24,7 @@ class Frame:
     """Columns of one length. An array's have no `names`. `CheckedColumns` are `is_checked`."""
 
     names: list[str] | None
-    columns: list[Column]
+    columns: Sequence[Column]
     is_checked: bool = False
 
     def __len__(self) -> int:
@@ -32,7 +32,7 @@ class Frame:
 
 
 def read_frame(table: Any, *, kinds_known: bool = False) -> Frame:
-    """Return the columns of a dataframe, an Arrow table, a dict, a list of dicts or a 2-D array.
+    """Return the columns of a dataframe, an Arrow table, a dict, a list of dicts or a matrix.
 
     In a dict, a lone value stands for every row, so a dict of lone values is one row.
 
@@ -44,7 +44,11 @@ def read_frame(table: Any, *, kinds_known: bool = False) -> Frame:
     if isinstance(table, np.ndarray):
         matrix = _as_matrix(_unmasked(table))
         return Frame(None, list(matrix.T if matrix.dtype.kind in "fU" else map(_read, matrix.T)))
-    if isinstance(table, Mapping) and not hasattr(table, "shape"):  # sparse matrices can be both
+    if hasattr(table, "tocsr"):
+        from headstart.tables.memory.sparse import SparseColumns  # SciPy is slow to import
+
+        return Frame(None, SparseColumns(table))
+    if isinstance(table, Mapping):
         names, columns = list(map(str, table)), list(map(_read, table.values()))
         if any(column.ndim == 0 for column in columns):
             n_rows = max(len(column) if column.ndim else 1 for column in columns)

@@ -1,0 +1,1 @@
+"""Hundreds or thousands of numeric columns, read through a few directions that tasks share."""
