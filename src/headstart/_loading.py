@@ -21,6 +21,7 @@ _KINDS = {
     "EWATL": "headstart.predict",
     "LifelongClassifier": "headstart.predict",
     "LifelongRegressor": "headstart.predict",
+    "LoopTuner": "headstart.control.pid.tuner",
     "PolicyLearner": "headstart.control",
     "UnconstrainedLearner": "headstart.control",
 }

@@ -4,9 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.signal import lfilter
 from sklearn.linear_model import Ridge
 
 from headstart import control, predict
+from headstart.control.pid.advice import Goal
+from headstart.control.pid.logs import LoopLog
+from headstart.control.pid.tuner import LoopTuner
 
 TASKS = ["007", "7", "$array", "Köln\n"]
 
@@ -63,6 +67,17 @@ def ask_policies(model, rng):
     return [model.policy(task).act(rng.normal(size=2)) for task in model.tasks]
 
 
+def logged_step(task, rng):
+    output = np.repeat([40.0, 50.0], 30)
+    measurement = lfilter([0, 0, 0.4], [1, -0.8], output - 40) + rng.normal(20, 0.1, 60)
+    log = LoopLog(np.arange(60.0), measurement, output, np.full(60, np.nan))
+    return {task: [log]}
+
+
+def ask_settings(model, rng):
+    return model.tune(logged_step(TASKS[0], rng), Goal())[TASKS[0]].advice.after.settings.law()
+
+
 MAPS = {"representations": [np.abs, np.sin]}
 KINDS = {
     "LifelongRegressor": Kind(
@@ -95,6 +110,11 @@ KINDS = {
         teach_task,
         ask_task,
         {**MAPS, "estimator": Ridge()},
+    ),
+    "LoopTuner": Kind(
+        lambda seed: LoopTuner(),
+        lambda model, task, rng: model.tune(logged_step(task, rng), Goal()),
+        ask_settings,
     ),
     "PolicyLearner": Kind(
         lambda seed: control.PolicyLearner(2, 1, noise=0.3, random_state=seed),

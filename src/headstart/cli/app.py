@@ -17,6 +17,7 @@ from headstart.cli.learn import learn
 from headstart.cli.predict import predict
 from headstart.cli.reproduce import dictionary, ella, safe_control
 from headstart.cli.terminal import announcing_compilation, warn
+from headstart.cli.tune import tune
 from headstart.cli.undo import undo
 from headstart.errors import HeadstartError
 
@@ -32,6 +33,7 @@ app.command(predict)
 app.command(forecast)
 app.command(inspect)
 app.command(undo)
+app.command(tune)
 app.command(control)
 reproduce = App(name="reproduce", help="Redo a published experiment.")
 reproduce.command(dictionary)

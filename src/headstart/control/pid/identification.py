@@ -1,0 +1,254 @@
+"""Choose and fit a process model, with no order, dead time or sign assumed."""
+
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass, replace
+from itertools import product
+
+import numpy as np
+from scipy.signal import correlate
+
+from headstart._utils.arrays import Floats
+from headstart.control.pid import upsets
+from headstart.control.pid.controller import Settings
+from headstart.control.pid.kernels import AT_REST, Marks
+from headstart.control.pid.likelihood import DELAY, INERTIA, LAG, LEAK, WALKS, ZERO, Likelihood
+from headstart.control.pid.logs import Series, extent
+from headstart.control.pid.process import Process
+
+_FIRST_ORDER = (LEAK, DELAY)
+_SECOND_ORDER = (*_FIRST_ORDER, INERTIA)
+_WITH_ZERO = (*_SECOND_ORDER, ZERO)
+_THIRD_ORDER = (*_SECOND_ORDER, LAG)
+
+_PER_PARAMETER = 10.0  # of deviance: a little above Schwarz's log n, since errors are never white
+_RIVAL = 6.0  # of deviance: odds of 20 to 1
+_PASSES = _UPSET_ROUNDS = 3
+_STIFF = (-3.0, -12.0)  # the walks of a load that hardly wanders, and of no drift
+_DELAY_GROWTH = 1.4  # between the dead times from which a search may start
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A process in the log's units, and how well the log determines it.
+
+    Attributes
+    ----------
+    covariance
+        Of the process's six fields, with zeros for those that its order leaves out.
+    rivals
+        Other processes that fit about as well.
+    marks
+        Where the series restarts, and where its load was found to step.
+    """
+
+    process: Process
+    covariance: Floats
+    rivals: tuple[Process, ...]
+    marks: Marks
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    likelihood: Likelihood
+    free: tuple[int, ...]
+    point: Floats
+    deviance: float
+
+    @property
+    def score(self) -> float:
+        return self.deviance + _PER_PARAMETER * len(self.free) + upsets.price(self.likelihood)
+
+    @property
+    def process(self) -> Process:
+        return Process(self.likelihood.rate(self.point), *self.point[: LAG + 1].tolist())
+
+
+def identify(series: Series, current: Settings | None) -> Fit:
+    """Return the most likely process, by the prediction-error method.
+
+    A log may begin at the very sample of a set-point step. The `current` settings then say what
+    the output was before it.
+    """
+    kick = 0.0 if current is None else current.kp * current.weight
+    error = np.nan_to_num(series.setpoint - series.measurement)
+    plain = Likelihood.of(series, series.output - kick * error)
+    found = [*_pass(plain, plain), *_stiff_pass(plain.rested(), plain)]
+    if current is None:
+        found += _stiff_pass(plain.rested(AT_REST), plain)
+    found = _ranked(found)
+    for _ in range(_PASSES):
+        best = found[0]
+        fresh = upsets.unprompted(best.likelihood, 2 * plain.rise + best.process.apparent_delay)
+        found = _ranked([*found, *_pass(fresh.rested(), plain)])
+        if found[0].score > best.score - _PER_PARAMETER:
+            break
+    found = _ranked([*found, _slower(found[0])])
+    best = found[0]
+    rivals = [other for other in found[1:] if other.score < best.score + _RIVAL]
+    units = series.step, extent(series.measurement) / extent(series.output)
+    scales = np.array(astuple(Process(*np.ones(6)).rescaled(*units)))
+    return Fit(
+        best.process.rescaled(*units),
+        _covariance(best) * np.outer(scales, scales),
+        tuple(rival.process.rescaled(*units) for rival in rivals),
+        best.likelihood.marks,
+    )
+
+
+def _ranked(candidates: list[_Candidate]) -> list[_Candidate]:
+    return sorted(candidates, key=lambda candidate: candidate.score)
+
+
+def _slower(best: _Candidate) -> _Candidate:
+    """Fit with a clearly longer dead time, the error that would do most harm."""
+    start = _changed(best.point, {DELAY: best.point[DELAY] + 1 + best.process.apparent_delay / 2})
+    held = _fitted(best.likelihood, tuple(j for j in best.free if j != DELAY), [start])
+    return replace(held, free=best.free)
+
+
+def _pass(likelihood: Likelihood, plain: Likelihood) -> list[_Candidate]:
+    """Search afresh from these marks. Return a model of each order, the best first."""
+    first = _fitted(likelihood, _FIRST_ORDER, _coarse_starts(likelihood), n_searches=3)
+    found = _orders(first)
+    best = _with_upsets(found[0], plain)
+    return found if best is found[0] else _reordered(best, first, plain)
+
+
+def _stiff_pass(likelihood: Likelihood, plain: Likelihood) -> list[_Candidate]:
+    """Search from a process at rest whose load hardly wanders, so that its steps stand out."""
+    starts = [
+        _changed(p, dict(zip(WALKS, _STIFF, strict=True))) for p in _coarse_starts(likelihood)
+    ]
+    first = _fitted(likelihood, _FIRST_ORDER, starts, n_searches=3, walks=())
+    second = _fitted(likelihood, _SECOND_ORDER, list(_second_order_starts(first)), walks=())
+    return _reordered(_with_upsets(second, plain), first, plain)
+
+
+def _reordered(best: _Candidate, first: _Candidate, plain: Likelihood) -> list[_Candidate]:
+    """Fit every order again, under the marks of `best`."""
+    found = _orders(_fitted(best.likelihood, _FIRST_ORDER, _simpler(best, first)), best)
+    return found if found[0] is best else [_with_upsets(found[0], plain), *found[1:]]
+
+
+def _fitted(
+    likelihood: Likelihood,
+    free: tuple[int, ...],
+    starts: list[Floats],
+    n_searches: int = 1,
+    walks: tuple[int, ...] = WALKS,
+) -> _Candidate:
+    """Search from the best of the `starts`."""
+    low, high = likelihood.bounds()
+    ranked = sorted((np.clip(start, low, high) for start in starts), key=likelihood.deviance)
+    ends = [likelihood.maximised(start, free + walks) for start in ranked[:n_searches]]
+    return _Candidate(likelihood, free, *min(ends, key=lambda end: end[1]))
+
+
+def _coarse_starts(likelihood: Likelihood) -> list[Floats]:
+    """Return the best first-order model on a grid, for each of many dead times."""
+    n, rise = len(likelihood.output), likelihood.rise
+    moves = np.diff(likelihood.output), np.nan_to_num(np.diff(likelihood.measurement))
+    echo = np.abs(correlate(moves[1], moves[0], method="fft")[n - 2 :][: n // 3])
+    delays = _DELAY_GROWTH ** np.arange(np.log(n / 3) / np.log(_DELAY_GROWTH)) - 1
+    grid = product((0.05 / rise, 0.4 / rise, 2 / rise), ((-6.0, -6.0), (0.0, -3.0), (4.0, 0.0)))
+    shapes = [np.array([leak, echo.argmax(), 0, 0, 0, *walks]) for leak, walks in grid]
+    shapes = sorted(shapes, key=likelihood.deviance)[:1]
+    walks = shapes[0][list(WALKS)]
+    return shapes + [
+        min(
+            (np.array([leak / rise, delay, 0, 0, 0, *walks]) for leak in (0.15, 1.0)),
+            key=likelihood.deviance,
+        )
+        for delay in delays
+    ]
+
+
+def _changed(point: Floats, changes: dict[int, float]) -> Floats:
+    changed = point.copy()
+    changed[list(changes)] = list(changes.values())
+    return changed
+
+
+def _simpler(candidate: _Candidate, first: _Candidate) -> list[Floats]:
+    point, process = candidate.point, candidate.process
+    delay = (process.delay + process.apparent_delay) / 2
+    flat = _changed(point, {DELAY: delay, INERTIA: 0, ZERO: 0, LAG: 0})
+    return [flat, _changed(flat, {DELAY: first.point[DELAY], LEAK: first.point[LEAK]})]
+
+
+def _orders(first: _Candidate, known: _Candidate | None = None) -> list[_Candidate]:
+    """Fit each higher order from the one below it, and return them all, the best first."""
+    likelihood = first.likelihood
+
+    def fitted(free: tuple[int, ...], starts: list[Floats]) -> _Candidate:
+        if known is not None and known.free == free:
+            return known
+        return _fitted(likelihood, free, starts)
+
+    second = fitted(_SECOND_ORDER, list(_second_order_starts(first)))
+    point = second.point
+    delay, inertia, leak = point[DELAY], point[INERTIA], point[LEAK]
+    time = 1 + delay + inertia
+    zeros = [
+        _changed(point, {ZERO: -share * time, DELAY: delay * (1 - share), INERTIA: inertia + more})
+        for share, more in product((0.2, 0.5, 0.9), (0.1 * time, 0.4 * time))
+    ] + [
+        _changed(point, {ZERO: lead * slow, INERTIA: slow / (1 + leak * slow), LEAK: slower})
+        for lead, slow in product((0.5, 1.5, 3.0), (time, 4 * likelihood.rise))
+        if (slower := abs(leak) / (1 + abs(leak) * slow)) and 1 + leak * slow > 0
+    ]
+    found = [first, second, fitted(_WITH_ZERO, zeros)]
+    if second.score < first.score or (known is not None and known.free == _THIRD_ORDER):
+        lags = [_changed(point, {LAG: s * time, DELAY: delay - s * time}) for s in (0.1, 0.3)]
+        found.append(fitted(_THIRD_ORDER, lags))
+    return _ranked(found)
+
+
+def _second_order_starts(first: _Candidate) -> Iterator[Floats]:
+    delay, rise = first.point[DELAY], first.likelihood.rise
+    for share in (0.15, 0.4, 0.8):
+        yield _changed(first.point, {DELAY: (1 - share) * delay, INERTIA: share * (delay + 1)})
+    for pace, damping, share in product((0.25, 0.5, 1, 2), (0.25, 0.8), (0.3, 0.8)):
+        frequency = pace / rise
+        shape = {INERTIA: 1 / (2 * damping * frequency), LEAK: frequency / (2 * damping)}
+        yield _changed(first.point, {DELAY: share * delay, **shape})
+
+
+def _with_upsets(best: _Candidate, plain: Likelihood) -> _Candidate:
+    """Alternate between marking upsets and fitting, and keep the result if it scores better."""
+
+    def refitted(likelihood: Likelihood, point: Floats) -> _Candidate:
+        calmer = [point - _walks(*by) for by in product((0, 3, 8), (0, 4))]
+        return _fitted(likelihood, best.free, calmer)
+
+    for _ in range(_UPSET_ROUNDS):
+        # Random walks that were fitted to the steps would hide them.
+        marked = upsets.with_upsets(best.likelihood, best.point - _walks(3, 2))
+        trial = best if marked is best.likelihood else refitted(marked, best.point)
+        trial = refitted(upsets.pruned(trial.likelihood, plain, trial.point), trial.point)
+        if trial.score > best.score - 1:
+            break
+        best = trial
+    return best
+
+
+def _walks(load: float, drift: float) -> Floats:
+    return np.array([0, 0, 0, 0, 0, load, drift], float)
+
+
+def _covariance(best: _Candidate) -> Floats:
+    """Return Gauss and Newton's covariance, widened where successive errors are correlated."""
+    likelihood, point, rate = best.likelihood, best.point, best.process.rate
+    residuals, sizes = likelihood.residuals(point, rate), likelihood.sizes(point)
+    nudged = [likelihood.residuals(point, rate * (1 + 1e-4))]
+    nudged += [likelihood.residuals(point + 1e-4 * np.diag(sizes)[j], rate) for j in best.free]
+    slopes = 1e4 * (np.array(nudged) - residuals)
+    variance = residuals @ residuals / likelihood.n_seen
+    sums = np.convolve(residuals, np.ones(8), "valid")
+    variance *= max(1.0, np.mean(sums**2) / (8 * np.mean(residuals**2)))
+    # The identity is a vague prior: no parameter is in doubt by more than its own size.
+    relative = np.linalg.inv(slopes @ slopes.T / variance + np.eye(len(slopes)))
+    at, scales = [0, *(j + 1 for j in best.free)], np.append(rate, sizes[list(best.free)])
+    covariance = np.zeros((6, 6))
+    covariance[np.ix_(at, at)] = relative * np.outer(scales, scales)
+    return covariance

@@ -1,0 +1,143 @@
+"""The likelihood of a process model, given a loop's samples and allowing for unmeasured loads."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from headstart._utils.arrays import Floats
+from headstart.control.pid import kernels
+from headstart.control.pid.logs import Series, extent, noise_level
+from headstart.control.pid.process import Process
+
+# A point holds these. Times are in samples, and the walks are logarithms of variance ratios.
+LEAK, DELAY, INERTIA, ZERO, LAG, LOAD_WALK, DRIFT_WALK = range(7)
+WALKS = (LOAD_WALK, DRIFT_WALK)
+
+_PRECISION = 1e-3  # of the measurement's range: no model is held to more
+_SETTLED = 0.1  # the gain in deviance below which a search stops
+_MOST_ROUNDS = 20
+_DAMPINGS = (1e-4, 1e-2, 0.3, 10.0)  # Marquardt's, tried in turn
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """A series in units of its ranges, with `marks` where it restarts or its load steps.
+
+    `rise` is about how many samples the measurement's quickest large change takes. It sets the
+    scale of searches and of vague priors, and nothing else.
+    """
+
+    measurement: Floats
+    output: Floats
+    earlier: Floats
+    marks: kernels.Marks
+    n_seen: int
+    noise: float
+    rise: float
+
+    @classmethod
+    def of(cls, series: Series, earlier: Floats) -> Self:
+        y = (series.measurement - np.nanmean(series.measurement)) / extent(series.measurement)
+        u, earlier = (np.array([series.output, earlier]) - series.output[0]) / extent(series.output)
+        # A flat line, as rounding or a simulator gives, would make any misfit look infinite.
+        noise, is_flat = noise_level(y), np.mean(np.diff(y) == 0) > 0.5
+        floor = max(_PRECISION, noise * is_flat) if is_flat or noise < 2 * _PRECISION else 0.0
+        rise = _rise(y, noise)
+        y = y + floor * np.random.default_rng(0).standard_normal(len(y))
+        marks = (kernels.RESTART * series.starts).astype(np.int8)
+        return cls(y, u, earlier, marks, int((~np.isnan(y)).sum()), max(noise, _PRECISION), rise)
+
+    def marked(self, at: int, mark: int) -> Self:
+        marks = self.marks.copy()
+        marks[at] = mark
+        return replace(self, marks=marks)
+
+    def rested(self, start: int = kernels.STEADY) -> Self:
+        """Take each stretch to start at rest."""
+        is_start = self.marks >= kernels.RESTART
+        return replace(self, marks=np.where(is_start, np.int8(start), self.marks))
+
+    def filtered(self, point: Floats) -> tuple[Floats, float]:
+        """Return `kernels.whiten`'s errors, and the geometric mean of their standard deviations."""
+        values, errors = point.tolist(), np.empty((2, len(self.output)))
+        load_walk, drift_walk = np.exp(point[LOAD_WALK:]).tolist()
+        pace = (abs(values[LEAK]) + 1 / self.rise) ** 2
+        variances = load_walk * pace, drift_walk, self.noise**-2, pace * self.noise**-2
+        plant = Process(1.0, *values[:LOAD_WALK]).sampled()
+        data = self.measurement, self.output, self.earlier, self.marks
+        total = kernels.whiten(*data, plant, variances, errors)
+        return errors, float(np.exp(total / (2 * self.n_seen)))
+
+    def residuals(self, point: Floats, rate: float | None = None) -> Floats:
+        """Return errors whose sum of squares is least where the likelihood is greatest.
+
+        The sensor's variance is profiled out (Ansley, 1979), and so by default is the rate.
+        """
+        errors, scale = self.filtered(point)
+        rate = _best_rate(errors) if rate is None else rate
+        return np.asarray(scale * (errors[0] - rate * errors[1]))
+
+    def rate(self, point: Floats) -> float:
+        return _best_rate(self.filtered(point)[0])
+
+    def deviance(self, point: Floats) -> float:
+        """Return -2 log likelihood, up to a constant."""
+        return self._deviance(self.residuals(point))
+
+    def _deviance(self, residuals: Floats) -> float:
+        total = float(residuals @ residuals)
+        return self.n_seen * float(np.log(total)) if 0 < total < np.inf else np.inf
+
+    def bounds(self) -> tuple[Floats, Floats]:
+        n = float(len(self.output))
+        low = [-0.5, 0.0, 0.0, -n, 0.0, -16.0, -12.0]
+        return np.array(low), np.array([20.0, n / 2, n, n, n, 14.0, 8.0])
+
+    def sizes(self, point: Floats) -> Floats:
+        """Return a change of each parameter that would be large."""
+        time = 1 + point[DELAY] + point[INERTIA] + point[LAG]
+        return np.array([abs(point[LEAK]) + 0.3 / self.rise, time, time, time, time, 4.0, 4.0])
+
+    def maximised(self, start: Floats, free: tuple[int, ...]) -> tuple[Floats, float]:
+        """Return a nearby best point and its deviance, by Levenberg and Marquardt's method.
+
+        SciPy's bounded solver spends longer on each step than the filter does.
+        """
+        low, high = self.bounds()
+        point = np.clip(start, low, high)
+        residuals = self.residuals(point)
+        deviance = self._deviance(residuals)
+        for _ in range(_MOST_ROUNDS if deviance < np.inf else 0):
+            sizes, at = self.sizes(point), np.array(free)
+            nudges = 1e-4 * np.diag(sizes)[at]
+            slopes = 1e4 * np.array([self.residuals(point + d) - residuals for d in nudges])
+            downhill = -slopes @ residuals
+            can_move = np.where(downhill < 0, point[at] > low[at], point[at] < high[at])
+            at, slopes, downhill = at[can_move], slopes[can_move], downhill[can_move]
+            curvature, before = slopes @ slopes.T, deviance
+            if not len(at) or not np.isfinite(curvature).all():
+                break
+            ridge = np.diag(curvature.diagonal() + residuals @ residuals / self.n_seen * 100)
+            for damping in _DAMPINGS:
+                move = np.linalg.solve(curvature + damping * ridge, downhill)
+                trial = point.copy()
+                trial[at] += sizes[at] * np.clip(move / max(1, np.abs(move).max() / 3), -1, 1)
+                trial = np.clip(trial, low, high)
+                if (found := self._deviance(errors := self.residuals(trial))) < deviance:
+                    point, residuals, deviance = trial, errors, found
+                    break
+            if before - deviance < _SETTLED:
+                break
+        return point, deviance
+
+
+def _best_rate(errors: Floats) -> float:
+    return float(errors[0] @ errors[1] / (errors[1] @ errors[1] + 1e-300))
+
+
+def _rise(y: Floats, noise: float) -> float:
+    y, lag = y[~np.isnan(y)], 1
+    while lag < len(y) / 4 and np.quantile(np.abs(y[lag:] - y[:-lag]), 0.98) < 0.25 + 3 * noise:
+        lag = int(1.5 * lag + 1)
+    return float(lag)

@@ -1,0 +1,70 @@
+"""A loop's log beside its model, and its predicted response to a set-point step."""
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from headstart._results.tuning import TunedLoop
+from headstart._utils.arrays import Bools, Floats
+from headstart.report.axes import BLUE, GREY, ORANGE, legend_above, prepared
+
+_MOST_POINTS = 400  # in a line: about one for each pixel
+_CLOCKS = (("h", 3600.0), ("min", 60.0), ("s", 1.0))
+_LOWEST, _HIGHEST = -0.6, 2.2  # of a step, so that an unstable response leaves the other legible
+
+
+def _clock(longest: float, in_seconds: bool) -> tuple[str, float]:
+    """Return the label of a time axis, and the length of its unit."""
+    if not in_seconds:
+        return "time", 1.0
+    name, length = next((clock for clock in _CLOCKS if longest > 10 * clock[1]), _CLOCKS[-1])
+    return f"time, {name}", length
+
+
+def _sparse(time: Floats, values: Floats, starts: Bools) -> tuple[Floats, Floats]:
+    """Return a line through few points, which is broken before each start."""
+    at = np.union1d(np.arange(0, len(time), len(time) // _MOST_POINTS + 1), starts.nonzero()[0])
+    breaks = np.flatnonzero(starts[at])
+    return np.insert(time[at], breaks, np.nan), np.insert(values[at], breaks, np.nan)
+
+
+def plot_fit(loop: TunedLoop, in_seconds: bool, *, ax: Axes) -> None:
+    """Draw the stretches that were used end to end, with the output in a strip beneath."""
+    series, modelled = loop.outcome.series, loop.outcome.modelled
+    assert series is not None
+    label, unit = _clock(len(series) * series.step, in_seconds)
+    time = np.arange(len(series)) * series.step / unit
+    prepared(ax, "", "measurement")
+    ax.plot(*_sparse(time, series.measurement, series.starts), color=GREY, lw=2.6, label="logged")
+    if modelled is not None:
+        ax.plot(*_sparse(time, modelled, series.starts), color=BLUE, lw=1.2, label="model")
+    if not np.isnan(series.setpoint).all():
+        line = _sparse(time, series.setpoint, series.starts)
+        ax.plot(*line, color=ORANGE, lw=1.2, ls="--", label="set point", zorder=1)
+    ax.margins(x=0)
+    ax.tick_params(labelbottom=False)
+    legend_above(ax)
+    strip = prepared(ax.inset_axes((0, -0.42, 1, 0.34), sharex=ax), label, "output")
+    strip.plot(*_sparse(time, series.output, series.starts), color=GREY, lw=1.2)
+
+
+def plot_response(loop: TunedLoop, in_seconds: bool, *, ax: Axes) -> None:
+    before, after = loop.advice.before, loop.advice.after
+    assert after is not None
+    longest = 1.5 * after.settling_time
+    if before is not None and math.isfinite(before.error):
+        longest = min(max(longest, 1.1 * before.settling_time), 4 * longest)
+    longest = min(longest, after.time[-1])
+    label, unit = _clock(longest, in_seconds)
+    prepared(ax, label, "share of the step").axhline(1, color=GREY, lw=0.8)
+    lines = [("before", before, ORANGE, "--"), ("after", after, BLUE, "-")]
+    for name, found, colour, dashes in lines[before is after :]:
+        if found is not None:
+            n = int(np.searchsorted(found.time, longest)) + 1
+            every = slice(0, n, n // _MOST_POINTS + 1)
+            response = np.nan_to_num(found.response[every]).clip(_LOWEST, _HIGHEST)
+            name = "as it is" if before is after else name
+            ax.plot(found.time[every] / unit, response, color=colour, ls=dashes, lw=2, label=name)
+    ax.set_xlim(0, longest / unit)
+    legend_above(ax)

@@ -1,0 +1,94 @@
+"""The parts of a report that show tuned loops: all of them at a glance, then each in turn."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+
+from headstart._results.tuning import TunedLoop, Tuning
+from headstart._utils.words import counted
+from headstart.report.page import Change, Picture, Section, Table, Tile
+from headstart.report.tuning import plots, verdict
+from headstart.report.words import Answer
+
+_MOST_DRAWN = 100  # loops: each adds about 50 kB and a sixth of a second
+
+
+def tuning_sections(result: Tuning, source: str, most_drawn: int = _MOST_DRAWN) -> list[Section]:
+    subject = f"{counted(len(result.loops), 'PID loop')}, {source}"
+    headers, settings = verdict.settings_table(result)
+    more, predictions = verdict.prediction_table(result, "→")
+    by_name, blank = {row[0]: row[1:] for row in predictions}, [""] * (len(more) - 1)
+    rows = [[*row[:5], *row[6:], *by_name.get(row[0], blank)] for row in settings]
+    caption = f"Worst loops first, before → after. Kp is kp. {verdict.units(result)} {verdict.KEY}"
+    summary = Section(
+        name="Control",
+        subject=subject,
+        answer=verdict.answer(result),
+        tiles=list(_tiles(result)),
+        table=Table(caption, [*headers[:5], *headers[6:], *more[1:]], rows),
+        notes=list(_notes(result)),
+    )
+    shown = [loop for loop in result.worst_first if loop.outcome.series is not None]
+    if not shown:
+        return [summary]
+    words = (
+        "Each has its log beside the model's replay of it, and its predicted response to a step."
+    )
+    if len(shown) > most_drawn:
+        words += f" These are the first {most_drawn:,} of {len(shown):,}."
+    details = Section(
+        name="Each loop",
+        subject=subject,
+        answer=Answer("", "Loop by loop, worst first", words),
+        pictures=[each for loop in shown[:most_drawn] for each in _pictures(loop, result)],
+    )
+    return [summary, details]
+
+
+def _tiles(result: Tuning) -> Iterator[Tile]:
+    counts, n = Counter(loop.advice.verdict for loop in result.loops), len(result.loops)
+    if (saved := verdict.median_saved(result)) is not None:
+        words = f"in the median of {counted(counts['retune'], 'loop')} to retune"
+        yield Tile("Predicted error", [Change.of(saved, True, words)], "set-point and load steps")
+    known = [loop.advice.before.margins.peak for loop in result.loops if loop.advice.before]
+    limit = result.goal.max_sensitivity
+    if known:
+        n_past = sum(peak > limit for peak in known)
+        change = Change(f"{n_past:,} of {len(known):,}", "loops are past the limit today", "")
+        yield Tile("Robustness", [change], f"the limit is a sensitivity peak of {limit:g}")
+    n_lacking = sum(loop.advice.after is None for loop in result.loops)
+    tone = "mixed" if n_lacking else "good"
+    change = Change(f"{n - n_lacking:,} of {n:,}", "loops have settings to use", tone)
+    yield Tile("Evidence", [change], "a log that says too little gets none")
+
+
+def _notes(result: Tuning) -> Iterator[str]:
+    yield (
+        "The settings are for u = kp e + ki ∫e dt - kd dy/dt, with e = set point - measurement, "
+        "in the log's units. A controller that works in percent of span needs them converted."
+    )
+    yield (
+        "Errors, overshoots and margins are predictions of a linear model, fitted near the logged "
+        "operating point. They are not guarantees: try new settings with a small step first."
+    )
+    yield from result.notes
+    for loop in result.worst_first:
+        if loop.outcome.series is None:
+            yield f"{loop.name} was not tuned: {loop.advice.reason}."
+        yield from (f"{loop.name}: {note}." for note in loop.outcome.notes)
+
+
+def _pictures(loop: TunedLoop, result: Tuning) -> Iterator[Picture]:
+    advice = loop.advice
+    reason = f"{advice.reason[0].upper()}{advice.reason[1:]}."
+    caption = reason
+    if advice.after is not None and loop.fit is not None:
+        caption = (
+            f"The model reproduces {min(max(loop.fit, 0), 0.999):.1%} of the measurement's "
+            f"variance. Its response is in doubt by {advice.doubt:.0%}."
+        )
+    title = f"{loop.name}: {'the fit' if advice.after else advice.verdict}"
+    yield Picture(title, caption, partial(plots.plot_fit, loop, result.in_seconds))
+    if advice.after is not None:
+        plot = partial(plots.plot_response, loop, result.in_seconds)
+        yield Picture(f"{loop.name}: {advice.verdict}", reason, plot)

@@ -1,0 +1,65 @@
+"""Simulated PID loops, for the demo. They share no equations with the model that is fitted."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from scipy.signal import cont2discrete
+
+from headstart._utils.arrays import Floats
+from headstart.control.pid.controller import Settings
+
+
+@dataclass(frozen=True)
+class SimulatedLoop:
+    """top(s) exp(-delay s) / bottom(s), sampled once in each unit of time.
+
+    Signals are departures from the operating point. `limits` bound the output.
+    """
+
+    top: Sequence[float]
+    bottom: Sequence[float]
+    delay: int
+    limits: tuple[float, float] = (-math.inf, math.inf)
+
+    def sampled(self) -> tuple[Floats, Floats]:
+        """Return the polynomials in 1/z, without the dead time."""
+        top, bottom, _ = cont2discrete((self.top, self.bottom), 1.0)
+        return top[0], bottom
+
+    def run(
+        self,
+        settings: Settings,
+        setpoint: Floats,
+        load: Floats,
+        noise: Floats,
+        manual: Floats | None = None,
+    ) -> tuple[Floats, Floats]:
+        """Return the measurement and the output, from rest. `manual` is NaN while in automatic."""
+        top, bottom = (polynomial[1:].tolist() for polynomial in self.sampled())
+        share = -math.expm1(-1 / settings.filter) if settings.filter else 1.0
+        by_hand = np.full(len(setpoint), np.nan) if manual is None else manual
+        past_y, past_v = [0.0] * len(bottom), [0.0] * len(bottom)
+        rows: list[tuple[float, float]] = []
+        integral = slope = last = 0.0
+        for t, (r, d, e, hand) in enumerate(np.array([setpoint, load, noise, by_hand]).T.tolist()):
+            y = sum(b * v - a * y for b, v, a, y in zip(top, past_v, bottom, past_y, strict=True))
+            seen = y + e
+            slope, last = slope + share * (seen - last - slope), seen
+            quick = settings.kp * (settings.weight * r - seen) - settings.kd * slope
+            integral = integral if math.isnan(hand) else hand - quick  # a bumpless return
+            u = min(max(quick + integral, self.limits[0]), self.limits[1])
+            if (quick + integral - u) * settings.ki * (r - seen) <= 0:
+                integral += settings.ki * (r - seen)
+            rows.append((seen, u if math.isnan(hand) else hand))
+            arrived = rows[t - self.delay][1] if t >= self.delay else 0.0
+            past_y, past_v = [y, *past_y[:-1]], [arrived + d, *past_v[:-1]]
+        measurement, output = np.array(rows).T
+        return measurement, output
+
+
+def lags(*times: float) -> list[float]:
+    """Return the polynomial (t1 s + 1)(t2 s + 1)..."""
+    return list(reduce(np.convolve, ([time, 1.0] for time in times), np.ones(1)))
