@@ -10,6 +10,7 @@ from headstart.aggregation.certificate import Certificate
 
 ALONE, POOLED = "no_transfer", "pooled"
 BASELINES = (ALONE, POOLED)
+LAST_VALUE, LAST_SEASON = "last_value", "last_season"
 MILESTONES = (0, 1, 5, 20)
 LEVEL = 0.9
 WEIGHTS_AFTER = 5  # rows seen by the task whose weights are traced
@@ -111,7 +112,9 @@ class Evaluation:
     Attributes
     ----------
     metric : str
-        "RMSE" or "log loss".
+        The family's error: "RMSE", "MAE", a deviance, or for classes "log loss".
+    family : str or None
+        The family that all three methods used. Classes have none.
     n_scored : int
         The rows that all three methods predicted, in one run.
     n_earlier : int
@@ -124,6 +127,8 @@ class Evaluation:
         Each run's overall errors. With several, the fields from `certificate` on are the first's.
     coverage : float or None
         The share of targets inside their 90% interval.
+    last_value : Comparison or None
+        The method's RMSE beside that of repeating each task's previous row.
     unusual : dict of str to float
         The tasks whose predictions differ most from a typical task's, and by how much.
     """
@@ -142,6 +147,8 @@ class Evaluation:
     curve: ErrorCurve
     coverage: float | None
     calibration: ClassCalibration | None
+    family: str | None = None
+    last_value: Comparison | None = None
     certificate: Certificate | None = None
     trace: Trace | None = None
     basis: Basis | None = None

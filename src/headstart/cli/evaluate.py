@@ -3,7 +3,14 @@
 from pathlib import Path
 
 from headstart.cli.flags import NO_TABLE_FLAGS, Switch, TableFlags, TablePath, expert_names
-from headstart.cli.reports import check_report, evaluation_json, save_evaluation, show_evaluation
+from headstart.cli.reports import (
+    backtest_json,
+    check_report,
+    evaluation_json,
+    save_evaluation,
+    show_backtest,
+    show_evaluation,
+)
 from headstart.cli.terminal import progress, say, show_json
 
 
@@ -13,6 +20,7 @@ def evaluate(
     *,
     reading: TableFlags = NO_TABLE_FLAGS,
     report: Path | None = None,
+    horizon: int | None = None,
     method: str = "default",
     experts: str | None = None,
     seeds: int | None = None,
@@ -27,12 +35,17 @@ def evaluate(
     Each row is predicted before it is learned. The error is shown by the rows that its task had
     seen, beside learning each task alone and pooling all tasks. It needs --task and --target.
 
+    With --time it is a rolling backtest: forecasts from several cut-offs, for old and new tasks,
+    beside the last value and the last season.
+
     Parameters
     ----------
     table
         CSV, TSV, xlsx, Parquet, JSON Lines or MATLAB, compressed or not; - for standard input.
     report
         An HTML file to write, with the answer and its pictures.
+    horizon
+        With --time: the most steps ahead. Default: a quarter of the times, and at most 8.
     method
         A published method in place of the default: ewa-ll, ewa-ll-randomised, ewa-ll-monte-carlo,
         dictionary, dictionary-metropolis, ewa-tl or ella.
@@ -51,6 +64,7 @@ def evaluate(
     json
         Print all figures and curves as JSON.
     """
+    from headstart.report.forecast.verdict import remarks as backtest_remarks
     from headstart.report.prediction.verdict import remarks
     from headstart.workflows.evaluation.comparison import evaluate_file
     from headstart.workflows.parallel import open_engine
@@ -64,12 +78,16 @@ def evaluate(
             experts=expert_names(experts) if experts else None,
             seed=seed,
             n_seeds=seeds,
+            horizon=horizon,
             n_jobs=jobs,
             watch=progress,
             mapper=engine.map,
         )
     if json:
-        show_json(evaluation_json(found))
+        show_json(evaluation_json(found) if reading.time is None else backtest_json(found))
+    elif reading.time is not None:
+        show_backtest(found)
+        say("\n".join(["", *backtest_remarks(found)]))
     else:
         show_evaluation(found)
         say("\n".join(["", *remarks(found)]))

@@ -10,6 +10,7 @@ from headstart.cli.terminal import say, show_table, warn
 from headstart.errors import InputError
 
 if TYPE_CHECKING:
+    from headstart._results.backtest import Backtest
     from headstart._results.evaluation import Evaluation
     from headstart._results.fleets import FleetResult
     from headstart.report.page import Section
@@ -52,10 +53,10 @@ def save_report(path: Path, *sections: "Section") -> None:
     warn(f"Wrote {path}: open it in a browser.")
 
 
-def save_evaluation(path: Path, found: "Evaluation", table: Path) -> None:
-    from headstart.report.prediction.section import prediction_section
+def save_evaluation(path: Path, found: "Evaluation | Backtest", table: Path) -> None:
+    from headstart.report.writing import section_of
 
-    save_report(path, prediction_section(found, table_name(table)))
+    save_report(path, section_of(found, table_name(table)))
 
 
 def save_fleet(path: Path, result: "FleetResult") -> None:
@@ -81,6 +82,24 @@ def show_evaluation(found: "Evaluation") -> None:
         say("A change in brackets is under 2%, or could be chance.")
     if found.coverage is not None:
         say(f"90% intervals held {found.coverage:.1%} of the targets.")
+
+
+def show_backtest(found: "Backtest") -> None:
+    """Print the answer, and the errors by horizon."""
+    from headstart.report.forecast.verdict import answer, error_table
+
+    verdict = answer(found)
+    say(f"{verdict.headline}\n{verdict.explanation}")
+    if found.old is not None:
+        show_table(f"{found.metric} of the forecasts of {found.target}", *error_table(found))
+        say("A change in brackets is under 2%, or could be chance.")
+
+
+def backtest_json(found: "Backtest") -> dict[str, object]:
+    from headstart.report.forecast.verdict import answer
+
+    beats = {name: found.beats(name) for name in (found.old.overall.saved if found.old else ())}
+    return {"answer": answer(found).headline, "beats": beats, **asdict(found)}
 
 
 def evaluation_json(found: "Evaluation") -> dict[str, object]:

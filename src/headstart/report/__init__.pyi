@@ -1,4 +1,5 @@
 from .control.plots import plot_costs, plot_margins, plot_trajectories
+from .forecast.plots import plot_forecast, plot_horizon_coverage, plot_horizon_errors, plot_season
 from .prediction.plots import (
     plot_basis,
     plot_coverage,
@@ -7,15 +8,19 @@ from .prediction.plots import (
     plot_unusual_tasks,
     plot_weights,
 )
-from .prediction.section import write_report
+from .writing import write_report
 
 __all__ = [
     "plot_basis",
     "plot_costs",
     "plot_coverage",
     "plot_errors",
+    "plot_forecast",
+    "plot_horizon_coverage",
+    "plot_horizon_errors",
     "plot_margins",
     "plot_regret",
+    "plot_season",
     "plot_trajectories",
     "plot_unusual_tasks",
     "plot_weights",

@@ -10,10 +10,22 @@ _METHODS = {
     "no_transfer": "learning alone",
     "alone": "learning alone",
     "pooled": "pooling",
+    "last_value": "the last value",
+    "last_season": "the last season",
     "warm_start": "a warm start",
     "lqr": "a fitted LQR",
     "published": "the published method",
 }
+_METRICS = {
+    "RMSE": "the root mean squared error",
+    "MAE": "the mean absolute error",
+    "log loss": "log loss, which punishes confident mistakes",
+    "Brier score": "the Brier score, the squared error of the probabilities",
+}
+
+
+def metric_words(metric: str) -> str:
+    return _METRICS.get(metric, f"the mean {metric}, the family's counterpart of squared error")
 
 
 def method_name(method: str) -> str:
@@ -41,6 +53,11 @@ def less_or_more(saved: float) -> str:
     if saved < -10:
         return "over 1,000% more"
     return f"{-saved:,.0%} more" if saved < 0 else f"{min(abs(saved), 0.99):.0%} less"
+
+
+def bracketed(saved: float, is_clear: bool) -> str:
+    """Return a share saved for a table, in brackets unless it is clear."""
+    return less_or_more(saved) if is_clear else f"({less_or_more(saved)})"
 
 
 def visible(text: str, longest: int = 200) -> str:

@@ -1,3 +1,3 @@
-from .evaluation.comparison import Evaluation, evaluate
+from .evaluation.comparison import Backtest, Evaluation, evaluate
 
-__all__ = ["Evaluation", "evaluate"]
+__all__ = ["Backtest", "Evaluation", "evaluate"]

@@ -1,23 +1,24 @@
 """The part of a report that shows an `Evaluation`."""
 
-import os
 from collections.abc import Iterator
 from functools import partial
 
 from headstart._results.evaluation import BASELINES, LEVEL, MILESTONES, WEIGHTS_AFTER, Evaluation
 from headstart._utils.words import counted
-from headstart.report.page import Change, Picture, Section, Table, Tile, write_page
+from headstart.report.page import Change, Picture, Section, Table, Tile
 from headstart.report.prediction import plots
 from headstart.report.prediction.verdict import answer, error_table, remarks
-from headstart.report.words import figure, method_name
+from headstart.report.words import figure, method_name, metric_words
 
 _KEY = (
     "Each row was predicted before it was learned. Learning alone fits each task to its own rows; "
-    "pooling fits one linear model to all tasks. A grey figure is under 2%, or could be chance."
+    "pooling fits one model to all rows, whatever their task. A grey figure is under 2%, or could "
+    "be chance."
 )
-_METRICS = {
-    "RMSE": "the root mean squared error",
-    "log loss": "log loss, which punishes confident mistakes",
+_LINKS = {
+    "count": "the logarithm of {}",
+    "positive": "the logarithm of {}",
+    "binomial": "the log-odds of {}",
 }
 _EXPERTS = {
     "no_transfer": "learns each task alone",
@@ -34,18 +35,13 @@ _EXPERTS = {
 }
 
 
-def write_report(evaluation: Evaluation, path: str | os.PathLike[str]) -> None:
-    """Write an evaluation as one HTML file, which needs no network and runs no script."""
-    write_page(path, [prediction_section(evaluation)])
-
-
 def prediction_section(found: Evaluation, source: str = "") -> Section:
     """`source` names the table."""
     size = f"{counted(found.n_rows, 'row')} of {counted(found.n_tasks, 'task')}"
     subject = f"{found.target}, on {size}{f' in {source}' if source else ''}"
     if found.n_earlier:
         subject += f", after {counted(found.n_earlier, 'earlier row')}"
-    key = f"{_KEY} Error is {_METRICS[found.metric]}."
+    key = f"{_KEY} Error is {metric_words(found.metric)}."
     if found.n_earlier:
         key += (
             " Only tasks that were new to the model count here, and pooling has seen only this "
@@ -95,7 +91,8 @@ def _pictures(found: Evaluation) -> Iterator[Picture]:
         )
         last = {name: weights[-1] for name, weights in found.trace.weights.items()}
         leader = max(last, key=last.__getitem__)
-        role = f", which {_EXPERTS[leader]}" if leader in _EXPERTS else ""
+        does = _EXPERTS.get(leader.removeprefix("log_"))
+        role = f", which {does}" if does else ""
         yield Picture(
             "Which experts it trusts",
             f"Weights for a task that has {WEIGHTS_AFTER} rows. In the end {last[leader]:.0%} goes "
@@ -103,21 +100,17 @@ def _pictures(found: Evaluation) -> Iterator[Picture]:
             partial(plots.plot_weights, found),
         )
     if found.basis is not None:
-        what = (
-            found.target
-            if found.basis.label is None
-            else f"the log-odds of class {found.basis.label}"
-        )
         yield Picture(
             "What the tasks share",
-            f"A linear expert's effects on {what}, for one standard deviation of a number or for "
-            "having a category. Each direction is a typical way in which tasks differ.",
+            f"A linear expert's effects on {_scale(found)}, for one standard deviation of a number "
+            "or for having a category. Each direction is a typical way in which tasks differ.",
             partial(plots.plot_basis, found),
         )
     if found.coverage is not None:
         yield Picture(
             "Can the intervals be trusted?",
-            f"{LEVEL:.0%} intervals held {found.coverage:.1%} of the targets.",
+            f"{LEVEL:.0%} intervals held {found.coverage:.1%} of the targets."
+            + " With whole numbers they hold more." * (found.family in ("count", "binomial")),
             partial(plots.plot_coverage, found),
         )
     elif found.calibration is not None:
@@ -134,6 +127,13 @@ def _pictures(found: Evaluation) -> Iterator[Picture]:
             "columns. Look here for mistakes in the data.",
             partial(plots.plot_unusual_tasks, found),
         )
+
+
+def _scale(found: Evaluation) -> str:
+    """Say what a model's effects add to."""
+    if found.basis is not None and found.basis.label is not None:
+        return f"the log-odds of class {found.basis.label}"
+    return _LINKS.get(found.family or "", "{}").format(found.target)
 
 
 def _guarantee(found: Evaluation) -> Iterator[str]:

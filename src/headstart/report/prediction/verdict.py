@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from headstart._results.evaluation import (
     ALONE,
     BASELINES,
+    LAST_VALUE,
     LEAST_SAVING,
     POOLED,
     Comparison,
     Evaluation,
 )
 from headstart._utils.words import counted
-from headstart.report.words import Answer, figure, less_or_more, method_name
+from headstart.report.words import Answer, bracketed, figure, less_or_more, method_name
 
 _FEW_TASKS = 5
+_NEAR_LAST_VALUE = 0.1  # where a task's rows are in no order, a good model saves at least 29%
 
 
 def answer(found: Evaluation) -> Answer:
@@ -25,6 +27,7 @@ def answer(found: Evaluation) -> Answer:
     figures = f"{scope}, {found.method} has {_against_both(overall)}."
     if _against_both(early) != _against_both(overall):
         figures += f" Until a task has more than 20 rows, it has {_against_both(early)}."
+    figures += _beside_last_value(found)
     subject = "Transfer" if found.method == "headstart" else f"Transfer by {found.method}"
     if found.beats(ALONE) and found.beats(POOLED):
         return Answer("good", f"{subject} helps on this table.", figures)
@@ -62,7 +65,12 @@ def error_table(found: Evaluation) -> tuple[list[str], list[list[object]]]:
     """Return headers and rows. A difference that is not clear is in brackets."""
     names = [found.method, *map(method_name, BASELINES)]
     rows: list[list[object]] = [
-        [title, span.n_tasks, *span.errors.values(), *(_change(span, b) for b in BASELINES)]
+        [
+            title,
+            span.n_tasks,
+            *span.errors.values(),
+            *(bracketed(span.saved[b], span.clear[b]) for b in BASELINES),
+        ]
         for title, span in _comparisons(found).items()
     ]
     return ["", "tasks", *names, "against alone", "against pooling"], rows
@@ -94,9 +102,17 @@ def remarks(found: Evaluation) -> Iterator[str]:
         )
 
 
-def _change(span: Comparison, baseline: str) -> str:
-    text = less_or_more(span.saved[baseline])
-    return text if span.clear[baseline] else f"({text})"
+def _beside_last_value(found: Evaluation) -> str:
+    """Warn where the rows are a series, and a forecast that needs no model does as well."""
+    if (span := found.last_value) is None or span.n_tasks < _FEW_TASKS:
+        return ""
+    if span.saved[LAST_VALUE] > _NEAR_LAST_VALUE:
+        return ""
+    own, last = map(figure, span.errors.values())
+    return (
+        f" Repeating each task's previous row has an RMSE of {last}, against {own}: these rows "
+        "look like series, so name their time column with --time, or time= in Python."
+    )
 
 
 def _against_both(span: Comparison) -> str:

@@ -10,21 +10,22 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from headstart._results.evaluation import POOLED
+from headstart._results.backtest import Backtest as Backtest
 from headstart._results.evaluation import Evaluation as Evaluation
 from headstart._utils.settings import choice, count
 from headstart.errors import InputError
 from headstart.predict import LifelongClassifier, LifelongRegressor
 from headstart.predict.experts.registry import choose_pool
 from headstart.predict.inputs.encoding import MAX_COLUMNS
-from headstart.predict.inputs.schema import InputSchema
 from headstart.tables.dataset import Dataset, TableBatch, open_for_learning
 from headstart.tables.memory.columns import as_labels
-from headstart.tables.memory.frames import read_column, read_frame
 from headstart.tables.options import TableOptions
 from headstart.tables.schema import TableSchema
+from headstart.workflows.evaluation.backtest import backtest
+from headstart.workflows.evaluation.in_memory import in_memory
 from headstart.workflows.evaluation.published import METHODS, rows_by_task, run_method
 from headstart.workflows.evaluation.scores import Scorecard, summarise
+from headstart.workflows.evaluation.terms import Terms
 from headstart.workflows.evaluation.trial import Race, Trial, steps
 from headstart.workflows.parallel import Mapper, over_seeds
 from headstart.workflows.progress import Advance, Watch, unwatched
@@ -33,6 +34,7 @@ from headstart.workflows.tabular.models import new_model
 
 DEFAULT = "default"
 
+_DEFAULT_ONLY = ("time", "family", "exposure", "group", "weight")
 _Run = tuple[Scorecard, dict[str, Any]]
 
 
@@ -43,38 +45,53 @@ class Entry:
     method: str
     model: Any
     layout: TableSchema
+    terms: Terms
 
     @property
     def task(self) -> str:
-        return str(self.layout.task)
+        return self.terms.task
 
 
-def evaluate(model: LifelongRegressor | LifelongClassifier, X: Any, y: Any) -> Evaluation:
-    """Predict each row before it is learned, beside learning each task alone and pooling.
+def evaluate(
+    model: LifelongRegressor | LifelongClassifier,
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    horizon: int | None = None,
+) -> Any:
+    """Find out how well a model predicts a table, beside simpler methods.
+
+    Without `time`, each row is predicted before it is learned, beside learning each task alone and
+    pooling all tasks. With `time`, forecasts are made from several cut-offs, beside the last value
+    and the last season.
 
     Parameters
     ----------
     model : LifelongRegressor or LifelongClassifier
-        It needs a `task`, and is not changed: a copy learns. If it is fitted, the copy goes on
-        from there, and only tasks that are new to it are compared.
-    X, y
-        As for `fit`. Rows are taken in their order.
+        It needs a `task` or a `time`, and is not changed: a copy learns. If it is fitted and has no
+        `time`, the copy goes on from there, and only tasks that are new to it are compared.
+    X, y, sample_weight
+        As for `fit`. Rows are taken in their order, and the weights count in the errors too.
+    horizon : int, optional
+        With `time`, the most steps ahead. By default a quarter of the times, and at most 8.
+
+    Returns
+    -------
+    Evaluation, or Backtest with `time`
     """
-    if not isinstance(model, LifelongRegressor | LifelongClassifier) or model.task is None:
+    is_estimator = isinstance(model, LifelongRegressor | LifelongClassifier)
+    if not is_estimator or (model.task is None and model.time is None):
         raise InputError("evaluate needs a LifelongRegressor or LifelongClassifier with a task=")
-    # One pass over all the rows finds the classes, and lets an error name the right row.
-    checked = clone(model).set_params(experts=[POOLED])
-    checked.partial_fit(X, y, *([model.classes_] if hasattr(model, "classes_") else []))
-    frame = read_frame(X)
-    columns = InputSchema.of(frame, model.task)
-    x = dict(zip(columns.names, frame.columns, strict=True))
-    if hasattr(model, "feature_names_in_") and set(model.feature_names_in_) <= x.keys():
-        x = {name: x[name] for name in model.feature_names_in_}
-    task, classes = checked.summary()["task"], getattr(checked, "classes_", ())
-    trial = Trial(model, task, classes, len(frame))
-    trial.learn(TableBatch(x, read_column(y).ravel()))
-    name = getattr(y, "name", None)
-    return trial.evaluation(str(name) if name else "the target")
+    if horizon is not None and model.time is None:
+        raise InputError("horizon= is for a model with a time=")
+    model, table, classes = in_memory(model, X, y, sample_weight)
+    target = str(getattr(y, "name", None) or "the target")
+    if model.time is not None:
+        return backtest(model, table, classes, horizon, target)
+    trial = Trial(model, Terms.of(model, classes, [table]), len(table.y))
+    trial.learn(table)
+    return trial.evaluation(target)
 
 
 def evaluate_file(
@@ -85,17 +102,24 @@ def evaluate_file(
     experts: str | Sequence[str] | None = None,
     seed: int = 0,
     n_seeds: int | None = None,
+    horizon: int | None = None,
     n_jobs: int | None = None,
     mapper: Mapper = map,
     watch: Watch = unwatched,
-) -> Evaluation:
+) -> Any:
     """Evaluate on a file, in its own order or in `n_seeds` shuffled orders of its tasks.
 
-    The default method, in the file's order, never holds the whole table in memory.
+    The default method, in the file's order, never holds the whole table in memory. With a time
+    column the result is a `Backtest`, which does.
     """
     choice(method, "--method", (DEFAULT, *METHODS))
-    if experts is not None and method != DEFAULT:
-        raise InputError(f"--experts is for the default method, not for {method}")
+    given = {"experts": experts} | {flag: getattr(options, flag) for flag in _DEFAULT_ONLY}
+    if method != DEFAULT and (flag := next(filter(given.get, given), None)):
+        raise InputError(f"--{flag} is for the default method, not for {method}")
+    if options.time is None and horizon is not None:
+        raise InputError("--horizon needs --time")
+    if options.time is not None and n_seeds is not None:
+        raise InputError("--seeds shuffles the tasks, and a backtest goes by --time: drop one")
     choose_pool(experts or "all")
     n_runs = 1 if n_seeds is None else count(n_seeds, "--seeds")
     if n_jobs == 0 or not 0 <= seed <= 2**32 - n_runs:
@@ -109,7 +133,16 @@ def evaluate_file(
         model = new_model(
             data.layout, options, experts=experts or "all", random_state=seed, n_jobs=n_jobs
         )
-        entry, notes = Entry(method, model, data.layout), reading_notes(data)
+        stack.enter_context(data.naming_lines())
+        if data.time is not None:
+            with watch("Forecasting", data.n_rows) as advance:
+                return backtest_file(model, data, horizon, advance)
+        if method != DEFAULT:  # these are linear in the features, under squared error or log loss
+            model.set_params(
+                experts="linear", **{} if data.layout.classes else {"family": "gaussian"}
+            )
+        terms = Terms.of(model, data.layout.classes, data.batches())
+        entry, notes = Entry(method, model, data.layout, terms), reading_notes(data)
         if n_seeds is None:
             with watch("Evaluating", data.n_rows) as advance:
                 runs = [_run(entry, data.batches(), data.n_rows, (), advance)]
@@ -118,6 +151,12 @@ def evaluate_file(
             runs = over_seeds(run, seed, n_seeds, mapper, watch)
     details = runs[0][1] | {"notes": (*runs[0][1]["notes"], *notes)}
     return summarise([card for card, _ in runs], details)
+
+
+def backtest_file(model: Any, data: Dataset, horizon: int | None, advance: Advance) -> Backtest:
+    table, layout = joined(list(data.batches())), data.layout
+    found = backtest(model, table, layout.classes, horizon, target_name(layout), advance)
+    return replace(found, notes=(*found.notes, *reading_notes(data)))
 
 
 def target_name(layout: TableSchema) -> str:
@@ -145,7 +184,7 @@ def _run(
 ) -> _Run:
     if entry.method != DEFAULT:
         return _run_published(entry, joined(list(batches)), tasks, advance)
-    trial = Trial(entry.model, entry.task, entry.layout.classes, n_rows, tasks)
+    trial = Trial(entry.model, entry.terms, n_rows, tasks)
     for batch in batches:
         trial.learn(batch, advance)
     return trial.race.card, trial.details(target_name(entry.layout))
@@ -165,7 +204,7 @@ def _run_published(entry: Entry, table: TableBatch, tasks: Sequence[str], advanc
         seed=entry.model.random_state,
     )
     own = np.column_stack([1 - run.predictions, run.predictions]) if classes else run.predictions
-    race = Race(entry.method, entry.model, entry.task, classes, tasks)
+    race = Race(entry.method, entry.model, entry.terms, tasks)
     for rows in steps(len(order), 0, len(order)):
         race.run(part(table, rows), own[rows])
         advance(len(own[rows]))
@@ -175,6 +214,7 @@ def _run_published(entry: Entry, table: TableBatch, tasks: Sequence[str], advanc
     )
     return race.card, {
         "target": target_name(entry.layout),
+        "family": entry.terms.family,
         "n_rows": len(order),
         "n_tasks": len(labels),
         "certificate": run.certificate,

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from sklearn.base import clone
 
+from headstart._results.backtest import Backtest
 from headstart._results.evaluation import Evaluation
 from headstart.errors import InputError
 from headstart.predict.inputs.encoding import MAX_COLUMNS
@@ -19,7 +20,8 @@ from headstart.tables.dataset import Dataset, open_for_learning
 from headstart.tables.formats.grid import Chunk
 from headstart.tables.options import TableOptions
 from headstart.tables.schema import TableSchema
-from headstart.workflows.evaluation.comparison import reading_notes, target_name
+from headstart.workflows.evaluation.comparison import backtest_file, reading_notes, target_name
+from headstart.workflows.evaluation.terms import Terms
 from headstart.workflows.evaluation.trial import Trial
 from headstart.workflows.progress import Watch, unwatched
 from headstart.workflows.tabular.learning import LearnOutcome
@@ -51,16 +53,24 @@ class Rehearsal:
         model, history = open_model(path)
         if model.task is None:
             raise InputError(f"--report compares tasks, and {path} treats all rows as one")
+        if history.layout.time is not None:
+            raise InputError(
+                f"--report on forecasts needs each task's past, and {path} has learned it already: "
+                "give the whole table to headstart evaluate --time"
+            )
         return cls(table, options, model, history.layout)
 
-    def evaluate(self, learned: LearnOutcome, watch: Watch = unwatched) -> Evaluation:
+    def evaluate(self, learned: LearnOutcome, watch: Watch = unwatched) -> Evaluation | Backtest:
         """Replay the rows that were `learned`."""
         model = clone(learned.model) if self.model is None else self.model
         opening = open_for_learning(
             self.table, self.options, self.layout, most_features=MAX_COLUMNS
         )
         with watch("Replaying for the report", learned.n_learned) as advance, opening as data:
-            trial = Trial(model, str(data.layout.task), data.layout.classes, learned.n_learned)
+            if data.time is not None:
+                return backtest_file(model, data, None, advance)
+            terms = Terms.of(model, data.layout.classes, data.batches())
+            trial = Trial(model, terms, learned.n_learned)
             for batch in data.batches(_after(data, learned.n_skipped)) if learned.n_learned else ():
                 trial.learn(batch, advance)
         found, notes = trial.evaluation(target_name(data.layout)), reading_notes(data)

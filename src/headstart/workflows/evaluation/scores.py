@@ -1,12 +1,13 @@
 """Add up errors by task and by rows seen, in memory that does not grow with the rows."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from headstart._results.evaluation import (
     BASELINES,
+    LAST_VALUE,
     MILESTONES,
     ClassCalibration,
     Comparison,
@@ -15,91 +16,80 @@ from headstart._results.evaluation import (
     is_clear,
 )
 from headstart._utils.arrays import Floats, Ints
+from headstart.workflows.evaluation.metrics import LOG_LOSS, RMSE, Metric
 
 # Spans of rows seen, with both ends included: each milestone, the early rows, all rows.
 _SPANS = np.array([*((k, k) for k in MILESTONES), (0, MILESTONES[-1]), (0, np.inf)])
 _BIN_STARTS = np.append(np.arange(12), np.ceil(12 * 2 ** np.arange(0, 40, 0.5)))
 _N_CHANCES = 10
-_LEAST_CHANCE = 1e-15
+
+
+class Truth(NamedTuple):
+    """What some rows turned out to be. With classes, `y` holds positions."""
+
+    tasks: Ints
+    seen: Ints
+    y: Floats
+    exposure: Floats
+    weight: Floats
 
 
 class Scorecard:
-    """Running sums for one method and the baselines. A numeric target has no `classes`."""
+    """Running sums for one method and the baselines."""
 
-    def __init__(self, method: str, *, classes: bool) -> None:
-        self.methods, self.classes = (method, *BASELINES), classes
-        # The last axis holds a count of rows, then each method's summed loss.
+    def __init__(self, method: str, metric: Metric) -> None:
+        self.methods, self.metric = (method, *BASELINES), metric
+        # The last axis holds the rows' weight, then each method's weighted loss.
         self._by_task = np.zeros((0, len(_SPANS), 1 + len(self.methods)))
         self._by_seen = np.zeros((len(_BIN_STARTS), 1 + len(self.methods)))
-        self._seen = np.zeros(len(_BIN_STARTS))
+        self._seen = np.zeros((len(_BIN_STARTS), 2))  # rows, and the sum of their rows seen
         self._covered = np.zeros((len(_BIN_STARTS), 2))  # intervals, and hits
         self._chances = np.zeros((_N_CHANCES, 3))  # rows, stated chances, and hits
 
     def add(
-        self,
-        tasks: Ints,
-        seen: Ints,
-        y: Floats,
-        predictions: Sequence[Floats],
-        interval: Floats | None = None,
+        self, truth: Truth, predictions: Sequence[Floats], interval: Floats | None = None
     ) -> None:
         """Count the rows that every method predicted.
 
-        With classes, `y` holds positions and a prediction is a row of probabilities. `interval`
-        is the first method's low and high, (2, n_rows).
+        With classes, a prediction is a row of probabilities. `interval` is the first method's low
+        and high, (2, n_rows).
         """
-        losses = np.column_stack([np.ones(len(y)), *(self._loss(p, y) for p in predictions)])
+        each = [self.metric.loss(truth.y, p, truth.exposure) for p in predictions]
+        losses = truth.weight[:, None] * np.column_stack([np.ones(len(truth.y)), *each])
         kept = ~np.isnan(losses).any(axis=1)
-        tasks, seen, y, losses = tasks[kept], seen[kept], y[kept], losses[kept]
+        tasks, seen, y, losses = truth.tasks[kept], truth.seen[kept], truth.y[kept], losses[kept]
         self._make_room(tasks.max(initial=-1) + 1)
         for span, (first, last) in enumerate(_SPANS):
             inside = (first <= seen) & (seen <= last)
             np.add.at(self._by_task[:, span], tasks[inside], losses[inside])
-        bins, ones = _BIN_STARTS.searchsorted(seen, side="right") - 1, losses[:, 0]
+        bins, ones = _BIN_STARTS.searchsorted(seen, side="right") - 1, np.ones(len(y))
         np.add.at(self._by_seen, bins, losses)
-        np.add.at(self._seen, bins, seen)
+        np.add.at(self._seen, bins, np.column_stack([ones, seen]))
         if interval is not None:
             low, high = interval[:, kept]
             np.add.at(self._covered, bins, np.column_stack([ones, (low <= y) & (y <= high)]))
-        if self.classes:
+        if self.metric == LOG_LOSS:
             chances = predictions[0][kept]
             stated, right = chances.max(axis=1), chances.argmax(axis=1) == y
             bins = np.minimum(stated * _N_CHANCES, _N_CHANCES - 1).astype(int)
             np.add.at(self._chances, bins, np.column_stack([ones, stated, right]))
-
-    def _loss(self, prediction: Floats, y: Floats) -> Floats:
-        if not self.classes:
-            return (prediction - y) ** 2
-        chance = prediction[np.arange(len(y)), y.astype(int)]
-        return np.asarray(-np.log(np.maximum(chance, _LEAST_CHANCE)))
 
     def _make_room(self, n_tasks: int) -> None:
         if n_tasks > len(self._by_task):
             spare = max(n_tasks - len(self._by_task), len(self._by_task) // 2)
             self._by_task = np.pad(self._by_task, ((0, spare), (0, 0), (0, 0)))
 
-    def _errors(self, sums: Floats) -> dict[str, Any]:
-        means = sums[1:] / sums[0]
-        return dict(zip(self.methods, means if self.classes else np.sqrt(means), strict=True))
-
     def _compare(self, span: int) -> Comparison | None:
-        sums = self._by_task[self._by_task[:, span, 0] > 0, span]
-        if not len(sums):
-            return None
-        errors = {method: float(error) for method, error in self._errors(sums.sum(axis=0)).items()}
-        own, saved, clear = errors[self.methods[0]], {}, {}
-        for column, baseline in enumerate(BASELINES, 2):
-            saved[baseline] = 1 - own / errors[baseline] if errors[baseline] else 0.0
-            clear[baseline] = is_clear(saved[baseline], sums[:, 1], sums[:, column])
-        return Comparison(n_tasks=len(sums), errors=errors, saved=saved, clear=clear)
+        return compare(self.methods, self.metric, self._by_task[:, span])
 
     def _curve(self, n_runs: int) -> ErrorCurve:
         used = self._by_seen[:, 0] > 0
-        counts, (intervals, hits) = self._by_seen[used, 0], self._covered[used].T
+        (counts, seen), (intervals, hits) = self._seen[used].T, self._covered[used].T
+        weights, *losses = self._by_seen[used].T
         return ErrorCurve(
-            rows_seen=self._seen[used] / counts,
+            rows_seen=seen / counts,
             n_rows=np.ceil(counts / n_runs).astype(np.int64),
-            errors=self._errors(self._by_seen[used].T),
+            errors=dict(zip(self.methods, self.metric.error(losses / weights), strict=True)),
             coverage=hits / intervals if intervals.any() else None,
         )
 
@@ -111,9 +101,52 @@ class Scorecard:
         return ClassCalibration(stated=stated / counts, observed=right / counts, n_rows=n_rows)
 
 
+class LastValue:
+    """Sets a method against repeating each task's previous row, which is hard to beat on a series.
+
+    The error is RMSE in every family, since a deviance cannot score a last value of 0.
+    """
+
+    def __init__(self, method: str) -> None:
+        self._methods = method, LAST_VALUE
+        self._by_task = np.zeros((0, 4))  # the weight, two losses, and the last target's rate
+
+    def add(self, truth: Truth, prediction: Floats) -> None:
+        if (lacking := truth.tasks.max() + 1 - len(self._by_task)) > 0:
+            self._by_task = np.pad(self._by_task, ((0, lacking), (0, 0)))
+        order = np.argsort(truth.tasks, kind="stable")
+        tasks, seen, y, exposure, weight = Truth._make(each[order] for each in truth)
+        rates, changes = y / exposure, np.flatnonzero(np.diff(tasks))
+        firsts, lasts = np.append(0, changes + 1), np.append(changes, len(tasks) - 1)
+        previous = np.roll(rates, 1)
+        previous[firsts] = self._by_task[tasks[firsts], -1]
+        self._by_task[tasks[lasts], -1] = rates[lasts]
+        squares = (np.column_stack([prediction[order], previous * exposure]) - y[:, None]) ** 2
+        kept = (seen > 0) & ~np.isnan(squares[:, 0])
+        sums = np.column_stack([weight, weight[:, None] * squares])
+        np.add.at(self._by_task[:, :-1], tasks[kept], sums[kept])
+
+    def comparison(self) -> Comparison | None:
+        return compare(self._methods, RMSE, self._by_task[:, :-1])
+
+
+def compare(methods: Sequence[str], metric: Metric, sums: Floats) -> Comparison | None:
+    """Set the first method against the others. `sums` has each task's weight, then its losses."""
+    sums = sums[sums[:, 0] > 0]
+    if not len(sums):
+        return None
+    means = sums[:, 1:].sum(axis=0) / sums[:, 0].sum()
+    errors = dict(zip(methods, metric.error(means).tolist(), strict=True))
+    own, saved, clear = errors[methods[0]], {}, {}
+    for column, baseline in enumerate(methods[1:], 2):
+        saved[baseline] = 1 - own / errors[baseline] if errors[baseline] else 0.0
+        clear[baseline] = is_clear(saved[baseline], sums[:, 1], sums[:, column])
+    return Comparison(n_tasks=len(sums), errors=errors, saved=saved, clear=clear)
+
+
 def summarise(cards: Sequence[Scorecard], details: Mapping[str, Any]) -> Evaluation:
     """Pool runs that number their tasks alike. `details` holds the record's other fields."""
-    total = Scorecard(cards[0].methods[0], classes=cards[0].classes)
+    total = Scorecard(cards[0].methods[0], cards[0].metric)
     for card in cards:
         total._make_room(len(card._by_task))
         total._by_task[: len(card._by_task)] += card._by_task
@@ -125,8 +158,8 @@ def summarise(cards: Sequence[Scorecard], details: Mapping[str, Any]) -> Evaluat
     intervals, hits = total._covered.sum(axis=0)
     return Evaluation(
         method=total.methods[0],
-        metric="log loss" if total.classes else "RMSE",
-        n_scored=int(cards[0]._by_seen[:, 0].sum()),
+        metric=total.metric.name,
+        n_scored=int(cards[0]._seen[:, 0].sum()),
         after={k: span for k, span in zip(MILESTONES, after, strict=True) if span},
         early=early,
         overall=overall,

@@ -5,17 +5,17 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from headstart._results.evaluation import BASELINES, LEVEL, WEIGHTS_AFTER, Evaluation, Trace
 from headstart._utils.arrays import Floats, Ints
+from headstart.predict.families.registry import AUTO
 from headstart.predict.inputs.labels import LabelIndex, enrol_tasks
 from headstart.tables.dataset import TableBatch
-from headstart.tables.memory.columns import as_labels, label
-from headstart.workflows.evaluation.scores import Scorecard, summarise
+from headstart.workflows.evaluation.scores import LastValue, Scorecard, Truth, summarise
+from headstart.workflows.evaluation.terms import Terms, is_fitted, learning_arguments, weights_of
 from headstart.workflows.evaluation.views import basis_of, unusual_tasks
 from headstart.workflows.progress import Advance
-from headstart.workflows.tabular.batches import joined, part
+from headstart.workflows.tabular.batches import joined, naming_rows, part
 
 _N_STEPS = 60
 _GROWTH = 1 / 12
@@ -32,13 +32,17 @@ def steps(n_rows: int, n_done: int, n_in_all: int) -> Iterator[slice]:
         first = last
 
 
-def predict_then_learn(
-    model: Any, batch: TableBatch, classes: Sequence[Any]
-) -> tuple[Floats, Floats | None]:
+def predict_then_learn(model: Any, batch: TableBatch, terms: Terms) -> tuple[Floats, Floats | None]:
     """Return the predictions and, for a numeric target, their intervals."""
-    if len(classes):
-        return model.predict_then_learn(batch.x, batch.y, classes=classes), None
-    prediction, *interval = model.predict_then_learn(batch.x, batch.y, level=LEVEL)
+    x, arguments = batch.x, learning_arguments(batch, terms.classes)
+    if model.task is None:
+        # An estimator needs a column, even an empty one.
+        others = {name: column for name, column in x.items() if name != terms.task}
+        x = type(x)(others or {terms.task: np.full(len(batch.y), np.nan)})
+    with naming_rows(batch):
+        if terms.classes:
+            return model.predict_then_learn(x, batch.y, **arguments), None
+        prediction, *interval = model.predict_then_learn(x, batch.y, level=LEVEL, **arguments)
     return prediction, np.array(interval)
 
 
@@ -48,29 +52,24 @@ class Race:
     `tasks` numbers those tasks first, so that runs in different orders agree.
     """
 
-    def __init__(
-        self, method: str, like: Any, task: str, classes: Sequence[Any], tasks: Sequence[str] = ()
-    ) -> None:
-        self.task, self.classes, self.tasks = task, classes, LabelIndex.of(tasks)
-        self.card = Scorecard(method, classes=len(classes) > 0)
-        self._baselines = [clone(like).set_params(experts=[name]) for name in BASELINES]
+    def __init__(self, method: str, like: Any, terms: Terms, tasks: Sequence[str] = ()) -> None:
+        self.terms, self.tasks = terms, LabelIndex.of(tasks)
+        self.card, self.last_value = Scorecard(method, terms.metric), LastValue(method)
+        self._baselines = terms.baselines(like)
 
     def rows_seen(self, batch: TableBatch) -> Ints:
         return _rows_seen(self._baselines[0], batch)
 
     def run(self, batch: TableBatch, prediction: Floats, interval: Floats | None = None) -> None:
         """Score the method's `prediction`, unless it is NaN, and let the baselines learn."""
-        self.tasks, tasks = enrol_tasks(self.tasks, batch.x[self.task], len(batch.y), self.task)
+        terms = self.terms
+        self.tasks, tasks = enrol_tasks(self.tasks, batch.x[terms.task], len(batch.y), terms.task)
         seen = self.rows_seen(batch) + _earlier_copies(tasks)
-        others = [predict_then_learn(model, batch, self.classes)[0] for model in self._baselines]
-        self.card.add(tasks, seen, self._targets(batch), [prediction, *others], interval)
-
-    def _targets(self, batch: TableBatch) -> Floats:
-        if not len(self.classes):
-            return np.asarray(batch.y, float)
-        known = [label(value) for value in self._baselines[0].classes_.tolist()]
-        positions, labels = as_labels(batch.y)
-        return np.array([known.index(name) for name in labels], float)[positions]
+        others = [predict_then_learn(model, batch, terms)[0] for model in self._baselines]
+        truth = Truth(tasks, seen, terms.targets(batch), terms.exposures(batch), weights_of(batch))
+        self.card.add(truth, [prediction, *others], interval)
+        if not terms.classes:
+            self.last_value.add(truth, prediction)
 
 
 class Trial:
@@ -79,12 +78,12 @@ class Trial:
     Tasks that the model already knows are learned and not compared: the baselines lack their past.
     """
 
-    def __init__(
-        self, model: Any, task: str, classes: Sequence[Any], n_rows: int, tasks: Sequence[str] = ()
-    ) -> None:
-        self.race = Race("headstart", model, task, classes, tasks)
-        self._model, self._n_rows, self._n_done = deepcopy(model), n_rows, 0
-        self._n_earlier = model.n_rows_ if _is_fitted(model) else 0
+    def __init__(self, model: Any, terms: Terms, n_rows: int, tasks: Sequence[str] = ()) -> None:
+        self.race = Race("headstart", model, terms, tasks)
+        self._model = deepcopy(model) if is_fitted(model) else terms.fresh(model)
+        self._n_rows, self._n_done = n_rows, 0
+        self._n_earlier = model.n_rows_ if is_fitted(model) else 0
+        self._chose_family = getattr(model, "family", None) == AUTO and not self._n_earlier
         self._moments: list[tuple[int, Any, dict[str, float]]] = []
         self._sample: list[TableBatch] = []
         self._thinning, self._rng = 1, np.random.default_rng(0)
@@ -93,6 +92,7 @@ class Trial:
 
     def learn(self, batch: TableBatch, advance: Advance = lambda n_rows: None) -> None:
         """Learn the next batch, in steps."""
+        batch = self.race.terms.counting(batch)
         self._thinning = -(-self._n_rows * len(batch.x) // _SAMPLE_CELLS)
         # At random: every nth row would miss most tasks, where they take turns.
         draws = self._rng.integers(self._thinning, size=len(batch.y))
@@ -100,7 +100,7 @@ class Trial:
         for rows in steps(len(batch.y), self._n_earlier + self._n_done, self._n_rows):
             step = part(batch, rows)
             is_old = _rows_seen(self._model, step) > self.race.rows_seen(step)
-            prediction, interval = predict_then_learn(self._model, step, self.race.classes)
+            prediction, interval = predict_then_learn(self._model, step, self.race.terms)
             prediction[is_old] = np.nan
             self.race.run(step, prediction, interval)
             self._n_done += len(step.y)
@@ -113,11 +113,16 @@ class Trial:
     def details(self, target: str) -> dict[str, Any]:
         """Return the fields of an `Evaluation` that do not come from the scorecard."""
         notes = self._continuation() if self._n_earlier else []
+        family = self.race.terms.family
+        if self._chose_family and family != "gaussian":
+            notes.append(f"The {family} family was chosen from the table, for all three methods.")
         if self._thinning > 1:
             notes.append(f"The unusual tasks are found on one row in {self._thinning:,}.")
         counts, certificates, weights = zip(*self._moments, strict=True)
         return {
             "target": target,
+            "family": family,
+            "last_value": self.race.last_value.comparison(),
             "n_rows": self._n_done,
             "n_tasks": self.race.tasks.size,
             "n_earlier": self._n_earlier,
@@ -135,7 +140,7 @@ class Trial:
     def _views(self) -> dict[str, Any]:
         if not self._sample:
             return {}
-        given = self._model, joined(self._sample), self.race.task
+        given = self._model, joined(self._sample), self.race.terms.task
         return {"basis": basis_of(*given), "unusual": unusual_tasks(*given)}
 
     def _note_moment(self) -> None:
@@ -163,12 +168,8 @@ class Trial:
         return notes
 
 
-def _is_fitted(model: Any) -> bool:
-    return bool(model.__sklearn_is_fitted__())
-
-
 def _rows_seen(model: Any, batch: TableBatch) -> Ints:
-    return model.rows_seen(batch.x) if _is_fitted(model) else np.zeros(len(batch.y), np.int64)
+    return model.rows_seen(batch.x) if is_fitted(model) else np.zeros(len(batch.y), np.int64)
 
 
 def _earlier_copies(codes: Ints) -> Ints:

@@ -1,5 +1,6 @@
 """What a model has learned, put on a scale that can be drawn, with the help of some of its rows."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ def basis_of(model: Any, sample: TableBatch, task: str) -> Basis:
         label=classes[-1] if len(classes) > 2 else None,
     )
     kinds = model.summary()["columns"]
+    sample = replace(sample, x={name: sample.x[name] for name in kinds})
     names, x = design(sample, task, [name for name, kind in kinds.items() if kind == "category"])
     _, centres, units = standardised(x, slice(None))
     centre_of = dict(zip(names, centres, strict=True))

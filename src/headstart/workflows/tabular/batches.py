@@ -1,10 +1,12 @@
 """Join and cut a table's batches in memory, and turn their columns into numbers."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
+from headstart.errors import RowError
 from headstart.predict.inputs.encoding import Encoder
 from headstart.tables.dataset import TableBatch
 
@@ -26,6 +28,17 @@ def part(batch: TableBatch, rows: Ints | slice) -> TableBatch:
 
 def _by_row(batch: TableBatch) -> tuple[Floats, Floats | None, Ints | None]:
     return batch.y, batch.weight, batch.lines
+
+
+@contextmanager
+def naming_rows(batch: TableBatch) -> Iterator[None]:
+    """Give a refused row of this batch its number in the whole table."""
+    try:
+        yield
+    except RowError as error:
+        if batch.lines is not None:
+            error.row = int(batch.lines[error.row])
+        raise
 
 
 def design(

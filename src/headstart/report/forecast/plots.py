@@ -1,0 +1,115 @@
+"""Plots of a `Backtest`. Each draws on `ax`, by default pyplot's current one, and returns it."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import NDArray
+
+from headstart._results.backtest import Backtest
+from headstart._results.evaluation import LEVEL
+from headstart.errors import InputError
+from headstart.report.axes import (
+    BLUE,
+    GREY,
+    ORANGE,
+    PINK,
+    legend_above,
+    line_styles,
+    prepared,
+    scale_y,
+)
+from headstart.report.forecast.verdict import scored
+from headstart.report.words import method_name
+
+_INK = "#1c2530"
+_SCALES = {"plain": "effect on {}", "log": "effect on log {}", "link": "effect on the link's scale"}
+
+
+def plot_horizon_errors(backtest: Backtest, *, new: bool = False, ax: Axes | None = None) -> Axes:
+    """Draw the error by steps ahead, beside the baselines', for the old tasks or the `new` ones."""
+    if (scores := backtest.new if new else backtest.old) is None:
+        raise InputError(f"this backtest has no forecasts for {'new' if new else 'old'} tasks")
+    ax = prepared(ax, "steps ahead", backtest.metric)
+    for method, style in line_styles(scores.overall.errors):
+        errors = [span.errors[method] for span in scores.by_horizon.values()]
+        label = method_name(method).removeprefix("the ")
+        ax.plot(list(scores.by_horizon), errors, marker="o", ms=3, label=label, **style)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    scale_y(ax)
+    legend_above(ax)
+    return ax
+
+
+def plot_horizon_coverage(backtest: Backtest, *, ax: Axes | None = None) -> Axes:
+    """Draw how often 90% intervals held the target, by steps ahead."""
+    lines = {kind: each.coverage_by_horizon for kind, each in scored(backtest).items()}
+    if not any(lines.values()):
+        raise InputError("this backtest has no intervals")
+    ax = prepared(ax, "steps ahead", "targets inside their interval")
+    for kind, style in line_styles(lines):
+        ax.plot(
+            list(lines[kind]), list(lines[kind].values()), marker="o", ms=3, label=kind, **style
+        )
+    ax.axhline(LEVEL, color=GREY, ls="--", label="the aim")
+    ax.set_ylim(min(0.5, *(min(line.values()) - 0.03 for line in lines.values())), 1.02)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    legend_above(ax)
+    return ax
+
+
+def plot_forecast(backtest: Backtest, kind: str = "typical", *, ax: Axes | None = None) -> Axes:
+    """Draw a task's forecast and its 90% band. `kind` is "typical", "good", "worst" or "new"."""
+    example = next((each for each in backtest.examples if each.kind == kind), None)
+    if example is None:
+        raise InputError(f"this backtest has no example of a {kind} task")
+    ax = prepared(ax, backtest.time, backtest.target)
+    times, values = _on_axis(ax, example.times), example.values
+    cut = len(values) - len(example.prediction)
+    given, ahead = slice(cut - example.n_given, cut), times[cut:]
+    if given.start:
+        ax.plot(times[: given.start + 1], values[: given.start + 1], color="#c5cad1", lw=1)
+    ax.plot(times[given], values[given], color=_INK, lw=1.2, marker="o", ms=2, label="learned")
+    # The band opens from the last row, so that a forecast of one step has one too.
+    band = [np.append(values[cut - 1], edge) for edge in (example.low, example.high)]
+    ax.fill_between(times[cut - 1 :], *band, color=BLUE, alpha=0.18, lw=0)
+    ax.plot(ahead, example.prediction, color=BLUE, lw=2.2, marker="o", ms=2.5, label="forecast")
+    ax.plot(ahead, values[cut:], "o", color=ORANGE, ms=4, label="what came", zorder=4)
+    legend_above(ax)
+    return ax
+
+
+def plot_season(backtest: Backtest, season: int = 0, *, ax: Axes | None = None) -> Axes:
+    """Draw one cycle of a season that tasks share, and the shapes in which they differ most."""
+    if season >= len(backtest.shapes):
+        raise InputError(f"this backtest found {len(backtest.shapes)} seasons")
+    shape = backtest.shapes[season]
+    effect = _SCALES[shape.scale if backtest.family else "link"].format(backtest.target)
+    ax = prepared(ax, backtest.time, effect)
+    times = _on_axis(ax, shape.times)
+    ax.axhline(0, color=GREY, lw=0.6)
+    ax.plot(times, shape.mean, color=BLUE, lw=2.4, label="average task", zorder=3)
+    for k, (direction, colour) in enumerate(zip(shape.directions, (ORANGE, PINK), strict=False), 1):
+        ax.plot(times, direction, color=colour, lw=1.3, ls="--", label=f"direction {k}")
+    legend_above(ax)
+    return ax
+
+
+def _on_axis(ax: Axes, times: NDArray[Any]) -> NDArray[Any]:
+    """Return times as matplotlib draws them, and give `ax` ticks that suit them."""
+    if times.dtype == object:  # with a zone: draw what the local clock showed
+        times = np.array([moment.replace(tzinfo=None) for moment in times], "M8[us]")
+    if times.dtype.kind == "M":
+        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_locator(locator)
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        return times
+    if times.dtype.kind == "m":
+        ax.set_xlabel(f"{ax.get_xlabel()}, in hours")
+        times = times / np.timedelta64(1, "h")
+    ax.xaxis.set_major_locator(MaxNLocator(5, integer=times.dtype.kind == "i", steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_formatter("{x:.10g}")  # a year takes no comma
+    return times

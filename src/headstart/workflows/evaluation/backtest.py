@@ -1,0 +1,234 @@
+"""A rolling backtest: forecast from several cut-offs, beside the last value and the last season."""
+
+import warnings
+from collections.abc import Sequence
+from copy import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+
+from headstart._results.backtest import Backtest, HorizonScores, SeasonShape, TaskForecast
+from headstart._results.evaluation import LAST_SEASON, LAST_VALUE, LEVEL
+from headstart._utils.arrays import Bools, Floats, Ints
+from headstart._utils.settings import count
+from headstart.tables.dataset import TableBatch
+from headstart.workflows.evaluation.metrics import BRIER, MAE, RMSE
+from headstart.workflows.evaluation.panel import Panel
+from headstart.workflows.evaluation.scores import compare
+from headstart.workflows.evaluation.terms import Terms, is_fitted, learning_arguments, weights_of
+from headstart.workflows.progress import Advance
+from headstart.workflows.tabular.batches import naming_rows, part
+
+_ONE_NEW_IN = 5  # of this many tasks, one is kept from the model to stand for a new one
+_MOST_GIVEN = 5  # rows of a new task
+_LEAST_SHOWN, _MOST_SHOWN = 16, 120  # rows of an example's past
+
+
+class _Made(NamedTuple):
+    """Forecasts for some rows of a panel, each made when its task's last row was `last`."""
+
+    rows: Ints
+    last: Ints
+    horizon: Ints
+    prediction: Floats
+    low: Floats
+    high: Floats
+
+    def where(self, kept: Bools) -> "_Made":
+        return _Made(*(each[kept] for each in self))  # type: ignore[arg-type]
+
+
+def backtest(
+    model: Any,
+    table: TableBatch,
+    classes: Sequence[Any],
+    horizon: int | None,
+    target: str,
+    advance: Advance = lambda n_rows: None,
+) -> Backtest:
+    """Backtest a fresh copy of `model`, whose settings name their columns."""
+    metric = BRIER if classes else MAE if model.family == "robust" else RMSE
+    terms = Terms(model.task, classes, None, metric, getattr(model, "exposure", None))
+    panel = Panel.of(terms.counting(table), model.task, model.time)
+    horizon = panel.default_horizon() if horizon is None else count(horizon, "the horizon")
+    cutoffs, run = panel.cutoffs(horizon), _Run(clone(model), panel, terms, advance)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # they would speak of the backtest's own calls
+        made = [run.forecast(cutoff, horizon) for cutoff in panel.steps[cutoffs]]
+        run.learn_until(np.inf)
+    found, is_new = run.model.time_summary(), run.is_new
+    every = _Made(*map(np.concatenate, zip(*made, strict=True))) if made else None
+    old = every and every.where(~is_new[every.rows])
+    season = old and _best_season(panel, terms, old, found["seasons"])
+    return Backtest(
+        metric=metric.name,
+        target=target,
+        time=model.time,
+        family=getattr(run.model, "family_", None),
+        n_rows=len(panel.tasks),
+        n_tasks=len(panel.labels),
+        step=str(panel.clock),
+        horizon=horizon,
+        cutoffs=[panel.column.text(stamp) for stamp in panel.stamps[cutoffs]],
+        old=old and _scores(panel, terms, old, season),
+        new=every and _scores(panel, terms, every.where(is_new[every.rows]), None),
+        n_given=run.n_given,
+        season=season,
+        future_columns=found["future_columns"],
+        examples=run.examples(made[-1], season or 0) if made and not classes else [],
+        shapes=_shapes(run.model),
+        certificate=run.model.certificate(),
+    )
+
+
+class _Run:
+    """A model that learns the old tasks up to one cut-off after another."""
+
+    def __init__(self, model: Any, panel: Panel, terms: Terms, advance: Advance) -> None:
+        self.model, self._panel, self._terms, self._advance = model, panel, terms, advance
+        n_tasks = len(panel.labels)
+        kept_out = np.random.default_rng(0).permutation(n_tasks)[: n_tasks // _ONE_NEW_IN]
+        self.is_new = np.isin(panel.tasks, kept_out)
+        # A new task must have far fewer rows than an old one has at the first cut-off.
+        self.n_given = int(np.clip(np.median(np.diff(panel.starts)) // 4, 1, _MOST_GIVEN))
+        self._until = -np.inf
+
+    def learn_until(self, cutoff: float) -> None:
+        is_due = (self._until < self._panel.steps) & (self._panel.steps <= cutoff)
+        self._learn(self.model, is_due & ~self.is_new)
+        self._until = cutoff
+        self._advance(int(is_due.sum()))
+
+    def forecast(self, cutoff: float, horizon: int) -> _Made:
+        """Learn up to `cutoff`, and forecast. A copy of the model meets the new tasks."""
+        self.learn_until(cutoff)
+        panel, lasts = self._panel, self._panel.last_rows(cutoff)
+        ahead, behind = panel.horizons(lasts), lasts - np.arange(len(lasts))
+        is_wanted = (ahead > 0) & (ahead <= horizon) & is_fitted(self.model)
+        newcomer = copy(self.model)
+        if (is_wanted & self.is_new).any():
+            self._learn(newcomer, self.is_new & (behind >= 0) & (behind < self.n_given))
+        rows, n_classes = np.flatnonzero(is_wanted), len(self._terms.classes)
+        prediction = np.zeros((len(rows), n_classes) if n_classes else len(rows))
+        interval = np.full((2, len(rows)), np.nan)
+        for model, own in ((self.model, ~self.is_new[rows]), (newcomer, self.is_new[rows])):
+            if not own.any():
+                continue
+            with naming_rows(batch := part(panel.table, rows[own])):
+                prediction[own] = (model.predict_proba if n_classes else model.predict)(batch.x)
+                if not n_classes:
+                    interval[:, own] = model.predict_interval(batch.x, LEVEL)
+        return _Made(rows, lasts[rows], ahead[rows], prediction, *interval)
+
+    def examples(self, made: _Made, season: float) -> list[TaskForecast]:
+        """Choose tasks by their error over their own spread, so that none is picked for show."""
+        panel, y = self._panel, self._terms.targets(self._panel.table)
+        n_shown = int(
+            np.clip(max(2 * season, 3 * made.horizon.max(initial=0)), _LEAST_SHOWN, _MOST_SHOWN)
+        )
+        sizes = np.diff(panel.starts)
+        means = np.bincount(panel.tasks, y) / sizes
+        spreads = np.bincount(panel.tasks, (y - means[panel.tasks]) ** 2) / sizes
+        squares = (made.prediction - y[made.rows]) ** 2
+        owners, chosen = panel.tasks[made.rows], dict[int, str]()
+        for kind, quantile in (("typical", 0.5), ("good", 0.1), ("worst", 1.0), ("new", 0.5)):
+            own = self.is_new[made.rows] == (kind == "new")
+            tasks, codes = np.unique(owners[own], return_inverse=True)
+            errors = np.bincount(codes, squares[own]) / np.bincount(codes)
+            ranked = tasks[np.argsort(errors / np.maximum(spreads[tasks], 1e-300), kind="stable")]
+            if len(ranked):
+                chosen.setdefault(int(ranked[round(quantile * (len(ranked) - 1))]), kind)
+        examples = []
+        for task, kind in chosen.items():
+            own = made.where(owners == task)
+            past = np.arange(panel.starts[task], own.last[0] + 1)[-n_shown:]
+            shown = np.append(past, own.rows)
+            examples.append(
+                TaskForecast(
+                    task=panel.labels[task],
+                    kind=kind,
+                    times=panel.times(shown),
+                    values=y[shown],
+                    n_given=min(self.n_given, len(past)) if kind == "new" else len(past),
+                    prediction=own.prediction,
+                    low=own.low,
+                    high=own.high,
+                )
+            )
+        return examples
+
+    def _learn(self, model: Any, chosen: Bools) -> None:
+        if chosen.any():
+            with naming_rows(batch := part(self._panel.table, np.flatnonzero(chosen))):
+                model.partial_fit(
+                    batch.x, batch.y, **learning_arguments(batch, self._terms.classes)
+                )
+
+
+def _losses(panel: Panel, terms: Terms, made: _Made, sources: Sequence[Ints]) -> Floats:
+    """Return each row's weight, and its weighted loss: the forecast's, then each repeated row's."""
+    y, exposure = terms.targets(panel.table), terms.exposures(panel.table)
+    if terms.classes:
+        repeats = [np.eye(len(terms.classes))[y[rows].astype(int)] for rows in sources]
+    else:
+        repeats = [y[rows] / exposure[rows] * exposure[made.rows] for rows in sources]
+    truth = y[made.rows], exposure[made.rows]
+    each = [terms.metric.loss(truth[0], p, truth[1]) for p in (made.prediction, *repeats)]
+    weights = weights_of(panel.table)[made.rows]
+    return np.column_stack([weights, *(weights * losses for losses in each)])
+
+
+def _best_season(panel: Panel, terms: Terms, made: _Made, found: list[float]) -> float | None:
+    """Return the season that serves the baseline best, of those that most rows can look back."""
+    losses = {}
+    for period in [*found, *panel.calendar_seasons()] if len(made.rows) else ():
+        sources, is_found = panel.a_season_before(made.rows, made.last, period)
+        if is_found.mean() > 0.5:
+            losses[period] = _losses(panel, terms, made, [sources])[:, -1].sum()
+    return min(losses, key=losses.__getitem__, default=None)
+
+
+def _scores(panel: Panel, terms: Terms, made: _Made, season: float | None) -> HorizonScores | None:
+    sources = {LAST_VALUE: made.last}
+    if season is not None:
+        sources[LAST_SEASON] = panel.a_season_before(made.rows, made.last, season)[0]
+    losses, methods = _losses(panel, terms, made, [*sources.values()]), ["headstart", *sources]
+
+    def comparison(kept: Bools | slice) -> Any:
+        sums = np.zeros((len(panel.labels), losses.shape[1]))
+        np.add.at(sums, panel.tasks[made.rows[kept]], losses[kept])
+        return compare(methods, terms.metric, sums)
+
+    if (overall := comparison(slice(None))) is None:
+        return None
+    horizons, y = np.unique(made.horizon).tolist(), terms.targets(panel.table)[made.rows]
+    is_held = (made.low <= y) & (y <= made.high)
+    return HorizonScores(
+        n_forecasts=len(y),
+        overall=overall,
+        by_horizon={h: comparison(made.horizon == h) for h in horizons},
+        coverage=None if terms.classes else float(is_held.mean()),
+        coverage_by_horizon={
+            h: float(is_held[made.horizon == h].mean()) for h in horizons if not terms.classes
+        },
+    )
+
+
+def _shapes(model: Any) -> list[SeasonShape]:
+    classes = list(getattr(model, "classes_", []))
+    table = model.seasonal_shapes(2, label=classes[-1] if len(classes) > 2 else None)
+    shapes = []
+    for period in dict.fromkeys(table["season"].tolist()):
+        own = {name: column[table["season"] == period] for name, column in table.items()}
+        directions = np.array([own["direction_1"], own["direction_2"]])
+        shapes.append(
+            SeasonShape(
+                period=period,
+                scale=own["scale"][0],
+                times=own["time"],
+                mean=own["mean"],
+                directions=directions,
+            )
+        )
+    return shapes
