@@ -91,3 +91,25 @@ def test_without_river_the_error_names_the_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "headstart.river")
     with pytest.raises(MissingExtraError, match=r"\.\[river\]"):
         importlib.import_module("headstart.river")
+
+
+def test_a_family_an_exposure_groups_and_weights_reach_the_estimator():
+    settings = {"family": "count", "exposure": "n", "groups": ["town"], "experts": "linear"}
+    adapter = RiverRegressor("shop", seed=0, **settings)
+    model, rng = LifelongRegressor("shop", random_state=0, **settings), np.random.default_rng(0)
+    for k in range(40):
+        x, y, w = {"n": k % 5, "shop": k % 8, "town": k % 2}, rng.poisson(k % 5), k % 3
+        adapter.learn_one(x, y, w)
+        if w and x["n"]:
+            model.partial_fit(x, [y], sample_weight=[w])
+    assert adapter.predict_one(x) == pytest.approx(model.predict(x)[0])
+    with pytest.raises(InputError, match="whole numbers"):
+        adapter.learn_one(x, 0.5)
+
+
+def test_a_stream_in_time_follows_its_trend():
+    model, rng = RiverRegressor("shop", time="week", seed=0), np.random.default_rng(0)
+    for week in range(12):
+        for shop in range(3):
+            model.learn_one({"shop": shop, "week": week}, 2 * week + rng.normal(0, 0.1))
+    assert model.predict_one({"shop": 0, "week": 12}) == pytest.approx(24, abs=1)

@@ -14,6 +14,8 @@ import numpy as np
 
 from headstart.errors import InputError, MissingExtraError
 from headstart.predict import LifelongClassifier, LifelongRegressor
+from headstart.predict.base import several
+from headstart.predict.timed import Season
 from headstart.tables.memory.columns import Column, label
 from headstart.tables.memory.frames import CheckedColumns
 
@@ -27,7 +29,7 @@ __all__ = ["RiverClassifier", "RiverRegressor"]
 _OPENING_ROWS = 1000
 
 Row = Mapping[Hashable, Any]
-_Example = tuple[dict[str, Any], Any]
+_Example = tuple[dict[str, Any], Any, float]
 
 
 class _Adapter:
@@ -37,12 +39,18 @@ class _Adapter:
         self,
         task: Hashable | None = None,
         *,
+        time: Hashable | None = None,
+        season: Season = "auto",
+        groups: Sequence[Hashable] | None = None,
         experts: str | Sequence[str] = "all",
         features: Sequence[Hashable] | None = None,
         categorical: Sequence[Hashable] | None = None,
         seed: int | None = None,
     ) -> None:
         self.task = task
+        self.time = time
+        self.season = season
+        self.groups = groups
         self.experts = experts
         self.features = features
         self.categorical = categorical
@@ -51,19 +59,25 @@ class _Adapter:
         self._opening: list[_Example] | None = []
         self._ignored_any = False
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Open a pickle, which an earlier release wrote with fewer settings and no weights."""
+        vars(self).update(vars(type(self)()) | state)
+        if self._opening:
+            self._opening = [(*example, 1.0)[:3] for example in self._opening]
+
     @property
     def estimator(self) -> Any:
         return self._model
 
-    def _learn(self, x: Row, y: Any, *, is_new_class: bool = False) -> None:
+    def _learn(self, x: Row, y: Any, w: float, *, is_new_class: bool = False) -> None:
         row = _named(x)
         if self.task is not None and label(row.get(str(self.task))) is None:
             raise InputError(f"this row has no value for the task, {self.task!r}")
         unknown = row.keys() - set(self._names)
         if self._opening is not None and (self._model is None or unknown or is_new_class):
-            self._model = self._relearned([*self._opening, (row, y)])
+            self._model = self._relearned([*self._opening, (row, y, w)])
         else:
-            self._model.partial_fit(_columns([row], self._names), [y])
+            self._model.partial_fit(_columns([row], self._names), [y], sample_weight=_weights([w]))
             if unknown and not self._ignored_any:
                 self._ignored_any = True
                 warnings.warn(
@@ -72,25 +86,31 @@ class _Adapter:
                     stacklevel=3,
                 )
         if self._opening is not None:
-            self._opening.append((row, y))
+            self._opening.append((row, y, w))
             if len(self._opening) >= _OPENING_ROWS and self.estimator is not None:
                 self._opening = None
 
     def _relearned(self, examples: list[_Example]) -> Any:
         """Return a new estimator that has learned `examples`."""
-        rows, targets = zip(*examples, strict=True)
-        categorical = list(map(str, self.categorical or ()))
-        names = sorted({*map(str, [*(self.features or ()), *categorical])}.union(*rows))
+        rows, targets, weights = zip(*examples, strict=True)
+        categorical, groups, features = (
+            [] if keys is None else list(map(str, several(keys)))
+            for keys in (self.categorical, self.groups, self.features)
+        )
+        names = sorted({*features, *categorical, *groups}.union(*rows))
         names = names or ["nothing"]  # an estimator needs a column, even an empty one
         settings = {
-            "task": None if self.task is None else str(self.task),
+            "task": _name(self.task),
+            "time": _name(self.time),
+            "season": self.season,
+            "groups": groups or None,
             "experts": self.experts,
             "categorical": categorical,
             "random_state": self.seed,
         }
-        return self._fit(settings, _columns(rows, names), list(targets))
+        return self._fit(settings, _columns(rows, names), list(targets), _weights(weights))
 
-    def _fit(self, settings: dict[str, Any], x: dict[str, Column], y: list[Any]) -> Any:
+    def _fit(self, settings: dict[str, Any], x: dict[str, Column], y: list[Any], w: Any) -> Any:
         raise NotImplementedError
 
     @property
@@ -108,7 +128,8 @@ class RiverRegressor(_Adapter, base.Regressor):
     ----------
     task : optional
         The key of `x` that says which task a row belongs to. Without one, all rows are one task.
-    experts : "all", "linear" or a list of experts' names, default "all"
+    time, season, family, exposure, groups, experts
+        As in `LifelongRegressor`, with keys of `x` for its columns.
     features : list of keys, optional
         Features that may first appear after 1,000 rows. Other such features are ignored.
     categorical : list of keys, optional
@@ -130,9 +151,38 @@ class RiverRegressor(_Adapter, base.Regressor):
     18
     """
 
-    def learn_one(self, x: Row, y: Any) -> None:
-        """Learn one row. If it is refused, nothing changes."""
-        self._learn(x, y)
+    def __init__(
+        self,
+        task: Hashable | None = None,
+        *,
+        time: Hashable | None = None,
+        season: Season = "auto",
+        family: str = "auto",
+        exposure: Hashable | None = None,
+        groups: Sequence[Hashable] | None = None,
+        experts: str | Sequence[str] = "all",
+        features: Sequence[Hashable] | None = None,
+        categorical: Sequence[Hashable] | None = None,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(
+            task,
+            time=time,
+            season=season,
+            groups=groups,
+            experts=experts,
+            features=features,
+            categorical=categorical,
+            seed=seed,
+        )
+        self.family = family
+        self.exposure = exposure
+
+    def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
+        """Learn one row, which counts as `w` rows. If it is refused, nothing changes."""
+        is_unexposed = self.exposure is not None and x.get(self.exposure) == 0 and y == 0
+        if w != 0 and not is_unexposed:
+            self._learn(x, y, w)
 
     def predict_one(self, x: Row) -> float:
         """Predict one row. Before any row has been learned, the prediction is 0."""
@@ -140,14 +190,15 @@ class RiverRegressor(_Adapter, base.Regressor):
             return 0.0
         return float(self.estimator.predict(self._query(x))[0])
 
-    def _fit(self, settings: dict[str, Any], x: dict[str, Column], y: list[Any]) -> Any:
-        return LifelongRegressor(**settings).fit(x, y)
+    def _fit(self, settings: dict[str, Any], x: dict[str, Column], y: list[Any], w: Any) -> Any:
+        model = LifelongRegressor(family=self.family, exposure=_name(self.exposure), **settings)
+        return model.fit(x, y, w)
 
 
 class RiverClassifier(_Adapter, base.Classifier):
     """`LifelongClassifier` for River.
 
-    The parameters and `estimator` are as in `RiverRegressor`, with one more.
+    The parameters and `estimator` are as in `RiverRegressor`, less `family` and `exposure`.
 
     Parameters
     ----------
@@ -159,6 +210,9 @@ class RiverClassifier(_Adapter, base.Classifier):
         self,
         task: Hashable | None = None,
         *,
+        time: Hashable | None = None,
+        season: Season = "auto",
+        groups: Sequence[Hashable] | None = None,
         experts: str | Sequence[str] = "all",
         features: Sequence[Hashable] | None = None,
         categorical: Sequence[Hashable] | None = None,
@@ -166,7 +220,14 @@ class RiverClassifier(_Adapter, base.Classifier):
         seed: int | None = None,
     ) -> None:
         super().__init__(
-            task, experts=experts, features=features, categorical=categorical, seed=seed
+            task,
+            time=time,
+            season=season,
+            groups=groups,
+            experts=experts,
+            features=features,
+            categorical=categorical,
+            seed=seed,
         )
         self.classes = classes
         self._known: list[Any] = []
@@ -179,8 +240,10 @@ class RiverClassifier(_Adapter, base.Classifier):
     def _multiclass(self) -> bool:
         return True
 
-    def learn_one(self, x: Row, y: Any) -> None:
-        """Learn one row. If it is refused, nothing changes."""
+    def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
+        """Learn one row, which counts as `w` rows. If it is refused, nothing changes."""
+        if w == 0:
+            return
         if label(y) is None or not isinstance(y, str | Real | np.bool_):
             raise InputError(f"a class is a text, a whole number, True or False; got {y!r}")
         is_new = y not in self._known
@@ -188,7 +251,7 @@ class RiverClassifier(_Adapter, base.Classifier):
             raise InputError(
                 f"the class {y!r} first appears after {_OPENING_ROWS:,} rows: name it in classes="
             )
-        self._learn(x, y, is_new_class=is_new)
+        self._learn(x, y, w, is_new_class=is_new)
         if is_new:
             self._known = self._classes_with([y])
 
@@ -205,11 +268,20 @@ class RiverClassifier(_Adapter, base.Classifier):
         both = [False, True] if known and isinstance(known[0], bool | np.bool_) else []
         return list(dict.fromkeys([*both, *known]))
 
-    def _fit(self, settings: dict[str, Any], x: dict[str, Column], y: list[Any]) -> Any:
+    def _fit(self, settings: dict[str, Any], x: dict[str, Column], y: list[Any], w: Any) -> Any:
         known = self._classes_with(y)
         if len(known) == 1:  # a stand-in for the second class lets the model check these rows
             known.append(known[0] + ("?" if isinstance(known[0], str) else 1))
-        return LifelongClassifier(**settings).partial_fit(x, y, classes=known)
+        return LifelongClassifier(**settings).partial_fit(x, y, classes=known, sample_weight=w)
+
+
+def _name(key: Hashable | None) -> str | None:
+    return None if key is None else str(key)
+
+
+def _weights(weights: Sequence[float]) -> list[float] | None:
+    """Spare the estimator the checks of weights that nobody gave."""
+    return None if all(w == 1 for w in weights) else list(weights)
 
 
 def _named(x: Row) -> dict[str, Any]:

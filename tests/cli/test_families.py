@@ -119,3 +119,27 @@ def test_flags_that_cannot_be_met_are_named(command, flags, words):
 @pytest.mark.parametrize("levels", ["10,90", "median", "0.5,"])
 def test_quantiles_are_probabilities(command, levels):
     assert "--quantiles" in command(f"predict a.csv --model m --quantiles {levels}", 1).err
+
+
+def test_groups_are_learned_shown_and_reported(command):
+    rng = np.random.default_rng(0)
+    task = np.arange(60).repeat(6)
+    table = pd.DataFrame({"clinic": task, "town": task // 5, "nurse": rng.integers(8, size=360)})
+    towns, nurses = 6 * rng.normal(size=12), np.append(np.zeros(7), 4)
+    table["cases"] = rng.normal(size=360) + rng.normal(size=60)[task]
+    table["cases"] += towns[table["town"]] + nurses[table["nurse"]]
+    table.to_csv("a.csv", index=False)
+    assert "nurse   group" in command(f"learn a.csv {NEW} --group town,nurse --report r.html").out
+    found = json.loads(command("inspect m --json").out)
+    sources = {source["source"]: source for source in found["variances"]}
+    assert sources["clinic"]["nested_in"] == "town"
+    assert sources["town"]["variance"] == pytest.approx(towns.var(ddof=1), rel=0.3)
+    assert found["extreme_effects"]["nurse"][0]["level"] == "7"
+    assert "std_error" in command("inspect m").out
+    page = Path("r.html").read_text("utf-8")
+    assert "Each clinic lies within one town" in page
+    assert "The highest and lowest levels of nurse" in page
+    Path("new.csv").write_text(f"clinic,town,nurse\n99,{towns.argmax()},0\n")
+    start = read(command("predict new.csv --model m"))["prediction"][0]
+    assert start == pytest.approx(towns.max(), abs=1.5)
+    assert "--group differs" in command("learn a.csv --model m --group town", 1).err

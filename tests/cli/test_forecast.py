@@ -2,6 +2,9 @@
 
 import io
 import json
+import shutil
+from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -164,3 +167,32 @@ def test_an_unnamed_time_column_gets_a_note(command, name, times, is_noted):
     printed = command("learn a.csv --task shop --target y --experts linear --model m")
     assert ("name it with --time" in printed.err) == is_noted
     assert "learn a new model with --time" in command("forecast --model m --horizon 1", 1).err
+
+
+def test_evaluate_sets_forecasts_beside_the_last_value_and_season(command):
+    shops(10, 36).replace("s1", "<s1>").to_csv("a.csv", index=False)
+    line = "evaluate a.csv --task shop --target y --time t"
+    found = json.loads(command(f"{line} --horizon 2 --json --report r.html").out)
+    assert found["beats"] == {"last_value": True, "last_season": True}
+    assert list(found["old"]["by_horizon"]) == list(found["new"]["by_horizon"]) == ["1", "2"]
+    page = Path("r.html").read_text("utf-8")
+    for words in (found["answer"], "The shared season of 12 steps", "A typical new task"):
+        assert words in page
+    assert "<s1>" not in page
+    assert "drop one" in command(f"{line} --seeds 2", 1).err
+    assert "--time is for the default method" in command(f"{line} --method ella", 1).err
+
+
+def test_learn_reports_a_backtest_of_a_new_model_only(command):
+    shops(3, 12).to_csv("a.csv", index=False)
+    command(f"learn a.csv {NEW} --report r.html")
+    assert "the last value" in Path("r.html").read_text("utf-8")
+    assert "evaluate --time" in command("learn a.csv --model m --report r.html", 1).err
+
+
+def test_gapminder_is_ahead_of_the_last_value_and_covered_at_each_horizon(command):
+    shutil.copy(files("headstart") / "data" / "gapminder.csv", "g.csv")
+    flags = "--task country --target lifeExp --time year --features continent --horizon 4"
+    found = json.loads(command(f"evaluate g.csv {flags} --json").out)["old"]
+    assert all(span["saved"]["last_value"] > 0 for span in found["by_horizon"].values())
+    assert_allclose(list(found["coverage_by_horizon"].values()), 0.9, atol=0.07)

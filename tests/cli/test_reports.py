@@ -33,14 +33,16 @@ def page(name="r.html"):
     return Path(name).read_text(encoding="utf-8")
 
 
-def test_the_demo_runs_both_jobs_on_the_bundled_table(run):
+def test_the_demo_runs_each_job_on_the_bundled_table(run):
     printed = run("demo")
     html = page("headstart-demo/report.html")
     for words in ("Transfer helps on this table.", "Transfer helps this fleet."):
         assert words in printed
         assert words in html
     assert "gapminder.org" in html
-    assert html.count("<svg") == 10
+    assert "error than the last value" in printed
+    assert "true future values" not in html
+    assert "A typical forecast" in html
 
 
 def test_evaluate_prints_whole_json_beside_its_report(run):

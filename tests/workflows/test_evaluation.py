@@ -2,12 +2,14 @@
 
 import pickle
 from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_equal
-from scipy.stats import ttest_1samp
+from scipy.stats import binom, ttest_1samp
+from sklearn import metrics
 
 from headstart import LifelongClassifier, LifelongRegressor
 from headstart._results.evaluation import is_clear
@@ -174,3 +176,68 @@ def test_a_published_method_meets_the_same_baselines_on_grouped_rows(tmp_path, t
     errors = found.curve.errors["ewa-ll"]
     assert errors[-2:].mean() < 0.8 * errors[0]
     assert found.certificate.regret <= found.certificate.bound
+
+
+def test_pooling_has_the_same_trees_so_a_bent_line_is_not_taken_for_transfer():
+    rng = np.random.default_rng(0)
+    x = {"shop": rng.integers(40, size=800), "price": rng.normal(size=800)}
+    found = evaluate(regressor("all"), x, x["price"] ** 2 + rng.normal(0, 0.3, 800))
+    assert not found.beats("pooled")
+    assert answer(found).headline.startswith("Transfer does not help")
+
+
+def binomial_deviance(y, mean, trials, sample_weight):
+    gain = binom.logpmf(y, trials, y / trials) - binom.logpmf(y, trials, mean / trials)
+    return 2 * np.average(gain, weights=sample_weight)
+
+
+@pytest.mark.parametrize(
+    ("family", "least", "name", "score"),
+    [
+        ("gaussian", 0, "RMSE", metrics.root_mean_squared_error),
+        ("robust", 0, "MAE", metrics.mean_absolute_error),
+        ("count", 0, "Poisson deviance", metrics.mean_poisson_deviance),
+        ("positive", 1, "gamma deviance", metrics.mean_gamma_deviance),
+        ("positive", 0, "Tweedie deviance", partial(metrics.mean_tweedie_deviance, power=1.5)),
+        ("binomial", 0, "binomial deviance", binomial_deviance),
+    ],
+)
+def test_each_family_is_scored_by_its_own_weighted_loss(family, least, name, score):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"shop": np.arange(60) % 6, "visits": rng.integers(2, 12, 60)})
+    y = np.maximum(rng.binomial(x["visits"], 0.1 + x["shop"] / 10), least)
+    weight = rng.integers(0, 4, 60)
+    model = regressor().set_params(family=family, exposure="visits")
+    found = evaluate(model, x, y, sample_weight=weight)
+    x, y, weight = x[weight > 0], y[weight > 0], weight[weight > 0]
+    steps = trial.steps(len(y), 0, 60)
+    mean = np.hstack(
+        [model.predict_then_learn(x[s], y[s], sample_weight=weight[s])[0] for s in steps]
+    )
+    rows = slice(-found.n_scored, None)
+    trials = [x["visits"][rows]] if family == "binomial" else []
+    expected = score(y[rows], mean[rows], *trials, sample_weight=weight[rows])
+    assert (found.metric, found.family) == (name, family)
+    assert found.n_scored >= len(y) - 4
+    assert found.overall.errors["headstart"] == pytest.approx(expected)
+
+
+def test_a_chosen_family_is_given_to_all_and_allows_every_later_target(tmp_path, monkeypatch):
+    table = shops(n_tasks=8)
+    table["sales"] = np.random.default_rng(0).poisson(np.exp(table["sales"] / 5)).astype(float)
+    found = evaluate(regressor(), *split(table))
+    assert found.metric == "Poisson deviance"
+    assert "count family was chosen" in found.notes[0]
+    table.loc[170, "sales"] = -1
+    monkeypatch.setattr(grid, "_CHUNK_ROWS", 100)
+    assert evaluate_file(saved(table, tmp_path), OPTIONS, experts="linear").metric == "RMSE"
+
+
+def test_series_are_set_beside_their_last_value():
+    table = shops(n_tasks=8).assign(sales=lambda rows: rows.groupby("shop")["price"].cumsum())
+    table = table.iloc[np.arange(len(table)).reshape(8, -1).T.ravel()][["shop", "rain", "sales"]]
+    found = evaluate(regressor(), *split(table))
+    expected = np.sqrt((table.groupby("shop")["sales"].diff() ** 2).mean())
+    assert found.last_value.errors["last_value"] == pytest.approx(expected)
+    assert "name their time column" in answer(found).explanation
+    assert "time column" not in answer(evaluate(regressor(), *split(shops()))).explanation

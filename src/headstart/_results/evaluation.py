@@ -1,6 +1,7 @@
 """What an evaluation found: `workflows` fills these records, and `report` draws them."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
@@ -104,6 +105,22 @@ class Basis:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Grouping:
+    """A model's further groups, on its link's scale.
+
+    Attributes
+    ----------
+    variances
+        The rows of `variance_components()`.
+    effects
+        For each group, the rows of `group_effects()` for its five highest and five lowest levels.
+    """
+
+    variances: list[dict[str, Any]]
+    effects: dict[str, list[dict[str, Any]]]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Evaluation:
     """How a method did on a table, each row predicted before it was learned.
 
@@ -152,6 +169,7 @@ class Evaluation:
     certificate: Certificate | None = None
     trace: Trace | None = None
     basis: Basis | None = None
+    grouping: Grouping | None = None
     unusual: dict[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 

@@ -20,9 +20,14 @@ def inspect(file: Path, /, *, json: Switch = False) -> None:
     json
         Print all of it as JSON, with kind, n_tasks and n_rows.
     """
-    from headstart._loading import summarise
+    from headstart._loading import load, summarise
 
     summary = summarise(file)
+    if summary.get("groups"):
+        from headstart.workflows.tabular.grouping import grouping_of
+
+        if grouping := grouping_of(load(file)):
+            summary |= {"variances": grouping.variances, "extreme_effects": grouping.effects}
     if json:
         show_json(summary)
     else:

@@ -4,8 +4,10 @@ from .prediction.plots import (
     plot_basis,
     plot_coverage,
     plot_errors,
+    plot_group_effects,
     plot_regret,
     plot_unusual_tasks,
+    plot_variances,
     plot_weights,
 )
 from .writing import write_report
@@ -16,6 +18,7 @@ __all__ = [
     "plot_coverage",
     "plot_errors",
     "plot_forecast",
+    "plot_group_effects",
     "plot_horizon_coverage",
     "plot_horizon_errors",
     "plot_margins",
@@ -23,6 +26,7 @@ __all__ = [
     "plot_season",
     "plot_trajectories",
     "plot_unusual_tasks",
+    "plot_variances",
     "plot_weights",
     "write_report",
 ]

@@ -74,8 +74,8 @@ def plot_forecast(backtest: Backtest, kind: str = "typical", *, ax: Axes | None 
         ax.plot(times[: given.start + 1], values[: given.start + 1], color="#c5cad1", lw=1)
     ax.plot(times[given], values[given], color=_INK, lw=1.2, marker="o", ms=2, label="learned")
     # The band opens from the last row, so that a forecast of one step has one too.
-    band = [np.append(values[cut - 1], edge) for edge in (example.low, example.high)]
-    ax.fill_between(times[cut - 1 :], *band, color=BLUE, alpha=0.18, lw=0)
+    low, high = (np.append(values[cut - 1], edge) for edge in (example.low, example.high))
+    ax.fill_between(times[cut - 1 :], low, high, color=BLUE, alpha=0.18, lw=0)
     ax.plot(ahead, example.prediction, color=BLUE, lw=2.2, marker="o", ms=2.5, label="forecast")
     ax.plot(ahead, values[cut:], "o", color=ORANGE, ms=4, label="what came", zorder=4)
     legend_above(ax)

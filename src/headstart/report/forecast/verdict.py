@@ -95,8 +95,9 @@ def remarks(found: Backtest) -> Iterator[str]:
         yield "No season fits in the tasks' past, so there is no last season to compare with."
     if found.future_columns:
         yield (
-            f"The forecasts were given the true future values of {', '.join(found.future_columns)}. "
-            "Leave out any that you would not know ahead, or these errors are too low."
+            f"The forecasts were given the true future values of "
+            f"{', '.join(found.future_columns)}. If you would not know those ahead, these errors "
+            "are too low: leave the columns out."
         )
     if found.family is not None:
         yield f"The family is {found.family}."

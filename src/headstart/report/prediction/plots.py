@@ -129,14 +129,45 @@ def plot_unusual_tasks(evaluation: Evaluation, *, ax: Axes | None = None) -> Axe
     unusual = _needed(evaluation.unusual or None, evaluation, "distances between tasks")
     unit = "probability" if evaluation.metric == "log loss" else evaluation.target
     ax = prepared(ax, f"distance, in {unit}", "")
-    ax.grid(False)
-    bars = ax.barh(range(len(unusual)), list(unusual.values()), 0.7, color=BLUE)
-    ax.bar_label(bars, list(map(figure, unusual.values())), padding=3, size="small")
-    ax.set_yticks(range(len(unusual)), list(map(literal, unusual)))
-    ax.set_ylim(len(unusual) - 0.4, -0.6)
-    ax.margins(x=0.15)
-    ax.xaxis.set_major_locator(MaxNLocator(4))
+    distances = list(unusual.values())
+    _bars(ax, list(unusual), np.array(distances), list(map(figure, distances)))
     return ax
+
+
+def plot_variances(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
+    """Draw the variance between tasks, between each group's levels, and of the noise."""
+    sources = _needed(evaluation.grouping, evaluation, "groups").variances
+    variances = np.array([source["variance"] for source in sources])
+    shares = [f"{share:.0%}" for share in variances / (variances.sum() or 1)]
+    ax = prepared(ax, "variance", "")
+    _bars(ax, [source["source"] for source in sources], variances, shares)
+    return ax
+
+
+def plot_group_effects(evaluation: Evaluation, group: str, *, ax: Axes | None = None) -> Axes:
+    """Draw a group's five highest and five lowest levels, with two standard errors either side."""
+    levels = _needed(evaluation.grouping, evaluation, "groups").effects.get(group)
+    levels = _needed(levels, evaluation, f"group {group!r}")
+    effects, errors = (np.array([each[key] for each in levels]) for key in ("effect", "std_error"))
+    ax = prepared(ax, "effect", "")
+    ax.axvline(0, color=GREY, lw=0.8)
+    ax.errorbar(effects, range(len(levels)), xerr=2 * errors, fmt="o", color=BLUE, ms=4, lw=1.2)
+    _name_rows(ax, [each["level"] for each in levels])
+    return ax
+
+
+def _bars(ax: Axes, names: list[str], lengths: Floats, labels: list[str]) -> None:
+    bars = ax.barh(range(len(names)), lengths, 0.7, color=BLUE)
+    ax.bar_label(bars, labels, padding=3, size="small")
+    _name_rows(ax, names)
+    ax.margins(x=0.15)
+
+
+def _name_rows(ax: Axes, names: list[str]) -> None:
+    ax.grid(False)
+    ax.set_yticks(range(len(names)), list(map(literal, names)))
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.xaxis.set_major_locator(MaxNLocator(4))
 
 
 def _needed(part: Part | None, evaluation: Evaluation, what: str) -> Part:

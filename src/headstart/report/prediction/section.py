@@ -3,7 +3,14 @@
 from collections.abc import Iterator
 from functools import partial
 
-from headstart._results.evaluation import BASELINES, LEVEL, MILESTONES, WEIGHTS_AFTER, Evaluation
+from headstart._results.evaluation import (
+    BASELINES,
+    LEVEL,
+    MILESTONES,
+    WEIGHTS_AFTER,
+    Evaluation,
+    Grouping,
+)
 from headstart._utils.words import counted
 from headstart.report.page import Change, Picture, Section, Table, Tile
 from headstart.report.prediction import plots
@@ -106,6 +113,8 @@ def _pictures(found: Evaluation) -> Iterator[Picture]:
             "or for having a category. Each direction is a typical way in which tasks differ.",
             partial(plots.plot_basis, found),
         )
+    if found.grouping is not None:
+        yield from _group_pictures(found, found.grouping)
     if found.coverage is not None:
         yield Picture(
             "Can the intervals be trusted?",
@@ -127,6 +136,27 @@ def _pictures(found: Evaluation) -> Iterator[Picture]:
             "columns. Look here for mistakes in the data.",
             partial(plots.plot_unusual_tasks, found),
         )
+
+
+def _group_pictures(found: Evaluation, grouping: Grouping) -> Iterator[Picture]:
+    nested = [
+        f" Each {source['source']} lies within one {source['nested_in']}."
+        for source in grouping.variances
+        if source["nested_in"]
+    ]
+    yield Picture(
+        "Where the variance lies",
+        f"In {_scale(found)}, after the shared effects of the columns.{''.join(nested)}",
+        partial(plots.plot_variances, found),
+    )
+    for group, levels in grouping.effects.items():
+        if levels:
+            yield Picture(
+                f"The highest and lowest levels of {group}",
+                f"What each adds to {_scale(found)}, with two standard errors. A level with few "
+                "rows is shrunk towards 0.",
+                partial(plots.plot_group_effects, found, group),
+            )
 
 
 def _scale(found: Evaluation) -> str:

@@ -19,6 +19,7 @@ from headstart.workflows.evaluation.scores import compare
 from headstart.workflows.evaluation.terms import Terms, is_fitted, learning_arguments, weights_of
 from headstart.workflows.progress import Advance
 from headstart.workflows.tabular.batches import naming_rows, part
+from headstart.workflows.tabular.grouping import shown_class
 
 _ONE_NEW_IN = 5  # of this many tasks, one is kept from the model to stand for a new one
 _MOST_GIVEN = 5  # rows of a new task
@@ -216,8 +217,7 @@ def _scores(panel: Panel, terms: Terms, made: _Made, season: float | None) -> Ho
 
 
 def _shapes(model: Any) -> list[SeasonShape]:
-    classes = list(getattr(model, "classes_", []))
-    table = model.seasonal_shapes(2, label=classes[-1] if len(classes) > 2 else None)
+    table = model.seasonal_shapes(2, label=shown_class(model))
     shapes = []
     for period in dict.fromkeys(table["season"].tolist()):
         own = {name: column[table["season"] == period] for name, column in table.items()}

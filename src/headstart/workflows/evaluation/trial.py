@@ -16,6 +16,7 @@ from headstart.workflows.evaluation.terms import Terms, is_fitted, learning_argu
 from headstart.workflows.evaluation.views import basis_of, unusual_tasks
 from headstart.workflows.progress import Advance
 from headstart.workflows.tabular.batches import joined, naming_rows, part
+from headstart.workflows.tabular.grouping import grouping_of
 
 _N_STEPS = 60
 _GROWTH = 1 / 12
@@ -141,7 +142,11 @@ class Trial:
         if not self._sample:
             return {}
         given = self._model, joined(self._sample), self.race.terms.task
-        return {"basis": basis_of(*given), "unusual": unusual_tasks(*given)}
+        return {
+            "grouping": grouping_of(self._model),
+            "basis": basis_of(*given),
+            "unusual": unusual_tasks(*given),
+        }
 
     def _note_moment(self) -> None:
         model = self._model

@@ -9,6 +9,7 @@ from headstart._results.evaluation import Basis
 from headstart.tables.dataset import TableBatch
 from headstart.tables.memory.columns import as_labels
 from headstart.workflows.tabular.batches import design, standardised
+from headstart.workflows.tabular.grouping import shown_class
 
 _N_UNUSUAL = 10
 _N_DRAWS = 12
@@ -19,9 +20,12 @@ def basis_of(model: Any, sample: TableBatch, task: str) -> Basis:
     classes = list(getattr(model, "classes_", []))
     shared = model.shared_basis(
         expert="full" if "full" in model.expert_weights() else None,
-        label=classes[-1] if len(classes) > 2 else None,
+        label=shown_class(model),
     )
-    kinds = model.summary()["columns"]
+    summary = model.summary()
+    kinds = {
+        name: kind for name, kind in summary["columns"].items() if name not in summary["groups"]
+    }
     sample = replace(sample, x={name: sample.x[name] for name in kinds})
     names, x = design(sample, task, [name for name, kind in kinds.items() if kind == "category"])
     _, centres, units = standardised(x, slice(None))
