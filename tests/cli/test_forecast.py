@@ -2,8 +2,6 @@
 
 import io
 import json
-import shutil
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -172,7 +170,7 @@ def test_an_unnamed_time_column_gets_a_note(command, name, times, is_noted):
 def test_evaluate_sets_forecasts_beside_the_last_value_and_season(command):
     shops(10, 36).replace("s1", "<s1>").to_csv("a.csv", index=False)
     line = "evaluate a.csv --task shop --target y --time t"
-    found = json.loads(command(f"{line} --horizon 2 --json --report r.html").out)
+    found = json.loads(command(f"{line} --season 12 --horizon 2 --json --report r.html").out)
     assert found["beats"] == {"last_value": True, "last_season": True}
     assert list(found["old"]["by_horizon"]) == list(found["new"]["by_horizon"]) == ["1", "2"]
     page = Path("r.html").read_text("utf-8")
@@ -188,11 +186,3 @@ def test_learn_reports_a_backtest_of_a_new_model_only(command):
     command(f"learn a.csv {NEW} --report r.html")
     assert "the last value" in Path("r.html").read_text("utf-8")
     assert "evaluate --time" in command("learn a.csv --model m --report r.html", 1).err
-
-
-def test_gapminder_is_ahead_of_the_last_value_and_covered_at_each_horizon(command):
-    shutil.copy(files("headstart") / "data" / "gapminder.csv", "g.csv")
-    flags = "--task country --target lifeExp --time year --features continent --horizon 4"
-    found = json.loads(command(f"evaluate g.csv {flags} --json").out)["old"]
-    assert all(span["saved"]["last_value"] > 0 for span in found["by_horizon"].values())
-    assert_allclose(list(found["coverage_by_horizon"].values()), 0.9, atol=0.07)

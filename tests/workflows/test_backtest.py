@@ -37,11 +37,11 @@ def test_errors_are_those_of_forecasts_from_each_cutoff():
 
 def test_a_new_task_shows_the_model_only_its_latest_rows():
     table = shops(10, 30)
-    found = evaluate(regressor(), *xy(table), horizon=2)
+    found = evaluate(regressor(season=12), *xy(table), horizon=2)
     (new,) = (example for example in found.examples if example.kind == "new")
     unseen = (table["shop"] == new.task) & (table["t"] <= int(found.cutoffs[0]) - found.n_given)
     table.loc[unseen, "y"] += 100
-    again = evaluate(regressor(), *xy(table.sample(frac=1, random_state=0)), horizon=2)
+    again = evaluate(regressor(season=12), *xy(table.sample(frac=1, random_state=0)), horizon=2)
     assert_equal(asdict(again.new), asdict(found.new))
     assert_equal(asdict(again.old), asdict(found.old))
     assert (found.old.overall.n_tasks, found.new.overall.n_tasks, found.n_given) == (8, 2, 5)

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from headstart._results.backtest import Backtest, HorizonScores, SeasonShape, TaskForecast
-from headstart._results.evaluation import LAST_SEASON, LAST_VALUE, LEVEL
+from headstart._results.evaluation import LAST_SEASON, LAST_VALUE, LEAST_SAVING, LEVEL
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.settings import count
 from headstart.tables.dataset import TableBatch
@@ -23,6 +23,7 @@ from headstart.workflows.tabular.grouping import shown_class
 
 _ONE_NEW_IN = 5  # of this many tasks, one is kept from the model to stand for a new one
 _MOST_GIVEN = 5  # rows of a new task
+_USUAL_SEASONS = (4.0, 7.0, 12.0, 24.0, 52.0)  # of quarters, days, months, hours and weeks
 _LEAST_SHOWN, _MOST_SHOWN = 16, 120  # rows of an example's past
 
 
@@ -181,12 +182,17 @@ def _losses(panel: Panel, terms: Terms, made: _Made, sources: Sequence[Ints]) ->
 
 
 def _best_season(panel: Panel, terms: Terms, made: _Made, found: list[float]) -> float | None:
-    """Return the season that serves the baseline best, of those that most rows can look back."""
-    losses = {}
-    for period in [*found, *panel.calendar_seasons()] if len(made.rows) else ():
+    """Return the season that serves the baseline best, of those that most rows can look back.
+
+    A model that has missed a season must still face it, so usual lengths are tried too. They count
+    only where they beat the last value.
+    """
+    losses, known = {}, [*found, *panel.calendar_seasons()]
+    for period in [*known, *_USUAL_SEASONS] if len(made.rows) else ():
         sources, is_found = panel.a_season_before(made.rows, made.last, period)
-        if is_found.mean() > 0.5:
-            losses[period] = _losses(panel, terms, made, [sources])[:, -1].sum()
+        last, seasonal = _losses(panel, terms, made, [made.last, sources])[:, -2:].sum(axis=0)
+        if is_found.mean() > 0.5 and (period in known or seasonal < (1 - LEAST_SAVING) * last):
+            losses[period] = seasonal
     return min(losses, key=losses.__getitem__, default=None)
 
 
