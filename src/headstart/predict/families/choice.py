@@ -15,6 +15,7 @@ from headstart.predict.inputs.rows import Rows
 
 LEAST_ROWS = 24  # with fewer, any family fits
 _CLEAR_GAIN = 0.05  # in log likelihood a row: under this, the plain scale predicts as well
+_GAIN_OF_A_COUNT = 0.015  # the same for Poisson-like counts, whose skew gives 1 / (12 mean)
 _LEAST_EVIDENCE = 4.0  # in log likelihood, to leave the present family
 _POISSON_LIKE = (0.7, 1.6)  # a variance over the mean within these marks whole numbers as counts
 _WILD = 10.0  # times the 98th percentile: a typo, which should not decide the family
@@ -54,8 +55,9 @@ def _evidence(y: Floats, features: Floats, tasks: Ints, are_whole: bool) -> floa
     likelihoods, noises = _fit_lines(scales, features, tasks)
     _, logarithm, root = likelihoods + jacobians - likelihoods[0]
     if are_whole and _POISSON_LIKE[0] < noises[0] / y.mean() < _POISSON_LIKE[1]:
-        return float(max(logarithm, root))
-    return float(logarithm - _CLEAR_GAIN * len(y))
+        return float(max(logarithm, root) - _GAIN_OF_A_COUNT * len(y))
+    # The root is half of the way to the logarithm, so it has to gain twice as much.
+    return float(max(logarithm, root / 2) - _CLEAR_GAIN * len(y))
 
 
 def _fit_lines(targets: Floats, features: Floats, tasks: Ints) -> tuple[Floats, Floats]:

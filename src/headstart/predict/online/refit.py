@@ -40,9 +40,13 @@ _ENOUGH_UNSEEN = 200  # tasks left over to try the experts on; with fewer, all a
 
 _TREE_ROWS = 2**15  # more cost time and gain little
 _TREE_RUN = 16  # rows of a task that show its level
-_YOUNG = 4096  # rows: until then the priors may be too crude to make sites from
-_LEAST_COLD_PASSES, _MOST_PASSES = 3, 8  # to make sites again; a rare class takes the most
-_SETTLED = 0.1  # a change in the level's log-odds or log, or in the log of the sites' weight
+_YOUNG = 256  # rows: until then the priors may be too crude to make sites from
+_LEAST_COLD_PASSES = 3  # to make sites again from a vague prior
+_MOST_PASSES = 8, 24  # for many rows and few; a rare class, or tasks far apart, take the most
+_ROWS_IN_ALL_PASSES = 2**16
+# Changes in the level's log-odds or log, the log of the sites' weight, and the log of 1 + the
+# tasks' variance. The last creeps: with two rows a task, each pass takes a tenth of the way.
+_SETTLED = np.array([0.1, 0.1, 0.015])
 _SITE_ROUNDS = 2  # in which the flexible sites and their prior settle in turn
 
 
@@ -172,7 +176,7 @@ class Refit:
         reference = group.only()
         if is_cold and not response.likelihood.has_noise:
             reference = _flat(reference, response.likelihood.flat_score(response.observe(kept)))
-        for done in range(1, _MOST_PASSES + 1):
+        for done in range(1, np.clip(_ROWS_IN_ALL_PASSES // kept.size, *_MOST_PASSES) + 1):
             statistics, sites, fitted = summariser.summarise(reference, response)
             if response.effects:
                 response, sites, leverage = self._fit_effects(kept, reference, response, sites)
@@ -181,13 +185,12 @@ class Refit:
                     fitted = fitted._replace(leverage=1 - (1 - fitted.leverage) * (1 - leverage))
             if fitted is None:
                 break
-            before = _level(reference), _log_weight(response, fitted)
+            before = _progress(reference, response, fitted)
             response = replace(response, family=response.family.tuned(response.output, fitted))
             group = self._fit_linear(group, statistics, response, group.serving[:1])[0]
             reference = group.only()
-            moved = np.subtract((_level(reference), _log_weight(response, fitted)), before)
-            moved[0] /= group.units.scale or 1.0
-            if np.abs(moved).max() < _SETTLED and (done >= _LEAST_COLD_PASSES or not is_cold):
+            moved = np.abs(_progress(reference, response, fitted) - before)
+            if np.all(moved < _SETTLED) and (done >= _LEAST_COLD_PASSES or not is_cold):
                 break
         return group, statistics, response
 
@@ -301,10 +304,9 @@ def _flat(group: ExpertGroup, level: float) -> ExpertGroup:
     return replace(group, scaling=replace(group.scaling, centre=centre), priors=priors)
 
 
-def _level(group: ExpertGroup) -> float:
-    return float(group.units.centre + group.units.scale * group.reference.centre[0, 0])
-
-
-def _log_weight(response: Response, fitted: Fitted) -> float:
+def _progress(group: ExpertGroup, response: Response, fitted: Fitted) -> Floats:
+    """Return the three numbers of `_SETTLED`."""
     curvatures = response.likelihood.slopes(fitted.score, response.observe(fitted.rows))[1]
-    return math.log(max(curvatures.sum(), 1e-300))
+    level = group.reference.centre[0, 0] + group.units.centre * (not response.likelihood.has_noise)
+    weight, variance = max(curvatures.sum(), 1e-300), group.reference.spread[0, 0]
+    return np.array([level, math.log(weight), math.log1p(variance)])
