@@ -269,7 +269,7 @@ def test_a_late_level_among_many_is_not_taken_for_its_tasks_level():
 def test_a_target_that_starts_constant_is_scored_once_it_varies():
     x, y = staircase()
     y[:130] = 0.0
-    model = LifelongRegressor(task="task", random_state=0)
+    model = LifelongRegressor(task="task", family="gaussian", random_state=0)
     prediction, low, high = model.predict_then_learn(x, y)
     assert np.isnan(prediction[:131]).all()
     assert np.all(low[131:] < high[131:])

@@ -35,6 +35,7 @@ _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 _LOG_NODE_WEIGHTS = np.log(_NODE_WEIGHTS) + _NODES**2 / 2
 _MOST_NEWTON_STEPS = 200  # enough to cross the range of floats on a log scale
 _LONGEST_STEP = 2.0  # on the link's scale; longer ones overshoot an exponential
+_FARTHEST_SITE = 50.0  # from the mean; a rare event's curvature is raised to keep it within this
 
 
 def _by_address(signature: Any) -> Any:
@@ -117,6 +118,7 @@ def match_mean(
         )
         mass, moved = mass + share, moved + share * away
         slopes, bends = slopes + share * slope, bends + share * bend
+    bends = max(bends, abs(slopes) / _FARTHEST_SITE, 1e-300)
     return mode + moved / mass + slopes / bends, weight * bends / mass
 
 

@@ -33,7 +33,7 @@ def renewed(state: PoolState, n_threads: int, *, afresh: bool = False) -> PoolSt
     is_whole, family = kept is not None and kept.size == state.n_rows, state.family
     with one_blas_thread():
         if state.choice is not None and kept is not None and is_whole:
-            family = _best_family(state, kept, state.choice.has_exposure, rng)
+            family = _best_family(state, kept, state.choice.has_exposure)
         is_new = family is not state.family
         state, is_new = state.with_family(family) if is_new else state, is_new or afresh
         present = np.flatnonzero(state.counts.dense()[:, 0])
@@ -74,9 +74,8 @@ def renewed(state: PoolState, n_threads: int, *, afresh: bool = False) -> PoolSt
         return state if replayed is None else _restarted(state, replayed, rng)
 
 
-def _best_family(
-    state: PoolState, kept: Rows, has_exposure: bool, rng: np.random.Generator
-) -> Family:
+def _best_family(state: PoolState, kept: Rows, has_exposure: bool) -> Family:
+    rng = np.random.default_rng(state.seed)  # its own, so that a named family has the same draws
     rows = kept.take(in_turns(kept.task, _ROWS_OF_A_TASK, _ROWS_TO_CHOOSE_BY, rng))
     features = state.outputs[0].linear.scaling.apply(state.encoder.design(rows.values))[0]
     features = np.clip(features, -state.outputs[0].linear.scaling.reach, None)[:, :-1]
@@ -117,7 +116,8 @@ def _restarted(
         if account != UNLIKE:
             own = rows.take(accounts == account)
             scorer = family.scorer(opinions.mean[:, accounts == account], own)
-            found[account] = stack(scorer.weighted(own.weight / own.weight.mean()), priors[account])
+            scorer = scorer.weighted(own.weight / own.weight.mean())
+            found[account] = stack(scorer, priors[account], own.task)
     if not found:
         return state
     nearest = {a: found[min(found, key=lambda b: (abs(b - a), -b))] for a in range(1, N_ACCOUNTS)}

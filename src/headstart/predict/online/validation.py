@@ -116,7 +116,7 @@ def _plans(tasks: Ints, order: Floats | None, rng: np.random.Generator) -> dict[
 
 def _replay_summaries(refitted: list[Refitted], tasks: Ints, rng: np.random.Generator) -> Replayed:
     """Without a sample, replay rows that have the tasks' cross products, under squared error."""
-    tasks, targets, parts, seen = rng.permutation(tasks), [], [], []
+    tasks, targets, parts, seen, ids = rng.permutation(tasks), [], [], [], []
     for each in refitted:
         output: Output = each.output
         sizes = np.minimum(output.statistics.counts(tasks), _LONGEST_RUN)
@@ -131,8 +131,9 @@ def _replay_summaries(refitted: list[Refitted], tasks: Ints, rng: np.random.Gene
             parts.append(filters.run(rows[positions], runs.starts, observed)[0].take(scored))
             targets.append(target[scored])
             seen.append(runs.ranks[scored])
+            ids.append(some[owners[positions[scored]]])
     target = np.concatenate(targets)
-    made_up = Rows.of(np.zeros((len(target), 0)), np.zeros(len(target), np.int64), target)
+    made_up = Rows.of(np.zeros((len(target), 0)), np.concatenate(ids), target)
     return Replayed(made_up, [_end_to_end(parts)], np.concatenate(seen), Gaussian(1.0), False)
 
 
