@@ -1,4 +1,4 @@
-"""The manual's code and the examples run, and its links lead somewhere."""
+"""The manual's code and the examples run, its output is true, and its links lead somewhere."""
 
 import re
 import runpy
@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from tests import pages
+
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -15,12 +17,19 @@ def name(path):
     return path.name
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=name)
-def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("page.py").write_text("\n".join(BLOCK.findall(page.read_text("utf-8"))), "utf-8")
-    defined = runpy.run_path("page.py", run_name="__main__")
-    assert any(not name.startswith("__") for name in defined)
+@pytest.mark.parametrize("page", list(filter(pages.blocks, PAGES)), ids=name)
+def test_a_pages_code_runs_and_prints_what_the_page_shows(page, tmp_path):
+    for block, printed in zip(pages.blocks(page), pages.run(page, tmp_path), strict=True):
+        assert block["shown"] is None or pages.agrees(block["shown"], printed), (
+            f"the page shows\n{block['shown']}\nand its code prints\n{printed}\n"
+            f"If that is right, run: python -m tests.pages {page.relative_to(ROOT)}"
+        )
+
+
+def test_shown_output_may_differ_only_a_little():
+    assert pages.agrees("RMSE  1,000.0, 0.02\n", "RMSE 1,040.0, 0.03")
+    assert not pages.agrees("RMSE 1.00", "RMSE 1.10")
+    assert not pages.agrees("12% less", "12% more")
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=name)

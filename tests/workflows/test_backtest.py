@@ -48,6 +48,12 @@ def test_a_new_task_shows_the_model_only_its_latest_rows():
     assert answer(found).headline == "The forecasts beat the last value and the last season."
 
 
+def test_one_series_bears_out_a_gain_over_its_cutoffs():
+    found = evaluate(regressor(season=12), *xy(shops(1, 60, season=10)), horizon=2)
+    assert found.beats("last_value")
+    assert found.old.overall.n_tasks == 1
+
+
 def test_a_random_walk_is_not_claimed_as_a_win():
     table = shops(10, 24, season=0, wander=30)
     found = evaluate(regressor(), *xy(table), horizon=1)

@@ -16,6 +16,7 @@ MILESTONES = (0, 1, 5, 20)
 LEVEL = 0.9
 WEIGHTS_AFTER = 5  # rows seen by the task whose weights are traced
 LEAST_SAVING = 0.02
+FEW_TASKS = 5  # with fewer, tasks cannot bear out a difference
 
 
 def is_clear(saved: float, own: Floats, other: Floats) -> bool:

@@ -92,7 +92,7 @@ def show_backtest(found: "Backtest") -> None:
     say(f"{verdict.headline}\n{verdict.explanation}")
     if found.old is not None:
         show_table(f"{found.metric} of the forecasts of {found.target}", *error_table(found))
-        say("A change in brackets is under 2%, or could be chance.")
+        say("A change in brackets is under 2%, or could be chance. Coverage is of 90% intervals.")
 
 
 def backtest_json(found: "Backtest") -> dict[str, object]:

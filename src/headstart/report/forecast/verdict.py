@@ -7,8 +7,6 @@ from headstart._results.evaluation import LAST_SEASON, LAST_VALUE, Comparison
 from headstart._utils.words import counted
 from headstart.report.words import Answer, bracketed, less_or_more, method_name
 
-_FEW_TASKS = 5
-
 
 def answer(found: Backtest) -> Answer:
     """Say whether the forecasts beat the simple ones, and by how much."""
@@ -33,8 +31,6 @@ def answer(found: Backtest) -> Answer:
     rival = min(rivals, key=overall.saved.__getitem__)
     if overall.saved[rival] <= 0:
         return Answer("bad", f"The forecasts do not beat {method_name(rival)}.", figures)
-    if overall.n_tasks < _FEW_TASKS:
-        figures += f" With {counted(overall.n_tasks, 'task')}, a gain could be chance."
     return Answer("mixed", f"The forecasts do not clearly beat {method_name(rival)}.", figures)
 
 
@@ -47,12 +43,11 @@ def error_table(found: Backtest) -> tuple[list[str], list[list[object]]]:
     assert found.old is not None
     baselines, has_intervals = list(found.old.overall.saved), found.old.coverage is not None
     names = [method_name(baseline).removeprefix("the ") for baseline in baselines]
-    headers = ["", "tasks", "headstart", *names, *(f"against {name}" for name in names)]
+    headers = ["", "headstart", *names, *(f"vs {name}" for name in names)]
 
     def row(title: str, span: Comparison, coverage: float | None) -> list[object]:
         return [
             title,
-            span.n_tasks,
             *(span.errors.get(method, "") for method in ["headstart", *baselines]),
             *(
                 bracketed(span.saved[b], span.clear[b]) if b in span.saved else ""
@@ -64,10 +59,10 @@ def error_table(found: Backtest) -> tuple[list[str], list[list[object]]]:
     rows = []
     for kind, scores in scored(found).items():
         for horizon, span in scores.by_horizon.items() if found.horizon > 1 else ():
-            title = f"{kind}, {steps_ahead(horizon)} ahead"
+            title = f"{kind}, {steps_ahead(horizon)}"
             rows.append(row(title, span, scores.coverage_by_horizon.get(horizon)))
         rows.append(row(f"{kind}, all steps", scores.overall, scores.coverage))
-    return headers + ["in 90% interval"] * has_intervals, rows
+    return headers + ["coverage"] * has_intervals, rows
 
 
 def scored(found: Backtest) -> dict[str, HorizonScores]:

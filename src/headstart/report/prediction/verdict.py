@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from headstart._results.evaluation import (
     ALONE,
     BASELINES,
+    FEW_TASKS,
     LAST_VALUE,
     LEAST_SAVING,
     POOLED,
@@ -14,7 +15,6 @@ from headstart._results.evaluation import (
 from headstart._utils.words import counted
 from headstart.report.words import Answer, bracketed, figure, less_or_more, method_name
 
-_FEW_TASKS = 5
 _NEAR_LAST_VALUE = 0.1  # where a task's rows are in no order, a good model saves at least 29%
 
 
@@ -31,7 +31,7 @@ def answer(found: Evaluation) -> Answer:
     subject = "Transfer" if found.method == "headstart" else f"Transfer by {found.method}"
     if found.beats(ALONE) and found.beats(POOLED):
         return Answer("good", f"{subject} helps on this table.", figures)
-    if overall.n_tasks < _FEW_TASKS:
+    if overall.n_tasks < FEW_TASKS:
         return Answer(
             "mixed",
             f"With {counted(overall.n_tasks, 'task')}, it is too early to say that transfer helps.",
@@ -104,7 +104,7 @@ def remarks(found: Evaluation) -> Iterator[str]:
 
 def _beside_last_value(found: Evaluation) -> str:
     """Warn where the rows are a series, and a forecast that needs no model does as well."""
-    if (span := found.last_value) is None or span.n_tasks < _FEW_TASKS:
+    if (span := found.last_value) is None or span.n_tasks < FEW_TASKS:
         return ""
     if span.saved[LAST_VALUE] > _NEAR_LAST_VALUE:
         return ""

@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
 
 from headstart._results.backtest import Backtest, HorizonScores, SeasonShape, TaskForecast
-from headstart._results.evaluation import LAST_SEASON, LAST_VALUE, LEAST_SAVING, LEVEL
+from headstart._results.evaluation import FEW_TASKS, LAST_SEASON, LAST_VALUE, LEAST_SAVING, LEVEL
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.settings import count
 from headstart.tables.dataset import TableBatch
@@ -202,10 +203,17 @@ def _scores(panel: Panel, terms: Terms, made: _Made, season: float | None) -> Ho
         sources[LAST_SEASON] = panel.a_season_before(made.rows, made.last, season)[0]
     losses, methods = _losses(panel, terms, made, [*sources.values()]), ["headstart", *sources]
 
+    # The trials of the test for chance are tasks or, if those are few, spans of one horizon.
+    tasks = trials = panel.tasks[made.rows]
+    if len(panel.labels) < FEW_TASKS:
+        spans = panel.steps[made.last] // made.horizon.max(initial=1)
+        trials = np.unique(spans, return_inverse=True)[1]
+
     def comparison(kept: Bools | slice) -> Any:
-        sums = np.zeros((len(panel.labels), losses.shape[1]))
-        np.add.at(sums, panel.tasks[made.rows[kept]], losses[kept])
-        return compare(methods, terms.metric, sums)
+        sums = np.zeros((trials.max(initial=0) + 1, losses.shape[1]))
+        np.add.at(sums, trials[kept], losses[kept])
+        found = compare(methods, terms.metric, sums)
+        return found and replace(found, n_tasks=len(np.unique(tasks[kept])))
 
     if (overall := comparison(slice(None))) is None:
         return None

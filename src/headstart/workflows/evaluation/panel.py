@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from headstart._results.evaluation import FEW_TASKS
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.predict.forecasting.series import bisect
 from headstart.predict.inputs.times import CALENDAR, Clock, TimeColumn
@@ -14,6 +15,7 @@ from headstart.tables.memory.columns import as_labels
 from headstart.workflows.tabular.batches import part
 
 _MOST_CUTOFFS = 8  # spread over the second half of the times, so that they meet several seasons
+_MOST_FOR_FEW_TASKS = 24  # there the cut-offs, and not the tasks, have to bear out a gain
 _LONGEST_DEFAULT = 8  # steps ahead
 _SLACK = 0.5  # of a step, within which a row stands for a time
 
@@ -60,7 +62,8 @@ class Panel:
         last = int(times.searchsorted(times[-1] - horizon + _SLACK)) - 1
         if last < 1:
             return rows[:0]
-        spread = np.linspace(min(max((len(times) - 1) // 2, 1), last), last, _MOST_CUTOFFS)
+        most = _MOST_FOR_FEW_TASKS if len(self.labels) < FEW_TASKS else _MOST_CUTOFFS
+        spread = np.linspace(min(max((len(times) - 1) // 2, 1), last), last, most)
         return np.asarray(rows[np.unique(spread.round().astype(int))])
 
     def last_rows(self, cutoff: float) -> Ints:

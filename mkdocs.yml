@@ -1,0 +1,77 @@
+site_name: headstart
+site_description: Lifelong learning for prediction, forecasts and control
+strict: true
+
+theme:
+  name: material
+  font: false  # the site then loads nothing from other hosts
+  palette:
+    primary: blue grey
+    accent: light blue
+  features: [content.code.copy, navigation.footer, navigation.sections]
+
+extra_css: [site.css]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            docstring_section_style: list
+            filters: ["!^_"]
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - tables
+  - toc: {permalink: true, toc_depth: 3}
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - index.md
+  - Tutorials:
+      - tutorials/new-tasks.md
+      - tutorials/weekly-forecasts.md
+  - Predict and forecast:
+      - predicting.md
+      - coming-from-mixed-models.md
+      - reports.md
+      - scaling.md
+      - river.md
+      - published-methods.md
+  - Control:
+      - controlling.md
+  - Commands and files:
+      - command-line.md
+      - tables.md
+      - model-format.md
+  - How it works:
+      - guarantees.md
+      - methods-predict.md
+      - methods-control.md
+      - architecture.md
+  - Benchmarks:
+      - benchmarks.md
+      - benchmarks-control.md
+      - benchmarks-published.md
+  - Reference:
+      - reference/estimators.md
+      - reference/evaluation.md
+      - reference/control.md
+      - reference/published.md
+      - glossary.md
