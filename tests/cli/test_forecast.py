@@ -126,6 +126,12 @@ def test_a_model_from_python_forecasts_and_continues(command):
     assert "6 tasks and 156 rows" in command("learn b.csv --model m --target y").out
 
 
+def test_one_series_needs_no_task(command):
+    trend(range(20))[:20].drop(columns="shop").to_csv("a.csv", index=False)
+    command("learn a.csv --target y --time t --model m")
+    assert_allclose(read(command("forecast --model m --horizon 2"))["prediction"], [140, 142], 0.01)
+
+
 def test_classes_are_forecast_as_probabilities(command):
     table = shops(6, 24)
     table.assign(y=np.where(table["y"] > 50, "busy", "calm")).to_csv("a.csv", index=False)

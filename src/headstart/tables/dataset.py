@@ -294,7 +294,7 @@ def open_for_learning(
             task = task or (CELL_NUMBER if source.format == "matlab" else None)
         elif task != known.task:
             raise InputError("this model treats all rows as one task: drop --task")
-        if name is None or (task is None and known is None):
+        if name is None or (task is None and known is None and options.time is None):
             raise InputError(f"name the column with {'--task' if name else '--target'}")
         grid = open_grid(source, options, [task, name] if task else [name], task)
         data = _assign(grid, options, known, task, name)
