@@ -1,16 +1,18 @@
-"""Draw the README's picture, docs/gapminder.png: python benchmarks/gapminder_picture.py"""
+"""Draw the demo's picture, docs/gapminder.png: python benchmarks/gapminder_picture.py"""
 
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from headstart.report import plot_errors
-from headstart.workflows.demo import evaluate_gapminder
+from headstart.report import plot_errors, plot_horizon_errors
+from headstart.workflows.demo import backtest_gapminder, evaluate_gapminder
 
-figure = Figure((6.4, 3.4), layout="constrained")
-figure.suptitle(
-    "Life expectancy in 142 countries, each row predicted before it is learned", size=11
-)
-ax = plot_errors(evaluate_gapminder(), ax=figure.subplots())
-ax.set(xlabel="rows that the country had seen", ylabel="RMSE, in years")
+figure = Figure((8.4, 3.3), layout="constrained")
+left, right = figure.subplots(1, 2)
+plot_errors(evaluate_gapminder(), ax=left)
+left.set(xlabel="rows that the country had shown", ylabel="RMSE of life expectancy, in years")
+left.set_title("Filling in a new country", pad=22, loc="left")
+plot_horizon_errors(backtest_gapminder(), ax=right)
+right.set(xlabel="steps of five years ahead", ylabel="")
+right.set_title("Forecasting", pad=22, loc="left")
 figure.savefig(Path(__file__).parents[1] / "docs" / "gapminder.png", dpi=130)
