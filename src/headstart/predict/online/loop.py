@@ -23,6 +23,7 @@ from headstart.predict.online.pool_state import PoolState
 from headstart.predict.online.renewal import renewed
 from headstart.predict.online.schedule import GROWTH
 from headstart.predict.online.serving import Served, consult, rows_at_a_time, serve
+from headstart.predict.online.sharing import shared_growth
 from headstart.predict.state.scaling import has_moved
 
 _GOLDEN = 0.6180339887498949  # its multiples spread evenly over [0, 1), like uniform draws
@@ -36,7 +37,7 @@ class Feed:
 
     def growth(self, state: PoolState) -> int:
         """Return the growth between refits, where nobody reads the forecasts."""
-        return state.schedule.growth_for(self.rows.size)
+        return max(state.schedule.growth_for(self.rows.size), shared_growth(state, self.rows.size))
 
     def take(self, span: slice) -> Rows:
         return self.rows.take(span)

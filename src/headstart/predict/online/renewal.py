@@ -6,7 +6,6 @@ import numpy as np
 
 from headstart._utils.arrays import Floats
 from headstart._utils.threads import one_blas_thread
-from headstart.predict.experts.output import Response
 from headstart.predict.experts.registry import flexible_experts
 from headstart.predict.families.base import Family
 from headstart.predict.families.choice import choose_family
@@ -16,6 +15,7 @@ from headstart.predict.online.accounts import N_ACCOUNTS, UNLIKE, starting_weigh
 from headstart.predict.online.mixing import mixture
 from headstart.predict.online.pool_state import PoolState
 from headstart.predict.online.refit import Refit, choose_tasks
+from headstart.predict.online.sharing import refit_outputs
 from headstart.predict.online.stacking import stack
 from headstart.predict.state.row_sample import in_turns
 
@@ -54,11 +54,8 @@ def renewed(state: PoolState, n_threads: int, *, afresh: bool = False) -> PoolSt
             rng=rng,
             n_threads=n_threads,
         )
-        refitted = []
-        for index, output in enumerate(state.outputs):
-            response = Response(family, index, state.weight_unit, output.effects)
-            refitted.append(refit.apply(output, response))
-            family = refitted[-1].response.family
+        refitted = refit_outputs(refit, state, family)
+        family = refitted[-1].response.family
         state = _without_needless_rows(replace(state, family=family))
         outputs = [each.output for each in refitted]
         state = replace(

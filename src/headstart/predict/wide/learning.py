@@ -51,7 +51,7 @@ class _WideFeed(Feed):
         self._n_kept = 0
 
     def growth(self, state: PoolState) -> int:
-        return _HASTY_GROWTH if self.rows.size > state.n_rows else super().growth(state)
+        return max(super().growth(state), _HASTY_GROWTH * (self.rows.size > state.n_rows))
 
     def take(self, span: slice) -> Rows:
         rows = self.rows.take(span)
