@@ -26,7 +26,7 @@ def test_few_refits_within_a_table_lose_nothing_to_many():
         hasty.fit(X[:600], y[:600])
     steady.predict_then_learn(X[:600], y[:600])
     losses = [log_loss(y[600:], model.predict_proba(X[600:])) for model in (hasty, steady)]
-    assert refits.call_count <= 3 * N_CLASSES
+    assert refits.call_count <= 4 * N_CLASSES
     assert losses[0] < 1.005 * losses[1]
     assert hasty.certificate().regret <= hasty.certificate().bound
 

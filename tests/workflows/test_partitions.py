@@ -1,6 +1,8 @@
 import json
 import os
 import signal
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -14,6 +16,7 @@ from headstart.cli import main
 from headstart.errors import InputError
 from headstart.tables.options import TableOptions
 from headstart.workflows.parallel import InProcess, OnDask, open_engine
+from headstart.workflows.tabular.learning import learn_file
 from headstart.workflows.tabular.partitions import learn_partitions
 from tests.predict.samples import messy, rmse
 
@@ -105,7 +108,6 @@ def test_a_worker_killed_midway_changes_nothing(cluster, folder, in_one_process,
     ("pattern", "settings", "message"),
     [
         ("none*.parquet", {}, "no file matches"),
-        ("part*.parquet", {"experts": "all"}, "only the linear experts"),
         ("part0.parquet", {}, "none of the files has a row"),
     ],
 )
@@ -122,3 +124,83 @@ def test_a_partition_given_twice_is_noticed(folder, tmp_path):
     with pytest.raises(InputError, match="holds the same rows"):
         learn_partitions(*arguments)
     assert learn_partitions(*arguments, repeats="skip").n_learned == 395
+
+
+def split(table, folder, cuts):
+    """Write the table whole, and in files that start at these rows."""
+    table.write_csv(folder / "whole.csv")
+    for k, (first, stop) in enumerate(pairwise([0, *cuts, len(table)])):
+        table[first:stop].write_csv(folder / f"part{k}.csv")
+    return folder / "whole.csv", folder / "part*.csv"
+
+
+def panel():
+    rng = np.random.default_rng(0)
+    task, x = np.arange(360) // 30, rng.normal(size=360)
+    count = rng.poisson(np.exp(1 + x / 2 + np.sin(task)))
+    columns = {"task": task, "week": np.arange(360) % 30, "x": x, "n": count + 3, "y": count}
+    return pl.DataFrame(columns | {"item": rng.choice(list("abcd"), 360)})
+
+
+CLASSES = pl.col("y").cut([1, 3], labels=["low", "mid", "top"]).cast(pl.String)
+KINDS = {
+    "count": (panel(), {"family": "count", "weight": "n", "group": ("item",)}),
+    "binomial": (panel(), {"family": "binomial", "exposure": "n"}),
+    "positive": (panel(), {"family": "positive"}),
+    "robust": (panel(), {"family": "robust"}),
+    "time": (panel().sort("week", descending=True), {"time": "week"}),
+    "classes, one in the first file": (panel().sort("y").with_columns(CLASSES), {}),
+    "0 and 1": (panel().sort("y").with_columns(pl.col("y").clip(0, 1)), {}),
+    "counts that start as 0 and 1": (panel().sort("y"), {"family": None, "weight": "n"}),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_any_other_batch_gives_what_one_file_does(cluster, tmp_path, kind):
+    table, flags = KINDS[kind]
+    (whole, parts), options = split(table, tmp_path, [8, 8, 200]), replace(OPTIONS, **flags)
+    expected = learn_file(whole, tmp_path / "one", options, experts="linear").model
+    engine = cluster if kind in ("time", "classes, one in the first file") else InProcess()
+    found = learn_partitions(parts, tmp_path / "many", options, engine, experts="linear").model
+    method = "predict_proba" if hasattr(expected, "classes_") else "predict"
+    assert_allclose(getattr(found, method)(table), getattr(expected, method)(table), atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["levels", "columns"])
+def test_many_levels_or_columns_are_not_dropped(tmp_path, kind):
+    rng = np.random.default_rng(0)
+    level, x = np.arange(900) % 300, rng.normal(size=(900, 210))
+    if kind == "levels":
+        table = pl.DataFrame({"item": [f"i{k}" for k in level], "y": x[level, 0]})
+    else:
+        table = pl.DataFrame(x).with_columns(y=x.mean(axis=1) * 15)
+    table = table.with_columns(task=rng.integers(9, size=900))
+    parts = split(table, tmp_path, [400, 600])[1]
+    model = learn_partitions(parts, tmp_path / "model", OPTIONS, InProcess()).model
+    assert rmse(model.predict(table), table["y"].to_numpy()) < 0.2
+
+
+def test_a_batch_continues_a_model_and_knows_the_files_that_it_has_learned(tmp_path):
+    whole, parts = split(panel(), tmp_path, [100, 200])
+    path, start = tmp_path / "model", tmp_path / "start.csv"
+    panel()[:60].write_csv(start)
+    learn_file(start, path, OPTIONS)
+    with pytest.raises(InputError, match=r"already learned the first 60 rows of .*part0"):
+        learn_partitions(parts, path, TableOptions(), InProcess())
+    learned = learn_partitions(parts, path, TableOptions(), InProcess(), repeats="skip")
+    assert (learned.created, learned.n_learned, learned.n_skipped) == (False, 300, 60)
+    before = path.read_bytes()
+    assert learn_partitions(parts, path, OPTIONS, InProcess(), repeats="skip").n_learned == 0
+    assert path.read_bytes() == before
+    learn_file(start, tmp_path / "twin", OPTIONS)
+    twin = learn_file(whole, tmp_path / "twin", OPTIONS, repeats="skip").model
+    assert_allclose(load(path).predict(panel()), twin.predict(panel()))
+
+
+def test_a_refused_row_is_named_by_its_own_file_and_line(tmp_path):
+    table = panel()
+    table[205, "y"] = -1
+    parts, options = split(table, tmp_path, [100, 200])[1], replace(OPTIONS, family="count")
+    with pytest.raises(InputError, match=r"part2\.csv, (line|row) 7"):
+        learn_partitions(parts, tmp_path / "model", options, InProcess())
+    assert not (tmp_path / "model").exists()

@@ -37,7 +37,7 @@ def learn(
     ----------
     table
         CSV, TSV, xlsx, Parquet, JSON Lines or MATLAB, compressed or not; - for standard input.
-        A quoted pattern, such as 'parts/*.parquet', is learned as one batch by the linear experts.
+        A quoted pattern, such as 'parts/*.parquet', is learned as one batch, in order of name.
     model
         The model file.
     experts
@@ -65,11 +65,12 @@ def learn(
     check_report(report, table, model)
     as_batch = is_pattern(table) or scheduler is not None or workers is not None
     if as_batch and report:
-        raise InputError("a batch scores no row, so it has no report: use headstart evaluate")
+        raise InputError("a batch cannot take --report: use headstart evaluate")
     rehearsal = Rehearsal.before_learning(table, model, reading) if report else None
     settings: dict[str, Any] = {
         "experts": expert_names(experts) if experts else None,
         "seed": seed,
+        "n_jobs": jobs,
         "repeats": repeats,
         "watch": progress,
         "on_wait": lambda: warn(f"Waiting for another writer of {model} to finish."),
@@ -78,7 +79,7 @@ def learn(
         with open_engine(scheduler, workers) as engine:
             learned = learn_partitions(table, model, reading, engine, **settings)
     else:
-        learned = learn_file(table, model, reading, n_jobs=jobs, **settings)
+        learned = learn_file(table, model, reading, **settings)
     if json:
         show_json(_as_json(learned, model))
     else:

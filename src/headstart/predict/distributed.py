@@ -37,6 +37,7 @@ from headstart.predict.state.buffers import PersistentTable, group_rows
 from headstart.predict.state.scaling import Scaling
 from headstart.predict.state.screening import screen_moments
 from headstart.predict.state.task_statistics import Moments, TaskStatistics
+from headstart.predict.wide.columns import MOST_NARROW
 from headstart.tables.memory.columns import Column, as_labels
 from headstart.tables.memory.frames import Frame
 
@@ -70,10 +71,21 @@ class Census:
             elif np.isnan(column).any():
                 self.gaps.add(name)
 
-    def include(self, other: "Census") -> None:
-        self.gaps |= other.gaps
-        for name, counts in other.levels.items():
-            self._add(name, counts)
+    @classmethod
+    def of(cls, parts: Iterable["Census"]) -> "Census":
+        whole = cls()
+        for part in parts:
+            whole.gaps |= part.gaps
+            for name, counts in part.levels.items():
+                whole._add(name, counts)
+        return whole
+
+    def adds_up(self, names: list[str]) -> bool:
+        """Say whether these columns are features as they stand, so that summaries can be added.
+
+        Wide tables and categories with many levels need something fitted first.
+        """
+        return len(names) <= MOST_NARROW and not self.encoder(names).pooled
 
     def encoder(self, names: list[str]) -> Encoder:
         columns = [
@@ -89,7 +101,8 @@ class Census:
 
     def _add(self, name: str, counts: Counter[str]) -> None:
         total = self.levels.get(name, Counter()) + counts
-        self.levels[name] = Counter(dict(total.most_common(MAX_COLUMN_LEVEL_FEATURES)))
+        # One level past the limit is enough to show that the column has too many.
+        self.levels[name] = Counter(dict(total.most_common(MAX_COLUMN_LEVEL_FEATURES + 1)))
 
 
 @dataclass(frozen=True)

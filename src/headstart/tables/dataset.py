@@ -283,6 +283,7 @@ def open_for_learning(
     *,
     most_features: int,
     advance: Callable[[int], None] = lambda n_rows: None,
+    takes_new_classes: bool = False,
 ) -> Iterator[Dataset]:
     """Yield a table with a target, read as the `known` layout says or else as its cells suggest."""
     options = _remembering(options, known)
@@ -320,7 +321,7 @@ def open_for_learning(
             kept = roles.chosen(grid, [*options.features, *filter(None, [data.layout.exposure])])
             data.leave_out_row_numbers(first, {*kept, *clock})
             data.suggest_time(first)
-        elif known.classes:
+        elif known.classes and not takes_new_classes:
             check_classes(data.target, known.classes)
         yield data
 

@@ -1,7 +1,9 @@
 """Where work runs: in this process, or on a Dask cluster."""
 
 import logging
+import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
@@ -29,7 +31,9 @@ class InProcess:
     def gather(self, handles: list[Any], /) -> list[Any]:
         return handles
 
-    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    def map(
+        self, function: Callable[[Any], Any], items: Iterable[Any], *, one_a_worker: bool = False
+    ) -> Iterator[Any]:
         return map(function, items)
 
 
@@ -60,9 +64,18 @@ class OnDask:
                 )
         return list(self.client.gather(handles))
 
-    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-        handles = [self.submit(function, item) for item in items]
-        return (self.gather([handle])[0] for handle in handles)
+    def map(
+        self, function: Callable[[Any], Any], items: Iterable[Any], *, one_a_worker: bool = False
+    ) -> Iterator[Any]:
+        """Yield the results in order. Large ones should be made only `one_a_worker` ahead."""
+        n_ahead = max(sum(self.client.nthreads().values()), 1) if one_a_worker else math.inf
+        handles: deque[Any] = deque()
+        for item in items:
+            handles.append(self.submit(function, item))
+            if len(handles) > n_ahead:
+                yield self.gather([handles.popleft()])[0]
+        while handles:
+            yield self.gather([handles.popleft()])[0]
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Decide whether a target holds classes, and which."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 
 import polars as pl
 
@@ -18,6 +18,15 @@ _FEWEST_ANSWERS = 12  # In fewer rows, an answer that comes once is no surprise.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
+class OneClassError(InputError):
+    """A target with a single class, as one partition among many may well have."""
+
+
+def is_binary(keys: Set[str]) -> bool:
+    """Say whether numbers with these keys are two classes rather than a quantity."""
+    return keys <= {"0", "1"} or keys == {"-1", "1"}
+
+
 def class_key(label: object) -> str:
     """Return what a label means: Yes, TRUE, 1 and 1.00 are one class."""
     text = re.sub(r"^\+?(-?[0-9]+)[.,]0*(e\+?0+)?$", r"\1", str(label), flags=re.IGNORECASE)
@@ -30,10 +39,10 @@ def choose_classes(target: ColumnReader, options: TableOptions) -> tuple[str | i
     if target.kind == "date":
         raise InputError(f"{where}: the target holds dates, and must hold numbers or classes")
     spellings = _first_spellings([*target.labels, *options.classes])
-    is_binary = spellings.keys() <= {"0", "1"} or spellings.keys() == {"-1", "1"}
-    if target.kind == "number" and is_binary:  # "1,000" only looks like 1.
-        is_binary = bool((target.read(pl.Series(list(target.labels))).abs() <= 1).all())
-    if options.kind == "regression" or (target.kind == "number" and not is_binary):
+    are_two = is_binary(spellings.keys())
+    if target.kind == "number" and are_two:  # "1,000" only looks like 1.
+        are_two = bool((target.read(pl.Series(list(target.labels))).abs() <= 1).all())
+    if options.kind == "regression" or (target.kind == "number" and not are_two):
         return ()
     if len(spellings) > MOST_LABELS:
         raise LimitError(
@@ -44,7 +53,9 @@ def choose_classes(target: ColumnReader, options: TableOptions) -> tuple[str | i
         (only,) = spellings.values()
         pair = next((pair for pair in _OPPOSITES if only.lower() in pair), None)
         if pair is None:
-            raise InputError(f"{where}: the only class is {quoted(only)}; add more with --classes")
+            raise OneClassError(
+                f"{where}: the only class is {quoted(only)}; add more with --classes"
+            )
         case = str.upper if only.isupper() else str.title if only.istitle() else str.lower
         spellings = _first_spellings(map(case, pair))
     if all(_INTEGER.fullmatch(key) and not spellings[key].isalpha() for key in spellings):

@@ -60,21 +60,13 @@ def learn_file(
     """Learn `table` into the model at `path`. The file changes once, at the end, or not at all."""
     check_settings(seed, n_jobs)
     with locked(path, on_wait=on_wait), ExitStack() as stack:
-        model, history = open_model(path) if Path(path).exists() else (None, None)
-        if model is not None and experts not in (None, model.experts):
-            raise InputError(f"{path} was started with the experts {model.experts}: drop --experts")
-        if model is not None:
-            check_unchanged(model, options)
+        model, history = resumed(path, experts, options)
         known, earlier = (history.layout, history.learned) if history else (None, ())
         with watch("Checking", None) as advance:
             data = stack.enter_context(
                 open_for_learning(table, options, known, most_features=MAX_COLUMNS, advance=advance)
             )
-        repeated = None if repeats == "learn" else _learned_start(data, earlier)
-        # With a time, a row that comes again counts once, so there is nothing to choose.
-        if repeated is not None and repeats == "refuse" and data.time is None:
-            raise _refusal(data, repeated)
-        n_skipped = repeated.n_rows if repeated else 0
+        n_skipped = rows_to_skip(data, earlier, repeats)
         _check_room(data)
         notes = data.notes + data.advice
         if model is None:
@@ -83,7 +75,7 @@ def learn_file(
             with watch("Learning", data.n_rows - n_skipped) as advance:
                 model.set_params(n_jobs=n_jobs)
                 fingerprint = _learn(model, data, n_skipped, advance)
-            if repeats != "learn" and repeated is None:
+            if repeats != "learn" and not n_skipped:
                 notes += correction_notes(fingerprint.name, earlier)
             save_model(model, History(data.layout, (*earlier, fingerprint)), path, undoable=True)
     return LearnOutcome(
@@ -95,6 +87,28 @@ def learn_file(
         columns=readings(data),
         notes=notes,
     )
+
+
+def resumed(
+    path: str | os.PathLike[str], experts: str | Sequence[str] | None, options: TableOptions
+) -> tuple[Any, History | None]:
+    """Return the model at `path` and its history, if there is one and the settings are its own."""
+    if not Path(path).exists():
+        return None, None
+    model, history = open_model(path)
+    if experts not in (None, model.experts):
+        raise InputError(f"{path} was started with the experts {model.experts}: drop --experts")
+    check_unchanged(model, options)
+    return model, history
+
+
+def rows_to_skip(data: Dataset, earlier: Sequence[Fingerprint], repeats: Repeats) -> int:
+    """Return how many rows at the table's start have been learned before, or refuse it."""
+    repeated = None if repeats == "learn" else _learned_start(data, earlier)
+    # With a time, a row that comes again counts once, so there is nothing to choose.
+    if repeated is not None and repeats == "refuse" and data.time is None:
+        raise _refusal(data, repeated)
+    return repeated.n_rows if repeated else 0
 
 
 def check_settings(seed: int, n_jobs: int | None = None) -> None:

@@ -1,37 +1,34 @@
-"""Learn many files as one batch, each read by whichever worker it falls to."""
+"""Learn many files as one batch, each read by whichever worker it falls to.
+
+A plain linear model is a sum over rows, so workers fit it. Any other needs its rows in turn, so
+workers only check and parse the files, a few ahead of the process that learns them.
+"""
 
 import glob
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from headstart.errors import InputError
+from headstart.errors import InputError, RowError
 from headstart.predict.distributed import Batches, Census, fit_in_batch
 from headstart.predict.experts.registry import choose_pool, flexible_experts
 from headstart.predict.inputs.encoding import MAX_COLUMNS
 from headstart.storage.lock import locked
-from headstart.tables.dataset import NoRowsError, open_for_learning
-from headstart.tables.fingerprints import Fingerprint, digest
+from headstart.tables.dataset import TableBatch, open_for_learning
+from headstart.tables.formats.grid import chunk_rows
 from headstart.tables.options import TableOptions
-from headstart.tables.readings import Reading, readings
 from headstart.tables.schema import TableSchema
 from headstart.workflows.parallel import InProcess, OnDask
 from headstart.workflows.progress import Watch, unwatched
-from headstart.workflows.tabular.learning import LearnOutcome, Repeats, batch_hashes, check_settings
-from headstart.workflows.tabular.models import History, new_model, save_model
+from headstart.workflows.tabular.batches import joined, naming_rows, part
+from headstart.workflows.tabular.learning import LearnOutcome, Repeats, check_settings, resumed
+from headstart.workflows.tabular.models import History, learn_batch, new_model, save_model
+from headstart.workflows.tabular.surveys import Survey, joint_layout, survey_all, without_repeats
 
-
-@dataclass(frozen=True)
-class _Survey:
-    path: Path
-    layout: TableSchema
-    census: Census
-    fingerprint: Fingerprint
-    n_dropped: int
-    columns: list[Reading]
-    notes: list[str]
+_LINES_A_FILE = 2**40  # so that one number names a file and a line in it
 
 
 def is_pattern(table: str | os.PathLike[str]) -> bool:
@@ -47,50 +44,54 @@ def learn_partitions(
     *,
     experts: str | Sequence[str] | None = None,
     seed: int = 0,
+    n_jobs: int | None = None,
     repeats: Repeats = "refuse",
     watch: Watch = unwatched,
     on_wait: Callable[[], None] | None = None,
 ) -> LearnOutcome:
-    """Learn the files that match `table` into a new model. Workers must see them at those paths."""
+    """Learn the files that match `table` into the model at `path`, which is created or continued.
+
+    Workers must see the files at those paths. The model's file changes once, or not at all.
+    """
     names = glob.glob(str(table), recursive=True) if is_pattern(table) else [str(table)]  # noqa: PTH207
     files = [Path(name).resolve() for name in sorted(names)]
-    experts = experts or "linear"
-    check_settings(seed)
+    check_settings(seed, n_jobs)
+    if str(table) == "-":
+        raise InputError("a batch cannot read standard input: name files that the workers can see")
     if not files:
         raise InputError(f"no file matches {table}")
-    if flexible_experts(choose_pool(experts)):
-        raise InputError("only the linear experts can be learned as a batch: drop --experts")
-    for flag in ("time", "family", "exposure", "group", "weight"):
-        if getattr(options, flag) not in (None, (), "gaussian" if flag == "family" else None):
-            raise InputError(f"a batch cannot take --{flag}: learn the files one by one")
     if options.order_by is not None:
-        raise InputError("a batch has no order: drop --order-by")
+        raise InputError("a batch goes in the order of its files' names: drop --order-by")
     with locked(path, on_wait=on_wait):
-        if Path(path).exists():
-            raise InputError(f"a batch starts a new model, and {path} exists: continue it by file")
+        model, history = resumed(path, experts, options)
         with watch("Checking", len(files)) as advance:
-            surveys = _survey_all(files, options, engine, advance)
-        n_rows = sum(survey.fingerprint.n_rows for survey in surveys)
-        if repeats != "learn":
-            surveys = _distinct(surveys, refuse=repeats == "refuse")
-        layout, census = _joint_layout(surveys), Census()
-        for survey in surveys:
-            census.include(survey.census)
-        columns = [
-            *filter(None, [layout.task]),
-            *layout.named("number", "date", "category", "empty"),
-        ]
-        readers = [partial(_read, survey.path, options, layout) for survey in surveys]
-        model = new_model(layout, options, experts=experts, random_state=seed)
-        with watch("Learning", None):
-            fit_in_batch(model, columns, census, readers, engine)
-        save_model(model, History(layout, tuple(s.fingerprint for s in surveys)), path)
+            surveys = survey_all(files, options, history, repeats, engine, advance)
+        fresh, layout = without_repeats(surveys, repeats), joint_layout(surveys)
+        n_learned = sum(survey.fingerprint.n_rows - survey.n_skipped for survey in fresh)
+        is_plain = model is None and _is_plain(layout, options, experts)
+        if is_plain:
+            options, experts = replace(options, family="gaussian"), experts or "linear"
+        if model is None:
+            model = new_model(layout, options, experts=experts or "all", random_state=seed)
+        census, columns = Census.of(survey.census for survey in fresh), _columns(layout)
+        options = replace(options, kind=None, classes=())  # the layout has settled these
+        if is_plain and census.adds_up([name for name in columns if name != layout.task]):
+            readers = [partial(_columns_of, options, layout, survey) for survey in fresh]
+            with watch("Learning", None):
+                fit_in_batch(model, columns, census, readers, engine)
+        elif fresh:
+            with watch("Learning", n_learned) as advance:
+                model.set_params(n_jobs=n_jobs)
+                _learn_in_turn(model, fresh, options, layout, engine, advance)
+        if fresh:
+            learned = *(history.learned if history else ()), *(s.fingerprint for s in fresh)
+            save_model(model, History(layout, learned), path, undoable=True)
     return LearnOutcome(
         model=model,
-        created=True,
-        n_learned=model.n_rows_,
-        n_dropped=sum(survey.n_dropped for survey in surveys),
-        n_skipped=n_rows - model.n_rows_,
+        created=history is None,
+        n_learned=n_learned,
+        n_dropped=sum(survey.n_dropped for survey in fresh),
+        n_skipped=sum(survey.fingerprint.n_rows for survey in surveys) - n_learned,
         columns=surveys[0].columns,
         notes=[
             f"the columns are described from {surveys[0].path.name}",
@@ -99,71 +100,87 @@ def learn_partitions(
     )
 
 
-def _survey_all(
-    files: list[Path],
+def _is_plain(
+    layout: TableSchema, options: TableOptions, experts: str | Sequence[str] | None
+) -> bool:
+    """Say whether nothing asks for more than the linear experts with normal noise."""
+    roles = layout.classes, layout.time, layout.exposure, layout.groups, layout.weight
+    is_linear = not flexible_experts(choose_pool(experts or "linear"))
+    return is_linear and not any(roles) and options.family in (None, "gaussian")
+
+
+def _columns(layout: TableSchema) -> list[str]:
+    return [*filter(None, [layout.task]), *layout.named("number", "date", "category", "empty")]
+
+
+def _learn_in_turn(
+    model: Any,
+    surveys: list[Survey],
     options: TableOptions,
+    layout: TableSchema,
     engine: InProcess | OnDask,
     advance: Callable[[int], None],
-) -> list[_Survey]:
-    """Check every file. The first that has rows decides how the others are read."""
-    waiting, first = iter(files), None
-    for file in waiting:
-        first = engine.gather([engine.submit(_survey, options, None, file)])[0]
-        advance(1)
-        if first is not None:
-            break
-    if first is None:
-        raise InputError("none of the files has a row with a target")
-    surveys = [first]
-    for survey in engine.map(partial(_survey, options, first.layout), waiting):
-        surveys += [survey] if survey else []
-        advance(1)
-    return surveys
-
-
-def _survey(options: TableOptions, known: TableSchema | None, file: Path) -> _Survey | None:
+) -> None:
+    """Learn in batches of one size, so that it does not matter where one file ends."""
+    files = engine.map(partial(_parsed, options, layout), surveys, one_a_worker=True)
+    batches = (
+        replace(batch, lines=batch.lines + number * _LINES_A_FILE)
+        for number, parsed in enumerate(files)
+        for batch in parsed
+    )
+    size = chunk_rows(len(layout.columns) + 2)
     try:
-        with open_for_learning(file, options, known, most_features=MAX_COLUMNS) as data:
-            if data.layout.classes:
-                raise InputError("only a numeric target can be learned as a batch")
-            census, total = Census(), 0
-            for batch in data.batches():
-                census.count({name: x for name, x in batch.x.items() if name != data.layout.task})
-                total += int(batch_hashes(batch).sum())
-            mark = Fingerprint(file.name, data.n_rows, digest(total))
-            return _Survey(
-                file, data.layout, census, mark, data.n_dropped, readings(data), data.notes
-            )
-    except NoRowsError:
-        return None
+        # A forecaster needs all times at once: a later file may hold earlier ones.
+        for batch in (
+            [_all_times(batches, surveys, layout.time)] if layout.time else _cut(batches, size)
+        ):
+            with naming_rows(batch):
+                learn_batch(model, layout, batch)
+            advance(len(batch.y))
+    except RowError as error:
+        number, error.row = divmod(error.row, _LINES_A_FILE)
+        opening = open_for_learning(
+            surveys[number].path, options, layout, most_features=MAX_COLUMNS
+        )
+        with opening as data, data.naming_lines():
+            raise
 
 
-def _distinct(surveys: list[_Survey], *, refuse: bool) -> list[_Survey]:
-    firsts: dict[str, _Survey] = {}
-    for survey in surveys:
-        first = firsts.setdefault(survey.fingerprint.digest, survey)
-        if refuse and first is not survey:
+def _all_times(batches: Iterable[TableBatch], surveys: list[Survey], time: str) -> TableBatch:
+    listed = list(batches)
+    for batch in listed:
+        if batch.x[time].dtype.kind != listed[0].x[time].dtype.kind and batch.lines is not None:
             raise InputError(
-                f"{survey.path} holds the same rows as {first.path}: "
-                "give --repeats skip to count them once, or --repeats learn to count them twice"
+                f"{surveys[batch.lines[0] // _LINES_A_FILE].path} and {surveys[0].path} hold "
+                f"different kinds of time in {time!r}: write them in one way"
             )
-    return list(firsts.values())
+    return joined(listed)
 
 
-def _joint_layout(surveys: list[_Survey]) -> TableSchema:
-    """Return the first layout, with each empty column as the first file to fill it has it."""
-    columns = {column.name: column for column in surveys[0].layout.columns}
-    for survey in surveys:
-        for column in survey.layout.columns:
-            if column.name in columns and columns[column.name].kind == "empty":
-                columns[column.name] = column
-            elif column.by_task and column.name in columns:
-                by_task = (columns[column.name].by_task or {}) | column.by_task
-                columns[column.name] = replace(columns[column.name], by_task=by_task)
-    return replace(surveys[0].layout, columns=tuple(columns.values()))
+def _cut(batches: Iterable[TableBatch], size: int) -> Iterator[TableBatch]:
+    waiting: list[TableBatch] = []
+    for batch in batches:
+        waiting.append(batch)
+        while sum(len(each.y) for each in waiting) > size:
+            whole = joined(waiting)
+            yield part(whole, slice(size))
+            waiting = [part(whole, slice(size, None))]
+    yield joined(waiting)
 
 
-def _read(file: Path, options: TableOptions, layout: TableSchema) -> Batches:
-    with open_for_learning(file, options, layout, most_features=MAX_COLUMNS) as data:
-        for batch in data.batches():
-            yield batch.x, batch.y
+def _parsed(options: TableOptions, layout: TableSchema, survey: Survey) -> list[TableBatch]:
+    return list(_read(options, layout, survey))
+
+
+def _columns_of(options: TableOptions, layout: TableSchema, survey: Survey) -> Batches:
+    return ((batch.x, batch.y) for batch in _read(options, layout, survey))
+
+
+def _read(options: TableOptions, layout: TableSchema, survey: Survey) -> Iterator[TableBatch]:
+    with open_for_learning(survey.path, options, layout, most_features=MAX_COLUMNS) as data:
+        n_left = survey.n_skipped
+        for chunk in data.chunks():
+            old, new = chunk.split(n_left)
+            n_left -= len(old.rows)
+            if len(new.rows):
+                yield data.batch(new)
