@@ -108,6 +108,10 @@ def test_future_features_are_asked_for_and_used(command):
     assert "future values of 'price': give --future" in command(line, 1).err
     assert "no row for task 's0' at 36" in command(f"{line} --future short.csv", 1).err
     assert "no column 'price'" in command(f"{line} --future bare.csv", 1).err
+    future.replace({"s1": "S1", future["price"].iloc[0]: np.nan}).to_csv("odd.csv", index=False)
+    notes = command(f"{line} --future odd.csv").err
+    assert "'price' is missing in 1 row" in notes
+    assert "has not seen: 'S1'" in notes
     command(f"{line} --future future.xlsx --level 0.5 --out next.csv")
     found, expected = pd.read_csv("next.csv"), load("m").forecast(3, future, level=0.5)
     assert_allclose(found["high"], expected["high"])

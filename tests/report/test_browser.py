@@ -7,6 +7,7 @@ from playwright.sync_api import sync_playwright
 
 from headstart import LifelongRegressor
 from headstart.report.control.section import control_section
+from headstart.report.forecast.section import forecast_section
 from headstart.report.page import write_page
 from headstart.report.prediction.section import prediction_section
 from headstart.workflows import evaluate
@@ -24,7 +25,7 @@ QUIET = [
     "--disable-sync",
 ]
 NAMES = ["<script>", "$x^2$ & $\\oops$", "</svg><img src=x>", "{{ 7 * 7 }}", "東京"]
-TARGET, COLUMN = "<script>alert(1)</script>", "<b>$ per $</b>"
+TARGET, COLUMN, GROUP = "<script>alert(1)</script>", "<b>$ per $</b>", "<i>town"
 
 pytestmark = pytest.mark.skipif(BROWSER is None, reason="Chromium is not on the PATH")
 
@@ -33,10 +34,16 @@ pytestmark = pytest.mark.skipif(BROWSER is None, reason="Chromium is not on the 
 def report(tmp_path_factory):
     x, y = split(shops(n_tasks=len(NAMES)).rename(columns={"price": COLUMN}))
     x["shop"] = [NAMES[int(name[1:])] for name in x["shop"]]
-    found = evaluate(LifelongRegressor(task="shop", experts="linear"), x, y.rename(TARGET))
+    x[GROUP] = NAMES * (len(x) // len(NAMES))
+    model = LifelongRegressor(task="shop", groups=[GROUP], experts="linear")
+    found = evaluate(model, x, y.rename(TARGET))
+    series = {"shop": x["shop"], COLUMN: x.groupby("shop").cumcount()}
+    ahead = evaluate(
+        model.set_params(time=COLUMN, groups=None), series, y.rename(TARGET), horizon=9
+    )
     path = tmp_path_factory.mktemp("report") / "report.html"
     sections = [prediction_section(found, "<i>.csv"), control_section(fleet_run(names=NAMES))]
-    write_page(path, sections)
+    write_page(path, [*sections, forecast_section(ahead)])
     return path
 
 
@@ -60,8 +67,10 @@ def test_a_report_loads_alone_fits_the_screen_and_keeps_names_as_text(browser, r
     assert not complaints
     assert page.locator("script, img, i").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.locator("figure svg").count() == 10
+    assert page.locator("figure svg").count() == page.locator("figure").count() > 16
     assert TARGET in page.locator(".subject").first.inner_text()
-    for title, names in (("least like", NAMES), ("margin", NAMES), ("tasks share", [COLUMN])):
+    shown = dict.fromkeys(["least like", "margin", "lowest levels"], NAMES)
+    shown |= {"tasks share": [COLUMN], "variance lies": [GROUP], "worst": [COLUMN, TARGET]}
+    for title, names in shown.items():
         plot = page.locator("figure", has_text=title).locator("svg text")
         assert set(names) <= set(plot.all_text_contents())

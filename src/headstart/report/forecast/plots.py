@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, DateFormatter
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
@@ -90,6 +90,11 @@ def plot_season(backtest: Backtest, season: int = 0, *, ax: Axes | None = None) 
     effect = _SCALES[shape.scale if backtest.family else "link"].format(backtest.target)
     ax = prepared(ax, backtest.time, effect)
     times = _on_axis(ax, shape.times)
+    if times.dtype.kind == "M":  # a cycle has no year, and a week no month
+        days = np.ptp(times) / np.timedelta64(1, "D")
+        form = "%H:%M" if days < 1 else "%a" if days < 7 else "%d %b" if days < 180 else "%b"
+        if days < 366:
+            ax.xaxis.set_major_formatter(DateFormatter(form))  # type: ignore[no-untyped-call]
     ax.axhline(0, color=GREY, lw=0.6)
     ax.plot(times, shape.mean, color=BLUE, lw=2.4, label="average task", zorder=3)
     for k, (direction, colour) in enumerate(zip(shape.directions, (ORANGE, PINK), strict=False), 1):

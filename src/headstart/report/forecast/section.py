@@ -7,7 +7,13 @@ from headstart._results.backtest import Backtest
 from headstart._results.evaluation import Comparison
 from headstart._utils.words import counted
 from headstart.report.forecast import plots
-from headstart.report.forecast.verdict import answer, error_table, remarks, steps_ahead
+from headstart.report.forecast.verdict import (
+    LEAST_COVERAGE,
+    answer,
+    error_table,
+    remarks,
+    steps_ahead,
+)
 from headstart.report.page import Change, Picture, Section, Table, Tile
 from headstart.report.words import figure, method_name, metric_words, visible
 
@@ -50,8 +56,11 @@ def _tiles(found: Backtest) -> Iterator[Tile]:
         title = f"A new task with {counted(found.n_given, 'row')}"
         yield _tile(title, found.new.overall, found.metric)
     if old.coverage is not None:
-        held = Change(f"{old.coverage:.0%}", "of the old tasks' targets fell inside", "unclear")
-        yield Tile("90% intervals", [held], f"Of {counted(old.n_forecasts, 'forecast')}")
+        tone = "good" if old.coverage >= LEAST_COVERAGE else "bad"
+        held = Change(f"{old.coverage:.0%}", "of the targets fell inside", tone)
+        yield Tile(
+            "90% intervals", [held], f"Of {counted(old.n_forecasts, 'forecast')} for old tasks"
+        )
 
 
 def _tile(title: str, span: Comparison, metric: str) -> Tile:

@@ -7,6 +7,8 @@ from headstart._results.evaluation import LAST_SEASON, LAST_VALUE, Comparison
 from headstart._utils.words import counted
 from headstart.report.words import Answer, bracketed, less_or_more, method_name
 
+LEAST_COVERAGE = 0.85  # of 90% intervals: below it, misses are half again as frequent as promised
+
 
 def answer(found: Backtest) -> Answer:
     """Say whether the forecasts beat the simple ones, and by how much."""
@@ -24,6 +26,8 @@ def answer(found: Backtest) -> Answer:
             f" On a new task with {counted(found.n_given, 'row')}, it has "
             f"{_against(found.new.overall)}."
         )
+    if found.old.coverage is not None and found.old.coverage < LEAST_COVERAGE:
+        figures += f" Its 90% intervals held only {found.old.coverage:.0%} of the targets."
     rivals = [baseline for baseline in overall.saved if not found.beats(baseline)]
     if not rivals:
         names = " and ".join(map(method_name, overall.saved))
@@ -58,10 +62,11 @@ def error_table(found: Backtest) -> tuple[list[str], list[list[object]]]:
 
     rows = []
     for kind, scores in scored(found).items():
+        prefix = "" if found.new is None else f"{kind}, "
         for horizon, span in scores.by_horizon.items() if found.horizon > 1 else ():
-            title = f"{kind}, {steps_ahead(horizon)}"
+            title = f"{prefix}{steps_ahead(horizon)}"
             rows.append(row(title, span, scores.coverage_by_horizon.get(horizon)))
-        rows.append(row(f"{kind}, all steps", scores.overall, scores.coverage))
+        rows.append(row(f"{prefix}all steps", scores.overall, scores.coverage))
     return headers + ["coverage"] * has_intervals, rows
 
 
@@ -75,7 +80,7 @@ def remarks(found: Backtest) -> Iterator[str]:
     if cutoffs := found.cutoffs:
         span = f"from {cutoffs[0]} to {cutoffs[-1]}" if len(cutoffs) > 1 else f"at {cutoffs[0]}"
         yield (
-            f"A step of {found.time} is {found.step}. The table was cut "
+            f"In “{found.time}”, a step is {found.step}. The table was cut "
             f"{counted(len(cutoffs), 'time')}, {span}, and each forecast used only the rows up to "
             "its cut-off."
         )

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headstart._utils.settings import count
+from headstart._utils.words import counted
 from headstart.errors import InputError
 from headstart.tables.dataset import open_for_predicting
 from headstart.tables.memory.frames import CheckedColumns
-from headstart.tables.memory.names import listed
+from headstart.tables.memory.names import listed, quoted
 from headstart.tables.options import FileOptions
 from headstart.tables.schema import TableSchema
 from headstart.workflows.tabular.models import open_model
@@ -86,4 +87,13 @@ def _with_future(
         parts = [data.x(chunk) for chunk in chunks]
         x = CheckedColumns({name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
         with data.naming_lines(np.concatenate([chunk.rows for chunk in chunks])):
-            return Forecasts(model.forecast(horizon, x, **settings), data.notes)
+            columns = model.forecast(horizon, x, **settings)
+    notes = [
+        f"{quoted(reader.name)} is missing in {counted(reader.n_missing, 'row')} of "
+        f"{data.grid.label}, so those forecasts are less sure than their intervals say"
+        for reader in data.features
+        if reader.n_missing and reader.name in needed
+    ]
+    if unknown := sorted(set(columns["task"]) - set(model.tasks_)):
+        notes.append(f"forecast as new tasks, which the model has not seen: {listed(unknown)}")
+    return Forecasts(columns, [*data.notes, *notes])
