@@ -58,6 +58,7 @@ def test_a_random_walk_is_not_claimed_as_a_win():
     table = shops(10, 24, season=0, wander=30)
     found = evaluate(regressor(), *xy(table), horizon=1)
     assert not found.beats("last_value")
+    assert found.season is None
     assert "The forecasts do not" in answer(found).headline
 
 
@@ -88,8 +89,10 @@ def test_classes_are_scored_by_brier_and_one_series_needs_no_task(tmp_path):
     x, y = xy(shops(1, 30).drop(columns="shop"))
     found = evaluate(LifelongClassifier(time="t"), x, y > y.median(), horizon=1)
     is_high = (y > y.median()).to_numpy()
-    changes = [is_high[int(t)] != is_high[int(t) + 1] for t in found.cutoffs]
-    assert found.old.overall.errors["last_value"] == pytest.approx(2 * np.mean(changes))
+    cutoffs = np.array(found.cutoffs, int)
+    later = pd.Series(is_high[cutoffs + 1], dtype=float)
+    errors = later - later.groupby(is_high[cutoffs]).transform("mean")
+    assert found.old.overall.errors["last_value"] == pytest.approx(2 * np.mean(errors**2))
     write_report(found, tmp_path / "r.html")
     assert "Brier" in (tmp_path / "r.html").read_text("utf-8")
 

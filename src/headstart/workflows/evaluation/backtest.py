@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import clone
 
 from headstart._results.backtest import Backtest, HorizonScores, SeasonShape, TaskForecast
-from headstart._results.evaluation import FEW_TASKS, LAST_SEASON, LAST_VALUE, LEAST_SAVING, LEVEL
+from headstart._results.evaluation import FEW_TASKS, LAST_SEASON, LAST_VALUE, LEVEL, is_clear
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.settings import count
 from headstart.tables.dataset import TableBatch
@@ -173,7 +173,7 @@ def _losses(panel: Panel, terms: Terms, made: _Made, sources: Sequence[Ints]) ->
     """Return each row's weight, and its weighted loss: the forecast's, then each repeated row's."""
     y, exposure = terms.targets(panel.table), terms.exposures(panel.table)
     if terms.classes:
-        repeats = [np.eye(len(terms.classes))[y[rows].astype(int)] for rows in sources]
+        repeats = [_followers(y[rows], y[made.rows], len(terms.classes)) for rows in sources]
     else:
         repeats = [y[rows] / exposure[rows] * exposure[made.rows] for rows in sources]
     truth = y[made.rows], exposure[made.rows]
@@ -182,18 +182,29 @@ def _losses(panel: Panel, terms: Terms, made: _Made, sources: Sequence[Ints]) ->
     return np.column_stack([weights, *(weights * losses for losses in each)])
 
 
+def _followers(earlier: Floats, later: Floats, n_classes: int) -> Floats:
+    """Return how often each class followed each row's `earlier` one, in hindsight.
+
+    A repeated class as a certainty would be too easy to beat: any hedged guess does, even on noise.
+    """
+    pairs, counts = (earlier.astype(int), later.astype(int)), np.zeros((n_classes, n_classes))
+    np.add.at(counts, pairs, 1)
+    return np.asarray(counts[pairs[0]] / counts[pairs[0]].sum(axis=1, keepdims=True))
+
+
 def _best_season(panel: Panel, terms: Terms, made: _Made, found: list[float]) -> float | None:
     """Return the season that serves the baseline best, of those that most rows can look back.
 
     A model that has missed a season must still face it, so usual lengths are tried too. They count
-    only where they beat the last value.
+    only where they clearly beat the last value.
     """
     losses, known = {}, [*found, *panel.calendar_seasons()]
     for period in [*known, *_USUAL_SEASONS] if len(made.rows) else ():
         sources, is_found = panel.a_season_before(made.rows, made.last, period)
-        last, seasonal = _losses(panel, terms, made, [made.last, sources])[:, -2:].sum(axis=0)
-        if is_found.mean() > 0.5 and (period in known or seasonal < (1 - LEAST_SAVING) * last):
-            losses[period] = seasonal
+        last, seasonal = _losses(panel, terms, made, [made.last, sources])[:, -2:].T
+        is_better = seasonal.sum() < last.sum() and is_clear(1.0, seasonal, last)
+        if is_found.mean() > 0.5 and (period in known or is_better):
+            losses[period] = seasonal.sum()
     return min(losses, key=losses.__getitem__, default=None)
 
 
