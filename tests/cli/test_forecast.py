@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from headstart import load
+from headstart.tables.formats import grid
 from tests.predict.forecasting.panels import fitted, shops
 
 NEW = "--task shop --target y --time t --model m"
@@ -45,6 +46,7 @@ def days(form, step="D", start="2024-01-01", zone=None):
         (days("%Y-%m-%dT%H:%M%z", "h", "2024-03-30 12:00", "CET"), "2024-03-31 09:00:00+02:00"),
         ([f"week {k}" for k in range(1, 21)], "21"),
         ([f"V{k}" for k in range(1, 21)], "21"),
+        ([f"{k:02}:30" for k in range(20)], "20:30:00"),
         ([f"{k}:00:00" for k in range(20)], "20:00:00"),
     ],
     ids=lambda value: value if isinstance(value, str) else value[0],
@@ -72,6 +74,13 @@ def test_overlapping_files_count_each_day_once_and_correct_a_changed_value(comma
     assert "6 tasks and 180 rows" in printed.out
     counts = load("m").time_summary()["last_call"]
     assert (counts["new"], counts["repeated"], counts["corrected"]) == (60, 59, 1)
+
+
+def test_rows_of_one_time_are_not_taken_for_corrections_in_a_large_file(command, monkeypatch):
+    monkeypatch.setattr(grid, "_CHUNK_ROWS", 7)
+    pd.concat([shops(2, 6, seed=seed) for seed in range(5)]).to_csv("a.csv", index=False)
+    command(f"learn a.csv {NEW} --experts linear")
+    assert load("m").time_summary()["all_calls"]["new"] == 60
 
 
 def test_an_export_that_grows_needs_no_flag(command):

@@ -20,7 +20,7 @@ from headstart.tables.memory.frames import CheckedColumns
 from headstart.tables.memory.names import listed, quoted
 from headstart.tables.memory.row_numbers import counts_rows, is_row_number, row_number_note
 from headstart.tables.options import FileOptions, TableOptions
-from headstart.tables.ordering import in_order
+from headstart.tables.ordering import in_order, ties_together
 from headstart.tables.parsing import notes as remarks
 from headstart.tables.parsing import roles
 from headstart.tables.parsing.cells import NO_NUMBER
@@ -100,9 +100,15 @@ class Dataset:
     def batches(self, chunks: Iterator[Chunk] | None = None) -> Iterator[TableBatch]:
         """Yield `chunks`, by default all rows, in the order in which they are to be learned."""
         chunks = self.chunks() if chunks is None else chunks
-        if (clock := self.clock) is not None:
-            chunks = in_order(chunks, lambda chunk: clock.read(chunk.columns[clock.position]))
+        if self.clock is not None:
+            chunks = in_order(chunks, self._when)
+        if self.time is not None:  # a later batch's row at the same time would be a correction
+            chunks = ties_together(chunks, self._when)
         return map(self.batch, chunks)
+
+    def _when(self, chunk: Chunk) -> pl.Series:
+        assert self.clock is not None
+        return self.clock.read(chunk.columns[self.clock.position])
 
     def batch(self, chunk: Chunk) -> TableBatch:
         """Return the values of a chunk's cells."""

@@ -47,3 +47,21 @@ def in_order(chunks: Iterator[Chunk], key: Callable[[Chunk], pl.Series]) -> Iter
             frame = pl.concat(pieces, how="vertical_relaxed")[np.searchsorted(stored, wanted)]
             *columns, rows = frame.get_columns()
             yield Chunk(columns, rows.to_numpy())
+
+
+def ties_together(chunks: Iterator[Chunk], key: Callable[[Chunk], pl.Series]) -> Iterator[Chunk]:
+    """Cut sorted chunks again, so that the rows of one `key` are never in two."""
+    held = next(chunks, None)
+    if held is None:
+        return
+    for chunk in chunks:
+        n_earlier = int((key(held) < key(chunk)[0]).sum())
+        earlier, tied = held.split(n_earlier)
+        if n_earlier:
+            yield earlier
+        pairs = zip(tied.columns, chunk.columns, strict=True)
+        columns = [
+            pl.concat([a.to_frame(), b.to_frame()], how="vertical_relaxed") for a, b in pairs
+        ]
+        held = Chunk([each.to_series() for each in columns], np.append(tied.rows, chunk.rows))
+    yield held

@@ -18,6 +18,7 @@ from headstart.tables.times import Times, read_times
 _TIME_WORD = re.compile(
     r"(?<![a-z])(date|time|timestamp|period|wave|visit|(year|quarter|month|week|day)s?)(?![a-z])"
 )
+_PAIRS = "h:mm"  # how 08:30 is read; as minutes, times would be spaced alike
 _FEWEST_TIMES = 3  # of a typical task: fewer make no series
 _MOSTLY = 0.9  # of rows, so that a few repeated or misplaced ones do not hide a series
 
@@ -31,7 +32,9 @@ class TimeReader(ColumnReader):
         if self.kind == "category":  # such as "week 3"
             word = self.grid.row_word
             name = f"{self.grid.label}, column {quoted(self.name)},"
-            read_times(self.present(raw), name, where=lambda row: f"{word} {rows[row]}")
+            read_times(
+                self.present(raw), name, pairs=_PAIRS, where=lambda row: f"{word} {rows[row]}"
+            )
 
     def read(self, raw: pl.Series) -> pl.Series:
         if self.kind == "category":
@@ -54,7 +57,7 @@ class TimeReader(ColumnReader):
 
     def _times(self, raw: pl.Series) -> Times:
         order = self.styles[0] if self.kind == "date" and self.styles else None
-        return read_times(self.present(raw), quoted(self.name), order=order)
+        return read_times(self.present(raw), quoted(self.name), order=order, pairs=_PAIRS)
 
 
 def _typed(seconds: Floats, dtype: str) -> NDArray[Any]:
