@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from headstart import LifelongRegressor
+
 
 def staircase(rows_a_task=10, seed=0, n_tasks=20):
     """y = 10 * task + x + N(0, 1)."""
@@ -23,6 +25,15 @@ def random_slopes(n_tasks=40, rows_a_task=12, n_features=2, spread=0.7, seed=0):
     return table, y + 0.5 * rng.normal(size=len(y))
 
 
+def shops(n_tasks=600, rows_a_task=20, seed=0):
+    """y = N(50, 8) for the task - 4x + N(0, 1), with x from 1 to 5. Also return its mean."""
+    rng = np.random.default_rng(seed)
+    task = np.repeat(np.arange(n_tasks), rows_a_task)
+    x = rng.uniform(1, 5, len(task))
+    mean = rng.normal(50, 8, n_tasks)[task] - 4 * x
+    return pd.DataFrame({"task": task, "x": x}), mean + rng.normal(size=len(task)), mean
+
+
 def messy(n_rows=150, seed=0):
     """Interleaved tasks, with a category and a feature that is sometimes missing."""
     rng = np.random.default_rng(seed)
@@ -36,6 +47,15 @@ def messy(n_rows=150, seed=0):
 def rows(task, x=0.0, **others):
     task, x = np.broadcast_arrays(np.array(task, dtype=object, ndmin=1), x)
     return pd.DataFrame({"task": task, "x": x, **others})
+
+
+def fitted(x, y, sample_weight=None, **settings):
+    return LifelongRegressor(task="task", random_state=0, **settings).fit(x, y, sample_weight)
+
+
+def coverage(model, x, y, level=0.9):
+    low, high = model.predict_interval(x, level)
+    return np.mean((low <= y) & (y <= high))
 
 
 def rmse(a, b):

@@ -13,11 +13,7 @@ from headstart import LifelongClassifier, LifelongRegressor, load
 from headstart.errors import InputError
 from headstart.predict.online.refit import Refit
 from headstart.predict.state import row_sample as sample
-from tests.predict.samples import messy, random_slopes, rmse, rows, staircase
-
-
-def fitted(x, y, **settings):
-    return LifelongRegressor(task="task", random_state=0, **settings).fit(x, y)
+from tests.predict.samples import fitted, messy, random_slopes, rmse, rows, staircase
 
 
 @pytest.fixture(scope="module", params=["all", "linear"])

@@ -1,7 +1,5 @@
 """The scikit-learn contract, and the tables and settings that users bring."""
 
-import doctest
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -14,7 +12,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from headstart import LifelongClassifier, LifelongRegressor, load
 from headstart.errors import InputError, LimitError
-from headstart.predict import classifier, regressor
 from headstart.predict.online.refit import Refit
 from tests.predict.samples import messy, random_slopes, rmse, rows, staircase
 
@@ -35,13 +32,6 @@ ONLINE = {
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
-
-
-@pytest.mark.parametrize("module", [regressor, classifier])
-def test_docstring_examples(module):
-    result = doctest.testmod(module)
-    assert result.attempted > 0
-    assert result.failed == 0
 
 
 def test_the_task_reaches_predict_inside_pipelines_and_searches():

@@ -6,6 +6,8 @@ from headstart._utils.arrays import Floats
 from headstart._utils.compiled import compiled
 from headstart.predict.families.base import Belief, Forecast
 
+_LARGEST = 1e280  # of a variance, so that sums and reciprocals stay finite
+
 
 def mix(weights: Floats, values: Floats) -> Floats:
     """Return the mean of (n_experts, n_rows, ...) values under (n_rows, n_experts) weights."""
@@ -13,7 +15,11 @@ def mix(weights: Floats, values: Floats) -> Floats:
 
 
 def mixture(weights: Floats, opinions: Forecast) -> Belief:
-    """Return the mixture's moments, with each expert's variances scaled by the task's surprise."""
+    """Return the mixture's mean, and the variances around it.
+
+    Each expert's are scaled by the task's surprise, and count by its weight over their sum. So a
+    vague expert with a small weight, which hardly moves the mean, hardly widens the interval.
+    """
     mean, variance, surprise = map(np.ascontiguousarray, opinions[:3])
     value, variance, noise = _moments(weights, mean, variance, surprise, opinions.noise)
     return Belief(value, variance + opinions.doubt, noise)
@@ -25,16 +31,14 @@ def _moments(
 ) -> Floats:
     out = np.empty((3, len(weights)))
     for i in range(len(weights)):
-        shift = variance = noise = 0.0
+        shift = variance = noise = mass = 0.0
         for k in range(len(means)):
             shift += weights[i, k] * (means[k, i] - means[0, i])
         for k in range(len(means)):
-            apart = (means[k, i] - means[0, i] - shift) ** 2
-            variance += weights[i, k] * (variances[k, i] * surprises[k, i] + apart)
-            noise += weights[i, k] * noises[k] * surprises[k, i]
-        out[0, i], out[1, i], out[2, i] = (
-            means[0, i] + shift,
-            min(variance, 1e300),
-            min(noise, 1e300),
-        )
+            own, own_noise = variances[k, i] * surprises[k, i], noises[k] * surprises[k, i]
+            own = min(own + (means[k, i] - means[0, i] - shift) ** 2, _LARGEST)
+            say = weights[i, k] / min(max(own + own_noise, 1 / _LARGEST), _LARGEST)
+            variance, noise, mass = variance + say * own, noise + say * own_noise, mass + say
+        out[0, i], out[1, i] = means[0, i] + shift, variance / mass
+        out[2, i] = min(noise / mass, _LARGEST)
     return out

@@ -93,9 +93,7 @@ class Crossing:
             found = system.solve(ridges.repeat(self.sizes))
             effects, n_levels = self._split(found), self.sizes.sum()
             errors = targets - self._z @ found[:n_levels] - features @ found[n_levels:]
-            known = [
-                1 - ridge * v for ridge, v in zip(ridges, self._variances(ridges), strict=True)
-            ]
+            known = [1 - ridge * v for ridge, v in zip(ridges, self.variances(ridges), strict=True)]
             freedom = max(n_rows - sum(map(np.sum, known)) - system.n_fixed, 1.0)
             noise = float(self.weights @ errors**2) / freedom if has_noise else 1.0
             each = zip(effects, known, recurs, strict=True)
@@ -105,7 +103,7 @@ class Crossing:
             ridges = better
         return Solution(effects, ridges, noise, errors)
 
-    def _variances(self, ridges: Floats) -> list[Floats]:
+    def variances(self, ridges: Floats) -> list[Floats]:
         """Return the effects' posterior variances, over the noise."""
         order = np.argsort(-self.sizes, kind="stable").tolist()
         reduced, variances = self.reduced_weights(list(ridges), order), dict[int, Floats]()
