@@ -25,7 +25,7 @@ def random_slopes(n_tasks=40, rows_a_task=12, n_features=2, spread=0.7, seed=0):
     return table, y + 0.5 * rng.normal(size=len(y))
 
 
-def shops(n_tasks=600, rows_a_task=20, seed=0):
+def shops_and_mean(n_tasks=600, rows_a_task=20, seed=0):
     """y = N(50, 8) for the task - 4x + N(0, 1), with x from 1 to 5. Also return its mean."""
     rng = np.random.default_rng(seed)
     task = np.repeat(np.arange(n_tasks), rows_a_task)

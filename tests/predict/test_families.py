@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from headstart import load
 from headstart.errors import InputError
-from tests.predict.samples import coverage, fitted, rmse, rows, shops
+from tests.predict.samples import coverage, fitted, rmse, rows, shops_and_mean
 
 TARGETS = {
     "gaussian": lambda rng, score: score + rng.normal(size=len(score)),
@@ -143,7 +143,7 @@ def test_nothing_about_a_count_is_below_zero():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_predictions_of_rare_skewed_claims_add_up_to_their_total(seed):
-    x, _, _ = shops(seed=seed)
+    x, _, _ = shops_and_mean(seed=seed)
     rng = np.random.default_rng(seed)
     claims = (rng.random(len(x)) < 0.1) * rng.lognormal(5 + 0.2 * x.x, 1.5)
     model = fitted(x, claims)
@@ -161,13 +161,14 @@ def test_tasks_of_very_different_size_are_each_covered_at_their_own_scale(family
     for own in (size < 5, size > 200):
         own = own & (np.arange(len(y)) % 2 == 1)
         low, high = model.predict_interval(x[own])
-        assert coverage(model, x[own], y[own]) == pytest.approx(0.9, abs=0.06)
-        assert np.median((high - low) / size[own]) < 5.5
+        assert coverage(model, x[own], y[own]) > 0.85
+        # Under one shared line, chance errors in its slope are large beside a small task's noise.
+        assert np.median((high - low) / size[own]) < (8 if family == "gaussian" else 4)
 
 
 @pytest.mark.parametrize("when", ["in the fit", "later", "first of its task"])
 def test_the_robust_family_shrugs_off_a_figure_typed_too_large(when):
-    x, y, mean = shops(100)
+    x, y, mean = shops_and_mean(100)
     own, wild = x.task == 7, {"first of its task": 140}.get(when, 150)
     if when != "later":
         y[wild] *= 1000

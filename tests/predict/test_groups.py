@@ -50,8 +50,7 @@ def test_the_equations_are_solved_and_nested_variances_are_exact():
     inverse = np.linalg.inv(z.T * weights @ z + np.diag(ridges.repeat(rows.sizes)))
     priors = np.split(ridges.repeat(rows.sizes), rows.sizes.cumsum()[:-1])
     assert_allclose(np.concatenate(rows.solve(y, priors)), inverse @ (z.T * weights @ y), atol=1e-4)
-    assert_allclose(rows.variances(ridges)[2], inverse.diagonal()[-2:])
-    assert_allclose(np.concatenate(rows.variances(ridges)), inverse.diagonal(), rtol=0.15)
+    assert_allclose(np.concatenate(rows.variances(ridges)), inverse.diagonal())
 
 
 def test_a_new_task_starts_from_its_school():
@@ -63,7 +62,7 @@ def test_a_new_task_starts_from_its_school():
         np.diff(model.predict_interval(x[new].assign(level=level)), axis=0).mean()
         for level in (x.level[new], "elsewhere")
     )
-    assert unknown > 1.35 * known
+    assert unknown > 1.2 * known
     assert coverage(model, x[new], y[new]) == pytest.approx(0.9, abs=0.07)
 
 

@@ -22,7 +22,7 @@ from headstart.predict.online.schedule import Schedule
 from headstart.predict.online.stacking import stack
 from headstart.predict.state.screening import screen
 from headstart.predict.state.task_statistics import TaskStatistics
-from tests.predict.samples import coverage, fitted, random_slopes, rmse, rows, shops, staircase
+from tests.predict.samples import coverage, fitted, random_slopes, rmse, rows, shops_and_mean, staircase
 
 
 def test_an_expert_and_a_family_can_come_from_outside(monkeypatch, tmp_path):
@@ -132,7 +132,7 @@ def test_learning_alone_starts_with_less_weight_and_pooling_with_none_for_an_odd
 
 def test_intervals_forget_errors_that_were_made_long_ago():
     model = LifelongRegressor(task="task", family="gaussian", experts=["intercept"], random_state=0)
-    x, y, mean = shops(1600, 5)
+    x, y, mean = shops_and_mean(1600, 5)
     two_valued = mean + np.sign(y - mean)  # half of these lie within 1 s.d., and half of none
     model.fit(x[:2000], two_valued[:2000])
     for first in range(2000, 8000, 100):
@@ -181,9 +181,8 @@ def test_a_refit_is_due_when_rows_or_tasks_double_or_a_new_feature_recurs():
 
 
 def test_restarted_weights_count_a_tasks_rows_as_one_where_their_errors_move_together():
-    rng = np.random.default_rng(0)
-    tasks, y = np.arange(4).repeat(200), rng.normal(size=4).repeat(200)
-    values = np.array([np.full(800, -0.3), np.full(800, 0.3)]) + y.mean() + 0.25
+    tasks, y = np.arange(4).repeat(200), np.repeat([-1.2, -0.4, 0.4, 1.2], 200)
+    values = np.array([np.full(800, -0.3), np.full(800, 0.3)]) + 0.25
     scorer = Gaussian(1.0).scorer(values, Rows.of(np.zeros((800, 0)), tasks, y))
     assert stack(scorer, np.ones(2), np.arange(800))[0] > 0.95
     assert stack(scorer, np.ones(2), tasks)[0] < 0.8

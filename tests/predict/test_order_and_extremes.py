@@ -7,7 +7,7 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 from headstart import LifelongClassifier
-from tests.predict.samples import fitted, rmse, rows, shops
+from tests.predict.samples import fitted, rmse, rows, shops_and_mean
 
 
 @pytest.mark.parametrize("experts", ["all", "linear"])
@@ -47,7 +47,7 @@ def test_a_rare_class_is_served_alike_when_each_task_is_sorted_by_class():
 @pytest.mark.parametrize("experts", ["all", "linear"])
 @pytest.mark.parametrize(("row", "times"), [(-1, 100), (0, 100), (5000, 20)])
 def test_one_feature_typed_too_large_leaves_other_tasks_as_they_were(row, times, experts):
-    x, y, mean = shops()
+    x, y, mean = shops_and_mean()
     clean, others = fitted(x, y, experts=experts), x.task != x.task.iloc[row]
     x.iloc[row, 1] *= times
     model = fitted(x, y, experts=experts)
@@ -69,7 +69,7 @@ def test_a_feature_far_outside_its_range_gets_a_restrained_prediction_and_a_wide
 
 
 def test_a_task_whose_features_really_lie_far_out_comes_to_know_them():
-    x, y, _ = shops(100)
+    x, y, _ = shops_and_mean(100)
     far = np.linspace(100, 140, 12)
     model = fitted(x, y, family="gaussian").partial_fit(rows("far", far), 50 - 4 * far)
     assert model.predict(rows("far", 150.0))[0] == pytest.approx(-550, abs=5)

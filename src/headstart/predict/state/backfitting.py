@@ -107,12 +107,15 @@ class Crossing:
         """Return the effects' posterior variances, over the noise."""
         order = np.argsort(-self.sizes, kind="stable").tolist()
         reduced, variances = self.reduced_weights(list(ridges), order), dict[int, Floats]()
+        unsure: dict[int, Floats] = {}  # what each coarser factor leaves unknown of a row's sum
         for f in reversed(order):
             own = 1 / (self.sums(f, reduced[f]) + ridges[f])
-            passed_on = np.zeros(len(self.weights))
-            for g, coarser in variances.items():
-                passed_on += self.cell_sums(f, g, reduced[f]) * coarser[self.ids[g]]
-            variances[f] = own + own**2 * self.sums(f, reduced[f] * passed_on)
+            variances[f] = own.copy()
+            for g, variance in unsure.items():
+                taken_up = self.cell_sums(f, g, reduced[f]) * own[self.ids[f]]
+                variances[f] += own * self.sums(f, reduced[f] * taken_up * variance)
+                unsure[g] = variance * (1 - taken_up) ** 2
+            unsure[f] = own[self.ids[f]]
         return [np.minimum(variances[f], 1 / ridges[f]) for f in range(len(order))]
 
     def _split(self, unknowns: Floats) -> list[Floats]:
