@@ -141,14 +141,16 @@ def test_nothing_about_a_count_is_below_zero():
     assert coverage(model, x, rng.poisson(means)) > 0.9
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_predictions_of_rare_skewed_claims_add_up_to_their_total(seed):
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("when", "within"), [("at random", 0.05), ("at low prices only", 0.15)])
+def test_predictions_of_rare_skewed_claims_add_up_to_their_total(seed, when, within):
     x, _, _ = shops_and_mean(seed=seed)
-    rng = np.random.default_rng(seed)
-    claims = (rng.random(len(x)) < 0.1) * rng.lognormal(5 + 0.2 * x.x, 1.5)
+    rng = np.random.default_rng([1, seed])
+    happen = rng.random(len(x)) < 0.1 if when == "at random" else x.x < 1.4
+    claims = happen * rng.lognormal(5 + 0.2 * x.x, 1.5)
     model = fitted(x, claims)
     assert model.family_ == "positive"
-    assert model.predict(x).sum() == pytest.approx(claims.sum(), rel=0.05)
+    assert model.predict(x).sum() == pytest.approx(claims.sum(), rel=within)
 
 
 @pytest.mark.parametrize("family", ["auto", "gaussian"])

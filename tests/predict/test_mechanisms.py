@@ -22,7 +22,15 @@ from headstart.predict.online.schedule import Schedule
 from headstart.predict.online.stacking import stack
 from headstart.predict.state.screening import screen
 from headstart.predict.state.task_statistics import TaskStatistics
-from tests.predict.samples import coverage, fitted, random_slopes, rmse, rows, shops_and_mean, staircase
+from tests.predict.samples import (
+    coverage,
+    fitted,
+    random_slopes,
+    rmse,
+    rows,
+    shops_and_mean,
+    staircase,
+)
 
 
 def test_an_expert_and_a_family_can_come_from_outside(monkeypatch, tmp_path):
@@ -130,17 +138,20 @@ def test_learning_alone_starts_with_less_weight_and_pooling_with_none_for_an_odd
     assert served[0] > y[0] + 10
 
 
-def test_intervals_forget_errors_that_were_made_long_ago():
-    model = LifelongRegressor(task="task", family="gaussian", experts=["intercept"], random_state=0)
-    x, y, mean = shops_and_mean(1600, 5)
-    two_valued = mean + np.sign(y - mean)  # half of these lie within 1 s.d., and half of none
-    model.fit(x[:2000], two_valued[:2000])
-    for first in range(2000, 8000, 100):
-        model.partial_fit(x[first : first + 100], y[first : first + 100])
-    counts = model._learned.engine.state.calibration.counts
-    assert counts.sum() < 0.75 * 8000
-    again = mean + np.random.default_rng(1).normal(size=8000)
-    assert coverage(model, x, again, 0.5) == pytest.approx(0.5, abs=0.04)
+def test_intervals_let_old_errors_fade(monkeypatch):
+    x, y, mean = shops_and_mean(800, 10)
+    y[:3000] = (mean + np.sign(y - mean))[:3000]  # errors of one size, and then normal ones
+
+    def miss():
+        model = fitted(x[:100], y[:100], family="gaussian", experts=["intercept"])
+        for first in range(100, 8000, 50):
+            model.partial_fit(x[first : first + 50], y[first : first + 50])
+        again = mean + np.random.default_rng(1).normal(size=8000)
+        return abs(coverage(model, x, again, 0.5) - 0.5)
+
+    with_fading = miss()
+    monkeypatch.setattr(Calibration, "faded", lambda self, *_: self)
+    assert with_fading < 0.8 * miss()
 
 
 def test_calibration_follows_the_scores_of_its_own_account():

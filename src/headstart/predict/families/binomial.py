@@ -94,10 +94,12 @@ class Binomial(Family):
         """Take Williams's step: scale the variance until Pearson's statistic is as expected."""
         rows, chance = fitted.rows, np.clip(expit(fitted.score), 1e-9, 1 - 1e-9)
         squares, family = (_share(rows) - chance) ** 2 / (chance * (1 - chance)), self
+        events = rows.exposure * chance * (1 - chance)
         for _ in range(4):
             effective = family._effective(rows)
             slope = np.average((1 - 1 / rows.exposure) * effective, weights=rows.weight)
-            step = (pearson_dispersion(fitted, effective * squares) - 1) / slope if slope else 0.0
+            excess = pearson_dispersion(fitted, effective * squares, events) - 1
+            step = excess / slope if slope else 0.0
             found = np.clip(family.correlation + step, _LEAST_CORRELATION, _MOST_CORRELATION)
             family = replace(family, correlation=float(found))
         return family

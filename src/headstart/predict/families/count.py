@@ -61,7 +61,8 @@ class Count(LogLink):
         squares = (fitted.rows.target / mean - 1) ** 2
 
         def excess(log_dispersion: float) -> float:
-            return pearson_dispersion(fitted, squares / (1 / mean + math.exp(log_dispersion))) - 1
+            variance = 1 / mean + math.exp(log_dispersion)
+            return pearson_dispersion(fitted, squares / variance, mean) - 1
 
         low, high = math.log(_LEAST_DISPERSION), math.log(_MOST_DISPERSION)
         if excess(low) <= 0:

@@ -83,12 +83,15 @@ class LogLink(Family):
         return np.asarray(belief.value - variance / 2 + np.sqrt(variance) * normal)
 
 
-def pearson_dispersion(fitted: Fitted, squares: Floats) -> float:
-    """Return the mean of squared Pearson residuals, in which no few tasks can take over."""
+def pearson_dispersion(fitted: Fitted, squares: Floats, events: Floats) -> float:
+    """Return the mean of squared Pearson residuals, in which no few tasks can take over.
+
+    A row that expects few `events` is almost surely 0 whatever the dispersion, and has little say.
+    """
     weights, tasks = fitted.rows.weight, np.unique(fitted.rows.task, return_inverse=True)[1]
-    sizes = np.bincount(tasks, weights)
-    means = np.bincount(tasks, weights * squares) / sizes
+    say = np.maximum(events / (1 + events), 1e-200)
+    sizes = np.bincount(tasks, say * weights)
+    means = np.bincount(tasks, say * weights * squares) / sizes
     means = np.minimum(means, 4 * np.quantile(means, 0.98, method="lower"))
-    return float(
-        means @ sizes / max(np.sum(weights - np.minimum(weights, 1) * fitted.leverage), 1e-9)
-    )
+    freedom = say @ (weights - np.minimum(weights, 1) * fitted.leverage)
+    return float(means @ sizes / max(freedom, 1e-9 * sizes.sum()))

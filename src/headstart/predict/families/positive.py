@@ -106,7 +106,8 @@ class Positive(LogLink):
         zero_share = float(np.average(y == 0, weights=weights))
         typical = float(np.median(y[y > 0]))
         shape = typical * max(zero_share * (1 - zero_share), _LEAST_SHAPE)
-        dispersion = pearson_dispersion(fitted, (y / mean - 1) ** 2 / (1 + shape / mean))
+        squares = (y / mean - 1) ** 2 / (1 + shape / mean)
+        dispersion = pearson_dispersion(fitted, squares, mean / shape)
         freedom = float(np.sum(1 - fitted.leverage))
         dispersion = (dispersion * freedom + self.dispersion) / (freedom + 1)
         return replace(

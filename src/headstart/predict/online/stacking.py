@@ -41,7 +41,7 @@ def stack(scorer: Scorer, prior: Floats, tasks: Ints) -> Floats:
         loss = (1 - _OWN_LOSSES) * scorer.loss(origin + weights @ values).sum()
         return float(loss + _OWN_LOSSES * excess @ weights - counts @ np.log(weights))
 
-    better = excess <= np.median(excess)
+    better = excess <= np.sort(excess)[len(excess) // 2]
     apart = scaled[better] - scaled[better].mean(axis=0)
     weights = prior[used] / prior[used].sum()
     counts = (
