@@ -36,6 +36,7 @@ from headstart.predict.online.serving import NO_LEVELS, Served
 from headstart.predict.wide import learning as wide_learning
 from headstart.predict.wide import views as wide_views
 from headstart.predict.wide.columns import WideColumns
+from headstart.predict.upkeep.records import TableScore
 from headstart.storage.files import write_model
 from headstart.storage.pickles import PickledAsState
 from headstart.storage.records import from_plain, refuse_unknown, store_by_tag, to_plain
@@ -60,6 +61,7 @@ class FittedModel:
     tasks: LabelIndex
     engine: Engine
     wide: WideColumns | None = None
+    history: tuple[TableScore, ...] = ()
 
     @property
     def feature_names(self) -> list[str]:

@@ -6,12 +6,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from headstart._utils.arrays import Floats
+from headstart._utils.arrays import Floats, Ints
 from headstart.errors import InputError, LimitError
-from headstart.predict.base import refuse_missing_targets
+from headstart.predict.base import FittedModel, refuse_missing_targets
 from headstart.predict.families.classes import Classes
+from headstart.predict.inputs.rows import Rows
 from headstart.predict.online.serving import NO_LEVELS, Served
-from headstart.predict.timed import Season, TimedEstimator
+from headstart.predict.timed import Season
+from headstart.predict.upkeep.watched import WatchedEstimator
 from headstart.tables.memory import columns
 from headstart.tables.memory.columns import Column
 from headstart.tables.memory.frames import read_column
@@ -19,7 +21,7 @@ from headstart.tables.memory.frames import read_column
 MAX_CLASSES = 100
 
 
-class LifelongClassifier(ClassifierMixin, TimedEstimator):  # type: ignore[misc]
+class LifelongClassifier(ClassifierMixin, WatchedEstimator):  # type: ignore[misc]
     """Predict a class for many related tasks, each of which may have few rows.
 
     The settings are those of `LifelongRegressor`, less `family` and `exposure`. So are the
@@ -146,12 +148,30 @@ class LifelongClassifier(ClassifierMixin, TimedEstimator):  # type: ignore[misc]
                 )
         return known, np.array([numbers[label] for label in labels])[positions]
 
+    def _targets(self, column: Column) -> Floats:
+        return self._number_classes(column, None, afresh=False)[1]
+
+    def _class_labels(self) -> list[Any]:
+        return list(self.classes_.tolist())
+
+    def _classes_to_explain(self, learned: FittedModel, rows: Rows, label: Any) -> Ints:
+        if label is not None:
+            return np.full(rows.size, self._position_of(label))
+        if len(self.classes_) == 2:
+            return np.ones(rows.size, np.int64)
+        chances = learned.engine.predict(rows, NO_LEVELS, self._n_threads).mean
+        return np.asarray(chances.argmax(axis=1))
+
     def _output_of(self, label: Any) -> int:
         if len(self.classes_) == 2:
             return super()._output_of(label)
-        if columns.label(label) not in _labels(self.classes_):
+        return self._position_of(label)
+
+    def _position_of(self, label: Any) -> int:
+        [wanted], known = _labels(np.array([label], object)), _labels(self.classes_)
+        if wanted not in known:
             raise InputError(f"label must be one of {self.classes_.tolist()}; got {label!r}")
-        return _labels(self.classes_).index(columns.label(label))
+        return known.index(wanted)
 
     def _state(self) -> dict[str, Any]:
         state = super()._state()

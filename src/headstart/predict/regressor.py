@@ -14,14 +14,15 @@ from headstart.predict.base import refuse_missing_targets, several
 from headstart.predict.families.registry import named_family
 from headstart.predict.inputs.schema import InputSchema
 from headstart.predict.online.serving import Served
-from headstart.predict.timed import Season, TimedEstimator
+from headstart.predict.timed import Season
+from headstart.predict.upkeep.watched import WatchedEstimator
 from headstart.tables.memory.columns import Column, as_numbers, check_size
 from headstart.tables.memory.frames import Frame
 
 MAX_DRAWS = 2**27  # numbers in one sample: 1 GB
 
 
-class LifelongRegressor(RegressorMixin, TimedEstimator):  # type: ignore[misc]
+class LifelongRegressor(RegressorMixin, WatchedEstimator):  # type: ignore[misc]
     """Predict a number for many related tasks, each of which may have few rows.
 
     A pool of hierarchical models is learned as rows arrive, and mixed by exponential weights.
@@ -66,6 +67,8 @@ class LifelongRegressor(RegressorMixin, TimedEstimator):  # type: ignore[misc]
     loss_scale_ : float
         What the certificate's loss for the next row is relative to: the noise s.d. for "gaussian"
         and "robust", and the dispersion for "count" and "positive".
+    history_ : list of dict
+        How each of the last 260 tables was predicted before it was learned.
     metadata_ : dict
         Yours to fill with JSON values. It is saved with the model.
 
@@ -195,6 +198,9 @@ class LifelongRegressor(RegressorMixin, TimedEstimator):  # type: ignore[misc]
         if isinstance(random_state, np.random.RandomState):
             random_state = random_state.randint(2**31 - 1)
         return learned.engine.sample(rows, n_draws, noise, np.random.default_rng(random_state))
+
+    def _targets(self, column: Column) -> Floats:
+        return read_targets(column)
 
     def _schema_of(self, frame: Frame) -> InputSchema:
         return InputSchema.of(frame, self.task, self.exposure)

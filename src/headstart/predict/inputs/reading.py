@@ -38,7 +38,7 @@ def rows_to_learn(
     rows = Rows.of(encoder.values(roles.features, n_rows), ids, targets)._replace(time=roles.time)
     if sample_weight is None and roles.exposure is None:
         return index, rows
-    weight = rows.weight if sample_weight is None else _weight(sample_weight, n_rows)
+    weight = rows.weight if sample_weight is None else read_weights(sample_weight, n_rows)
     exposure = rows.exposure if roles.exposure is None else _exposure(schema, roles)
     reason = "its exposure is 0, so it can only be 0"
     refuse_rows((exposure == 0) & (targets != 0) & (weight > 0), targets, "the target y", reason)
@@ -51,7 +51,7 @@ def rows_to_learn(
     return index, rows._replace(weight=weight * counts, exposure=exposure)
 
 
-def _weight(sample_weight: Any, n_rows: int) -> Floats:
+def read_weights(sample_weight: Any, n_rows: int) -> Floats:
     column = read_column(
         np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
     )
