@@ -43,5 +43,11 @@ class Engine(Protocol):
 
     def certificate(self) -> Certificate: ...
 
+    def without(self, tasks: Ints, n_threads: int) -> Self:
+        """Return the model refitted without these tasks, and the labels that only they used."""
+
+    def with_columns(self, encoder: Encoder, n_threads: int) -> Self:
+        """Return the model with the encoder's last columns, which were missing in all its rows."""
+
     def packed(self) -> Self:
         """Return the model with nothing in it that is no longer current, to be stored."""

@@ -81,7 +81,7 @@ class Output:
 
     @classmethod
     def start(cls, experts: list[str], encoder: Encoder, has_noise: bool) -> Self:
-        d, gaps = encoder.n_features, _gaps(encoder, 0 if has_noise else -1)
+        d, gaps = encoder.n_features, design_gaps(encoder, 0 if has_noise else -1)
         serving = linear_experts(experts) or [STARTS_FROM]
         priors = dict.fromkeys(serving, Prior.around_zero(np.ones(d)))
         scaling = replace(Scaling.identity(d + 1), scale=(gaps < 0).astype(float), gaps=gaps)
@@ -174,7 +174,7 @@ class Output:
             effects = (effects or GroupEffects.empty()).with_sources(encoder.pooled)
         if not n_new:
             return self if effects is self.effects else replace(self, effects=effects)
-        linear = self.linear.widened(n_new, _gaps(encoder, self.linear.scaling.gaps[-1]))
+        linear = self.linear.widened(n_new, design_gaps(encoder, self.linear.scaling.gaps[-1]))
         flexible = self.flexible and FlexibleExperts(
             self.flexible.features,
             self.flexible.group.widened(n_new),
@@ -208,6 +208,6 @@ def with_sites(
     return statistics.added(runs.tasks, design, runs.starts, sites.weight, group.scaling.gaps)
 
 
-def _gaps(encoder: Encoder, target: int) -> Ints:
+def design_gaps(encoder: Encoder, target: int) -> Ints:
     """Return `Scaling.gaps` for the encoder's design."""
     return np.concatenate([[-1], encoder.gaps, np.full(len(encoder.indicators), -1), [target]])

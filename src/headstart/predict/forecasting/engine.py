@@ -15,7 +15,7 @@ from headstart.aggregation.certificate import Certificate
 from headstart.errors import InputError
 from headstart.predict.forecasting import serving
 from headstart.predict.forecasting.blend import EXPERTS
-from headstart.predict.forecasting.history import Arrivals, Merge, stamps_of
+from headstart.predict.forecasting.history import Arrivals, History, Merge, stamps_of
 from headstart.predict.forecasting.horizons import cells_of
 from headstart.predict.forecasting.refitting import MOST_GROWTH, is_due, refitted, taught
 from headstart.predict.forecasting.state import ForecastState
@@ -106,7 +106,22 @@ class Forecaster:
         history = self.dynamic.history.without(tasks)
         if not len(history.task):
             raise InputError("these are all of the model's tasks, so nothing would be left")
-        return type(self)(refitted(replace(self.dynamic, history=history), n_threads))
+        encoder = self.state.encoder
+        unused = {
+            j: np.setdiff1d(np.arange(encoder.sources[j].levels.size), history.values[:, j])
+            for j in encoder.level_features
+        }
+        return self._refitted(history, encoder.without_levels(unused), n_threads)
+
+    def with_columns(self, encoder: Encoder, n_threads: int) -> Self:
+        history = self.dynamic.history
+        n_added = len(encoder.sources) - history.values.shape[1]
+        values = np.pad(history.values, ((0, 0), (0, n_added)), constant_values=np.nan)
+        return self._refitted(replace(history, values=values), encoder, n_threads)
+
+    def _refitted(self, history: History, encoder: Encoder, n_threads: int) -> Self:
+        pool = Pool(replace(self.state, encoder=encoder))
+        return type(self)(refitted(replace(self.dynamic, history=history, pool=pool), n_threads))
 
     def packed(self) -> Self:
         state = self.dynamic

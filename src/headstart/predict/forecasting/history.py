@@ -145,9 +145,6 @@ class History:
 
     def merged(self, rows: Rows) -> Merge:
         """Add rows. Those with a task and time that are here take the place of all such rows."""
-        if (n_added := rows.values.shape[1] - self.values.shape[1]) > 0:
-            values = np.pad(self.values, ((0, 0), (0, n_added)), constant_values=np.nan)
-            return replace(self, values=values).merged(rows)
         instants, (firsts, stops) = stamps_of(rows)[:, 0], self.bounds(rows.task)
         low = bisect(self.time[:, 0], firsts, stops, instants)
         high = bisect(self.time[:, 0], low, stops, np.nextafter(instants, np.inf))

@@ -182,6 +182,25 @@ class Encoder:
     def pooled(self) -> list[int]:
         return [j for j, source in enumerate(self.sources) if source.is_pooled]
 
+    def with_columns(self, names: list[str], categorical: Collection[str]) -> Self:
+        """Return the encoder with more columns, which have been missing in all rows so far."""
+        new = Encoder.start(names, [np.full(1, np.nan)] * len(names), categorical)
+        numbers = len(self.sources) + new.numeric
+        gaps = np.column_stack([numbers, np.full(len(numbers), _GAP)])
+        numeric, indicators = np.append(self.numeric, numbers), np.vstack([self.indicators, gaps])
+        return type(self)(self.sources + new.sources, numeric, indicators)
+
+    def without_levels(self, codes: dict[int, Ints]) -> Self:
+        """Return the encoder without the labels and the features of these sources' levels."""
+        sources, kept = list(self.sources), np.ones(len(self.indicators), bool)
+        for j, gone in codes.items():
+            source = sources[j]
+            sightings = source.sightings * ~np.isin(np.arange(len(source.sightings)), gone)
+            levels = source.levels.without(set(gone.tolist()))
+            sources[j] = replace(source, levels=levels, sightings=sightings)
+            kept &= (self.indicators[:, 0] != j) | ~np.isin(self.indicators[:, 1], gone)
+        return replace(self, sources=sources, indicators=self.indicators[kept])
+
     def packed(self) -> Self:
         """Return the encoder whose labels are its own."""
         return replace(self, sources=[replace(s, levels=s.levels.packed()) for s in self.sources])

@@ -16,10 +16,11 @@ from headstart.aggregation.certificate import Certificate
 from headstart.predict.families.gaussian import Gaussian
 from headstart.predict.inputs.encoding import Encoder
 from headstart.predict.inputs.rows import Rows
-from headstart.predict.online import sampling
+from headstart.predict.online import forgetting, sampling
 from headstart.predict.online.accounts import choose_accounts
 from headstart.predict.online.mixing import mixture
 from headstart.predict.online.pool_state import PoolState
+from headstart.predict.online.relaying import relaid
 from headstart.predict.online.renewal import renewed
 from headstart.predict.online.schedule import GROWTH
 from headstart.predict.online.serving import Served, consult, rows_at_a_time, serve
@@ -105,7 +106,7 @@ class Pool:
 
     def certificate(self) -> Certificate:
         state, notes = self.state, []
-        unscored = state.schedule.n_rows - state.weights.n_rounds - state.batch_rows
+        unscored = state.n_rows + state.forgotten_rows - state.weights.n_rounds - state.batch_rows
         if state.batch_rows:
             notes.append(f"{state.batch_rows:,} rows were learned as a batch, and are not covered")
         if state.other_family_rows:
@@ -117,9 +118,17 @@ class Pool:
             notes.append(
                 f"the first {counted(unscored, 'row')} came before there was a model to score"
             )
+        if state.forgotten_rows:
+            notes.append(f"its sums include {counted(state.forgotten_rows, 'forgotten row')}")
         if state.weight_unit != 1:
             notes.append(f"each row's loss is multiplied by its weight over {state.weight_unit:g}")
         return state.weights.certificate(state.family.loss_name, tuple(notes))
+
+    def without(self, tasks: Ints, n_threads: int) -> Self:
+        return type(self)(renewed(forgetting.without(self.state, tasks), n_threads))
+
+    def with_columns(self, encoder: Encoder, n_threads: int) -> Self:
+        return type(self)(renewed(relaid(self.state, encoder), n_threads))
 
     def packed(self) -> Self:
         return type(self)(self.state.packed())
@@ -190,11 +199,13 @@ def _step(
         unknown = np.full(opinions.mean.shape[1:], np.nan)
         served = Served(unknown, np.full((len(levels), rows.size), np.nan))
     counts = state.counts.get(runs.tasks) + (runs.starts[1:] - runs.starts[:-1])[:, None]
+    n_ever = schedule.n_rows + state.forgotten_rows
     after: dict[str, Any] = {
         "family": family.counted(rows),
         "outputs": outputs,
         "counts": state.counts.updated(runs.tasks, counts),
-        "sample": state.sample and state.sample.extended(rows, schedule.n_rows),
+        "sample": state.sample and state.sample.extended(rows, n_ever),
+        "users": state.users.after(rows, encoder.pooled),
         "weights": weights,
         "calibration": calibration,
         "schedule": schedule.after(rows.task, outputs[0].linear.count_novel(design)),

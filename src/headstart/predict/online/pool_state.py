@@ -1,6 +1,6 @@
 """Everything that a pool of static experts has learned."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from headstart.predict.online.expert_weights import ExpertWeights
 from headstart.predict.online.intervals import Calibration
 from headstart.predict.online.schedule import Schedule
 from headstart.predict.state.buffers import PersistentTable, TaskRuns
+from headstart.predict.state.level_users import LevelUsers
 from headstart.predict.state.row_sample import RowSample
 from headstart.predict.state.task_statistics import TaskStatistics
 
@@ -73,6 +74,8 @@ class PoolState:
         Rows that were learned as one batch, and never scored.
     other_family_rows : int
         Rows that came before the present family was chosen.
+    forgotten_rows : int
+        Rows of forgotten tasks, which the schedule no longer counts.
     """
 
     encoder: Encoder
@@ -90,6 +93,8 @@ class PoolState:
     time_column: int | None = None
     batch_rows: int = 0
     other_family_rows: int = 0
+    forgotten_rows: int = 0
+    users: LevelUsers = field(default_factory=LevelUsers)
 
     @classmethod
     def start(

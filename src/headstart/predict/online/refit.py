@@ -1,7 +1,8 @@
 """Give an output new units, priors and learned features.
 
 The linear summaries carry over, unless their sites are made again. New trees or knots make the
-flexible summaries meaningless, so every task's is rebuilt from its rows in the sample.
+flexible summaries meaningless, so every task's is rebuilt from its rows in the sample, or carried
+over if it has none there.
 """
 
 import math
@@ -24,6 +25,7 @@ from headstart.predict.features.feature_map import FeatureMap
 from headstart.predict.features.trees import N_FOLDS
 from headstart.predict.inputs.encoding import Encoder
 from headstart.predict.inputs.rows import Rows
+from headstart.predict.online.carrying import Carrier
 from headstart.predict.online.summarising import Summariser
 from headstart.predict.state.group_effects import HeldOut
 from headstart.predict.state.row_sample import in_turns
@@ -98,6 +100,8 @@ class Refit:
     ----------
     kept
         The row sample, grouped by task and shuffled within it. `is_whole` if it has every row.
+    absent
+        The tasks that have left the sample, ascending.
     is_new : bool
         Whether the outputs have no summaries yet, so that `kept` has to give them.
     is_routine : bool
@@ -110,23 +114,31 @@ class Refit:
     n_tasks: int
     kept: Rows | None
     is_whole: bool
+    absent: Ints
     is_new: bool
     is_routine: bool
     rng: np.random.Generator
     n_threads: int
 
     def apply(self, output: Output, response: Response) -> Refitted:
-        group, statistics = output.linear, output.statistics
+        group, statistics, old = output.linear, output.statistics, output
         # A thinned sample lacks rows, so it replaces only sites that are plainly wrong.
         stale = not response.likelihood.is_exact and (self.is_whole or response.family.has_shifted)
         if self.kept is not None and (self.is_new or stale or (response.effects and self.is_whole)):
             if response.effects and not self.is_new:  # the groups are fitted beside every feature
                 scaling = screen(statistics, self.tasks.ids, group.scaling.gaps).scaling
                 group = replace(group, scaling=scaling) if response.likelihood.is_exact else group
-            group, statistics, response = self._make_sites_again(self.kept, group, response)
+            group, statistics, response = self._make_sites_again(
+                self.kept, group, response, statistics
+            )
         elif response.effects:
             effects, shifts = response.effects.rebased()
             response, statistics = replace(response, effects=effects), statistics.shifted(shifts)
+            if len(self.absent):
+                own = old.flexible and replace(
+                    old.flexible, statistics=old.flexible.statistics.shifted(shifts)
+                )
+                old = replace(old, statistics=statistics, flexible=own)
         wanted = group.serving
         if flexible_experts(self.experts):
             wanted = [*wanted, flexible.STARTS_FROM, flexible.TREES_CORRECT]
@@ -139,7 +151,7 @@ class Refit:
             [fitter],
         )
         if self.kept is not None and flexible_experts(self.experts):
-            experts, fitter = self._fit_flexible(self.kept, output, response, seen)
+            experts, fitter = self._fit_flexible(self.kept, output, response, seen, old)
             output, fitters = replace(output, flexible=experts), [*fitters, fitter]
         return Refitted(
             output,
@@ -168,7 +180,7 @@ class Refit:
         return ExpertGroup(seen.scaling, old.serving, priors, fitter.penalty), seen, fitter
 
     def _make_sites_again(
-        self, kept: Rows, group: ExpertGroup, response: Response
+        self, kept: Rows, group: ExpertGroup, response: Response, old: TaskStatistics
     ) -> tuple[ExpertGroup, TaskStatistics, Response]:
         """Take turns at making the sites, and fitting the reference and the family to them."""
         is_cold = self.is_new or kept.size <= _YOUNG or response.family.has_shifted
@@ -183,6 +195,8 @@ class Refit:
                 statistics = summariser.added(reference, sites)
                 if fitted:
                     fitted = fitted._replace(leverage=1 - (1 - fitted.leverage) * (1 - leverage))
+            if len(self.absent):
+                statistics = statistics.joined([statistics, old.without(np.unique(kept.task))])
             if fitted is None:
                 break
             before = _progress(reference, response, fitted)
@@ -219,7 +233,7 @@ class Refit:
         return np.clip(standard, -group.scaling.reach, group.scaling.reach, out=standard)
 
     def _fit_flexible(
-        self, kept: Rows, output: Output, response: Response, seen: Screen
+        self, kept: Rows, output: Output, response: Response, seen: Screen, old: Output
     ) -> tuple[FlexibleExperts, Fitter]:
         linear, likelihood = output.linear, response.likelihood
         features = self._fit_features(kept, linear, response, seen)
@@ -233,14 +247,19 @@ class Refit:
         summariser = Summariser(self.encoder, kept, self.n_threads, (linear.scaling, features))
         name, free = flexible.SLOPES.name, np.diag(anchor.residual) > 0
         group = ExpertGroup(scaling, [name], {name: anchor}, penalty, linear.task_noise)
+        carrier, is_chosen = None, np.isin(self.absent, self.tasks.ids)
+        if len(self.absent):
+            carrier = Carrier.fit(old, self.encoder, kept, linear.scaling, features)
         for _ in range(1 if likelihood.is_exact else _SITE_ROUNDS):
             statistics = summariser.summarise(group, response).statistics
+            statistics = carrier.into(statistics, self.absent[is_chosen]) if carrier else statistics
             settings = blocks, free, group.penalty, likelihood.has_noise
             fitter = self._fitter(statistics, scaling, seen, *settings)
             fitter.columns, fitter.start, fitter.anchor = features.columns, group.reference, anchor
             group = replace(group, priors=dict(fit_experts(fitter, [name])), penalty=fitter.penalty)
         serving = flexible_experts(self.experts)
         group = replace(group, serving=serving, priors=fit_experts(fitter, serving))
+        statistics = carrier.into(statistics, self.absent[~is_chosen]) if carrier else statistics
         return FlexibleExperts(features, group, statistics), fitter
 
     def _fit_features(

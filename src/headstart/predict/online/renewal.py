@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from headstart._utils.arrays import Floats
+from headstart._utils.arrays import Floats, Ints
 from headstart._utils.threads import one_blas_thread
 from headstart.predict.experts.registry import flexible_experts
 from headstart.predict.families.base import Family
@@ -22,6 +22,7 @@ from headstart.predict.state.row_sample import in_turns
 _ROWS_TO_CHOOSE_BY = 4096  # the family is plain by then
 _ROWS_OF_A_TASK = 32  # in that choice, so that many tasks have a say
 _LEAST_ROWS_AN_ACCOUNT = 32  # with fewer, an account takes its neighbour's weights
+_LEAST_TASKS = 1000  # to fit priors to, where the sample holds fewer
 _CALIBRATION_ROWS = 1000  # what replayed rows count for at most, beside rows really served
 
 
@@ -38,7 +39,9 @@ def renewed(state: PoolState, n_threads: int, *, afresh: bool = False) -> PoolSt
         state, is_new = state.with_family(family) if is_new else state, is_new or afresh
         present = np.flatnonzero(state.counts.dense()[:, 0])
         sizes = state.choice.gaussian if is_new and state.choice else None
-        tasks = choose_tasks(sizes or state.outputs[0].statistics, present, rng)
+        absent = present[:0] if state.sample is None else present[~state.sample.holds(present)]
+        candidates = _mostly_sampled(present, absent, rng)
+        tasks = choose_tasks(sizes or state.outputs[0].statistics, candidates, rng)
         is_routine = 2 * np.count_nonzero(tasks.is_fitted) < min(
             len(present), 2 * schedule.fitted_tasks
         )
@@ -49,6 +52,7 @@ def renewed(state: PoolState, n_threads: int, *, afresh: bool = False) -> PoolSt
             n_tasks=schedule.n_tasks,
             kept=kept,
             is_whole=is_whole,
+            absent=absent,
             is_new=is_new,
             is_routine=bool(is_routine and not is_new),
             rng=rng,
@@ -69,6 +73,14 @@ def renewed(state: PoolState, n_threads: int, *, afresh: bool = False) -> PoolSt
             return state
         replayed = validation.replay(refit, refitted, state.time_column)
         return state if replayed is None else _restarted(state, replayed, rng)
+
+
+def _mostly_sampled(present: Ints, absent: Ints, rng: np.random.Generator) -> Ints:
+    """Return the tasks with rows, which trees and replays need, and others if those are few."""
+    if not len(absent):
+        return present
+    sampled = np.setdiff1d(present, absent, assume_unique=True)
+    return np.append(sampled, rng.permutation(absent)[: max(_LEAST_TASKS - len(sampled), 0)])
 
 
 def _best_family(state: PoolState, kept: Rows, has_exposure: bool) -> Family:

@@ -141,6 +141,40 @@ class TaskStatistics:
         rows[spans[:, 0]], spans[:, 2] = origins, counts
         return cls._of(rows, spans)
 
+    @classmethod
+    def of_past(cls, tasks: Ints, past: Past, origin: Floats) -> Self:
+        """Return ascending tasks' summaries, from rows that are relative to one `origin`."""
+        spans = np.column_stack(
+            [past.starts[:-1] + np.arange(len(tasks)), np.diff(past.starts) + 1, past.counts]
+        )
+        rows = np.insert(past.rows, past.starts[:-1], origin, axis=0)
+        table = PersistentTable.of(spans[:0]).updated(tasks, spans)
+        return cls(GrowingArray(rows), table, len(rows))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Join summaries, no two of which have a task in common."""
+        parts, n_tasks = [part.packed() for part in parts], max(x.spans.size for x in parts)
+        spans, first = np.zeros((n_tasks, 3), np.int64), 0
+        for part in parts:
+            own = np.flatnonzero(part.spans.base[:, 1])
+            spans[own], first = part.spans.base[own] + [first, 0, 0], first + part.live
+        return cls._of(np.concatenate([part.store.rows for part in parts]), spans)
+
+    def with_rows(self, rows: Floats) -> Self:
+        """Return packed summaries with other columns. With fewer, they are made square again."""
+        spans = self.spans.dense()
+        tall = np.flatnonzero(spans[:, 1] > 1 + rows.shape[1])
+        if not len(tall):
+            return self._of(rows, spans)
+        sizes, relative = spans[tall, 1] - 1, np.full(rows.shape[1], -1)
+        own, starts = rows[ranges(spans[tall, 0] + 1, sizes)], np.append(0, sizes.cumsum())
+        square = self.empty(rows.shape[1]).added(tall, own, starts, np.ones(len(own)), relative)
+        square = square.packed()
+        square.store.rows[square.spans.base[tall, 0]] = rows[spans[tall, 0]]
+        square.spans.base[tall, 2] = spans[tall, 2]
+        return self.joined([self._of(rows, spans).without(tall), square])
+
     def widened(self, width: int) -> Self:
         """Return the summaries with indicator columns, which were 0 so far, before the target."""
         packed = self.packed()
