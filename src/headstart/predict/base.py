@@ -33,10 +33,10 @@ from headstart.predict.inspection import population
 from headstart.predict.online.loop import Pool
 from headstart.predict.online.pool_state import PoolState
 from headstart.predict.online.serving import NO_LEVELS, Served
+from headstart.predict.upkeep.records import TableScore
 from headstart.predict.wide import learning as wide_learning
 from headstart.predict.wide import views as wide_views
 from headstart.predict.wide.columns import WideColumns
-from headstart.predict.upkeep.records import TableScore
 from headstart.storage.files import write_model
 from headstart.storage.pickles import PickledAsState
 from headstart.storage.records import from_plain, refuse_unknown, store_by_tag, to_plain

@@ -13,7 +13,7 @@ from headstart.predict.families.classes import Classes
 from headstart.predict.inputs.rows import Rows
 from headstart.predict.online.serving import NO_LEVELS, Served
 from headstart.predict.timed import Season
-from headstart.predict.upkeep.watched import WatchedEstimator
+from headstart.predict.upkeep.maintained import MaintainedEstimator
 from headstart.tables.memory import columns
 from headstart.tables.memory.columns import Column
 from headstart.tables.memory.frames import read_column
@@ -21,7 +21,7 @@ from headstart.tables.memory.frames import read_column
 MAX_CLASSES = 100
 
 
-class LifelongClassifier(ClassifierMixin, WatchedEstimator):  # type: ignore[misc]
+class LifelongClassifier(ClassifierMixin, MaintainedEstimator):  # type: ignore[misc]
     """Predict a class for many related tasks, each of which may have few rows.
 
     The settings are those of `LifelongRegressor`, less `family` and `exposure`. So are the
@@ -47,6 +47,7 @@ class LifelongClassifier(ClassifierMixin, WatchedEstimator):  # type: ignore[mis
         groups: Sequence[str | int] | str | int | None = None,
         experts: str | Sequence[str] = "all",
         categorical: Sequence[str | int] | None = None,
+        max_kept_rows: int | None = None,
         random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -56,6 +57,7 @@ class LifelongClassifier(ClassifierMixin, WatchedEstimator):  # type: ignore[mis
         self.groups = groups
         self.experts = experts
         self.categorical = categorical
+        self.max_kept_rows = max_kept_rows
         self.random_state = random_state
         self.n_jobs = n_jobs
 

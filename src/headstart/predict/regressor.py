@@ -15,14 +15,14 @@ from headstart.predict.families.registry import named_family
 from headstart.predict.inputs.schema import InputSchema
 from headstart.predict.online.serving import Served
 from headstart.predict.timed import Season
-from headstart.predict.upkeep.watched import WatchedEstimator
+from headstart.predict.upkeep.maintained import MaintainedEstimator
 from headstart.tables.memory.columns import Column, as_numbers, check_size
 from headstart.tables.memory.frames import Frame
 
 MAX_DRAWS = 2**27  # numbers in one sample: 1 GB
 
 
-class LifelongRegressor(RegressorMixin, WatchedEstimator):  # type: ignore[misc]
+class LifelongRegressor(RegressorMixin, MaintainedEstimator):  # type: ignore[misc]
     """Predict a number for many related tasks, each of which may have few rows.
 
     A pool of hierarchical models is learned as rows arrive, and mixed by exponential weights.
@@ -53,6 +53,8 @@ class LifelongRegressor(RegressorMixin, WatchedEstimator):  # type: ignore[misc]
         "linear" leaves out trees and curves.
     categorical : list of names or positions, optional
         Columns of numbers to read as categories. Text is always read so.
+    max_kept_rows : int, optional
+        The most raw rows to keep for refitting trees and curves. By default, 200,000.
     random_state : int, optional
     n_jobs : int, optional
         Threads. Results do not depend on their number.
@@ -94,6 +96,7 @@ class LifelongRegressor(RegressorMixin, WatchedEstimator):  # type: ignore[misc]
         groups: Sequence[str | int] | str | int | None = None,
         experts: str | Sequence[str] = "all",
         categorical: Sequence[str | int] | None = None,
+        max_kept_rows: int | None = None,
         random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -105,6 +108,7 @@ class LifelongRegressor(RegressorMixin, WatchedEstimator):  # type: ignore[misc]
         self.groups = groups
         self.experts = experts
         self.categorical = categorical
+        self.max_kept_rows = max_kept_rows
         self.random_state = random_state
         self.n_jobs = n_jobs
 

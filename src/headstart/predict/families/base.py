@@ -111,6 +111,11 @@ class Family:
         """Whether the target has changed so much that sites made under the old priors mislead."""
         return False
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether the sites made so far will last, so that tasks can do without their rows."""
+        return True
+
     def impossible(self, rows: Rows) -> Bools:
         """Say which rows have a target that this family cannot produce."""
         return np.zeros(rows.size, bool)

@@ -84,14 +84,17 @@ class Classes(Family):
 
     @property
     def needs_rows(self) -> bool:
-        few = self.counts.sum() <= _FIRST_ROWS or self.fitted.min() < _ENOUGH_OF_A_CLASS
-        return bool(few or self.has_shifted)
+        return bool(self.counts.sum() <= _FIRST_ROWS or not self.is_settled)
 
     @property
     def has_shifted(self) -> bool:
         now, then = self.counts + 1, self.fitted + 1
         shifts = np.abs(np.log(now / now.sum() * then.sum() / then))
         return bool(np.any(shifts > _LARGEST_SHIFT + 2 / np.sqrt(then)))
+
+    @property
+    def is_settled(self) -> bool:
+        return bool(self.fitted.min() >= _ENOUGH_OF_A_CLASS and not self.has_shifted)
 
     def likelihood(self, output: int) -> Likelihood:
         return BERNOULLI

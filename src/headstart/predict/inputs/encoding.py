@@ -60,6 +60,8 @@ class EncodedColumn:
         Rows seen of each level that may have a feature, counted until it has one.
     is_group : bool
         Whether it was named as one. A missing id is then no level.
+    is_derived : bool
+        Whether it is made from other columns, so that the user does not know it.
     """
 
     name: str
@@ -68,6 +70,7 @@ class EncodedColumn:
     sightings: Ints
     is_pooled: bool = False
     is_group: bool = False
+    is_derived: bool = False
 
     def with_levels(self, labels: list[str | None]) -> Self:
         """Return the column that has a code for each of these distinct labels."""

@@ -72,6 +72,16 @@ class InputSchema:
             f"X has no column {column!r}: an array's {len(self.names)} columns go by position"
         )
 
+    def with_columns(self, new: list[str]) -> Self:
+        """Return the schema with these features last. Any that were left out move there."""
+        names = [name for name in self.names if name not in new] + new
+        task, exposure, *left_out = (
+            None if j is None else names.index(self.names[j])
+            for j in (self.task, self.exposure, *self.left_out)
+        )
+        still_out = tuple(j for j in left_out if j is not None and names[j] not in new)
+        return replace(self, names=names, task=task, exposure=exposure, left_out=still_out)
+
     def split(self, frame: Frame, owner: str) -> Roles:
         """Return a frame's columns by role. `owner` names the model in messages."""
         columns = frame.columns

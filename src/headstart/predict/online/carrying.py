@@ -36,14 +36,14 @@ class Carrier:
     def fit(
         cls, old: Output, encoder: Encoder, kept: Rows, scaling: Scaling, features: FeatureMap
     ) -> Self:
-        """Start from the `old` flexible summaries or, where there are none, from the linear ones."""
+        """Start from the `old` flexible summaries, or else from the linear ones."""
         most = max(_VALUES_TO_FIT_BY // encoder.n_features, _LEAST_ROWS)
         rows = kept.take(slice(None, None, 1 + kept.size // most))
         design = encoder.design(rows.values)
         new, before = (each.apply(design)[0] for each in (scaling, old.linear.scaling))
         # One wild cell would decide the regression.
-        usual = (np.abs(new) <= scaling.reach) & (np.abs(before) <= old.linear.scaling.reach)
-        usual = usual.all(axis=1) | ~usual.all(axis=1).any()
+        far = (np.abs(new) > scaling.reach) | (np.abs(before) > old.linear.scaling.reach)
+        usual = far.sum(axis=1) == far.sum(axis=1).min()
         tasks, new, before = rows.task[usual], new[usual], before[usual]
         new = features.apply(new, features.folds(tasks))[:, :-1]
         source, linear = (old.statistics, old.linear.scaling), np.arange(encoder.n_features)
@@ -56,7 +56,7 @@ class Carrier:
         own = np.append(0, np.arange(new.shape[1])[features.columns.linear])
         matrix[:, own] = 0.0
         matrix[np.ix_(linear, own)] = _restandardising(old.linear.scaling, scaling)
-        return cls(*source, matrix)
+        return cls(*source, np.asarray(matrix, float))
 
     def into(self, statistics: TaskStatistics, tasks: Ints) -> TaskStatistics:
         """Return new summaries that also have these tasks, which they lack."""

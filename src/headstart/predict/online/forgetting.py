@@ -58,7 +58,9 @@ def _without_sample(state: PoolState) -> PoolState:
         experts=experts,
         outputs=[replace(x, n_experts=len(experts), flexible=None) for x in state.outputs],
         sample=None,
-        weights=ExpertWeights.start(family.expert_names(experts), starting_weights(experts, family)),
+        weights=ExpertWeights.start(
+            family.expert_names(experts), starting_weights(experts, family)
+        ),
     )
 
 
@@ -66,12 +68,12 @@ def _unused_levels(state: PoolState) -> dict[int, Ints]:
     """Return, for each category, the codes that nothing shows a remaining task to have used."""
     encoder, unused = state.encoder, {}
     values = state.sample.rows.values if state.sample else np.zeros((0, len(encoder.sources)))
-    is_used = state.outputs[0].statistics.store.rows[:, 1 + len(encoder.numeric) :].any(axis=0)
+    is_used = np.asarray(state.outputs[0].statistics.store.rows.any(axis=0))
     for j, features in encoder.level_features.items():
         codes = np.arange(encoder.sources[j].levels.size)
         used = np.isin(codes, values[:, j])
         marked = np.flatnonzero(features)
-        used[marked] |= is_used[features[marked] - 1 - len(encoder.numeric)]
+        used[marked] |= is_used[features[marked]]
         for users in state.users.of(j, codes):
             used |= state.rows_seen(users) > 0
         unused[j] = codes[~used]

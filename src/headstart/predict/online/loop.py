@@ -82,6 +82,7 @@ class Pool:
             first += n_rows
         if state.schedule.is_due_after_call(rows.size):
             state = feed.renewed(state, first, n_threads)
+        state = state.capped() if state.family.is_settled else state
         return type(self)(state), Served.joined(parts) if parts else None
 
     def predict(self, rows: Rows, levels: Floats, n_threads: int) -> Served:

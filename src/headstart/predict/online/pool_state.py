@@ -161,13 +161,20 @@ class PoolState:
             other_family_rows=self.n_rows if self.weights.n_rounds else self.other_family_rows,
         )
 
+    def capped(self) -> Self:
+        """Return the state whose sample is under its ceiling. Within a call it need not be."""
+        sample = self.sample and self.sample.capped()
+        return self if sample is self.sample else replace(self, sample=sample)
+
     def packed(self) -> Self:
         """Return the state with nothing in it that is no longer current, to be stored."""
         choice = self.choice
         choice = choice and replace(choice, gaussian=choice.gaussian and choice.gaussian.packed())
         outputs = [output.packed() for output in self.outputs]
         encoder, counts = self.encoder.packed(), self.counts.packed()
-        return replace(self, encoder=encoder, outputs=outputs, counts=counts, choice=choice)
+        return replace(
+            self.capped(), encoder=encoder, outputs=outputs, counts=counts, choice=choice
+        )
 
 
 def new_outputs(experts: list[str], encoder: Encoder, family: Family) -> list[Output]:

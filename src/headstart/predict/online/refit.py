@@ -134,11 +134,8 @@ class Refit:
         elif response.effects:
             effects, shifts = response.effects.rebased()
             response, statistics = replace(response, effects=effects), statistics.shifted(shifts)
-            if len(self.absent):
-                own = old.flexible and replace(
-                    old.flexible, statistics=old.flexible.statistics.shifted(shifts)
-                )
-                old = replace(old, statistics=statistics, flexible=own)
+            if len(self.absent) and (own := old.flexible):
+                old = replace(old, flexible=replace(own, statistics=own.statistics.shifted(shifts)))
         wanted = group.serving
         if flexible_experts(self.experts):
             wanted = [*wanted, flexible.STARTS_FROM, flexible.TREES_CORRECT]
@@ -249,7 +246,9 @@ class Refit:
         group = ExpertGroup(scaling, [name], {name: anchor}, penalty, linear.task_noise)
         carrier, is_chosen = None, np.isin(self.absent, self.tasks.ids)
         if len(self.absent):
-            carrier = Carrier.fit(old, self.encoder, kept, linear.scaling, features)
+            carrier = Carrier.fit(
+                old if old.flexible else output, self.encoder, kept, linear.scaling, features
+            )
         for _ in range(1 if likelihood.is_exact else _SITE_ROUNDS):
             statistics = summariser.summarise(group, response).statistics
             statistics = carrier.into(statistics, self.absent[is_chosen]) if carrier else statistics

@@ -4,10 +4,12 @@ Priors keep what they knew of the features that stay. A refit must follow.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from headstart._utils.arrays import Floats, Ints
+from headstart._utils.arrays import Ints
 from headstart.basis.prior import Prior
 from headstart.predict.experts.group import ExpertGroup
 from headstart.predict.experts.output import FlexibleExperts, Output, design_gaps
@@ -26,9 +28,11 @@ def relaid(state: PoolState, encoder: Encoder) -> PoolState:
     origins = np.array(
         [old.get(key, _NEW_NUMBER if key[1] == _NUMBER else _NEW_GAP) for key in _keys(encoder)]
     )
+    if n_added := len(encoder.sources) - len(state.encoder.sources):
+        state = replace(state, sample=state.sample and state.sample.widened(n_added))
     if np.array_equal(origins, np.arange(len(old))):
         return replace(state, encoder=encoder)
-    choice, n_added = state.choice, len(encoder.sources) - len(state.encoder.sources)
+    choice = state.choice
     if choice and choice.gaussian:
         gaussian = _statistics(choice.widened(len(old) + 1), origins, np.nan)
         choice = replace(choice, gaussian=gaussian)
@@ -36,7 +40,6 @@ def relaid(state: PoolState, encoder: Encoder) -> PoolState:
         state,
         encoder=encoder,
         outputs=[_output(output, encoder, origins) for output in state.outputs],
-        sample=state.sample and state.sample.widened(n_added),
         choice=choice,
     )
 
@@ -57,7 +60,9 @@ def _output(output: Output, encoder: Encoder, origins: Ints) -> Output:
         known = _known(origins, len(features.centre))
         flexible = FlexibleExperts(
             replace(
-                features, centre=_taken(features.centre, known), inputs=_taken(features.inputs, known)
+                features,
+                centre=_taken(features.centre, known),
+                inputs=_taken(features.inputs, known),
             ),
             _group(flexible.group, own),
             _statistics(flexible.statistics, own, 0.0),
@@ -77,9 +82,12 @@ def _group(group: ExpertGroup, origins: Ints) -> ExpertGroup:
 def _prior(prior: Prior, origins: Ints) -> Prior:
     known = _known(origins, len(prior.centre))
     residual, doubt = (
-        _taken(_taken(square, known).T, known) for square in (prior.residual, prior.centre_covariance)
+        _taken(_taken(square, known).T, known)
+        for square in (prior.residual, prior.centre_covariance)
     )
-    return Prior(_taken(prior.centre, known), _taken(prior.basis, known), residual, prior.noise, doubt)
+    return Prior(
+        _taken(prior.centre, known), _taken(prior.basis, known), residual, prior.noise, doubt
+    )
 
 
 def _statistics(statistics: TaskStatistics, origins: Ints, no_origin: float) -> TaskStatistics:
@@ -92,11 +100,11 @@ def _statistics(statistics: TaskStatistics, origins: Ints, no_origin: float) -> 
 
 
 def _known(origins: Ints, n_old: int) -> Ints:
-    """Return the origins up to the last of the first `n_old` features, which a prior may stop at."""
+    """Return the origins as far as a prior goes that has the first `n_old` features."""
     return origins[: 1 + np.flatnonzero((origins >= 0) & (origins < n_old))[-1]]
 
 
-def _taken(values: Floats, origins: Ints, fill: float = 0.0) -> Floats:
+def _taken(values: NDArray[Any], origins: Ints, fill: float = 0.0) -> NDArray[Any]:
     taken = values[np.maximum(origins, 0)]
     taken[origins < 0] = fill
     return taken

@@ -25,7 +25,7 @@ class LevelUsers:
 
     def of(self, source: int, codes: Ints) -> Ints:
         """Return (2, n_codes) task ids, which are -1 where the level has had no row."""
-        return np.ascontiguousarray(self.tables.get(str(source), _NOBODY).get(codes).T) - 1
+        return np.ascontiguousarray(self.tables.get(str(source), _NOBODY).get(codes).T - 1)
 
     def after(self, rows: Rows, sources: list[int]) -> Self:
         """Return the users after these rows, in the columns `sources`."""

@@ -61,10 +61,21 @@ class RowSample:
         """Say which tasks have their rows sampled."""
         return _lots(tasks) < self.share
 
-    def capped(self, ceiling: int) -> Self:
-        """Return the sample under another ceiling. A higher one brings no row back."""
-        sample = replace(self, ceiling=ceiling, thin_at=_budget(self.store.rows.shape[1], ceiling))
-        return sample._thinned() if sample.size > sample.thin_at else sample
+    def with_ceiling(self, ceiling: int) -> Self:
+        """Return the sample with another ceiling. A higher one brings no row back."""
+        return replace(self, ceiling=ceiling, thin_at=_budget(self.store.rows.shape[1], ceiling))
+
+    def capped(self) -> Self:
+        """Return the sample under its ceiling, which `extended` may have passed."""
+        if self.size <= self.ceiling:
+            return self
+        sample = self._thinned()
+        if sample.size <= _NEAR_CEILING * self.ceiling:
+            return sample
+        lots = _lots(sample.store.rows[:, _TASK])
+        share = float(np.sort(lots)[int(_AFTER_CEILING * self.ceiling)])
+        store = GrowingArray(sample.store.rows[lots < share])
+        return type(self)(store, self.ceiling, self.ceiling, share)
 
     def extended(self, rows: Rows, first_row: int) -> Self:
         """Return the sample with these rows, which are numbered from `first_row`."""
@@ -74,7 +85,7 @@ class RowSample:
         new[:, :_TARGET] = rows.values
         _label(new, rows.target, rows.weight, rows.exposure, rows.task, first_row)
         sample = type(self)(store, self.thin_at, self.ceiling, self.share)
-        return sample._thinned() if sample.size > min(self.thin_at, self.ceiling) else sample
+        return sample._thinned() if sample.size > self.thin_at else sample
 
     def shuffled(self) -> Rows:
         """Return the rows, grouped by task and in random order within it."""
@@ -97,12 +108,8 @@ class RowSample:
         rows, budget = self._ordered(), _budget(self.store.rows.shape[1], self.ceiling)
         ranks = group_rows(rows[:, _TASK].astype(np.int64)).ranks
         quota = int(np.searchsorted(np.cumsum(np.bincount(ranks)), budget, side="right"))
-        rows, share = rows[ranks < max(quota, LEAST_ROWS_A_TASK)], self.share
-        if len(rows) > _NEAR_CEILING * self.ceiling:
-            lots = _lots(rows[:, _TASK])
-            share = float(np.sort(lots)[int(_AFTER_CEILING * self.ceiling)])
-            rows = rows[lots < share]
-        return type(self)(GrowingArray(rows), max(budget, len(rows)) * 3 // 2, self.ceiling, share)
+        rows = rows[ranks < max(quota, LEAST_ROWS_A_TASK)]
+        return replace(self, store=GrowingArray(rows), thin_at=max(budget, len(rows)) * 3 // 2)
 
 
 def in_turns(tasks: Ints, run: int, n_rows: int, rng: np.random.Generator) -> Ints:

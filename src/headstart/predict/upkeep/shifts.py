@@ -105,7 +105,8 @@ def usual_values(state: PoolState) -> Floats:
     usual, own = np.full((3, len(encoder.sources)), np.nan), slice(1, 1 + len(encoder.numeric))
     usual[:, encoder.numeric] = scaling.centre[own], scaling.scale[own], scaling.reach[own]
     is_number = [
-        s.is_text is False and j != state.time_column for j, s in enumerate(encoder.sources)
+        s.is_text is False and not s.is_derived and j != state.time_column
+        for j, s in enumerate(encoder.sources)
     ]
     return np.where((usual[1] > 0) & np.array(is_number, bool), usual, np.nan)
 

@@ -55,6 +55,8 @@ class WatchedEstimator(TimedEstimator):
         """
         learned = self._fitted()
         rows, engine = self._rows(learned, X), learned.engine
+        if learned.wide is not None:
+            raise InputError("explain does not work on a model with hundreds of numeric columns")
         chosen = self._classes_to_explain(learned, rows, label)
 
         def predict(variants: Rows, positions: Ints) -> Floats:

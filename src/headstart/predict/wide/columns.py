@@ -94,7 +94,14 @@ class WideColumns:
         names = [self.names[j] for j in directions.singles]
         names += [f"direction {k}" for k in range(1, 1 + n_new - len(names))]
         sources = [
-            EncodedColumn(name, False, LabelIndex.of(), np.zeros(0, np.int64)) for name in names
+            EncodedColumn(
+                name,
+                False,
+                LabelIndex.of(),
+                np.zeros(0, np.int64),
+                is_derived=k >= len(directions.singles),
+            )
+            for k, name in enumerate(names)
         ]
         numeric = encoder.numeric[encoder.numeric >= n_old] + n_new - n_old
         indicators = encoder.indicators[encoder.indicators[:, 0] >= n_old]
