@@ -15,6 +15,7 @@ LEVEL = 0.9
 _LEVELS = np.array([0.005, (1 - LEVEL) / 2, 0.5, (1 + LEVEL) / 2, 0.995])
 _MEDIAN_SIZE = ndtri(0.75)  # of a standard normal
 _WHOLE_STEP = 0.5  # the least s.d. of whole numbers, whose quantiles can all be one number
+_FEWEST_SIZES = 5
 _FAR = 6.0  # in s.d.
 _FAR_SHARE = 0.25  # of the rows
 _OTHER_UNIT = 5.0  # times the predictions: tens are the nearest units
@@ -67,8 +68,14 @@ class NumberErrors:
 
     @property
     def limits(self) -> Floats:
-        """The largest size that each target was expected to have."""
-        return np.asarray(np.maximum(np.abs(self.quantiles).max(axis=0), 2 * self.unit))
+        """The largest size that each target was expected to have.
+
+        Where a target is mostly 0, its quantiles say little of its size, and the table has to.
+        """
+        sizes = np.abs(self.target[self.target != 0])
+        usual = np.quantile(sizes, 0.75) if len(sizes) >= _FEWEST_SIZES else np.inf
+        least = np.maximum(2 * self.unit, np.where(self.quantiles[2], 0.0, usual))
+        return np.asarray(np.maximum(np.abs(self.quantiles).max(axis=0), least))
 
     def losses(self, predictions: Floats) -> Floats:
         """Return the rows' errors, less any that they share, as that may have another cause."""

@@ -56,7 +56,8 @@ class ColumnCounts:
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             ratio = mean / centre
             alike = np.abs(np.log(spread / scale / ratio)) < np.log(_ALIKE_SPREAD)
-        has_grown = is_far & (np.hypot(mean, spread) > _OTHER_UNIT * np.hypot(centre, scale))
+        is_larger = np.hypot(mean, spread) > _OTHER_UNIT * np.hypot(centre, scale)
+        has_grown = is_far & most_moved & is_larger
         has_shrunk = alike & (ratio < 1 / _SHRUNK) & (np.abs(centre) > scale / 2)
         is_table = self.n_rows >= FEWEST_ROWS
         is_absent = (2 * self.absent >= self.n_rows) & is_table
@@ -65,15 +66,15 @@ class ColumnCounts:
         for j in np.flatnonzero(
             is_far | (is_table & (most_moved | has_shrunk)) | is_absent
         ).tolist():
-            usual = f"the model learned {rounded(centre[j])} ± {rounded(scale[j])}"
-            level = f"averaging {rounded(mean[j])} where {usual}"
+            usual = f"{rounded(centre[j])} ± {rounded(scale[j])} that the model learned"
+            level = f"averaging {rounded(mean[j])} against the {usual}"
             if is_absent[j] and (absence := _absence(state, j, self.absent[j] / self.n_rows)):
                 finding = absence[0], self.absent[j], absence[1]
             elif has_grown[j] or has_shrunk[j]:
                 size = f"{'larger' if has_grown[j] else 'smaller'}, {level}"
                 finding = "rescaled", present[j], f"is far {size}: is it in another unit?"
             elif is_far[j]:
-                finding = "far", self.far[j], f"lies outside all that was learned, {level}"
+                finding = "far", self.far[j], f"is far from the {usual}"
             elif most_moved[j]:
                 finding = "moved", self.moved[j], f"has moved, {level}"
             else:

@@ -4,7 +4,7 @@ import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
 
-_ALONE = 8.0  # times the excess of all but a few others: a long tail has no such gap
+_ALONE = 12.0  # times the excess of all but a few others: a long tail has no such gap
 _MOST = 5  # more are a feature of the data
 _BEYOND_INTERVAL = 5.0  # times the larger end of the row's 99% interval
 _BEYOND_TASK = 20.0  # times the task's next largest target
