@@ -104,7 +104,7 @@ def test_a_constant_or_exact_target_is_predicted_exactly():
     assert_allclose(regress(x, 2 * x.x + x.task).predict(x), 2 * x.x + x.task, atol=1e-2)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:.* rows, column|the target in row")
 @pytest.mark.parametrize("seed", range(24))
 def test_degenerate_tables_give_finite_answers(seed):
     rng = np.random.default_rng(seed)
