@@ -29,7 +29,7 @@ class Estimator(Protocol):
     def trial(self, task: Task) -> Floats:
         """Return the coefficients to run next."""
 
-    def avoid(self, task: Task, coefficients: Floats, pull: Pull | None) -> None:
+    def avoid(self, task: Task, coefficients: Floats) -> None:
         """Take note that each row of `coefficients` diverged."""
 
     def back_off(self, task: Task) -> None:

@@ -104,7 +104,7 @@ class CriticEstimator:
     def trial(self, task: Task) -> Floats:
         return task.coefficients
 
-    def avoid(self, task: Task, coefficients: Floats, pull: Pull | None) -> None:
+    def avoid(self, task: Task, coefficients: Floats) -> None:
         """Its only trial is the policy, which retreats by itself."""
 
     def back_off(self, task: Task) -> None:

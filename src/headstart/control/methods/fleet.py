@@ -114,7 +114,7 @@ class FleetMethod:
     def note_runaways(self, task: Task, runaways: list[EpisodeBatch]) -> None:
         """Keep later trials away from gains that diverged, even if the policy is far from them."""
         ran = np.array([batch.gains.ravel() for batch in runaways])
-        self.progress[task.index].estimator.avoid(task, ran, self._pull(task))
+        self.progress[task.index].estimator.avoid(task, ran)
 
     def reconsider(self, task: Task, before: Task) -> None:
         progress = self.progress[task.index]
@@ -134,7 +134,8 @@ class FleetMethod:
         elif isinstance(estimator, ScoreEstimator):
             estimator = progress.estimator = ScoreEstimator.begin(task) if repriced else estimator
             estimator.hint = estimator.planned = None
-            estimator.review(task, self._pull(task))
+            if len(estimator.scores):
+                estimator.review(task)
         self._pulls.pop(task.index, None)
 
     def keep(self, indices: list[int], tasks: list[Task]) -> None:

@@ -85,7 +85,7 @@ class LaggedEstimator:
             return safe
         return self.trials[task.n_episodes % len(self.trials)] if self.trials else task.coefficients
 
-    def avoid(self, task: Task, coefficients: Floats, pull: Pull | None) -> None:
+    def avoid(self, task: Task, coefficients: Floats) -> None:
         self.trials, self.hint = [], None
 
     def back_off(self, task: Task) -> None:
