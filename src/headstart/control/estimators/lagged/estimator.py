@@ -30,6 +30,7 @@ _SETTLED = 0.01  # of the cost: a step that saves less leaves the task settled
 _REFIT = 0.2  # the share of new steps in its log at which a settled task is fitted again
 _ROUND_WORTH = 0.1  # of the cost: the unit of `Estimate.curvature`
 _POOR_FORMULA = 0.1  # of the costs' variance
+_NOTHING_STABLE = Finding(HELD, "The model finds no stable gains near those that have run")
 
 
 @dataclass
@@ -108,6 +109,8 @@ class LaggedEstimator:
             judge = Judge(task, self.log, fit)
             self._step(task, judge, ran, pull)
             self.trials = [] if task.noise.all() else self._variations(task, judge, rng)
+            if task.finding == _NOTHING_STABLE:  # a poor model needs other episodes to mend it
+                self.trials = [self._probe(task, ran, judge.floors, rng)]
         self.n_unfitted, self.hint = 0, None
 
     def _wait(self, task: Task, ran: Floats, log: EpisodeLog, rng: np.random.Generator) -> None:
@@ -144,12 +147,10 @@ class LaggedEstimator:
 
     def _step(self, task: Task, judge: Judge, ran: Floats, pull: Pull | None) -> None:
         current, safe = task.coefficients, task.safe_coefficients
-        known = [point for point in (current, ran, safe) if _allowed(task).contains(point)]
-        stable = [point for point in known if judge.is_stable(point)]
-        if not stable:
-            task.finding = Finding(HELD, "The model finds even the safe gains unstable")
-            return
-        base = min(stable, key=lambda point: (judge.breach(point) > 0, judge.cost(point)))
+        known = [point for point in (current, ran) if _allowed(task).contains(point)] + [safe]
+        base = min(
+            known, key=lambda at: (not judge.is_stable(at), judge.breach(at) > 0, judge.cost(at))
+        )
         region = _allowed(task) & Polytope.box(*step_bounds(base, judge.floors, self.reach))
         if pull is not None and self.surrogate.n_rounds:
             # On the cost's scale, the prior weighs as much as the last fit left in doubt.
@@ -159,6 +160,9 @@ class LaggedEstimator:
             pull = None
         target, hessian = judge.search(base, region, pull)
         best, refusal = _vetted(judge, base, target, safe)
+        if best is base and not judge.is_stable(best):
+            task.finding = _NOTHING_STABLE
+            return
         self.surrogate = Surrogate.empty(*task.gains.T.shape).extended(
             _estimate(judge, best, hessian), 1
         )

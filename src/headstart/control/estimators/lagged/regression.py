@@ -1,0 +1,150 @@
+"""The ARX regression, with its lags chosen from the data and a prior on the actions' effects."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import cho_solve, solve_triangular
+
+from headstart._utils.arrays import Floats
+from headstart.control.estimators.lagged.least_squares import gram_root
+from headstart.control.estimators.lagged.log import EpisodeLog
+
+STEPS_PER_COLUMN = 3
+_LONGEST_LAG = 150
+_SHARE_OF_EPISODE = 1 / 3  # a longer lag is seen too few times
+_KNOT_GROWTH = 1 / 6  # distant lags share coefficients: a delay matters to within about this share
+_MOST_COLUMNS = 300
+_SPARE_KNOTS = 2  # beyond Akaike's choice, because too few lags miss a delay and too many only blur
+_OUTLIER = 3.0  # standard deviations, past which a step is weighed down (Huber)
+_SMOOTHNESSES = (0.0, 3.0, 30.0)  # the penalty on a change from lag to lag, over that on size
+_STRENGTHS = np.geomspace(1e-10, 1e2, 37)  # of the penalty, over the data's strongest direction
+
+
+@dataclass(frozen=True)
+class Regression:
+    """The ARX regression of the measured features.
+
+    Its first columns are the present features and actions, and the episode's first measurement,
+    which stands for its set point. Then each knot adds the lagged measurements, the lagged actions
+    and the lagged first measurement, which accounts for what came before the episode.
+
+    Attributes
+    ----------
+    design : (n_steps, n_columns)
+    targets : (n_steps, n_measured)
+    hats : (n_knots, span)
+        Each knot's share of each lag.
+    """
+
+    design: Floats
+    targets: Floats
+    hats: Floats
+    measured: np.typing.NDArray[np.intp]
+    n_features: int
+    n_actions: int
+
+    @classmethod
+    def of(
+        cls, log: EpisodeLog, applied: Floats, measured: np.typing.NDArray[np.intp]
+    ) -> "Regression | None":
+        x, steps, (n, m) = log.features, log.steps, (log.features.shape[1], applied.shape[1])
+        columns = min(_MOST_COLUMNS, len(steps) // STEPS_PER_COLUMN)
+        spare = columns - n - m - len(measured)
+        if spare < 0:
+            return None
+        longest = min(_LONGEST_LAG, int(_SHARE_OF_EPISODE * log.lengths.max()))
+        hats = _hats(longest, spare // (2 * len(measured) + m))
+        first = x[np.arange(len(x)) - log.ages][:, measured]
+        # Measurements count from their first value, as if they had rested there before.
+        signals = np.hstack([x[:, measured] - first, applied])
+        span = hats.shape[1]
+        padded = np.zeros((len(x) + span * len(log.lengths), signals.shape[1]))
+        places = np.arange(len(x)) + span * np.cumsum(log.ages == 0)
+        padded[places] = signals
+        windows = np.lib.stride_tricks.sliding_window_view(padded, span, axis=0)
+        lags = (windows[places[steps] - span + 1].reshape(-1, span) @ hats[:, ::-1].T).reshape(
+            len(steps), signals.shape[1], len(hats)
+        )
+        opening = np.vstack([hats.T, np.zeros(len(hats))])[np.minimum(log.ages[steps], span)]
+        knots = np.concatenate([lags, first[steps, :, None] * opening[:, None]], axis=1)
+        design = np.hstack(
+            [x[steps], applied[steps], first[steps], knots.mT.reshape(len(steps), -1)]
+        )
+        return cls(design, x[steps + 1][:, measured], hats, measured, n, m)
+
+    def solve(self) -> tuple[Floats, Floats, Floats]:
+        """Choose the lags, and return the coefficients, their Gram root and weighted residuals."""
+        design, targets, k = self.design, self.targets, len(self.measured)
+        root = gram_root(np.hstack([design, targets]))
+        widths = np.arange(self.n_features + self.n_actions + k, design.shape[1] + 1, self._stride)
+        left = np.cumsum(root[-k:, ::-1] ** 2, axis=1)[:, ::-1][:, widths]
+        akaike = np.log(left).sum(axis=0) + 2 * k * widths / (len(targets) - widths)
+        chosen = int(np.argmin(akaike))
+        design = design[:, : widths[min(chosen + _SPARE_KNOTS * (chosen > 0), len(widths) - 1)]]
+        penalty, weights = self._penalty(design), np.ones((len(targets), 1))
+        for again in True, True, False:
+            root = gram_root(np.vstack([weights * design, penalty]))
+            coefficients = cho_solve((root, True), design.T @ (weights**2 * targets))
+            residuals = targets - design @ coefficients
+            if again:
+                sizes = np.sqrt(np.mean((weights * residuals) ** 2, axis=0)) + 1e-300
+                distances = np.sqrt(np.mean((residuals / sizes) ** 2, axis=1, keepdims=True))
+                weights = _OUTLIER / np.maximum(distances, _OUTLIER)
+        return coefficients, root, weights * residuals
+
+    def _penalty(self, design: Floats) -> Floats:
+        """Return rows that keep each action's effects small and smooth along the lags.
+
+        In a closed loop, a noisy sensor hides what fast changes of the action do, and least squares
+        alone makes their effect huge. The strength and smoothness maximise the marginal likelihood
+        (Pillonetto and others, "Kernel methods in system identification", 2014).
+        """
+        n, m, k, width = self.n_features, self.n_actions, len(self.measured), design.shape[1]
+        firsts = np.append(n, np.arange(n + m + 2 * k, width, self._stride))
+        own = (firsts[:, None] + np.arange(m)).ravel()
+        order = np.append(np.setdiff1d(np.arange(width), own), own)
+        root = gram_root(np.hstack([design[:, order], self.targets]))
+        block, explained = np.vsplit(root[width - len(own) :, width - len(own) : width], [len(own)])
+        left = np.sum(root[width:, width:] ** 2, axis=1)
+        sizes = np.sqrt(np.mean(design[:, n : n + m] ** 2, axis=0))
+        changes, least = np.diff(np.eye(len(firsts)), axis=0), np.inf
+        rows = np.zeros((len(own), width))
+        for smoothness in _SMOOTHNESSES:
+            along = np.linalg.cholesky(np.eye(len(firsts)) + smoothness * changes.T @ changes)
+            shape = np.kron(along, np.diag(np.where(sizes > 0, sizes, 1.0)))
+            _, values, axes = np.linalg.svd(solve_triangular(shape, block, lower=True))
+            strengths = _STRENGTHS * values[0] ** 2
+            shrunk = strengths[:, None] / (strengths[:, None] + values**2)
+            squares = left + shrunk @ (axes @ explained.T) ** 2
+            losses = len(design) * np.log(squares).sum(axis=1) - k * np.log(shrunk).sum(axis=1)
+            if losses.min() < least:
+                least, rows[:, own] = losses.min(), np.sqrt(strengths[losses.argmin()]) * shape.T
+        return rows
+
+    def weights(self, coefficients: Floats) -> Floats:
+        """Return `coefficients` as `LagModel.weights`, with zeros for the derived features."""
+        n, m, k = self.n_features, self.n_actions, len(self.measured)
+        knots = coefficients[n + m + k :].reshape(-1, self._stride, k)
+        hats = self.hats[: len(knots)]
+        span = max(2, 1 + np.flatnonzero(hats.any(axis=0)).max(initial=0))
+        own = np.zeros((k, span, n + m))
+        own[:, 0] = coefficients[: n + m].T
+        signals = np.concatenate([self.measured, n + np.arange(m)])
+        own[:, :, signals] += np.einsum("hsi,hl->ils", knots[:, : k + m], hats[:, :span])
+        weights = np.zeros((n, span, n + m))
+        weights[self.measured] = own
+        return weights
+
+    @property
+    def _stride(self) -> int:
+        return 2 * len(self.measured) + self.n_actions
+
+
+def _hats(longest: int, most: int) -> Floats:
+    """Return at most `most` piecewise-linear functions of the lag, ever wider from lag 1 on."""
+    knots = [0, 1]
+    while knots[-1] <= longest and len(knots) < most + 2:
+        knots.append(knots[-1] + max(1, round(_KNOT_GROWTH * knots[-1])))
+    lags = np.arange(max(2, knots[-1]))
+    hats = [np.interp(lags, knots, peak) for peak in np.eye(len(knots))[1:-1]]
+    return np.reshape(hats, (-1, len(lags)))
