@@ -130,7 +130,7 @@ class FleetMethod:
         if isinstance(estimator, LaggedEstimator):
             estimator.trials = []
             if task.cost is not None or not task.has_cost:
-                estimator.review(task, task.coefficients, self._pull(task))
+                estimator.review(task, task.coefficients)
         elif isinstance(estimator, ScoreEstimator):
             estimator = progress.estimator = ScoreEstimator.begin(task) if repriced else estimator
             estimator.hint = estimator.planned = None
@@ -197,8 +197,12 @@ class FleetMethod:
         return wanted or explored or (len(batch.costs) == 1 and bool(batch.noise.all()))
 
     def _pull(self, task: Task) -> Pull | None:
-        """Return the fleet's prior on a task. One that has retreated is not like the others."""
-        if self.transfer is None or task.n_retreats:
+        """Return the fleet's prior on a task. One that has retreated is not like the others.
+
+        Only a critic is noisy enough to gain from it. The others take just their start from it.
+        """
+        critic = isinstance(self.progress[task.index].estimator, CriticEstimator)
+        if self.transfer is None or task.n_retreats or not critic:
             return None
         if task.index not in self._pulls:
             self._pulls[task.index] = self.transfer.pull(task)

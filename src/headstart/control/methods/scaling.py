@@ -10,7 +10,6 @@ from headstart.control.task import Task
 
 _KNEE = 0.3  # of a ratio's typical size, below which its logarithm gives way to a line
 _RIDGE = 2.0  # tasks' worth of belief that a standardised descriptor has no effect
-_USUAL_SPREAD = 0.7  # of a log ratio, as one imaginary task shows it
 _FARTHEST = 3.0  # standard deviations of a descriptor, beyond which the line is not followed
 
 
@@ -26,7 +25,7 @@ class Ratios:
     ----------
     middle, inverse_spread : (p,)
     lines : (3, d, 1 + p)
-    knees, spreads : (3, d)
+    knees : (3, d)
         A knee is 0 where no task has shown the case.
     """
 
@@ -34,7 +33,6 @@ class Ratios:
     inverse_spread: Floats
     lines: Floats
     knees: Floats
-    spreads: Floats
 
     @classmethod
     def fit(cls, tasks: list[Task]) -> Self:
@@ -42,9 +40,7 @@ class Ratios:
         middle, spread = described.mean(axis=0), described.std(axis=0)
         inverse_spread = 1 / np.where(spread > 1e-12 * np.abs(middle), spread, np.inf)
         d, p = tasks[0].gains.size, len(middle)
-        fit = cls(
-            middle, inverse_spread, np.zeros((3, d, 1 + p)), np.zeros((3, d)), np.ones((3, d))
-        )
+        fit = cls(middle, inverse_spread, np.zeros((3, d, 1 + p)), np.zeros((3, d)))
         inputs, weights = (
             np.array([fit._inputs(t) for t in tasks]),
             np.array([t.weight for t in tasks]),
@@ -59,19 +55,15 @@ class Ratios:
                 values, x = np.arcsinh(ratios[its, j] / knee), inputs[its]
                 weighted = x.T * weights[its] / weights[its].mean()
                 line = np.linalg.solve(weighted @ x + ridge, weighted @ values)
-                squares = np.sum((values - x @ line) ** 2) + _USUAL_SPREAD**2
                 fit.lines[case, j], fit.knees[case, j] = line, knee
-                fit.spreads[case, j] = np.sqrt(squares / max(1, len(x) - p / 2))
         return fit
 
-    def predict(self, task: Task) -> tuple[Floats, Floats]:
-        """Return the task's likely coefficients and their standard deviations."""
+    def predict(self, task: Task) -> Floats:
+        """Return the task's likely coefficients."""
         references, cases = _references(task)
         at = cases, np.arange(len(cases))
         values, scales = self.lines[at] @ self._inputs(task), self.knees[at] * references
-        seen = self.knees[at] > 1e-200
-        spreads = np.where(seen, np.abs(scales) * np.cosh(values) * self.spreads[at], np.inf)
-        return np.where(seen, scales * np.sinh(values), task.safe_coefficients), spreads
+        return np.where(self.knees[at] > 0, scales * np.sinh(values), task.safe_coefficients)
 
     def _inputs(self, task: Task) -> Floats:
         if task.descriptors is None or not len(self.middle):

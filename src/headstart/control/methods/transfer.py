@@ -154,7 +154,7 @@ class Transfer:
             linear = logarithmic = self.described.prior.centre @ inputs * self.unit
             if self.described.log_fit is not None:
                 logarithmic = _KNEE * np.sinh(inputs @ self.described.log_fit) * self.unit
-        scaled = safe if self.ratios is None else self.ratios.predict(task)[0]
+        scaled = safe if self.ratios is None else self.ratios.predict(task)
         wanted = self.mean, safe + self.shift, basis, linear, logarithmic, scaled
         found = [project(task.limits, start, self.metric) for start in wanted]
         return np.array([safe, *(safe if start is None else start for start in found)])
@@ -175,12 +175,7 @@ class Transfer:
         for share, (mean, covariance) in zip(shares, priors, strict=True):
             precision = share * np.linalg.inv(covariance)
             gram, vector = gram + precision, vector + precision @ mean
-        gram, vector = gram / np.outer(self.unit, self.unit), vector / self.unit
-        if self.ratios is not None:
-            mean, spreads = self.ratios.predict(task)
-            precisions = self.weights[-1] / spreads**2
-            gram, vector = gram + np.diag(precisions), vector + precisions * mean
-        return gram, vector
+        return gram / np.outer(self.unit, self.unit), vector / self.unit
 
 
 def _describe(

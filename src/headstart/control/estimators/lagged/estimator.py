@@ -22,6 +22,8 @@ from headstart.control.task import HELD, MOVING, SETTLED, UNEXCITED, Finding, Ta
 
 _LONGEST_REACH, _SHORTEST_REACH = 3.0, 1.5  # the factor by which a step may change a gain
 _PROBE = 1.5  # the factor that varies gains while there is no model. Any usable gain margin is more
+_BOLDEST_PROBE = 20.0  # times the safe gains: an action that shows no effect by then has none
+_RISK = 0.05  # of taking chance for a gain, while there is no model to say
 _JITTER = 0.15  # by which trials vary the gains once there is one
 _DEAREST_TRIAL = 0.1  # of the cost, as predicted
 _N_TRIALS = 4
@@ -30,6 +32,14 @@ _SETTLED = 0.01  # of the cost: a step that saves less leaves the task settled
 _REFIT = 0.2  # the share of new steps in its log at which a settled task is fitted again
 _ROUND_WORTH = 0.1  # of the cost: the unit of `Estimate.curvature`
 _POOR_FORMULA = 0.1  # of the costs' variance
+_NO_MODEL = Finding(
+    UNEXCITED, "The log does not show what other gains would do: run the gains that ask hands out"
+)
+_NO_MODEL_WITH_NOISE = Finding(
+    UNEXCITED,
+    "The log does not show what the actions do: raise noise, set action_scale to the actions' "
+    "typical size, or set noise=0 and run the gains that ask hands out",
+)
 _NOTHING_STABLE = Finding(HELD, "The model finds no stable gains near those that have run")
 
 
@@ -71,7 +81,7 @@ class LaggedEstimator:
         self.n_unfitted += len(batch.costs)
         resting = task.finding.kind == SETTLED and task.history.outcomes[-1] == FINE
         if not (resting and self.n_unfitted < _REFIT * len(self.log.steps)):
-            self.review(task, batch.gains[-1].ravel(), pull)
+            self.review(task, batch.gains[-1].ravel())
         return True
 
     def trial(self, task: Task) -> Floats:
@@ -92,7 +102,7 @@ class LaggedEstimator:
     def back_off(self, task: Task) -> None:
         self.reach, self.trials, self.hint = _SHORTEST_REACH, [], None
 
-    def review(self, task: Task, ran: Floats, pull: Pull | None) -> None:
+    def review(self, task: Task, ran: Floats) -> None:
         """Fit the log, and move the gains as far as the fit supports. `ran` ran last."""
         if self.log is None:
             return
@@ -107,7 +117,7 @@ class LaggedEstimator:
                 self._wait(task, ran, self.log, rng)
                 return
             judge = Judge(task, self.log, fit)
-            self._step(task, judge, ran, pull)
+            self._step(task, judge, ran)
             self.trials = [] if task.noise.all() else self._variations(task, judge, rng)
             if task.finding == _NOTHING_STABLE:  # a poor model needs other episodes to mend it
                 self.trials = [self._probe(task, ran, judge.floors, rng)]
@@ -115,23 +125,34 @@ class LaggedEstimator:
 
     def _wait(self, task: Task, ran: Floats, log: EpisodeLog, rng: np.random.Generator) -> None:
         """Without a model, keep to gains that have run, and plan a trial that differs from them."""
-        if not self.surrogate.n_rounds:
-            if not task.history.under(task.coefficients).any():
-                self.hint = task.coefficients
-                task.adopt(task.safe_coefficients)
-            task.finding = Finding(
-                UNEXCITED,
-                "The log does not show what other gains would do: run the gains that ask hands out",
-            )
+        if not (self.surrogate.n_rounds or task.history.under(task.coefficients).any()):
+            self.hint = task.coefficients
+            task.adopt(task.safe_coefficients)
+        if self.hint is not None and task.history.under(self.hint).any():
+            self.hint = None
+        change = task.history.against_safe(task.safe_coefficients)
+        if change is not None and change.shows(-1, _RISK) and not task.limits_behaviour:
+            task.adopt(ran)
+        if task.finding.kind != SETTLED:
+            task.finding = _NO_MODEL_WITH_NOISE if task.noise.all() else _NO_MODEL
         self.trials = [self._probe(task, ran, gain_floors(log), rng)]
 
     def _probe(self, task: Task, ran: Floats, floors: Floats, rng: np.random.Generator) -> Floats:
-        """Return gains that act unlike `ran`: a step towards the hint, or the policy's rescaled."""
+        """Return gains that act unlike `ran`: a step towards the hint, or `ran` rescaled.
+
+        Gains whose effect cannot be seen are far from instability, so probes grow until it can.
+        """
         own, region = task.coefficients, _allowed(task)
         sizes = np.where(floors > 0, floors, 1.0)
+        grown = np.linalg.norm(ran / sizes) / max(
+            np.linalg.norm(task.safe_coefficients / sizes), 1.0
+        )
+        went_well = len(task.history) and task.history.outcomes[-1] == FINE
+        if went_well and grown < _BOLDEST_PROBE and task.finding.kind == UNEXCITED:
+            own = ran
         wishes = [own * _PROBE, own / _PROBE]
         if self.hint is not None:
-            wishes.insert(0, np.clip(self.hint, *step_bounds(own, 0 * floors, self.reach)))
+            wishes.insert(0, np.clip(self.hint, *step_bounds(own, floors * (own == 0), self.reach)))
         idle = np.repeat(~own.reshape(task.gains.shape).any(axis=1), task.gains.shape[1])
         nudge = floors * rng.choice([-1.0, 1.0], len(own))
         wishes = [wish + idle * nudge for wish in wishes] + [own + nudge, own - nudge]
@@ -145,20 +166,14 @@ class LaggedEstimator:
                 return point
         return found[int(np.argmax(distances))] if found else own
 
-    def _step(self, task: Task, judge: Judge, ran: Floats, pull: Pull | None) -> None:
+    def _step(self, task: Task, judge: Judge, ran: Floats) -> None:
         current, safe = task.coefficients, task.safe_coefficients
         known = [point for point in (current, ran) if _allowed(task).contains(point)] + [safe]
         base = min(
             known, key=lambda at: (not judge.is_stable(at), judge.breach(at) > 0, judge.cost(at))
         )
         region = _allowed(task) & Polytope.box(*step_bounds(base, judge.floors, self.reach))
-        if pull is not None and self.surrogate.n_rounds:
-            # On the cost's scale, the prior weighs as much as the last fit left in doubt.
-            weight = 2 * _ROUND_WORTH * judge.scale / self.surrogate.confidence
-            pull = weight * pull[0], weight * pull[1]
-        else:
-            pull = None
-        target, hessian = judge.search(base, region, pull)
+        target, hessian = judge.search(base, region)
         best, refusal = _vetted(judge, base, target, safe)
         if best is base and not judge.is_stable(best):
             task.finding = _NOTHING_STABLE

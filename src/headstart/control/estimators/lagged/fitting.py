@@ -33,7 +33,7 @@ class LagFit:
 
 
 def fit_lags(log: EpisodeLog, limits: Floats, rng: np.random.Generator) -> LagFit | None:
-    """Return the fit, or None if the log has too few steps for one lag."""
+    """Return the fit, or None if the log is too short, or does not show what the actions do."""
     n, steps = log.features.shape[1], log.steps
     applied = log.applied(limits)
     rules = _derived_rules(log, applied)
@@ -41,7 +41,14 @@ def fit_lags(log: EpisodeLog, limits: Floats, rng: np.random.Generator) -> LagFi
     regression = Regression.of(log, applied, measured)
     if regression is None:
         return None
-    coefficients, root, residuals = regression.solve()
+    solution = regression.solve()
+    if not solution.shows_effect:
+        return None
+    coefficients, root, residuals = (
+        solution.coefficients,
+        solution.root,
+        solution.weighted_residuals,
+    )
     floor = _PRECISION * np.diff(log.features, axis=0)[steps][:, measured].std(axis=0)
     spread = gram_root(np.vstack([residuals / np.sqrt(len(steps) - len(root)), np.diag(floor)]))
     # A derived feature may use the next value of another, so the rules are solved together.
@@ -49,7 +56,7 @@ def fit_lags(log: EpisodeLog, limits: Floats, rng: np.random.Generator) -> LagFi
     horizon = int(log.lengths.max())
 
     def model(coefficients: Floats) -> LagModel:
-        weights = regression.weights(coefficients)
+        weights = regression.weights(solution.columns, coefficients)
         weights[:, :2, :n] += rules[:, n : 3 * n].reshape(n, 2, n)
         return LagModel(
             np.tensordot(solved, weights, 1), solved @ rules[:, 3 * n :], limits, horizon
@@ -60,9 +67,7 @@ def fit_lags(log: EpisodeLog, limits: Floats, rng: np.random.Generator) -> LagFi
     draws = [model(coefficients + sign * error) for error in errors for sign in (1, -1)]
     best = model(coefficients)
     quiet = best.drive(log)
-    quiet[steps + 1] -= (
-        regression.targets - regression.design[:, : len(root)] @ coefficients
-    ) @ solved[:, measured].T
+    quiet[steps + 1] -= solution.residuals @ solved[:, measured].T
     return LagFit(best, draws, quiet)
 
 

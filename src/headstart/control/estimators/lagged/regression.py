@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import cho_solve, solve_triangular
 
-from headstart._utils.arrays import Floats
+from headstart._utils.arrays import Floats, Ints
 from headstart.control.estimators.lagged.least_squares import gram_root
 from headstart.control.estimators.lagged.log import EpisodeLog
 
@@ -16,8 +16,24 @@ _KNOT_GROWTH = 1 / 6  # distant lags share coefficients: a delay matters to with
 _MOST_COLUMNS = 300
 _SPARE_KNOTS = 2  # beyond Akaike's choice, because too few lags miss a delay and too many only blur
 _OUTLIER = 3.0  # standard deviations, past which a step is weighed down (Huber)
+_SOME_EVIDENCE, _CLEAR_EVIDENCE = 10.0, 20.0  # twice the logarithm of a Bayes factor
 _SMOOTHNESSES = (0.0, 3.0, 30.0)  # the penalty on a change from lag to lag, over that on size
 _STRENGTHS = np.geomspace(1e-10, 1e2, 37)  # of the penalty, over the data's strongest direction
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The columns used, their coefficients and Gram root, and the plain and weighted residuals.
+
+    `shows_effect` says whether there is evidence that the actions do anything.
+    """
+
+    columns: Ints
+    coefficients: Floats
+    root: Floats
+    residuals: Floats
+    weighted_residuals: Floats
+    shows_effect: bool
 
 
 @dataclass(frozen=True)
@@ -72,16 +88,11 @@ class Regression:
         )
         return cls(design, x[steps + 1][:, measured], hats, measured, n, m)
 
-    def solve(self) -> tuple[Floats, Floats, Floats]:
-        """Choose the lags, and return the coefficients, their Gram root and weighted residuals."""
-        design, targets, k = self.design, self.targets, len(self.measured)
-        root = gram_root(np.hstack([design, targets]))
-        widths = np.arange(self.n_features + self.n_actions + k, design.shape[1] + 1, self._stride)
-        left = np.cumsum(root[-k:, ::-1] ** 2, axis=1)[:, ::-1][:, widths]
-        akaike = np.log(left).sum(axis=0) + 2 * k * widths / (len(targets) - widths)
-        chosen = int(np.argmin(akaike))
-        design = design[:, : widths[min(chosen + _SPARE_KNOTS * (chosen > 0), len(widths) - 1)]]
-        penalty, weights = self._penalty(design), np.ones((len(targets), 1))
+    def solve(self) -> Solution:
+        """Choose the lags, and fit by penalised least squares with Huber's weights."""
+        columns, penalty, evidence = self._structure()
+        design, targets = self.design[:, columns], self.targets
+        weights = np.ones((len(targets), 1))
         for again in True, True, False:
             root = gram_root(np.vstack([weights * design, penalty]))
             coefficients = cho_solve((root, True), design.T @ (weights**2 * targets))
@@ -90,40 +101,61 @@ class Regression:
                 sizes = np.sqrt(np.mean((weights * residuals) ** 2, axis=0)) + 1e-300
                 distances = np.sqrt(np.mean((residuals / sizes) ** 2, axis=1, keepdims=True))
                 weights = _OUTLIER / np.maximum(distances, _OUTLIER)
-        return coefficients, root, weights * residuals
+        return Solution(
+            columns, coefficients, root, residuals, weights * residuals, evidence > _SOME_EVIDENCE
+        )
 
-    def _penalty(self, design: Floats) -> Floats:
+    def _structure(self) -> tuple[Ints, Floats, float]:
+        """Return the columns to use, and what `_penalty` gives for them.
+
+        Akaike's criterion chooses the lags. On a short log it can stop before a long delay, so
+        the actions keep all their lags unless the log speaks clearly against that.
+        """
+        (n_steps, width), k = self.design.shape, len(self.measured)
+        root = gram_root(np.hstack([self.design, self.targets]))
+        widths = np.arange(self.n_features + self.n_actions + k, width + 1, self._stride)
+        left = np.cumsum(root[-k:, ::-1] ** 2, axis=1)[:, ::-1][:, widths]
+        chosen = int(np.argmin(np.log(left).sum(axis=0) + 2 * k * widths / (n_steps - widths)))
+        few = np.arange(widths[min(chosen + _SPARE_KNOTS * (chosen > 0), len(widths) - 1)])
+        many = np.union1d(few, self._action_columns)
+        short, long = self._penalty(root, few), self._penalty(root, many)
+        return (few, *short) if short[1] > long[1] + _CLEAR_EVIDENCE else (many, *long)
+
+    def _penalty(self, whole: Floats, columns: Ints) -> tuple[Floats, float]:
         """Return rows that keep each action's effects small and smooth along the lags.
 
         In a closed loop, a noisy sensor hides what fast changes of the action do, and least squares
         alone makes their effect huge. The strength and smoothness maximise the marginal likelihood
-        (Pillonetto and others, "Kernel methods in system identification", 2014).
+        (Pillonetto and others, "Kernel methods in system identification", 2014). The evidence that
+        the actions have any effect is returned too. `whole` is the Gram root of design and targets.
         """
-        n, m, k, width = self.n_features, self.n_actions, len(self.measured), design.shape[1]
-        firsts = np.append(n, np.arange(n + m + 2 * k, width, self._stride))
-        own = (firsts[:, None] + np.arange(m)).ravel()
-        order = np.append(np.setdiff1d(np.arange(width), own), own)
-        root = gram_root(np.hstack([design[:, order], self.targets]))
+        n, m, k, width = self.n_features, self.n_actions, len(self.measured), len(columns)
+        is_own = np.isin(columns, self._action_columns)
+        own, n_knots = np.flatnonzero(is_own), np.count_nonzero(is_own) // m
+        root = gram_root(whole[np.r_[columns[~is_own], columns[own], -k:0]].T)
         block, explained = np.vsplit(root[width - len(own) :, width - len(own) : width], [len(own)])
         left = np.sum(root[width:, width:] ** 2, axis=1)
-        sizes = np.sqrt(np.mean(design[:, n : n + m] ** 2, axis=0))
-        changes, least = np.diff(np.eye(len(firsts)), axis=0), np.inf
+        sizes = np.sqrt(np.mean(self.design[:, n : n + m] ** 2, axis=0))
+        changes, least = np.diff(np.eye(n_knots), axis=0), np.inf
         rows = np.zeros((len(own), width))
         for smoothness in _SMOOTHNESSES:
-            along = np.linalg.cholesky(np.eye(len(firsts)) + smoothness * changes.T @ changes)
+            along = np.linalg.cholesky(np.eye(n_knots) + smoothness * changes.T @ changes)
             shape = np.kron(along, np.diag(np.where(sizes > 0, sizes, 1.0)))
             _, values, axes = np.linalg.svd(solve_triangular(shape, block, lower=True))
             strengths = _STRENGTHS * values[0] ** 2
             shrunk = strengths[:, None] / (strengths[:, None] + values**2)
             squares = left + shrunk @ (axes @ explained.T) ** 2
-            losses = len(design) * np.log(squares).sum(axis=1) - k * np.log(shrunk).sum(axis=1)
+            losses = len(self.design) * np.log(squares).sum(axis=1) - k * np.log(shrunk).sum(axis=1)
             if losses.min() < least:
                 least, rows[:, own] = losses.min(), np.sqrt(strengths[losses.argmin()]) * shape.T
-        return rows
+        return rows, len(self.design) * np.log(left + np.sum(explained**2, axis=1)).sum() - least
 
-    def weights(self, coefficients: Floats) -> Floats:
-        """Return `coefficients` as `LagModel.weights`, with zeros for the derived features."""
+    def weights(self, columns: Ints, values: Floats) -> Floats:
+        """Return the `values` of some `columns` as `LagModel.weights`. Derived features get 0."""
         n, m, k = self.n_features, self.n_actions, len(self.measured)
+        n_knots = (columns[-1] - n - m - k) // self._stride + 1
+        coefficients = np.zeros((n + m + k + n_knots * self._stride, k))
+        coefficients[columns] = values
         knots = coefficients[n + m + k :].reshape(-1, self._stride, k)
         hats = self.hats[: len(knots)]
         span = max(2, 1 + np.flatnonzero(hats.any(axis=0)).max(initial=0))
@@ -134,6 +166,12 @@ class Regression:
         weights = np.zeros((n, span, n + m))
         weights[self.measured] = own
         return weights
+
+    @property
+    def _action_columns(self) -> Ints:
+        n, m, k = self.n_features, self.n_actions, len(self.measured)
+        firsts = np.append(n, np.arange(n + m + 2 * k, self.design.shape[1], self._stride))
+        return np.asarray(firsts[:, None] + np.arange(m)).ravel()
 
     @property
     def _stride(self) -> int:

@@ -8,7 +8,6 @@ import numpy as np
 from headstart._utils.arrays import Floats
 from headstart.control.constraints.polytope import Polytope
 from headstart.control.constraints.projection import project
-from headstart.control.estimators.base import Pull
 from headstart.control.estimators.lagged.costs import CostFormula, cost_terms
 from headstart.control.estimators.lagged.fitting import LagFit
 from headstart.control.estimators.lagged.log import EpisodeLog
@@ -120,28 +119,24 @@ class Judge:
         """Return each gain's own size or, near 0, its floor."""
         return np.asarray(np.maximum(np.abs(coefficients), self.floors))
 
-    def search(self, start: Floats, region: Polytope, pull: Pull | None) -> tuple[Floats, Floats]:
+    def search(self, start: Floats, region: Polytope) -> tuple[Floats, Floats]:
         """Return the cheapest coefficients in `region` that keep the margins, and the Hessian.
 
-        It is sequential quadratic programming, with the Gauss-Newton Hessian. `pull` adds the
-        quadratic a'G a / 2 - v'a to the cost.
+        It is sequential quadratic programming, with the Gauss-Newton Hessian.
         """
-        gram, vector = pull or (np.zeros((len(start),) * 2), np.zeros(len(start)))
 
         def merit(point: Floats) -> float:
             cost, _, features = self._outcome(point)
-            over = self.excess(point, features).clip(0).sum()
-            return float(cost + point @ (gram @ point / 2 - vector) + _PENALTY * self.scale * over)
+            return float(cost + _PENALTY * self.scale * self.excess(point, features).clip(0).sum())
 
         point, value = start, merit(start)
         for _ in range(_ITERATIONS):
             slope, hessian, excess, rows = self._expand(point)
-            metric = hessian + gram
-            target = point - np.linalg.solve(metric, slope + gram @ point - vector)
+            target = point - np.linalg.solve(hessian, slope)
             best = None
             for share in 1.0, 0.3, 0.0:  # of a breach to mend, where all of it cannot be
                 ends = rows @ point - np.where(excess > 0, share * excess, excess)
-                if (best := project(region & Polytope(rows, ends), target, metric)) is not None:
+                if (best := project(region & Polytope(rows, ends), target, hessian)) is not None:
                     break
             before = value
             for tried in _halvings(point, point if best is None else best):
