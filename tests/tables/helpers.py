@@ -3,7 +3,7 @@
 import numpy as np
 import xlsxwriter
 
-from headstart.tables.dataset import open_for_learning
+from headstart.tables.loading import open_for_learning
 from headstart.tables.options import TableOptions
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from headstart.errors import InputError, LimitError
-from headstart.tables.dataset import open_for_predicting
 from headstart.tables.formats import grid
+from headstart.tables.loading import open_for_predicting
 from headstart.tables.options import FileOptions
 from tests.tables.helpers import read, save, save_column
 

@@ -17,7 +17,8 @@ from headstart.errors import InputError
 from headstart.predict import LifelongClassifier, LifelongRegressor
 from headstart.predict.experts.registry import choose_pool
 from headstart.predict.inputs.encoding import MAX_COLUMNS
-from headstart.tables.dataset import Dataset, TableBatch, open_for_learning
+from headstart.tables.dataset import Dataset, TableBatch
+from headstart.tables.loading import open_for_learning
 from headstart.tables.memory.columns import as_labels
 from headstart.tables.options import TableOptions
 from headstart.tables.schema import TableSchema

@@ -16,8 +16,9 @@ from headstart._results.backtest import Backtest
 from headstart._results.evaluation import Evaluation
 from headstart.errors import InputError
 from headstart.predict.inputs.encoding import MAX_COLUMNS
-from headstart.tables.dataset import Dataset, open_for_learning
+from headstart.tables.dataset import Dataset
 from headstart.tables.formats.grid import Chunk
+from headstart.tables.loading import open_for_learning
 from headstart.tables.options import TableOptions
 from headstart.tables.schema import TableSchema
 from headstart.workflows.evaluation.comparison import backtest_file, reading_notes, target_name

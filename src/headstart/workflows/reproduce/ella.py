@@ -21,7 +21,8 @@ from headstart.errors import InputError
 from headstart.predict import ELLA
 from headstart.predict.inputs.encoding import MAX_COLUMNS
 from headstart.predict.published.ella import MAX_BASIS_ENTRIES, fit_alone
-from headstart.tables.dataset import TableBatch, open_for_learning
+from headstart.tables.dataset import TableBatch
+from headstart.tables.loading import open_for_learning
 from headstart.tables.memory.columns import as_labels
 from headstart.tables.options import TableOptions
 from headstart.tables.schema import TableSchema

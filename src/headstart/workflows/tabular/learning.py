@@ -12,9 +12,10 @@ from headstart.errors import InputError
 from headstart.predict.inputs.encoding import MAX_COLUMNS
 from headstart.storage.files import MAX_MODEL_BYTES, check_size
 from headstart.storage.lock import locked
-from headstart.tables.dataset import Dataset, TableBatch, open_for_learning
+from headstart.tables.dataset import Dataset, TableBatch
 from headstart.tables.fingerprints import Fingerprint, Hashes, digest, row_hashes
 from headstart.tables.formats.grid import Chunk
+from headstart.tables.loading import open_for_learning
 from headstart.tables.memory.names import quoted
 from headstart.tables.options import TableOptions
 from headstart.tables.readings import Reading, readings

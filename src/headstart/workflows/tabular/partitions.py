@@ -17,8 +17,9 @@ from headstart.predict.distributed import Batches, Census, fit_in_batch
 from headstart.predict.experts.registry import choose_pool, flexible_experts
 from headstart.predict.inputs.encoding import MAX_COLUMNS
 from headstart.storage.lock import locked
-from headstart.tables.dataset import TableBatch, open_for_learning
+from headstart.tables.dataset import TableBatch
 from headstart.tables.formats.grid import chunk_rows
+from headstart.tables.loading import open_for_learning
 from headstart.tables.options import TableOptions
 from headstart.tables.schema import TableSchema
 from headstart.workflows.parallel import InProcess, OnDask

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from headstart.errors import InputError
-from headstart.tables.dataset import Dataset, open_for_predicting
+from headstart.tables.dataset import Dataset
+from headstart.tables.loading import open_for_predicting
 from headstart.tables.options import FileOptions
 from headstart.workflows.progress import Advance, Watch, unwatched
 from headstart.workflows.tabular.models import open_model

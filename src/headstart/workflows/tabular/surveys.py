@@ -8,8 +8,8 @@ from pathlib import Path
 from headstart.errors import InputError
 from headstart.predict.distributed import Census
 from headstart.predict.inputs.encoding import MAX_COLUMNS
-from headstart.tables.dataset import NoRowsError, open_for_learning
 from headstart.tables.fingerprints import Fingerprint, digest
+from headstart.tables.loading import NoRowsError, open_for_learning
 from headstart.tables.options import TableOptions
 from headstart.tables.parsing.classes import OneClassError, class_key, is_binary
 from headstart.tables.readings import Reading, readings
