@@ -146,10 +146,12 @@ def _rows_like(past: Past, rng: np.random.Generator) -> tuple[Floats, Ints]:
             level = rows[:, 0] / np.linalg.norm(rows[:, 0])
             turn = rng.normal(size=(n_rows, len(rows)))
             turn = np.linalg.qr(turn - turn.mean(axis=0))[0]
-            # The symmetric root, which is the same however the summary was built up.
-            _, sizes, axes = np.linalg.svd(rows - np.outer(level, level @ rows))
-            around = turn @ (axes.T * sizes) @ axes
-            rows = (level @ rows + np.sqrt(n_rows) * around) / np.sqrt(count)
+            root = rows - np.outer(level, level @ rows)
+            if root.shape[0] == root.shape[1]:  # it has fewer rows just after a column is added
+                # The symmetric root, which is the same however the summary was built up.
+                _, sizes, axes = np.linalg.svd(root)
+                root = (axes.T * sizes) @ axes
+            rows = (level @ rows + np.sqrt(n_rows) * turn @ root) / np.sqrt(count)
         tasks.append(rng.permutation(rows))
     return np.concatenate(tasks), np.repeat(np.arange(len(tasks)), [len(rows) for rows in tasks])
 
