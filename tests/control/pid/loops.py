@@ -74,4 +74,4 @@ def true_errors(loop, settings, n=4000):
 
 def true_cost(loop, settings):
     tracking, load = true_errors(loop, settings)
-    return tracking ** (2 / 3) * load ** (1 / 3)
+    return tracking**0.75 * load**0.25

@@ -11,6 +11,7 @@ from headstart.control.pid import uncertainty
 from headstart.control.pid.closed_loop import Margins, StepTests, margins
 from headstart.control.pid.controller import FILTER_SAMPLES, Settings
 from headstart.control.pid.design import Limits, cost, design
+from headstart.control.pid.excitation import feedback_sign
 from headstart.control.pid.identification import Fit
 from headstart.control.pid.logs import Series, extent, noise_level
 from headstart.control.pid.process import Process
@@ -121,20 +122,20 @@ def advise(fit: Fit, series: Series, step: float, current: Settings | None, goal
     if not process.rate:
         return needs_test("the measurement does not respond to the output", series)
     before = None if current is None else predict(process, current, step, noise)
-    if current is not None and current.kp * process.rate < 0:
-        return needs_test("the best model would have run away under the logged settings", series)
+    if (feedback_sign(series) if current is None else current.kp) * process.rate < 0:
+        return needs_test("the best model would have run away under the logged control", series)
     jitter = goal.jitter or max(_JITTER * extent(series.output), before.jitter if before else 0.0)
     filter_samples = FILTER_SAMPLES if goal.filter is None else goal.filter / step
     limits = Limits(goal.max_sensitivity, jitter / noise, filter_samples, not goal.pi)
-    plant, others = process.rescaled(1 / step), uncertainty.plausible(fit)
-    # The doubt is judged where the loop would work if the model were right.
-    bold = design(plant, [], limits)
-    frequency = margins(plant, bold).crossover if bold else 1 / (1 + plant.apparent_delay)
+    plant, others = process.rescaled(1 / step), [*uncertainty.plausible(fit), *fit.slower]
+    found = design(plant, [other.rescaled(1 / step) for other in others], limits)
+    frequency = margins(plant, found).crossover if found else 0.5 / (1 + plant.apparent_delay)
     doubt = uncertainty.doubt(fit, frequency / step, step)
     if not doubt <= MOST_DOUBT:
         amount = f"{doubt:.0%}" if doubt < 1 else "over 100%"
         return needs_test(f"the log leaves the process's response in doubt by {amount}", series)
-    found = bold and design(plant, [other.rescaled(1 / step) for other in others], limits)
+    if any(other.rate * process.rate <= 0 for other in others):
+        return needs_test("the log leaves open which way the measurement settles", series)
     if found is None:
         wider = "a larger --max-sensitivity or --jitter" + ", or drop --pi" * goal.pi
         reason = f"no settings were found that keep the margin on this process: try {wider}"

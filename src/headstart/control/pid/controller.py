@@ -71,9 +71,9 @@ def recover(series: Series) -> Settings | None:
     y = np.interp(index, index[seen], series.measurement[seen])
     r, u = series.setpoint, series.output
     at_limit = ((u == u.max()) | (u == u.min())) & (run_lengths(u) > 1)
-    unusable = ~seen | np.isnan(r) | at_limit | (run_lengths(u) >= _HELD) | series.starts
+    unusable = np.isnan(r) | at_limit | (run_lengths(u) >= _HELD) | series.starts
     count = np.cumsum(unusable)
-    rows = (count[_SPAN:] == count[:-_SPAN]) & ~unusable[:-_SPAN]
+    rows = (count[_SPAN:] == count[:-_SPAN]) & ~unusable[:-_SPAN] & seen[_SPAN:] & seen[:-_SPAN]
     if rows.sum() < _FEWEST_ROWS:
         return None
 

@@ -17,7 +17,7 @@ from headstart.control.pid.controller import Settings, term_responses
 from headstart.control.pid.process import Process
 
 SLACK = 1.25  # by which the peak may pass its limit on a model at the edge of what is plausible
-SETPOINT_SHARE = 2 / 3  # of the cost's logarithm. At one half, overshoots of 30% are common
+SETPOINT_SHARE = 0.75  # of the cost's logarithm. With less, lag-dominant loops overshoot by 35%
 
 _PENALTY = 10.0  # on the logarithm of a limit's excess: steeper than any gain in cost
 _PHASES = ((0.1, 0.0), (0.4, 0.0), (3.0, 0.0), (0.1, 0.6), (0.4, 0.3), (0.6, 2.0))  # I and D over P

@@ -12,7 +12,7 @@ from headstart.control.pid.logs import Series, extent, noise_level, run_lengths,
 
 _CLEAR = 4.0  # standard deviations of the noise, by which a set point must move
 _LAGS = 4  # enough for a PID law with a filter
-_HELD = 5  # samples before and after a move, which show that it was made by hand
+_HELD = 5  # equal outputs in a row, which show that the loop was in manual
 _LARGE = 0.15  # of the output's range
 _LONE = 10.0  # standard deviations of what feedback leaves unexplained
 
@@ -36,24 +36,55 @@ def shortfall(series: Series) -> str:
     return "the set point hardly moves, and the output only follows the measurement"
 
 
+def feedback_sign(series: Series) -> float:
+    """Return the sign of kp if the output clearly answers each new reading, and otherwise 0."""
+    design, moves = _recent_past(series)
+    if len(moves) < 2 * design.shape[1]:
+        return 0.0
+    news, left = (_unexplained(design[:, 1:], values) for values in (design[:, 0], moves))
+    left = left.clip(*np.quantile(left, [0.01, 0.99]))  # Set-point steps would drown the rest.
+    products = news * (left - left.mean())
+    score = products.sum() / (np.sqrt(products @ products) + 1e-300)
+    return float(-np.sign(score)) if abs(score) > _CLEAR else 0.0
+
+
+def _recent_past(series: Series) -> tuple[Floats, Floats]:
+    """Return what a PID law could use at each sample, the newest change first, and its move."""
+    changes = np.diff([series.measurement, series.output])
+    changes[:, series.starts[1:]] = np.nan
+    signals = np.vstack([changes, series.measurement[:-1], series.output[:-1]])
+    windows = sliding_window_view(signals, _LAGS + 1, axis=1)
+    design = np.column_stack([windows[0, :, ::-1], windows[1, :, :-1], windows[2:, :, -1].T])
+    rows = ~np.isnan(design).any(axis=1) & ~np.isnan(windows[1, :, -1])
+    return design[rows], windows[1, rows, -1]
+
+
 def _moves_freely(series: Series) -> bool:
     """Look for a large move of the output that was made by hand, or that feedback leaves over."""
     u, whole = series.output, extent(series.output)
-    moves, held = np.abs(np.diff(u)) * ~series.starts[1:], run_lengths(u) >= _HELD
-    # Rounding also makes steps, but one unit at a time through many levels.
-    if len(np.unique(u)) <= 3 and np.any((moves > _LARGE * whole) & held[1:]):
-        return True
-    changes = np.diff([series.measurement, u])
-    changes[:, series.starts[1:]] = np.nan
-    windows = sliding_window_view(np.vstack([changes, series.measurement[1:]]), _LAGS + 1, axis=1)
-    design = np.column_stack([windows[0], windows[1, :, :-1], windows[2, :, -1]])
-    rows = ~np.isnan(design).any(axis=1) & ~np.isnan(windows[1, :, -1])
-    if rows.sum() < 2 * design.shape[1]:
+    sizes = np.abs(np.diff(u))[~series.starts[1:]]
+    if not sizes.any():
         return False
-    left = _unexplained(design[rows], windows[1, rows, -1])
-    is_lone = np.abs(left).max() > max(_LARGE * whole, _LONE * spread(left))
-    is_dithered = left.std() > 0.4 * _LARGE * whole and left.std() > 0.6 * moves.std()
-    return bool(is_lone or is_dithered)
+    unit = sizes[sizes > 0].min()
+    if sizes.max() < 2.5 * unit:  # Steps of one size: a test, or feedback that is logged rounded.
+        return not feedback_sign(series) and not _is_rounded_feedback(series, unit)
+    design, moves = _recent_past(series)
+    if len(moves) < 2 * design.shape[1]:
+        return False
+    left = _unexplained(design, moves)
+    is_lone = np.abs(left).max() > max(_LARGE * whole, _LONE * spread(left), 1.5 * unit)
+    is_dithered = left.std() > max(0.4 * _LARGE * whole, 0.6 * moves.std(), unit / 2)
+    is_by_hand = np.mean(run_lengths(u) >= _HELD) > 0.9 and sizes.max() > _LARGE * whole
+    return bool(is_lone or is_dithered or (is_by_hand and not feedback_sign(series)))
+
+
+def _is_rounded_feedback(series: Series, unit: float) -> bool:
+    """Say whether one PI law gives the output to within its rounding, through many moves."""
+    seen = ~np.isnan(series.measurement)
+    y, u = series.measurement[seen], series.output[seen]
+    left = _unexplained(np.column_stack([y, np.cumsum(y), np.arange(len(y))]), u)
+    moved = np.flatnonzero(np.diff(u)) + 1
+    return len(moved) > _LAGS and len(np.unique(u)) > 3 and np.abs(left).max() < 0.8 * unit
 
 
 def _unexplained(design: Floats, target: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Choose and fit a process model, with no order, dead time or sign assumed."""
 
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from itertools import product
 
 import numpy as np
@@ -22,8 +22,10 @@ _THIRD_ORDER = (*_SECOND_ORDER, LAG)
 
 _PER_PARAMETER = 10.0  # of deviance: a little above Schwarz's log n, since errors are never white
 _RIVAL = 6.0  # of deviance: odds of 20 to 1
+_RULED_OUT = 16.0  # of deviance: four standard errors, as real noise is never the model's
 _PASSES = _UPSET_ROUNDS = 3
 _STIFF = (-3.0, -12.0)  # the walks of a load that hardly wanders, and of no drift
+_ZEROS = (-1.5, -0.4, 0.5, 2.0)  # over the slow lag, from which a search may start
 _DELAY_GROWTH = 1.4  # between the dead times from which a search may start
 
 
@@ -37,6 +39,8 @@ class Fit:
         Of the process's six fields, with zeros for those that its order leaves out.
     rivals
         Other processes that fit about as well.
+    slower
+        Processes with more dead time or lag, which fit worse but are not ruled out.
     marks
         Where the series restarts, and where its load was found to step.
     """
@@ -44,6 +48,7 @@ class Fit:
     process: Process
     covariance: Floats
     rivals: tuple[Process, ...]
+    slower: tuple[Process, ...]
     marks: Marks
 
 
@@ -72,17 +77,19 @@ def identify(series: Series, current: Settings | None) -> Fit:
     kick = 0.0 if current is None else current.kp * current.weight
     error = np.nan_to_num(series.setpoint - series.measurement)
     plain = Likelihood.of(series, series.output - kick * error)
-    found = [*_pass(plain, plain), *_stiff_pass(plain.rested(), plain)]
+    passes = [_pass(plain, plain), _stiff_pass(plain.rested(), plain)]
     if current is None:
-        found += _stiff_pass(plain.rested(AT_REST), plain)
-    found = _ranked(found)
+        passes.append(_stiff_pass(plain.rested(AT_REST), plain))
     for _ in range(_PASSES):
-        best = found[0]
-        fresh = upsets.unprompted(best.likelihood, 2 * plain.rise + best.process.apparent_delay)
-        found = _ranked([*found, *_pass(fresh.rested(), plain)])
-        if found[0].score > best.score - _PER_PARAMETER:
+        passes.sort(key=lambda ends: ends[0].score)
+        best, second = passes[0][0], passes[1][0]
+        if second.score < best.score + _RIVAL:  # Two searches agree.
             break
-    found = _ranked([*found, _slower(found[0])])
+        fresh = upsets.unprompted(best.likelihood, 2 * plain.rise + best.process.apparent_delay)
+        passes.append(_pass(fresh.rested(), plain))
+        if passes[-1][0].score > best.score - _PER_PARAMETER:
+            break
+    found = _ranked([candidate for ends in passes for candidate in ends])
     best = found[0]
     rivals = [other for other in found[1:] if other.score < best.score + _RIVAL]
     units = series.step, extent(series.measurement) / extent(series.output)
@@ -91,6 +98,7 @@ def identify(series: Series, current: Settings | None) -> Fit:
         best.process.rescaled(*units),
         _covariance(best) * np.outer(scales, scales),
         tuple(rival.process.rescaled(*units) for rival in rivals),
+        tuple(other.process.rescaled(*units) for other in _slower(best)),
         best.likelihood.marks,
     )
 
@@ -99,11 +107,23 @@ def _ranked(candidates: list[_Candidate]) -> list[_Candidate]:
     return sorted(candidates, key=lambda candidate: candidate.score)
 
 
-def _slower(best: _Candidate) -> _Candidate:
-    """Fit with a clearly longer dead time, the error that would do most harm."""
-    start = _changed(best.point, {DELAY: best.point[DELAY] + 1 + best.process.apparent_delay / 2})
-    held = _fitted(best.likelihood, tuple(j for j in best.free if j != DELAY), [start])
-    return replace(held, free=best.free)
+def _slower(best: _Candidate) -> Iterator[_Candidate]:
+    """Yield the models with the most extra dead time, and extra lag, that the log allows.
+
+    A small lag hides easily in noise, and missing it is the error that does most harm.
+    """
+    free = tuple(j for j in best.free if j not in (DELAY, INERTIA, LAG))
+    for share in (1.0, 0.3):
+        last, extra = best, 0.3 + 0.1 * best.process.apparent_delay
+        while extra < len(best.likelihood.output):
+            times = best.point[[DELAY, INERTIA]] + extra * np.array([share, 1 - share])
+            start = _changed(last.point, {DELAY: times[0], INERTIA: times[1]})
+            trial = _fitted(best.likelihood, free, [start])
+            if trial.deviance > best.deviance + _RULED_OUT:
+                break
+            last, extra = trial, 1.5 * extra
+        if last is not best:
+            yield last
 
 
 def _pass(likelihood: Likelihood, plain: Likelihood) -> list[_Candidate]:
@@ -192,12 +212,17 @@ def _orders(first: _Candidate, known: _Candidate | None = None) -> list[_Candida
     zeros = [
         _changed(point, {ZERO: -share * time, DELAY: delay * (1 - share), INERTIA: inertia + more})
         for share, more in product((0.2, 0.5, 0.9), (0.1 * time, 0.4 * time))
-    ] + [
-        _changed(point, {ZERO: lead * slow, INERTIA: slow / (1 + leak * slow), LEAK: slower})
-        for lead, slow in product((0.5, 1.5, 3.0), (time, 4 * likelihood.rise))
-        if (slower := abs(leak) / (1 + abs(leak) * slow)) and 1 + leak * slow > 0
     ]
+    # A zero of either sign may hide a slow lag, and the simpler fits may have seen only its start.
+    for slow, zero in product((2 * time, 4 * likelihood.rise, 12 * likelihood.rise), _ZEROS):
+        quick = min(1 / max(first.point[LEAK], 1e-9), slow / 3)
+        shape = {INERTIA: slow * quick / (slow + quick), LEAK: 1 / (slow + quick)}
+        zeros.append(_changed(first.point, {ZERO: zero * slow, **shape}))
     found = [first, second, fitted(_WITH_ZERO, zeros)]
+    if found[2].score < min(first.score, second.score) and found[2] is not known:
+        # A search cannot take the zero through infinity, where the gain changes its sign.
+        mirrored = [found[2].point * [1, 1, 1, -share, 1, 1, 1] for share in (1, 0.3, 0.1)]
+        found.append(_fitted(likelihood, _WITH_ZERO, mirrored))
     if second.score < first.score or (known is not None and known.free == _THIRD_ORDER):
         lags = [_changed(point, {LAG: s * time, DELAY: delay - s * time}) for s in (0.1, 0.3)]
         found.append(fitted(_THIRD_ORDER, lags))

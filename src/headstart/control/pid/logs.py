@@ -16,9 +16,9 @@ FEWEST_SAMPLES = 12  # in a stretch, whose unknown start takes four of them
 _SPIKE = 8.0  # standard deviations of the noise
 _CAUSE = 100  # samples: a process that jumps has no longer dead time
 _FROZEN = 10  # equal readings in a row, from a sensor that hardly ever repeats itself
-_MOST_SAMPLES = 3000  # that one fit uses, which bounds its time
-_COARSEST_RISE = 0.08  # of the measurement's range in one sample, after thinning
-_BLOCKS = 12  # into which those samples are divided, when only the busiest can be kept
+_MOST_SAMPLES = 2000  # that one fit uses, which bounds its time
+_COARSEST_RISE = 0.05  # of the measurement's range in one sample, after thinning
+_BLOCKS = 6  # into which those samples are divided, when only the busiest can be kept
 _MAD = 1.4826  # a normal distribution's standard deviation over its median absolute deviation
 
 
@@ -152,11 +152,16 @@ def _sampled(log: LoopLog, step: float) -> Floats:
     nearest = np.round(np.interp(grid, at[seen], np.arange(seen.sum()))).astype(int)
     y[np.abs(at[seen][nearest] - grid) > 0.75] = np.nan
     edges = np.append(at, at[-1] + 1)
-    area = np.append(0, np.cumsum((log.output - log.output[0]) * np.diff(edges)))
+    # A controller in automatic went on moving through the rows that are missing.
+    widths, moves = np.diff(edges), np.diff(log.output, append=log.output[-1])
+    is_moving = (np.roll(moves, 1) != 0) & (np.roll(moves, -1) != 0) & (widths > 1.5)
+    ramps = is_moving * moves * (widths - 1) / 2
+    area = np.append(0, np.cumsum((log.output - log.output[0]) * widths + ramps))
     u = log.output[0] + np.diff(np.interp(np.append(grid, len(grid)), edges, area))
     row = np.searchsorted(at, grid, side="right") - 1
     is_exact = log.output[row] == log.output[np.searchsorted(at, grid + 1) - 1]
-    u[is_exact] = log.output[row][is_exact]
+    ramp = np.where(is_moving[row], np.interp(grid, at, log.output), log.output[row])
+    u[is_exact] = ramp[is_exact]
     return np.array([log.time[0] + step * grid, y, u, log.setpoint[row]])
 
 
