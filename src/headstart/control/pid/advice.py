@@ -157,9 +157,10 @@ def _weighed(
         return "detune", "the loop oscillates: on the model its present settings are unstable"
     if peak > _TOLERATED * goal.max_sensitivity:
         was = f"a sensitivity peak of {peak:.2f}, against a limit of {goal.max_sensitivity:g}"
-        return "retune" if change < _WORTH_IT else "detune", f"its present settings have {was}"
+        return "detune", f"its present settings have {was}"
     if change < _WORTH_IT:
-        return "retune", f"the predicted error falls by {min(1 - change, 0.99):.0%}"
+        saved = min(1 - change, 0.99)
+        return "retune", f"the predicted error after set-point and load steps falls by {saved:.0%}"
     if before.jitter > _TOLERATED * jitter:
         return "detune", "its present settings pass more noise to the output than --jitter allows"
     if goal.pi and before.settings.kd:
@@ -170,10 +171,11 @@ def _weighed(
 def needs_test(cause: str, series: Series) -> Advice:
     """Return no settings, and the step test that would give them."""
     size = _TEST_SIZE * noise_level(series.measurement)
-    how_far = f"by {size:.2g} or more" if size else "well clear of its noise"
+    how_far = f" (by {size:.2g} at least)" if size else ""
     test = (
         f"Step test: in manual, wait until the measurement is steady, then step the output far "
-        f"enough to move the measurement {how_far}. Hold it until the measurement settles or "
-        "ramps evenly, step back, and hold as long again. Log from before the first step"
+        f"enough to move the measurement well beyond its usual wander{how_far}. Hold it "
+        "until the measurement settles or ramps evenly, step back, and hold as long again. Log "
+        "from before the first step"
     )
     return Advice("test", f"{cause}. {test}")

@@ -22,7 +22,7 @@ _THIRD_ORDER = (*_SECOND_ORDER, LAG)
 
 _PER_PARAMETER = 10.0  # of deviance: a little above Schwarz's log n, since errors are never white
 _RIVAL = 6.0  # of deviance: odds of 20 to 1
-_RULED_OUT = 16.0  # of deviance: four standard errors, as real noise is never the model's
+RULED_OUT = 16.0  # of deviance: four standard errors, as real noise is never the model's
 _PASSES = _UPSET_ROUNDS = 3
 _STIFF = (-3.0, -12.0)  # the walks of a load that hardly wanders, and of no drift
 _ZEROS = (-1.5, -0.4, 0.5, 2.0)  # over the slow lag, from which a search may start
@@ -119,7 +119,7 @@ def _slower(best: _Candidate) -> Iterator[_Candidate]:
             times = best.point[[DELAY, INERTIA]] + extra * np.array([share, 1 - share])
             start = _changed(last.point, {DELAY: times[0], INERTIA: times[1]})
             trial = _fitted(best.likelihood, free, [start])
-            if trial.deviance > best.deviance + _RULED_OUT:
+            if trial.deviance > best.deviance + RULED_OUT:
                 break
             last, extra = trial, 1.5 * extra
         if last is not best:
@@ -207,7 +207,7 @@ def _orders(first: _Candidate, known: _Candidate | None = None) -> list[_Candida
 
     second = fitted(_SECOND_ORDER, list(_second_order_starts(first)))
     point = second.point
-    delay, inertia, leak = point[DELAY], point[INERTIA], point[LEAK]
+    delay, inertia = point[DELAY], point[INERTIA]
     time = 1 + delay + inertia
     zeros = [
         _changed(point, {ZERO: -share * time, DELAY: delay * (1 - share), INERTIA: inertia + more})

@@ -6,7 +6,7 @@ from dataclasses import astuple, replace
 import numpy as np
 
 from headstart._utils.arrays import Floats
-from headstart.control.pid.identification import Fit
+from headstart.control.pid.identification import RULED_OUT, Fit
 from headstart.control.pid.process import Process
 
 FEWEST_PEERS = 5
@@ -79,9 +79,17 @@ def with_peers(fit: Fit, peers: Sequence[Process], step: float) -> Fit | None:
     moved = _moved(fit.process, weights @ surprise @ axes)
     if moved.rate * fit.process.rate <= 0:
         return None
-    rivals = tuple(
-        rival
-        for rival in fit.rivals
-        if np.sum((_traits(rival, step) - traits.mean(axis=0)) ** 2 / variances) < _STRANGER
-    )
-    return replace(fit, process=moved, covariance=covariance, rivals=rivals)
+
+    def oddness(process: Process) -> float:
+        return float(np.sum((_traits(process, step) - traits.mean(axis=0)) ** 2 / variances))
+
+    def drawn_in(slower: Process) -> Process:
+        """Return the farthest process on the way to `slower` that log and prior together allow."""
+        change = np.subtract(astuple(slower), astuple(fit.process))
+        way = [(s, Process(*(astuple(fit.process) + s * change))) for s in np.linspace(1, 0, 21)]
+        most = RULED_OUT + oddness(fit.process)
+        return next(each for s, each in way if RULED_OUT * s**2 + oddness(each) <= most)
+
+    rivals = tuple(rival for rival in fit.rivals if oddness(rival) < _STRANGER)
+    slower = tuple(map(drawn_in, fit.slower))
+    return replace(fit, process=moved, covariance=covariance, rivals=rivals, slower=slower)

@@ -1,0 +1,216 @@
+"""Settings from logs, judged on the processes that wrote them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from headstart.control.pid.advice import Goal
+from headstart.control.pid.controller import recover
+from headstart.control.pid.logs import LoopLog, on_grid
+from headstart.control.pid.tuner import LoopTuner
+from headstart.workflows.fleets.tuning_plant import SimulatedLoop, lags
+from tests.control.pid import heater
+from tests.control.pid.loops import KINDS, advised, logged, pid, true_cost, true_sensitivity
+
+LOOP, SLUGGISH = KINDS["second order"]
+
+
+def assert_good(advice, loop=LOOP, present=SLUGGISH, peak=1.8):
+    assert advice.after is not None, advice.reason
+    assert true_sensitivity(loop, advice.after.settings) < peak
+    assert true_cost(loop, advice.after.settings) < 0.5 * true_cost(loop, present)
+
+
+def by_hand(loop, output, noise=0.01, seed=0):
+    n, rng = len(output), np.random.default_rng(seed)
+    y, u = loop.run(pid(0, 0), np.zeros(n), np.zeros(n), rng.normal(0, noise, n), output)
+    return LoopLog(np.arange(float(n)), 20 + y, 50 + u, np.full(n, np.nan))
+
+
+def columns(log):
+    return np.array([log.time, log.measurement, log.output, log.setpoint])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_order_dead_time_or_sign_is_assumed(kind):
+    advice = advised(logged(*KINDS[kind], n=900))
+    assert advice.verdict == "retune"
+    assert advice.after.margins.peak < 1.61
+    assert_good(advice, *KINDS[kind])
+
+
+@pytest.mark.parametrize("log", [heater.step_test, heater.closed_loop])
+def test_settings_for_tclabs_heater_are_near_the_best_within_the_limits(log):
+    gap, peak = heater.gap(log(0))
+    assert gap < 0.1
+    assert peak < 1.7
+
+
+def blanked(log, at, value):
+    measurement = log.measurement.copy()
+    measurement[at] = value
+    return replace(log, measurement=measurement)
+
+
+RNG = np.random.default_rng(5)
+BLEMISHES = {
+    "rounded": lambda log: replace(log, measurement=log.measurement.round(1)),
+    "rows lost": lambda log: log.rows(RNG.random(1200) < 0.6),
+    "jitter": lambda log: replace(log, time=log.time + RNG.uniform(-0.1, 0.1, 1200)),
+    "gap": lambda log: log.rows((log.time < 430) | (log.time > 600)),
+    "spikes": lambda log: blanked(log, [60, 455, 900], 30.0),
+    "frozen": lambda log: blanked(log, slice(445, 520), log.measurement[445]),
+    "sensor at its end": lambda log: replace(log, measurement=log.measurement.clip(-0.6)),
+    "logged slowly": lambda log: log.rows(slice(None, None, 3)),
+    "no set point": lambda log: replace(log, setpoint=np.full(1200, np.nan)),
+}
+
+
+@pytest.mark.parametrize("blemish", BLEMISHES)
+def test_a_historians_blemishes_do_no_harm(blemish):
+    assert_good(advised(BLEMISHES[blemish](logged(LOOP, SLUGGISH))))
+
+
+def test_a_long_log_is_condensed():
+    loop, present = SimulatedLoop([1], lags(400, 100), 60), pid(0.5, 0.001)
+    advice = advised(logged(loop, present, n=12_000))
+    assert advice.process.gain == pytest.approx(1, rel=0.03)
+    assert advice.process.apparent_delay == pytest.approx(60 + 80, rel=0.1)
+    assert true_sensitivity(loop, advice.after.settings) < 1.7
+
+
+def test_saturation_and_a_manual_spell_hide_neither_the_process_nor_the_settings():
+    t, present = np.arange(1200), pid(4, 0.06, 10)
+    manual = np.where((t > 500) & (t < 800), np.where(t < 650, 0.5, -1.5), np.nan)
+    setpoint, noise = 1.0 * (t > 30) - 2 * (t > 900), np.random.default_rng(0).normal(0, 0.01, 1200)
+    y, u = replace(LOOP, limits=(-3, 3)).run(present, setpoint, 0 * t, noise, manual)
+    assert np.sum(np.abs(u) == 3) > 30
+    advice = advised(LoopLog(1.0 * t, y, u, setpoint))
+    assert advice.process.gain == pytest.approx(0.5, rel=0.02)
+    assert_allclose(advice.before.settings.law()[:3], [4, 0.06, 10], rtol=0.02)
+
+
+def test_a_set_point_weight_is_recovered():
+    found = recover(on_grid([logged(LOOP, pid(2, 0.05, weight=0.0))], 1.0))
+    assert_allclose([found.kp, found.ki, found.kd, found.weight], [2, 0.05, 0, 0], atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_runs_that_begin_at_their_step_may_be_spliced_together(seed):
+    runs = [columns(logged(LOOP, SLUGGISH, seed + k, n=340, steps=[1]))[:, 40:] for k in range(3)]
+    table = np.hstack(runs)
+    assert_good(advised(LoopLog(np.arange(900.0), *table[1:])))
+
+
+def test_units_and_offsets_only_rescale_the_settings():
+    log = logged(LOOP, SLUGGISH)
+    y, r = (300 + 40 * signal for signal in (log.measurement, log.setpoint))
+    plain = advised(log).after.settings
+    scaled = advised(LoopLog(1.7e9 + 60 * log.time, y, 50 - 8 * log.output, r)).after.settings
+    assert_allclose(scaled.rescaled(1 / 60).law()[:3], -0.2 * np.array(plain.law()[:3]), rtol=0.03)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_random_binary_test_shows_the_sign_of_an_inverse_response(seed):
+    loop, present = KINDS["inverse response"]
+    output = np.repeat(np.random.default_rng(seed).choice([-2.0, 2.0], 100), 5)
+    assert_good(advised(by_hand(loop, output, 0.02, seed)), loop, present)
+
+
+@pytest.mark.parametrize("kind", ["first order", "long dead time", "oscillating", "integrating"])
+@pytest.mark.parametrize("levels", [None, 2, 6])
+@pytest.mark.parametrize("has_setpoint", [True, False])
+def test_feedback_against_loads_alone_gets_no_settings(kind, levels, has_setpoint):
+    log = logged(*KINDS[kind], 4, steps=(0, 0, 0), noise=0.02)
+    if levels:
+        log = replace(log, output=(levels * log.output / np.ptp(log.output)).round())
+    advice = advised(log if has_setpoint else replace(log, setpoint=np.nan * log.time))
+    assert (advice.verdict, advice.after) == ("test", None)
+    assert "Step test" in advice.reason
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_step_that_is_lost_in_noise_gets_no_settings(seed):
+    output = np.repeat([0.0, 0.02], 150)
+    assert advised(by_hand(LOOP, output, 0.05, seed)).verdict == "test"
+
+
+def test_a_lag_that_noise_may_hide_is_allowed_for():
+    loop = SimulatedLoop([1], lags(100, 3), 1)
+    for seed in range(4):
+        advice = advised(
+            by_hand(loop, np.repeat([0.0, 1, 0], [20, 200, 200]), 0.02, seed), jitter=9
+        )
+        assert true_sensitivity(loop, advice.after.settings) < 2
+
+
+def test_good_settings_are_kept_and_wild_ones_calmed():
+    good = advised(logged(LOOP, SLUGGISH)).after.settings
+    kept = advised(logged(LOOP, good, 1))
+    assert kept.verdict == "keep"
+    assert_allclose(kept.after.settings.law(), good.law(), rtol=0.01)
+    cycling = logged(replace(LOOP, limits=(-6, 6)), pid(30, 2))
+    calmed = advised(cycling)
+    assert (calmed.verdict, calmed.before.error) == ("detune", np.inf)
+    assert_good(calmed)
+
+
+def test_the_goal_is_obeyed():
+    log = logged(*KINDS["first order"])
+    gentle, fast = (advised(log, max_sensitivity=peak).after for peak in (1.3, 2.0))
+    assert gentle.margins.peak < 1.305 < 1.6 < fast.margins.peak < 2.01
+    assert fast.cost < 0.8 * gentle.cost
+    assert advised(log, pi=True).after.settings.kd == 0 != fast.settings.kd
+    assert advised(log, jitter=0.008).after.jitter <= 0.008
+    assert advised(log, filter=10).after.settings.filter == 10
+
+
+def test_a_margin_that_no_settings_keep_is_said_so():
+    loop = SimulatedLoop([1], [20, -1], 8)
+    advice = advised(logged(loop, pid(1.6, 0.006, 3), load=0.05))
+    assert (advice.verdict, advice.after) == ("no margin", None)
+
+
+def test_a_later_log_adds_to_an_earlier_one_but_a_repeat_does_not():
+    tuner, logs = LoopTuner(), [logged(LOOP, SLUGGISH, k, n=600, noise=0.05) for k in range(3)]
+    doubts = [advised(log, tuner).doubt for log in logs]
+    assert doubts[2] < 0.8 * advised(logs[2]).doubt
+    assert advised(logs[2], tuner).doubt == doubts[2]
+    quiet = logged(LOOP, SLUGGISH, steps=(0,), load=0)
+    assert advised(quiet).verdict == "test"
+    assert_good(advised(quiet, tuner))
+
+
+def test_earlier_logs_are_dropped_when_the_process_has_changed():
+    tuner, worn = LoopTuner(), replace(LOOP, top=[1.0], delay=12)
+    advised(logged(LOOP, SLUGGISH), tuner)
+    outcome = tuner.tune({"loop": [logged(worn, SLUGGISH, 1)]}, Goal())["loop"]
+    assert "has changed" in outcome.notes[0]
+    assert true_sensitivity(worn, outcome.advice.after.settings) < 1.7
+
+
+def test_similar_loops_help_a_weak_log_and_unlike_ones_do_not():
+    def step(loop, noise, seed):
+        return by_hand(loop, np.repeat([0.0, 1], [20, 130]), noise, seed)
+
+    fleet, (loop, present) = LoopTuner(), KINDS["first order"]
+    peers = {f"{k}": [step(replace(loop, top=[1.7 + 0.1 * k]), 0.01, k)] for k in range(7)}
+    fleet.tune(peers, Goal())
+
+    def helped(log):
+        return advised(log, LoopTuner(dict(fleet.loops)), jitter=1)
+
+    weak = [step(loop, 0.35, seed) for seed in range(3)]
+    alone, together = [advised(log, jitter=1) for log in weak], list(map(helped, weak))
+    costs = [
+        [true_cost(loop, advice.after.settings if advice.after else present) for advice in each]
+        for each in (alone, together)
+    ]
+    assert np.mean(costs[1]) < 0.8 * np.mean(costs[0])
+    assert all(true_sensitivity(loop, a.after.settings) < 2 for a in together if a.after)
+    later = replace(loop, delay=2 * loop.delay)
+    assert true_sensitivity(later, helped(step(later, 0.35, 2)).after.settings) < 2.5
+    stranger = step(replace(loop, top=[20]), 2, 0)
+    assert helped(stranger).process == advised(stranger).process
