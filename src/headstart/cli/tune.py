@@ -123,6 +123,7 @@ def tuning_json(result: "Tuning") -> dict[str, object]:
 
     return {
         "answer": answer(result).headline,
+        "n_tasks": len(result.loops),
         "time_unit": "s" if result.in_seconds else None,
         "goal": asdict(result.goal),
         "loops": [loop.row() for loop in result.loops],

@@ -1,14 +1,15 @@
-"""Each job in a few seconds: a real table, and a small fleet of simulated plants."""
+"""Each job in a few seconds: a real table, and a simulated plant's PID loops."""
 
 from dataclasses import dataclass, replace
 from importlib.resources import as_file, files
+from pathlib import Path
 
 from headstart._results.backtest import Backtest
 from headstart._results.evaluation import Evaluation
-from headstart._results.fleets import FleetResult
+from headstart._results.tuning import Tuning
 from headstart.tables.options import TableOptions
 from headstart.workflows.evaluation.comparison import evaluate_file
-from headstart.workflows.fleets.simulation import built_in_fleet, run_fleet
+from headstart.workflows.fleets.tuning_demo import tune_demo_plant
 from headstart.workflows.progress import Watch, unwatched
 
 SUBJECT = "life expectancy (lifeExp) from 1952 to 2007, where each of 142 countries is a task"
@@ -20,15 +21,13 @@ _FILLING_IN = (
     "population and income are known. That is filling in, which is easier than forecasting."
 )
 _CREDIT = "The data are Gapminder's (gapminder.org), from Jennifer Bryan's R package, under CC0."
-_N_PLANTS, _N_EPISODES = 20, 20
-_BASELINES = ("alone", "warm_start")
 
 
 @dataclass(frozen=True)
 class Demo:
     prediction: Evaluation
     forecast: Backtest
-    control: FleetResult
+    control: Tuning
 
 
 def evaluate_gapminder(watch: Watch = unwatched) -> Evaluation:
@@ -45,16 +44,7 @@ def backtest_gapminder(watch: Watch = unwatched) -> Backtest:
     return replace(found, notes=(*found.notes, _CREDIT))
 
 
-def run_demo(watch: Watch = unwatched) -> Demo:
+def run_demo(log: Path, watch: Watch = unwatched) -> Demo:
+    """Run the jobs, and leave the loops' log at `log`."""
     prediction, forecast = evaluate_gapminder(watch), backtest_gapminder(watch)
-    fleet = built_in_fleet("spring-mass", _N_PLANTS, 0)
-    with watch("Controlling", _N_PLANTS * _N_EPISODES * (1 + len(_BASELINES))) as advance:
-        control = run_fleet(
-            fleet,
-            fleet.learner(0),
-            episodes=_N_EPISODES,
-            seed=0,
-            baselines=_BASELINES,
-            on_round=advance,
-        )
-    return Demo(prediction, forecast, control)
+    return Demo(prediction, forecast, tune_demo_plant(log, watch))

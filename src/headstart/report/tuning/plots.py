@@ -35,6 +35,10 @@ def plot_fit(loop: TunedLoop, in_seconds: bool, *, ax: Axes) -> None:
     assert series is not None
     label, unit = _clock(len(series) * series.step, in_seconds)
     time = np.arange(len(series)) * series.step / unit
+    cell = ax.get_subplotspec()
+    assert cell is not None
+    rows = cell.subgridspec(2, 1, height_ratios=(3, 1))
+    ax.set_subplotspec(rows[0])
     prepared(ax, "", "measurement")
     ax.plot(*_sparse(time, series.measurement, series.starts), color=GREY, lw=2.6, label="logged")
     if modelled is not None:
@@ -45,7 +49,7 @@ def plot_fit(loop: TunedLoop, in_seconds: bool, *, ax: Axes) -> None:
     ax.margins(x=0)
     ax.tick_params(labelbottom=False)
     legend_above(ax)
-    strip = prepared(ax.inset_axes((0, -0.42, 1, 0.34), sharex=ax), label, "output")
+    strip = prepared(ax.figure.add_subplot(rows[1], sharex=ax), label, "output")
     strip.plot(*_sparse(time, series.output, series.starts), color=GREY, lw=1.2)
 
 

@@ -85,7 +85,7 @@ def _pictures(loop: TunedLoop, result: Tuning) -> Iterator[Picture]:
     if advice.after is not None and loop.fit is not None:
         caption = (
             f"The model reproduces {min(max(loop.fit, 0), 0.999):.1%} of the measurement's "
-            f"variance. Its response is in doubt by {advice.doubt:.0%}."
+            f"variance. Its response is in doubt by {max(advice.doubt, 0.01):.0%}."
         )
     title = f"{loop.name}: {'the fit' if advice.after else advice.verdict}"
     yield Picture(title, caption, partial(plots.plot_fit, loop, result.in_seconds))

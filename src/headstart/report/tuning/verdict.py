@@ -35,9 +35,10 @@ def answer(result: Tuning) -> Answer:
     n_new = counts["retune"] + counts["detune"] + counts["set"]
     sentences = []
     if (saved := median_saved(result)) is not None:
-        which = "loop" if counts["retune"] == 1 else f"median of {counts['retune']:,} loops"
+        which = "" if counts["retune"] == 1 else ", at the median"
         sentences.append(
-            f"The predicted error falls by {min(saved, 0.99):.0%} in the {which} to retune."
+            f"Retuning {counted(counts['retune'], 'loop')} would cut the error after set-point and "
+            f"load steps by {min(saved, 0.99):.0%}{which}."
         )
     if counts["set"]:
         sentences.append(
