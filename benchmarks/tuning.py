@@ -63,7 +63,7 @@ def size():
     with tempfile.TemporaryDirectory() as folder:
         log, out = Path(folder, "log.csv"), Path(folder, "out.csv")
         pl.concat(frames).write_csv(log, float_precision=4)
-        flags = "--loop tag --time time --measurement pv --output op --setpoint sp".split()
+        flags = ["--loop=tag", "--time=time", "--measurement=pv", "--output=op", "--setpoint=sp"]
         began = time.perf_counter()
         command = ["headstart", "tune", log, *flags, "--out", out]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
