@@ -53,6 +53,7 @@ class TunedLoop:
             numbers |= {f"{key}_before": old.get(key), f"{key}_after": new.get(key)}
         margins = ("max_sensitivity", "gain_margin", "phase_margin", "jitter")
         numbers |= {key: new.get(key) for key in margins}
+        numbers["worst_sensitivity"] = advice.worst
         numbers |= {f"{key}_before": old.get(key) for key in ("kp", "ki", "kd", *margins)}
         for key in ("gain", "rate", "leak", "delay", "inertia", "zero", "lag"):
             numbers[f"process_{key}"] = getattr(process, key, None)

@@ -85,7 +85,10 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Advice:
-    """`after` is None where no settings are given, and `before` where the log shows none."""
+    """`after` is None where no settings are given, and `before` where the log shows none.
+
+    `worst` is the largest Ms of `after` on any model that the log leaves plausible.
+    """
 
     verdict: Verdict
     reason: str
@@ -93,6 +96,7 @@ class Advice:
     doubt: float = math.nan
     before: Prediction | None = None
     after: Prediction | None = None
+    worst: float = math.nan
 
 
 def predict(process: Process, settings: Settings, step: float, noise: float) -> Prediction:
@@ -128,7 +132,8 @@ def advise(fit: Fit, series: Series, step: float, current: Settings | None, goal
     filter_samples = FILTER_SAMPLES if goal.filter is None else goal.filter / step
     limits = Limits(goal.max_sensitivity, jitter / noise, filter_samples, not goal.pi)
     plant, others = process.rescaled(1 / step), [*uncertainty.plausible(fit), *fit.slower]
-    found = design(plant, [other.rescaled(1 / step) for other in others], limits)
+    others = [other.rescaled(1 / step) for other in others]
+    found = design(plant, others, limits)
     frequency = margins(plant, found).crossover if found else 0.5 / (1 + plant.apparent_delay)
     doubt = uncertainty.doubt(fit, frequency / step, step)
     if not doubt <= MOST_DOUBT:
@@ -143,7 +148,9 @@ def advise(fit: Fit, series: Series, step: float, current: Settings | None, goal
     after = predict(process, found.rescaled(step), step, noise)
     verdict, reason = _weighed(before, after, goal, jitter, bool(np.isnan(series.setpoint).all()))
     after = before if before is not None and verdict == "keep" else after
-    return Advice(verdict, reason, process, doubt, before, after)
+    law = after.settings.rescaled(1 / step)
+    worst = max(after.margins.sensitivity, *(margins(each, law, 2).sensitivity for each in others))
+    return Advice(verdict, reason, process, doubt, before, after, worst)
 
 
 def _weighed(

@@ -68,8 +68,8 @@ def frequency_grid(process: Process, density: float = 1.0) -> Floats:
     return np.pi * np.logspace(-decades, 0, int(density * _PER_DECADE * decades))
 
 
-def margins(process: Process, settings: Settings) -> Margins:
-    nyquist = Nyquist(process, frequencies := frequency_grid(process, density=12))
+def margins(process: Process, settings: Settings, density: float = 12) -> Margins:
+    nyquist = Nyquist(process, frequencies := frequency_grid(process, density))
     gains = np.array([settings.kp, settings.ki, settings.kd])
     controller = gains @ term_responses(frequencies, settings.filter)
     loop, peak = nyquist.response * controller, nyquist.peak(controller)

@@ -12,7 +12,8 @@ from headstart.report.words import Answer, figure
 
 KEY = (
     "The error is the integral of |set point - measurement| after a unit step of the set point. "
-    "Ms is the peak of the sensitivity: lower is more robust."
+    "Ms is the peak of the sensitivity: lower is more robust. At worst is Ms on the least "
+    "favourable model that the log allows."
 )
 
 _OTHERS = {
@@ -74,13 +75,14 @@ def prediction_table(result: Tuning, arrow: str = "->") -> tuple[list[str], list
             _change(loop, lambda found: number(found.error), arrow),
             _change(loop, lambda found: f"{found.overshoot:.0%}", arrow),
             _change(loop, lambda found: f"{found.margins.sensitivity:.2f}", arrow),
+            "unstable" if math.isinf(loop.advice.worst) else f"{loop.advice.worst:.2f}",
             number(after.margins.gain),
             f"{after.margins.phase:.0f}°",
         ]
         for loop in result.worst_first
         if (after := loop.advice.after) is not None
     ]
-    return ["loop", "error", "overshoot", "Ms", "gain margin", "phase margin"], rows
+    return ["loop", "error", "overshoot", "Ms", "at worst", "gain margin", "phase margin"], rows
 
 
 def number(value: object) -> str:

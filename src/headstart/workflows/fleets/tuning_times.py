@@ -80,6 +80,8 @@ def _strays(stamps: pl.Series) -> Bools:
 
 def in_runs(log: LoopLog, kind: TimeKind, *, may_restart: bool) -> list[LoopLog]:
     """Return a loop's rows at rising times: one run, or several if its clock started again."""
+    if len(log.time) < FEWEST_SAMPLES:
+        return []
     if np.mean(np.diff(log.time) < 0) > 0.9:
         log = log.rows(slice(None, None, -1))
     back = np.diff(log.time, prepend=log.time[0])
@@ -100,10 +102,16 @@ def in_runs(log: LoopLog, kind: TimeKind, *, may_restart: bool) -> list[LoopLog]
     overlaps = np.any(np.diff(np.ravel(spans))[1::2] <= 0)
     if not overlaps or np.mean(back < 0) > 1 / FEWEST_SAMPLES or not _are_apart(log, cuts):
         return [_sorted(log)]
-    is_autumn = kind == "date" and len(cuts) == 1 and back[cuts[0]] >= -_HOUR
-    if not may_restart and not (is_autumn and back[cuts[0]] < -0.9 * _HOUR):
+    if not may_restart and not (kind == "date" and _summer_time_ends(log.time, cuts)):
         raise InputError("the time starts again. If the table has several loops, give --loop")
     return [_sorted(log.rows(slice(a, b))) for a, b in bounds]
+
+
+def _summer_time_ends(time: Floats, cuts: Ints) -> bool:
+    """Say whether the only step back repeats one whole hour of the night, between 23 and 4."""
+    hour, past = divmod(time[cuts[0]] + _HOUR, _HOUR)
+    is_an_hour = 0.9 * _HOUR < time[cuts[0] - 1] - time[cuts[0]] <= _HOUR
+    return bool(len(cuts) == 1 and is_an_hour and hour % 24 <= 4 and past < 0.1 * _HOUR)
 
 
 def _are_apart(log: LoopLog, cuts: Ints) -> bool:

@@ -1,0 +1,224 @@
+"""`headstart tune` on files as historians export them."""
+
+import json
+from datetime import datetime, timedelta
+from functools import cache
+from pathlib import Path
+
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+from tests.control.pid.loops import KINDS, advised, logged
+
+FLAGS = "--loop tag --time time --measurement PV --output OP --setpoint SP"
+ONE = FLAGS.removeprefix("--loop tag ")
+N, SECONDS, START = 360, 10, datetime(2025, 3, 14, 23, 30)
+PLANT = {"TIC-1": "first order", "TIC-2": "negative gain"}
+GAINS = ("kp", "ki", "kd")
+
+
+@cache
+def log_of(tag, seed=0):
+    return logged(*KINDS[PLANT[tag]], seed, n=N, steps=(1, 0), load=0)
+
+
+def table(tag="TIC-1", seed=0, start=START):
+    log = log_of(tag, seed)
+    signals = {"SP": 80 + log.setpoint, "PV": 80 + log.measurement, "OP": 40 + log.output}
+    times = [start + timedelta(seconds=SECONDS * t) for t in log.time]
+    return pl.DataFrame({"tag": tag, "time": times, **signals}).with_columns(
+        pl.col("SP", "PV", "OP").round(5)
+    )
+
+
+@cache
+def expected(tag="TIC-1"):
+    return advised(log_of(tag)).after.settings.rescaled(SECONDS).law()[:3]
+
+
+@pytest.fixture
+def tune(command):
+    """Tune from a table, and return each loop's row and the messages."""
+
+    def run(frame, flags=FLAGS, code=0, **writing):
+        frame.write_csv("log.csv", **writing)
+        printed = command(f"tune log.csv {flags} --json", code)
+        rows = {} if code else {row["loop"]: row for row in json.loads(printed.out)["loops"]}
+        return rows, printed.err
+
+    return run
+
+
+def assert_as_clean(row, tag="TIC-1", rtol=0.03):
+    kp, ki, kd = expected(tag)
+    assert_allclose([row["kp"], row["ki"]], [kp, ki], rtol=rtol)
+    assert row["kd"] == pytest.approx(kd, rel=0.1)  # The cost hardly changes with it.
+
+
+def stamped(frame, form):
+    return frame.with_columns(pl.col("time").dt.strftime(form))
+
+
+def with_cells(frame, column, text, where):
+    cells = pl.when(where).then(pl.lit(text, pl.String)).otherwise(pl.col(column).cast(pl.String))
+    return frame.with_columns(cells.alias(column))
+
+
+ROW = pl.int_range(pl.len())
+
+
+def test_a_long_table_gives_settings_predictions_a_file_and_a_report(command):
+    pl.concat(map(table, PLANT)).sort("time").write_csv("log.csv")
+    printed = command(f"tune log.csv {FLAGS} --out gains.csv --report r.html")
+    assert "New settings for 2 loops." in printed.out
+    assert "Times are in seconds" in printed.out
+    for row in pl.read_csv("gains.csv").iter_rows(named=True):
+        assert_as_clean(row, row["loop"])
+        present = KINDS[PLANT[row["loop"]]][1]
+        found = [row["kp_before"], row["ki_before"] * SECONDS]
+        assert_allclose(found, [present.kp, present.ki], rtol=0.01)
+        standard = [row["kp"], row["kp"] / row["ki"], row["kd"] / row["kp"]]
+        assert_allclose([row["Kp"], row["Ti"], row["Td"]], standard, rtol=1e-4)
+        assert row["error_after"] < 0.5 * row["error_before"]
+        assert row["max_sensitivity"] <= row["worst_sensitivity"] <= 2.01
+    html = Path("r.html").read_text("utf-8")
+    assert all(f"{tag}: {part}" in html for tag in PLANT for part in ("the fit", "retune"))
+
+
+def test_a_wide_table_has_a_loop_for_each_measurement(tune):
+    one, other = (table(tag).drop("tag") for tag in PLANT)
+    flags = f"{ONE} --measurement PV_2 --output OP_2 --setpoint SP_2"
+    rows, _ = tune(one.join(other, on="time", suffix="_2"), flags)
+    assert_as_clean(rows["PV"])
+    assert_as_clean(rows["PV_2"], "TIC-2")
+
+
+def each_tag_on_its_own_row(frame):
+    return pl.concat(
+        [frame.select("tag", "time", name) for name in ("SP", "PV", "OP")], how="diagonal"
+    ).sort("time")
+
+
+SAME = {
+    "day first": lambda f: stamped(f, "%d/%m/%Y %H:%M:%S"),
+    "twelve hours": lambda f: stamped(f, "%-m/%-d/%Y %-I:%M:%S %p"),
+    "named month": lambda f: stamped(f, "%d-%b-%y %H:%M:%S"),
+    "zone": lambda f: stamped(f, "%Y-%m-%dT%H:%M:%S%.3f+05:30"),
+    "clock past midnight": lambda f: stamped(f, "%H:%M:%S"),
+    "seconds since 1970": lambda f: f.with_columns(pl.col("time").dt.epoch("s")),
+    "newest first": lambda f: f.reverse(),
+    "shuffled": lambda f: f.sample(fraction=1, shuffle=True, seed=0),
+    "overlapping exports": lambda f: pl.concat([f[:250], f[150:]]),
+    "a row for each tag": each_tag_on_its_own_row,
+    "set point only when it changes": lambda f: with_cells(f, "SP", None, pl.col("SP").diff() == 0),
+    "units in cells": lambda f: f.with_columns(pl.format("{} °C", "PV"), pl.format("{}%", "OP")),
+    "a row of units": lambda f: pl.concat(
+        [pl.DataFrame([[None, None, "°C", "°C", "%"]], f.columns, orient="row"), f.cast(pl.String)],
+        how="vertical_relaxed",
+    ),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_the_form_of_an_export_does_not_change_the_settings(tune, form):
+    assert_as_clean(tune(SAME[form](table()))[0]["TIC-1"])
+
+
+def test_the_hour_that_repeats_in_autumn_is_not_taken_for_another_loop(tune):
+    hours = [table(seed=seed, start=datetime(2025, 10, 26, 2)) for seed in range(2)]
+    assert_as_clean(tune(pl.concat(hours), ONE)[0]["PV"], rtol=0.1)
+
+
+def test_decimal_commas_are_read(tune):
+    assert_as_clean(tune(table(), separator=";", decimal_comma=True)[0]["TIC-1"])
+
+
+@pytest.mark.parametrize("column", ["PV", "OP", "time"])
+@pytest.mark.parametrize("text", ["I/O Timeout", "-9999"])
+def test_a_few_failed_readings_are_left_out_with_a_note(tune, column, text):
+    rows, messages = tune(with_cells(table(), column, text, ROW.is_in([100, 101, 300])))
+    assert_as_clean(rows["TIC-1"], rtol=0.1)
+    assert f"loop 'TIC-1', column '{column}': left out 3 cells" in messages
+
+
+BAD = {
+    "text": ("PV", lambda f: with_cells(f, "PV", "Bad Input", ROW > 50)),
+    "empty": ("OP", lambda f: with_cells(f, "OP", None, ROW >= 0)),
+    "infinite": ("PV", lambda f: with_cells(f, "PV", "inf", ROW >= 0)),
+    "no times": ("time", lambda f: with_cells(f, "time", "unknown", ROW >= 0)),
+    "one time": ("time", lambda f: f.with_columns(pl.col("time").first())),
+    "no seconds": ("time", lambda f: f.with_columns(pl.col("time").dt.truncate("1m"))),
+    "one row": ("PV", lambda f: f[:1]),
+}
+
+
+@pytest.mark.parametrize("fault", BAD)
+def test_a_bad_log_gets_one_line_and_the_other_loop_is_tuned(tune, fault):
+    column, spoil = BAD[fault]
+    rows, messages = tune(pl.concat(f.cast(pl.String) for f in (spoil(table("TIC-2")), table())))
+    [line] = messages.splitlines()
+    assert line.startswith(f"Not tuned: loop 'TIC-2', column '{column}': ")
+    assert [rows["TIC-2"][key] for key in ("verdict", *GAINS)] == ["bad log", None, None, None]
+    assert_as_clean(rows["TIC-1"])
+
+
+def test_a_log_that_says_too_little_gets_the_step_test(command):
+    table()[:38].write_csv("log.csv")
+    printed = command(f"tune log.csv {FLAGS} --out gains.csv --report r.html")
+    assert "1 loop needs a step test" in printed.out
+    assert "Step test: in manual" in printed.out
+    assert pl.read_csv("gains.csv").select(GAINS).row(0) == (None, None, None)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (ONE, "give --loop"),
+        (FLAGS.replace("PV", "pvv"), "'pvv'"),
+        (FLAGS.replace("OP", "PV"), "two flags name the column 'PV'"),
+        (f"{FLAGS} --output SP", "one --output for each"),
+        (f"{FLAGS} --max-sensitivity 0.9", "from 1.1 to 4"),
+        (f"{FLAGS} --limits 100 0", "lowest value"),
+        (f"{FLAGS} --out log.csv", "log.csv"),
+    ],
+)
+def test_wrong_flags_are_refused_in_one_line(tune, flags, words):
+    _, messages = tune(pl.concat(map(table, PLANT)), flags, code=1)
+    assert words in messages
+    assert len(messages.splitlines()) == 1
+
+
+def test_the_flags_reach_the_design(tune):
+    row = tune(table(), f"{FLAGS} --pi --max-sensitivity 1.3 --filter 5")[0]["TIC-1"]
+    assert (row["kd"], row["filter"]) == (0, 5)
+    assert 1.2 < row["max_sensitivity"] < 1.305
+
+
+def test_a_model_file_keeps_what_each_log_showed(tune, command):
+    flags, later = f"{FLAGS} --model m", START + timedelta(weeks=1)
+    first = tune(table(), flags)[0]["TIC-1"]
+    assert tune(table(), flags)[0]["TIC-1"] == first
+    second, messages = tune(pl.concat([table(seed=1, start=later), table("TIC-2")]), flags)
+    assert second["TIC-1"]["doubt"] < 0.85 * first["doubt"]
+    assert "1 earlier run added" in messages
+    held = json.loads(command("inspect m --json").out)
+    assert {name: loop["rows"] for name, loop in held["loops"].items()} == {
+        "TIC-1": 2 * N,
+        "TIC-2": N,
+    }
+    assert "TIC-2" in command("inspect m").out
+
+    before = Path("m").read_bytes()
+    assert "units may differ" in tune(table().with_columns(time=ROW), flags, code=1)[1]
+    assert Path("m").read_bytes() == before
+
+
+def test_a_loops_name_stays_text(command):
+    name = "=<script>$x^$[red]\x1b[2J"
+    table().with_columns(tag=pl.lit(name)).write_csv("log.csv")
+    printed = command(f"tune log.csv {FLAGS} --out gains.csv --report r.html")
+    assert "[red]" in printed.out
+    assert "\x1b" not in printed.out
+    assert "<script>" not in Path("r.html").read_text("utf-8")
+    assert not pl.read_csv("gains.csv")["loop"][0].startswith("=")
