@@ -1,11 +1,13 @@
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 from headstart.predict.inputs.rows import Rows
+from headstart.predict.online.validation import _rows_like
 from headstart.predict.state import row_sample as sample
 from headstart.predict.state.buffers import group_rows
 from headstart.predict.state.scaling import Scaling
-from headstart.predict.state.task_statistics import TaskStatistics
+from headstart.predict.state.task_statistics import Past, TaskStatistics
 
 
 def test_summaries_keep_the_cross_products_of_standardised_rows():
@@ -42,3 +44,14 @@ def test_the_sample_is_bounded_and_keeps_small_tasks_whole(monkeypatch):
     _, tasks, targets, *_ = kept.shuffled()
     assert np.sum(tasks == 1) == 7
     assert 0.3 < np.mean(targets[tasks == 0] < 10_000) < 0.6
+
+
+@pytest.mark.parametrize(("count", "n_held"), [(8, 6), (12, 6), (12, 10)])
+def test_rows_made_from_a_summary_have_its_cross_products_even_if_it_was_widened(count, n_held):
+    rng = np.random.default_rng(0)
+    rows = np.column_stack([np.ones(count), rng.normal(size=(count, n_held - 1))])
+    summary = np.insert(np.linalg.qr(rows)[1], [-1] * (10 - n_held), 0.0, axis=1)
+
+    made, _ = _rows_like(Past(summary, np.array([0, n_held]), np.array([count])), rng)
+
+    assert_allclose(made.T @ made, summary.T @ summary, atol=1e-9)
