@@ -29,6 +29,18 @@ def one_task(family="spring-mass", seed=0, **options):
     return learner, member
 
 
+def tuned(loop, n_episodes, learner=None, name=0, *, method="default", **terms):
+    """Run what `ask` hands out on a simulated PID loop. Return the learner and those gains."""
+    learner, ran = learner or PolicyLearner(3, 1, method=method, random_state=0), []
+    if str(name) not in learner.tasks:
+        learner.add_task(name, **loop.terms() | terms)
+    for _ in range(n_episodes):
+        trial = learner.ask(name)
+        ran.append(trial.gains)
+        learner.update(name, loop.run(trial.gains, trial.noise[0]))
+    return learner, ran
+
+
 def noise_episode(rng, n_features, n_actions, n_steps=60, **flags):
     """Return an episode that no plant produced."""
     return Episode(

@@ -16,6 +16,7 @@ from headstart.cli.inspect import inspect
 from headstart.cli.learn import learn
 from headstart.cli.predict import predict
 from headstart.cli.reproduce import dictionary, ella, safe_control
+from headstart.cli.rigs import ask, tell
 from headstart.cli.terminal import announcing_compilation, warn
 from headstart.cli.tune import tune
 from headstart.cli.undo import undo
@@ -35,6 +36,8 @@ app.command(inspect)
 app.command(undo)
 app.command(tune)
 app.command(control)
+app.command(ask)
+app.command(tell)
 reproduce = App(name="reproduce", help="Redo a published experiment.")
 reproduce.command(dictionary)
 reproduce.command(ella)

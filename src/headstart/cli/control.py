@@ -11,6 +11,7 @@ from headstart.errors import InputError
 if TYPE_CHECKING:
     from headstart._results.fleets import FleetResult, TaskRun
 
+_Method = Literal["default", "scores", "published", "warm_start", "alone", "lqr"]
 _BASELINES = ("warm_start", "alone", "lqr")
 
 
@@ -22,7 +23,7 @@ def control(
     episodes: int = 40,
     batch: int = 4,
     tasks: int = 12,
-    method: Literal["default", "published", "warm_start", "alone", "lqr"] | None = None,
+    method: _Method | None = None,
     compare: Switch = False,
     seed: int = 0,
     report: Path | None = None,
@@ -37,11 +38,11 @@ def control(
     model
         The file to save to. If it exists, the run goes on from it.
     export
-        A CSV file for the final gains.
+        A table for the final gains, with a column for each feature.
     episodes
         How many episodes each task should have had by the end, earlier runs included.
     batch
-        Episodes between updates.
+        Episodes between updates. Without exploration noise, 1 learns fastest.
     tasks
         How many plants to draw from a built-in family.
     method

@@ -49,6 +49,7 @@ class AskAndTell(PickledAsState):
     _METHODS: ClassVar[dict[str, type[Method]]]
     _WITH_MODELS: ClassVar[tuple[str, ...]] = ()  # the methods that can fit a lagged model
     _WITHOUT_NOISE: ClassVar[tuple[str, ...]] = ()  # and those that need no exploration
+    _QUICK: ClassVar[tuple[str, ...]] = ()  # and those that should gain within dozens of episodes
     _method_name: str
     _method: Method
 
@@ -193,7 +194,9 @@ class AskAndTell(PickledAsState):
         with self._lock:
             record = self._started(task)
             if record.asked is None:
-                record.asked = record.checked(self._trial(record))
+                trial = self._trial(record)
+                own = trial is None or np.array_equal(trial, record.coefficients)
+                record.asked = record.gains if own else record.checked(trial)
             return self._policy(record, record.gains if record.asked is None else record.asked)
 
     def update(self, task: str | int, episodes: Episode | Iterable[Episode]) -> None:
@@ -223,6 +226,7 @@ class AskAndTell(PickledAsState):
 
     def summary(self) -> dict[str, Any]:
         """Return what the learner holds, ready for JSON. `n_rows` counts steps."""
+        names = {"features": self.feature_names, "actions": self.action_names}
         with self._lock:
             return {
                 "kind": self._KIND,
@@ -233,7 +237,7 @@ class AskAndTell(PickledAsState):
                 "n_features": self.n_features,
                 "n_actions": self.n_actions,
                 "method": self._method_name,
-            }
+            } | {key: list(given) for key, given in names.items() if given}
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write everything to one file, which `headstart.load` opens to go on from here."""
@@ -304,7 +308,7 @@ class AskAndTell(PickledAsState):
         task.n_steps += sum(len(batch.costs) for batch in batches)
         task.asked = None
         self._handed_out.discard(task.index)
-        cautions.warn_of_round(task, usable, runaways)
+        cautions.warn_of_round(task, usable, runaways, self._method_name in self._QUICK)
 
     def _find(self, task: str | int) -> Task:
         name = task_name(task)

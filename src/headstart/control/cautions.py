@@ -13,15 +13,20 @@ _FAINTEST_EXPLORATION = 1e-3  # of the task's noise
 _FAINTEST_VARIATION = 3e-4  # of a feature's size; its square nears the solvers' ridges
 
 
-def warn_of_round(task: Task, usable: list[EpisodeBatch], runaways: list[EpisodeBatch]) -> None:
-    """Warn once the round has been learned. A trouble that `status` names is said only once."""
+def warn_of_round(
+    task: Task, usable: list[EpisodeBatch], runaways: list[EpisodeBatch], is_quick: bool
+) -> None:
+    """Warn once the round has been learned. A trouble that `status` names is said only once.
+
+    A method that is not quick is expected to show no gain for a long time.
+    """
     messages = _of_episode(task, usable[0], task.n_episodes <= len(usable)) if usable else []
     if runaways and task.history.under(task.safe_coefficients)[-1]:
         messages.append(
             "its safe gains diverged, and nothing is learned from such an episode: give safe_gains "
             "that are stable, or report a fall as terminated"
         )
-    if not messages and (trouble := lasting_trouble(task)) is not None:
+    if is_quick and not messages and (trouble := lasting_trouble(task)) is not None:
         task.warned = True
         messages.append(": ".join(trouble))
     for message in messages:

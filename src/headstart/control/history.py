@@ -14,7 +14,9 @@ FINE, OSCILLATED, DIVERGED, COSTLIER = range(4)
 _FIRST_KEPT, _LAST_KEPT = 12, 48  # episodes: the start to compare with, and the recent past
 MOST_KEPT = _FIRST_KEPT + _LAST_KEPT
 _ALIKE = 0.3  # of their distance from the safe gains, within which gains count as the same
-_ALIKE_LENGTH = 1.25
+_ALIKE_LENGTH = 1.25  # the ratio of lengths beyond which episodes' costs are not compared
+_NEAR_ZERO = 0.1  # of the most that a gain has been: the least unit in which it is measured
+_ROUNDING = 1e-12  # of the largest gain: what a solver leaves of a gain that is 0
 # Until repeats show otherwise, a cost is taken to vary by a fifth from one episode to the next.
 _USUAL_SCATTER, _USUAL_SCATTER_WEIGHT = 0.2, 3
 _BARRED_FOR = 20  # episodes
@@ -91,7 +93,7 @@ class History:
         if not under_safe.any() or under_safe[-1]:
             return None
         latest = self.coefficients[-1]
-        sizes = np.maximum(abs(latest), abs(safe)) + 1e-300
+        sizes = self._sizes(latest, safe)
         distances = np.linalg.norm((self.coefficients - latest) / sizes, axis=1)
         return self._compare(
             distances <= _ALIKE * np.linalg.norm((safe - latest) / sizes), under_safe
@@ -102,6 +104,12 @@ class History:
         first = self.under(self.coefficients[0]) if len(self) else np.zeros(0, bool)
         late = np.arange(len(self)) >= max(len(self) // 2, len(self) - _FIRST_KEPT)
         return self._compare(late & ~first, first)
+
+    def _sizes(self, points: Floats, safe: Floats) -> Floats:
+        """Return the units in which to measure distances between `points` and the safe gains."""
+        largest = np.maximum(abs(self.coefficients).max(axis=0), abs(safe))
+        sizes = np.maximum(np.maximum(abs(points), abs(safe)), _NEAR_ZERO * largest)
+        return np.where(largest > _ROUNDING * largest.max(), sizes, np.inf)
 
     def _compare(self, own: Bools, reference: Bools) -> Comparison | None:
         own, reference = (flags & (self.outcomes != DIVERGED) for flags in (own, reference))
@@ -130,7 +138,7 @@ class History:
             return np.zeros((0, len(safe))), np.zeros(0)
         failed = (self.outcomes != FINE) & ~self.under(safe)
         points = self.coefficients[-_BARRED_FOR:][failed[-_BARRED_FOR:]]
-        rows = (points - safe) / (np.maximum(abs(points), abs(safe)) ** 2 + 1e-300)
+        rows = (points - safe) / self._sizes(points, safe) ** 2
         return rows, rows @ safe + _BARRED_FROM * np.sum(rows * (points - safe), axis=1)
 
 

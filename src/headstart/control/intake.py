@@ -37,6 +37,8 @@ def as_batch(task: Task, episode: Episode, position: int) -> EpisodeBatch:
         gains = _checks.gain_matrix(episode.gains, gains.shape, f"{where}: gains")
     elif episode.gains is None and not noise.any():
         gains = _gains_that_acted(task, gains, features[:-1], actions)
+    if task.action_limits is not None and not (noise.any() or episode.diverged):
+        actions = _before_clipping(actions, features[:-1] @ gains.T, task.action_limits)
     if task.cost is not None and not episode.diverged:
         applied = actions if task.action_limits is None else actions.clip(*task.action_limits)
         costs = _checks.finite(task.price(features, applied), f"{where}: what cost returns")
@@ -67,6 +69,11 @@ def score_as_batch(task: Task, gains: ArrayLike, score: float | None, lost: bool
     unseen, idle = np.zeros((1, n)), np.zeros((1, m))
     ends = np.ones(1, np.int64), np.ones(1, bool)
     return EpisodeBatch(unseen, unseen, idle, cost.reshape(1), *ends, coefficients[None], idle)
+
+
+def _before_clipping(actions: Floats, wanted: Floats, limits: Floats) -> Floats:
+    """Return the commands behind actions that were logged at a limit, as a rig logs them."""
+    return np.where((actions == wanted.clip(*limits)), wanted, actions)
 
 
 def _gains_that_acted(task: Task, likely: Floats, features: Floats, actions: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """The policy learner whose every policy meets its task's constraint."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, TypedDict, Unpack
@@ -86,6 +87,7 @@ class PolicyLearner(AskAndTell):
     _KIND = "PolicyLearner"
     _WITH_MODELS = ("default", "warm_start", "alone")
     _WITHOUT_NOISE = (*_WITH_MODELS, "scores")
+    _QUICK = (*_WITHOUT_NOISE, "lqr")
     _METHODS: ClassVar[dict[str, type[Method]]] = {
         **dict.fromkeys(_WITHOUT_NOISE, FleetMethod),
         "lqr": FittedLqr,
@@ -230,10 +232,27 @@ class PolicyLearner(AskAndTell):
             if isinstance(self._method, FleetMethod) and self._method.transfer is not None:
                 weights = self._method.transfer.weights.tolist()
                 summary["start_weights"] = dict(zip(STARTS, weights, strict=True))
-            return summary
+            states = Counter(self.status(name).state for name in self.tasks)
+            return summary | {"tasks_by_state": dict(states)}
 
     def _trial(self, task: Task) -> Floats | None:
         return self._method.trial(task) if isinstance(self._method, FleetMethod) else None
+
+    def _turn_to_scores(self) -> None:
+        """Let the first result that a model file is told settle its method."""
+        before = self._method
+        if self._method_name == "scores":
+            return
+        if not isinstance(before, FleetMethod) or before.n_rounds or self.summary()["n_rows"]:
+            raise InputError(
+                "the model learns from whole episodes: give --episode, or start a new model"
+            )
+        self._method_name = "scores"
+        self._method = FleetMethod("scores", before.rank, before.memory)
+        for task in self._tasks:
+            self._check_supported(task)
+            self._method.admit(task, self._tasks)
+        self._method.n_untried = before.n_untried
 
     def _ran_away(self, task: Task, runaways: list[EpisodeBatch]) -> None:
         if isinstance(self._method, FleetMethod):

@@ -46,7 +46,7 @@ def run_episodes(
     termination : {"ordinary", "diverged"}
         What the environment's `terminated` means. A true info["diverged"] always means divergence.
     seed : int, optional
-        Seeds the first reset.
+        Seeds the first reset. Different seeds give different starts, in a vector too.
     """
     n_episodes = _settings.count(n_episodes, "n_episodes")
     _settings.choice(termination, "termination", ("ordinary", "diverged"))
@@ -56,6 +56,10 @@ def run_episodes(
         raise InputError(
             f"the environment takes {size} actions, and the policy {len(policy.gains)}"
         )
+    if seed is not None:
+        seed = _settings.count(seed, "seed", least=0)
+        if _width(env) > 1:  # its copies take seed, seed + 1, ..., which the next seed would repeat
+            seed = int(np.random.SeedSequence(seed).generate_state(1)[0])
     episodes: list[Episode] = []
     while len(episodes) < n_episodes:
         numbers = range(len(episodes), min(len(episodes) + _width(env), n_episodes))
@@ -85,15 +89,17 @@ def _width(env: Environment) -> int:
 
 
 def _time_limit(env: Environment) -> int:
-    spec, inner = env.spec, env.unwrapped
-    if spec is None and isinstance(inner, SyncVectorEnv | gymnasium.vector.AsyncVectorEnv):
-        spec = inner.get_attr("spec")[0]
-    if spec is None or spec.max_episode_steps is None:
+    specs, inner = [env.spec], env.unwrapped
+    if isinstance(inner, SyncVectorEnv | gymnasium.vector.AsyncVectorEnv):
+        specs = list(inner.get_attr("spec"))
+    # A vector's own spec keeps the registered limit, and holds the one in force as an argument.
+    limits = [s and s.kwargs.get("max_episode_steps", s.max_episode_steps) for s in specs]
+    if None in limits:
         raise InputError(
             "the environment declares no time limit, so its episodes may never end: "
             "a horizon is required"
         )
-    return spec.max_episode_steps
+    return int(max(filter(None, limits)))
 
 
 @dataclass

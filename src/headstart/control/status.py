@@ -15,6 +15,10 @@ _RISK_OF_GAIN, _RISK_OF_HARM = 0.02, 0.0005
 _LEAST_SAVING = 0.05  # that a model must predict, to count as a gain that is not yet measurable
 _UNEXCITED_FOR = 4  # episodes; the first few often are, while `ask` varies the gains
 _PATIENCE = 24  # episodes, and twice as many as there are gains
+_TOO_CURVED = (
+    "Unless it began at its best, the plant may be too far from linear: try other features, or "
+    "safe gains that hold it near its set point"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +122,8 @@ def _verdict(task: Task, change: Comparison | None) -> tuple[str, list[str]]:
         safe = history.under(task.safe_coefficients)[-1]
         whose = "The safe gains" if safe else "The last gains that ran"
         if outcome == OSCILLATED:
-            return OSCILLATING, [f"{whose} kept the loop swinging", finding.reason]
+            advice = _TOO_CURVED if _is_overdue(task) and not _has_gained(task, change) else ""
+            return OSCILLATING, [f"{whose} kept the loop swinging", finding.reason, advice]
         if outcome == DIVERGED and safe:
             return STALLED, [f"{whose} diverged: give others"]
         harm = "diverged" if outcome == DIVERGED else "cost more than the safe gains"
@@ -133,8 +138,7 @@ def _verdict(task: Task, change: Comparison | None) -> tuple[str, list[str]]:
         return STALLED, [
             f"{counted(task.n_episodes, 'episode')} have brought no measurable gain",
             finding.reason if finding.kind != MOVING else "",
-            "Unless it began at its best, the plant may be too far from linear: try other "
-            "features, or safe gains that hold it near its set point",
+            _TOO_CURVED,
         ]
     states = {SETTLED: SETTLED, HELD: STALLED}
     return states.get(finding.kind, IMPROVING), [finding.reason or "The gains still move"]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,6 +22,10 @@ CostFunction = Callable[[Floats, Floats], ArrayLike]
 # A peak of 2.5 leaves a gain margin of at least 1.67 and a phase margin of at least 23 degrees.
 MAX_SENSITIVITY = 2.5
 MOVING, SETTLED, UNEXCITED, HELD = "moving", "settled", "too little excitation", "held"
+_TERMS = (
+    *("constraint", "safe_gains", "descriptors", "noise", "action_limits", "weight"),
+    *("feature_limits", "overshoot", "max_sensitivity"),
+)
 _NEARER = 0.9  # under 1, so that gains halfway between do not count as nearer
 
 
@@ -152,13 +156,17 @@ class Task:
         """Name a term on which `other` was added and this task was not, if there is one."""
         if self.plant and other.plant and self.plant != other.plant:
             return "environment or parameters"
-        theirs = other._terms()
-        for name, ours in self._terms().items():
+        theirs = other._comparable_terms()
+        for name, ours in self._comparable_terms().items():
             if ours.shape != theirs[name].shape or not np.allclose(ours, theirs[name], 1e-12, 0):
                 return name
         return None
 
-    def _terms(self) -> dict[str, Floats]:
+    def terms(self) -> dict[str, Any]:
+        """Return the arguments of `add_task` that gave it, but for a cost function."""
+        return {name: getattr(self, name) for name in _TERMS}
+
+    def _comparable_terms(self) -> dict[str, Floats]:
         limits = self.constraint.A, self.constraint.b, *astuple(self.constraint._folds)
         terms = {
             "limits": np.concatenate([part.ravel() for part in limits]),

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,8 +17,17 @@ _CONTRACTION = 1 - 1e-6  # far enough under 1 to cover the constraint's toleranc
 _MOST_ENTRIES = 200_000  # in the linear matrix inequalities together
 
 
+@runtime_checkable
+class StateSpace(Protocol):
+    """A linear system as python-control and SciPy hold it. `dt` is 0 or None in continuous time."""
+
+    A: ArrayLike
+    B: ArrayLike
+    dt: float | None
+
+
 def certify_stable(
-    models: Sequence[tuple[ArrayLike, ArrayLike]],
+    models: Sequence[tuple[ArrayLike, ArrayLike] | StateSpace],
     *,
     state_costs: ArrayLike = 1.0,
     action_costs: ArrayLike = 1.0,
@@ -31,7 +41,7 @@ def certify_stable(
 
     Parameters
     ----------
-    models : sequence of (A, B)
+    models : sequence of (A, B), or of python-control's or SciPy's discrete-time systems
         The corners of what the plant might be.
     state_costs, action_costs : float or one for each
         The diagonal quadratic cost for which the centre is tuned.
@@ -62,9 +72,21 @@ def certify_stable(
 _NO_CERTIFICATE = "found no gains and Lyapunov function that suit every model: narrow their range"
 
 
-def _checked(models: Sequence[tuple[ArrayLike, ArrayLike]]) -> tuple[Floats, Floats]:
-    if not len(models) or any(len(model) != 2 for model in models):
-        raise InputError("models must be one or more pairs, (A, B)")
+def _matrices(model: object) -> Sequence[ArrayLike]:
+    if isinstance(model, StateSpace):
+        if not model.dt:
+            raise InputError(
+                "a model is in continuous time: sample it at the controller's rate first, "
+                "as with model.sample(dt) or model.to_discrete(dt)"
+            )
+        return model.A, model.B
+    return tuple(model) if isinstance(model, tuple | list | np.ndarray) else ()
+
+
+def _checked(given: Sequence[object]) -> tuple[Floats, Floats]:
+    models = [_matrices(model) for model in ([given] if isinstance(given, StateSpace) else given)]
+    if not models or any(len(model) != 2 for model in models):
+        raise InputError("models must be one or more pairs, (A, B), or state-space systems")
     a = finite([np.atleast_2d(finite(model[0], "A")) for model in models], "the models' A")
     b = finite([finite(model[1], "B") for model in models], "the models' B")
     b = b[..., None] if b.ndim == 2 else b

@@ -6,24 +6,43 @@ import numpy as np
 from scipy.linalg import solve_discrete_are
 
 from headstart._utils.arrays import Floats
+from headstart._utils.threads import one_blas_thread
 from headstart.control.batch import EpisodeBatch
 from headstart.control.constraints.projection import project
 from headstart.control.estimators.critic_kernels import quadratic_form
+from headstart.control.estimators.lagged.diagnosis import PROBATION, shows_memory
+from headstart.control.estimators.lagged.fitting import fit_lags
+from headstart.control.estimators.lagged.log import EpisodeLog, logged
+from headstart.control.estimators.lagged.saturation import stated_limits
+from headstart.control.estimators.lagged.search import Judge
 from headstart.control.estimators.surrogate import minimiser
-from headstart.control.task import Task
+from headstart.control.task import HELD, SETTLED, UNSOLVED, Finding, Task
+
+_SETTLED = 0.02  # of the gains' size: a smaller step is the fit's own noise
+_UNSTABLE = Finding(
+    HELD,
+    "A step was dropped, as it failed the stability test. The plant has a delay or a state that "
+    'the features miss, which method "lqr" cannot model: use the default method',
+)
 
 
 @dataclass
 class FittedLqr:
-    """Each task keeps the cross products of [x, u, x_next] and of [monomials, 1, cost]."""
+    """Each task keeps the cross products of [x, u, x_next] and of [monomials, 1, cost].
+
+    Its model has no delay. So a task also keeps its log while it is on probation, or if the log
+    shows memory, and then its gains must pass a stability test on a lagged model.
+    """
 
     transitions: list[Floats] = field(default_factory=list)
     costs: list[Floats] = field(default_factory=list)
+    logs: list[EpisodeLog | None] = field(default_factory=list)
 
     def admit(self, task: Task, tasks: list[Task]) -> None:
         m, n = task.gains.shape
         self.transitions.append(np.zeros((2 * n + m,) * 2))
         self.costs.append(np.zeros(((n + m) * (n + m + 1) // 2 + 2,) * 2))
+        self.logs.append(None)
 
     def start(self, task: Task) -> None:
         """Every task starts from its safe gains."""
@@ -38,7 +57,13 @@ class FittedLqr:
         )
         moves = self.transitions[task.index] = self.transitions[task.index] + steps.T @ steps
         paid = self.costs[task.index] = self.costs[task.index] + prices.T @ prices
-        if paid[-2, -2] < 2 * len(paid):  # this entry counts the steps
+        n_steps, log = paid[-2, -2], self.logs[task.index]
+        lagging = None
+        if log is not None or n_steps == len(inputs):
+            log = logged(log, batch)
+            lagging = log if shows_memory(task, log) else None
+            self.logs[task.index] = log if lagging or n_steps < PROBATION else None
+        if n_steps < 2 * len(paid):
             return
         model = minimiser(moves[:-n, :-n], moves[-n:, :-n], np.zeros(n + m))
         fit = minimiser(paid[:-1, :-1], paid[-1, :-1], np.zeros(len(paid) - 1))
@@ -55,7 +80,17 @@ class FittedLqr:
             return
         total = cost + model.T @ value @ model
         gains = -np.linalg.solve(total[n:, n:], total[n:, :n])
-        task.adopt(project(task.limits, gains.ravel(), np.kron(total[n:, n:], moves[:n, :n])))
+        best = project(task.limits, gains.ravel(), np.kron(total[n:, n:], moves[:n, :n]))
+        if best is not None and lagging is not None and not _is_robust(task, lagging, best):
+            task.finding = _UNSTABLE
+            return
+        before = task.gains
+        if not task.adopt(best):
+            task.finding = UNSOLVED
+        elif np.linalg.norm(task.gains - before) <= _SETTLED * np.linalg.norm(before):
+            task.finding = Finding(SETTLED, "The fitted model's gains have stopped moving")
+        else:
+            task.finding = Finding()
 
     def retreat(self, task: Task) -> None:
         task.adopt(task.halfway_to_safety)
@@ -66,3 +101,15 @@ class FittedLqr:
     def keep(self, indices: list[int], tasks: list[Task]) -> None:
         self.transitions = [self.transitions[index] for index in indices]
         self.costs = [self.costs[index] for index in indices]
+        self.logs = [self.logs[index] for index in indices]
+
+
+def _is_robust(task: Task, log: EpisodeLog, coefficients: Floats) -> bool:
+    """Say whether a lagged model of `log` finds the gains stable, and within the margin."""
+    limits = stated_limits(task.scaled_action_limits, len(task.gains))
+    with one_blas_thread():
+        fit = fit_lags(log, limits, np.random.default_rng(task.n_episodes))
+        if fit is None:
+            return False
+        judge = Judge(task, log, fit)
+        return judge.is_stable(coefficients) and not judge.breach(coefficients)

@@ -8,10 +8,14 @@ import numpy as np
 from headstart._utils.arrays import Floats
 from headstart.control.batch import EpisodeBatch
 from headstart.control.estimators.base import Pull, step_bounds, towards
-from headstart.control.estimators.lagged.diagnosis import has_memory, is_explored, varied_actions
+from headstart.control.estimators.lagged.diagnosis import (
+    PROBATION,
+    is_explored,
+    shows_memory,
+    varied_actions,
+)
 from headstart.control.estimators.lagged.estimator import LaggedEstimator
 from headstart.control.estimators.lagged.log import EpisodeLog, logged
-from headstart.control.estimators.lagged.saturation import stated_limits
 from headstart.control.estimators.newton import CriticEstimator
 from headstart.control.estimators.scores import ScoreEstimator
 from headstart.control.history import COSTLIER, OSCILLATED
@@ -20,7 +24,6 @@ from headstart.control.task import MOVING, UNEXCITED, Finding, Task
 
 # The fleet is refitted when its rounds have grown by these factors, so the cost a round is flat.
 _REFIT_FOR_NEW_TASK, _REFIT = 1.2, 2.0
-_PROBATION = 1200  # steps, over which the critic's assumptions are tested
 _BOLDEST_START = 6.0  # times a safe gain, where gains are not judged by a critic
 _UNEXPLORED = Finding(
     UNEXCITED,
@@ -184,9 +187,8 @@ class FleetMethod:
             return True
         log = progress.probation = logged(earlier, batch)
         if explored:
-            limits = stated_limits(task.scaled_action_limits, len(task.gains))
-            wanted = has_memory(log, log.applied(limits))
-            if not wanted and len(log.steps) >= _PROBATION:
+            wanted = shows_memory(task, log)
+            if not wanted and len(log.steps) >= PROBATION:
                 progress.fully_observed, progress.probation = True, None
         else:
             wanted = not progress.estimator.surrogate.n_rounds and bool(varied_actions(log).any())

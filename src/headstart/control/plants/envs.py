@@ -14,6 +14,7 @@ from headstart.control.episodes import Episode
 from headstart.control.plants import dynamics
 from headstart.control.plants.dynamics import ACTION_COST, GRAVITY, ROTOR_DRAG, RUNAWAY
 from headstart.control.policy import Policy
+from headstart.errors import InputError
 
 HORIZON = 100
 _STRONGEST_ACTION = 100.0
@@ -30,8 +31,17 @@ class Plant(gymnasium.Env[Floats, Floats]):
     action_scale: ClassVar[tuple[float, ...]]
     state_costs: ClassVar[tuple[float, ...]]
 
-    def __init__(self, kind: int, parameters: Floats, rates: Floats, process_noise: float) -> None:
+    def __init__(
+        self,
+        kind: int,
+        parameters: Floats,
+        rates: Floats,
+        process_noise: float,
+        render_mode: None = None,
+    ) -> None:
         """`rates` is [A B] of the continuous-time model at 0, in physical units."""
+        if render_mode is not None:
+            raise InputError(f"the built-in plants draw nothing, got render_mode={render_mode!r}")
         n, m = len(self.state_scale), len(self.action_scale)
         self.process_noise = _settings.non_negative(process_noise, "process_noise")
         self.observation_space = Box(-RUNAWAY, RUNAWAY, (n,), np.float64)
@@ -111,12 +121,13 @@ class SpringMass(Plant):
         stiffness: float = 2.0,
         damping: float = 0.3,
         process_noise: float = 0.01,
+        render_mode: None = None,
     ) -> None:
         p = _positive(mass=mass)
         stiffness = _settings.non_negative(stiffness, "stiffness")
         forces = np.array([-stiffness, -_settings.non_negative(damping, "damping"), 1])
         rates = np.array([[0, 1, 0], forces / p[0]])
-        super().__init__(dynamics.LINEAR, p, rates, process_noise)
+        super().__init__(dynamics.LINEAR, p, rates, process_noise, render_mode)
 
 
 class CartPole(Plant):
@@ -131,13 +142,14 @@ class CartPole(Plant):
         pole_mass: float = 0.2,
         half_length: float = 0.5,
         process_noise: float = 0.01,
+        render_mode: None = None,
     ) -> None:
         p = _positive(cart_mass=cart_mass, pole_mass=pole_mass, half_length=half_length)
         mass = p[0] + p[1]
         turn = np.array([0, 0, GRAVITY, 0, -1 / mass]) / (p[2] * (4 / 3 - p[1] / mass))
         axes = np.eye(5)
         rates = np.array([axes[1], (axes[4] - p[1] * p[2] * turn) / mass, axes[3], turn])
-        super().__init__(dynamics.CART_POLE, p, rates, process_noise)
+        super().__init__(dynamics.CART_POLE, p, rates, process_noise, render_mode)
 
 
 class Quadrotor(Plant):
@@ -157,6 +169,7 @@ class Quadrotor(Plant):
         yaw_inertia: float = 0.02,
         arm: float = 0.2,
         process_noise: float = 0.01,
+        render_mode: None = None,
     ) -> None:
         p = _positive(
             roll_inertia=roll_inertia, pitch_inertia=pitch_inertia, yaw_inertia=yaw_inertia, arm=arm
@@ -165,7 +178,7 @@ class Quadrotor(Plant):
         rates[:3, 3:6] = np.eye(3)
         rates[3:, 3:6] = np.diag(-ROTOR_DRAG / p[:3])
         rates[3:, 6:] = np.diag(np.array([p[3], p[3], 1]) / p[:3])
-        super().__init__(dynamics.QUADROTOR, p, rates, process_noise)
+        super().__init__(dynamics.QUADROTOR, p, rates, process_noise, render_mode)
 
 
 def _positive(**parameters: float) -> Floats:

@@ -19,6 +19,8 @@ def _from_format_1(kind: str, state: dict[str, Any]) -> dict[str, Any]:
         progress["estimator"] = {"tag": "critic"} | {k: progress.pop(k) for k in _CRITIC_FIELDS}
         if progress["offers"] is not None:  # the scaled start was not offered: count it as safe
             progress["offers"] = np.vstack([progress["offers"], progress["offers"][:1]])
+    if state["method_name"] == "lqr":
+        state["method"]["logs"] = [None] * len(state["tasks"])
     if (transfer := state["method"].get("transfer")) is not None:
         transfer["weights"] = np.append(transfer["weights"], 0.0)
     return state | {"feature_names": None, "action_names": None}

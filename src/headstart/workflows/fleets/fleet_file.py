@@ -1,4 +1,4 @@
-"""Read a user's fleet of Gymnasium environments from a TOML file."""
+"""Read a user's fleet, of Gymnasium environments or of rigs, from a TOML file."""
 
 import json
 import tomllib
@@ -14,15 +14,19 @@ import numpy as np
 from headstart._utils import settings as _settings
 from headstart.control import Episode, Policy, Polytope, _checks, run_episodes
 from headstart.control.constraints.polytope import no_limits
+from headstart.control.learner import METHODS
 from headstart.control.plants.envs import Plant
 from headstart.control.rollout import box_sizes
 from headstart.errors import InputError, LimitError
-from headstart.workflows.fleets.simulation import Fleet, FleetTask
+from headstart.workflows.fleets.simulation import Fleet, FleetTask, Simulator
 
 _MOST_BYTES = 16 * 2**20
 _LEARNER_KEYS = ("noise", "feature_scale", "action_scale")
-_FILE_KEYS = ("environment", "horizon", "termination", "defaults", "tasks", *_LEARNER_KEYS)
-_ADD_TASK_KEYS = ("noise", "weight", "action_limits")
+_NAME_KEYS = {"features": "feature_names", "actions": "action_names"}
+_ENVIRONMENT_KEYS = ("environment", "horizon", "termination")
+_FILE_KEYS = (*_ENVIRONMENT_KEYS, "method", "defaults", "tasks", *_LEARNER_KEYS, *_NAME_KEYS)
+_BEHAVIOUR_KEYS = ("feature_limits", "overshoot", "max_sensitivity")
+_ADD_TASK_KEYS = ("noise", "weight", "action_limits", *_BEHAVIOUR_KEYS)
 _TASK_KEYS = ("name", "parameters", "safe_gains", "descriptors", "limits", *_ADD_TASK_KEYS)
 _LIMITS: dict[tuple[str, ...], Callable[..., Polytope]] = {
     ("A", "b"): Polytope,
@@ -32,11 +36,14 @@ _LIMITS: dict[tuple[str, ...], Callable[..., Polytope]] = {
 
 
 @contextmanager
-def open_fleet(path: Path) -> Iterator[Fleet]:
-    """Yield the fleet that `path` describes, with every environment made and then closed."""
+def open_fleet(path: Path, *, simulated: bool = True) -> Iterator[Fleet]:
+    """Yield the fleet that `path` describes, with every environment made and then closed.
+
+    A fleet that is not `simulated` need name no environment.
+    """
     with ExitStack() as environments:
         with _located(str(path)):
-            fleet = _fleet(path.stem, _read(path), environments)
+            fleet = _fleet(path.stem, _read(path), environments, simulated)
         yield fleet
 
 
@@ -51,12 +58,17 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"not valid TOML: {error}") from None
 
 
-def _fleet(name: str, file: dict[str, Any], environments: ExitStack) -> Fleet:
+def _fleet(name: str, file: dict[str, Any], environments: ExitStack, simulated: bool) -> Fleet:
     _table(file, "the file", _FILE_KEYS)
-    if not isinstance(file.get("environment"), str):
+    if (simulated or "environment" in file) and not isinstance(file.get("environment"), str):
         raise InputError('it needs an environment id, as in environment = "Pendulum-v1"')
     if not (isinstance(file.get("tasks"), list) and file["tasks"]):
         raise InputError("it needs at least one [[tasks]] table")
+    for key in _NAME_KEYS.keys() & file.keys():
+        if not (isinstance(file[key], list) and file[key]):
+            raise InputError(f'{key} must be a list of names, as in {key} = ["a", "b"]')
+    if "method" in file:
+        _settings.choice(file["method"], "method", METHODS)
     defaults = _table(file.get("defaults", {}), "[defaults]", _TASK_KEYS[1:])
     tasks: dict[str, FleetTask] = {}
     for number, own in enumerate(file["tasks"], 1):
@@ -64,13 +76,32 @@ def _fleet(name: str, file: dict[str, Any], environments: ExitStack) -> Fleet:
             entry = {"name": f"task-{number}"} | defaults | _table(own, "a task", _TASK_KEYS)
             for key in "parameters", "limits":
                 entry[key] = _table(defaults.get(key, {}), key) | _table(own.get(key, {}), key)
-            env = environments.enter_context(closing(_make(file, entry)))
-            task = _task(entry, env, file)
+            if "environment" in file:
+                env = environments.enter_context(closing(_make(file, entry)))
+                task = _simulated_task(entry, env, file)
+            else:
+                task = _task(entry, _stated_shape(entry, file), _cannot_simulate)
             if task.name in tasks:
                 raise InputError(f"the name {task.name!r} is already taken")
             tasks[task.name] = task
     options = {key: file[key] for key in _LEARNER_KEYS if key in file}
-    return Fleet(name=name, tasks=list(tasks.values()), options=options)
+    options |= {option: file[key] for key, option in _NAME_KEYS.items() if key in file}
+    return Fleet(name=name, tasks=list(tasks.values()), options=options, method=file.get("method"))
+
+
+def _stated_shape(entry: dict[str, Any], file: dict[str, Any]) -> tuple[int, int]:
+    """Return a rig's numbers of actions and features, from their names or from its safe gains."""
+    if "features" not in file and "safe_gains" not in entry:
+        raise InputError("without an environment, the file must list features or give safe_gains")
+    shape = np.atleast_2d(_checks.numbers(entry.get("safe_gains", 0), "safe_gains")).shape
+    return (
+        len(file["actions"]) if "actions" in file else shape[0],
+        len(file["features"]) if "features" in file else shape[1],
+    )
+
+
+def _cannot_simulate(policy: Policy, n_episodes: int, *, seed: int) -> list[Episode]:
+    raise InputError("the fleet file names no environment to run")
 
 
 def _make(file: dict[str, Any], entry: dict[str, Any]) -> gymnasium.Env[Any, Any]:
@@ -83,8 +114,9 @@ def _make(file: dict[str, Any], entry: dict[str, Any]) -> gymnasium.Env[Any, Any
         raise InputError(f"cannot make {environment}: {' '.join(str(error).split())}") from error
 
 
-def _task(entry: dict[str, Any], env: gymnasium.Env[Any, Any], file: dict[str, Any]) -> FleetTask:
-    shape = box_sizes(env)[::-1]
+def _simulated_task(
+    entry: dict[str, Any], env: gymnasium.Env[Any, Any], file: dict[str, Any]
+) -> FleetTask:
     horizon = env.spec.max_episode_steps if env.spec else None
     if horizon is None:
         raise InputError("the environment has no time limit, so the file must set a horizon")
@@ -97,6 +129,13 @@ def _task(entry: dict[str, Any], env: gymnasium.Env[Any, Any], file: dict[str, A
         with _located(f"task {str(entry['name'])!r}"):
             return rollout(policy, n_episodes, horizon=horizon, seed=seed)
 
+    plant = _describe(file["environment"], entry["parameters"])
+    return _task(entry, box_sizes(env)[::-1], simulate, plant)
+
+
+def _task(
+    entry: dict[str, Any], shape: tuple[int, int], simulate: Simulator, plant: str = ""
+) -> FleetTask:
     return FleetTask(
         name=str(entry["name"]),
         simulate=simulate,
@@ -105,7 +144,7 @@ def _task(entry: dict[str, Any], env: gymnasium.Env[Any, Any], file: dict[str, A
         ),
         constraint=_constraint(entry["limits"], shape),
         descriptors=entry.get("descriptors"),
-        plant=_describe(file["environment"], entry["parameters"]),
+        plant=plant,
         options={key: entry[key] for key in _ADD_TASK_KEYS if key in entry},
     )
 

@@ -47,11 +47,17 @@ class Fleet:
     name: str
     tasks: list[FleetTask]
     options: dict[str, Any] = field(default_factory=dict)
+    method: str | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(n_actions, n_features)."""
+        return self.tasks[0].safe_gains.shape
 
     def learner(
         self, seed: int, kind: Callable[..., AskAndTell] = PolicyLearner, **options: Any
     ) -> AskAndTell:
-        n_actions, n_features = self.tasks[0].safe_gains.shape
+        n_actions, n_features = self.shape
         return kind(n_features, n_actions, random_state=seed, **self.options, **options)
 
 
@@ -152,10 +158,10 @@ def introduce(learner: AskAndTell, task: FleetTask) -> None:
 
 
 def play_round(learner: AskAndTell, task: FleetTask, n_episodes: int, seed: int) -> list[Episode]:
-    """Run the task's policy, tell the learner, and return the episodes."""
+    """Run what the task asks for, tell the learner, and return the episodes."""
     # The plant's draws depend on nothing but the place in the run, so a resumed run repeats them.
     place = hashlib.sha256(f"{seed} {learner.n_episodes(task.name)} {task.name}".encode()).digest()
-    episodes = task.simulate(learner.policy(task.name), n_episodes, seed=int.from_bytes(place[:4]))
+    episodes = task.simulate(learner.ask(task.name), n_episodes, seed=int.from_bytes(place[:4]))
     learner.update(task.name, episodes)
     return episodes
 

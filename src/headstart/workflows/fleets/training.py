@@ -1,12 +1,13 @@
 """Train a fleet's controllers into a model file, and export their gains."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from headstart._loading import load
 from headstart._results.fleets import FleetResult
+from headstart._utils.arrays import Floats
 from headstart.control import PolicyLearner
 from headstart.control.base import AskAndTell
 from headstart.control.plants.families import FAMILIES
@@ -45,9 +46,11 @@ def control_fleet(
 ) -> FleetResult:
     """Run the fleet, going on from `model` if it exists, and saving to it as the run proceeds."""
     with nullcontext() if model is None else locked(model, on_wait=on_wait):
-        rehearsal = _rehearse(fleet)
+        method = method or fleet.method
+        if not _suits_lqr(rehearse(fleet)):
+            baselines = [name for name in baselines if name != "lqr"]
         if model is not None and model.exists():
-            learner = _resumed(model, rehearsal, method)
+            learner = _resumed(model, fleet, method)
         else:
             learner = fleet.learner(seed, method=method or "default")
         saved_at = time.monotonic()
@@ -74,46 +77,81 @@ def control_fleet(
 
 
 def export_gains(result: FleetResult, path: Path) -> None:
-    """Write a CSV row for each task and action, with a column for each feature."""
-    n_features = result.runs[0].gains.shape[2]
+    """Write each task's final gains."""
+    names = (result.summary.get(key) for key in ("features", "actions"))
+    write_gains(path, {run.name: run.gains[-1] for run in result.runs}, *names)
+
+
+def write_gains(
+    path: Path | None,
+    gains: Mapping[str, Floats],
+    features: Sequence[str] | None,
+    actions: Sequence[str] | None,
+) -> None:
+    """Write a row for each task and action, with a column for each feature."""
+    m, n = next(iter(gains.values())).shape
     rows = (
-        [run.name, action, *gains]
-        for run in result.runs
-        for action, gains in enumerate(run.gains[-1].tolist())
+        [task, action, *row]
+        for task, own in gains.items()
+        for action, row in zip(actions or range(m), own.tolist(), strict=True)
     )
-    write_table(path, ["task", "action", *(f"gain_{j}" for j in range(n_features))], rows)
+    write_table(path, ["task", "action", *(features or [f"gain_{j}" for j in range(n)])], rows)
 
 
-def _rehearse(fleet: Fleet) -> AskAndTell:
+def rehearse(fleet: Fleet, method: str | None = None) -> AskAndTell:
     """Tell a spare learner of every task, so that a bad one is refused before any runs."""
-    learner = fleet.learner(0, method="alone")
+    learner = fleet.learner(0, method="scores" if method == "scores" else "alone")
     for task in fleet.tasks:
         introduce(learner, task)
     return learner
 
 
-def _resumed(model: Path, rehearsal: AskAndTell, method: str | None) -> AskAndTell:
-    """Open `model`, unless it knows a task of the fleet on other terms, such as older limits."""
+def open_learner(model: Path) -> PolicyLearner:
     learner = load(model)
     if not isinstance(learner, PolicyLearner):
         raise InputError(f"{model} holds a {type(learner).__name__}, not a PolicyLearner")
+    return learner
+
+
+def layout_difference(learner: AskAndTell, other: AskAndTell) -> str | None:
+    """Name a way in which the two learners' gains differ in meaning, if there is one."""
+    if (learner.n_features, learner.n_actions) != (other.n_features, other.n_actions):
+        return "the number of features or actions"
+    names = (learner.feature_names, other.feature_names), (learner.action_names, other.action_names)
+    if any(ours and theirs and ours != theirs for ours, theirs in names):
+        return "the names or order of the features or actions"
+    return None
+
+
+def take_names(learner: AskAndTell, other: AskAndTell) -> None:
+    """Name the features and actions of a model that was begun without names."""
+    learner.feature_names = learner.feature_names or other.feature_names
+    learner.action_names = learner.action_names or other.action_names
+
+
+def _resumed(model: Path, fleet: Fleet, method: str | None) -> AskAndTell:
+    """Open `model`, unless it knows a task of the fleet on other terms, such as older limits."""
+    learner = open_learner(model)
     stored = learner.summary()["method"]
     if method not in (None, stored):
         raise InputError(f"{model} was learned by method {stored!r}, so it cannot go on by another")
-    difference = _difference(learner, rehearsal)
+    rehearsal = rehearse(fleet, stored)
+    difference = layout_difference(learner, rehearsal) or _task_difference(learner, rehearsal)
     if difference is not None:
         raise InputError(
             f"{model} disagrees with the fleet on {difference}: "
             "give a changed task a new name, or start a new model"
         )
+    take_names(learner, rehearsal)
     return learner
 
 
-def _difference(learner: AskAndTell, other: AskAndTell) -> str | None:
-    """Name something that the two learners were told differently, if there is anything."""
-    if (learner.n_features, learner.n_actions) != (other.n_features, other.n_actions):
-        return "the number of features or actions"
+def _task_difference(learner: AskAndTell, other: AskAndTell) -> str | None:
     for name in sorted(set(learner.tasks) & set(other.tasks)):
         if difference := learner._find(name).difference_from(other._find(name)):
             return f"the {difference} of task {name!r}"
     return None
+
+
+def _suits_lqr(learner: AskAndTell) -> bool:
+    return all(task.noise.all() and not task.limits_behaviour for task in learner._tasks)

@@ -7,21 +7,16 @@ from headstart._utils.arrays import Floats
 from headstart.control.batch import EpisodeBatch
 from headstart.control.estimators.lagged.least_squares import gram_root
 from headstart.control.estimators.lagged.log import EpisodeLog
+from headstart.control.estimators.lagged.saturation import stated_limits
+from headstart.control.task import Task
+
+PROBATION = 1200  # steps without a sign of memory, after which a plant counts as fully observed
 
 _FEWEST_LEVELS = 8  # a signal with fewer values is a switch or a set point, and is not rounded
 _ABOVE_ROUNDING = 3.0  # in variance
 _LEAST_VARIATION = 1e-6  # of an action's variance: below it lies a logger's last digit
 _EXPLORED = 0.2  # of the stated noise
-_ACTION_LAGS = (
-    1,
-    2,
-    3,
-    5,
-    9,
-    17,
-    33,
-    65,
-)  # the edges of the windows of past actions that are tried
+_ACTION_LAGS = (1, 2, 3, 5, 9, 17, 33, 65)  # the edges of the windows of past actions
 _RISK = 1e-4  # of finding memory by chance, for one signal
 _MEMORY = 0.05  # of what the present state leaves unexplained
 _NEGLIGIBLE = 0.01  # of the variance of a signal's change, so that mild curvature is not memory
@@ -63,12 +58,13 @@ def varied_actions(log: EpisodeLog) -> np.typing.NDArray[np.bool_]:
     )
 
 
-def has_memory(log: EpisodeLog, applied: Floats) -> bool:
+def shows_memory(task: Task, log: EpisodeLog) -> bool:
     """Say whether the past tells of the next features, or of the cost, more than the present does.
 
     Dead time, hidden states, steady loads, sensor noise and a cost on moves all show this way.
     """
     x, steps = log.features, log.steps
+    applied = log.applied(stated_limits(task.scaled_action_limits, len(task.gains)))
     signals = np.hstack([x[steps], applied[steps]])
     products = signals**2
     if signals.shape[1] <= _MOST_SQUARES:

@@ -1,0 +1,157 @@
+"""Ask and tell through a model file, for a plant that the user runs."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from headstart._utils.arrays import Floats
+from headstart.control import Episode, Policy, PolicyLearner, Status, _checks
+from headstart.errors import InputError
+from headstart.storage.lock import locked
+from headstart.tables.options import FileOptions
+from headstart.workflows.fleets.episode_tables import COST, EPISODE, read_episodes
+from headstart.workflows.fleets.fleet_file import open_fleet
+from headstart.workflows.fleets.simulation import Fleet, introduce
+from headstart.workflows.fleets.training import (
+    layout_difference,
+    open_learner,
+    rehearse,
+    take_names,
+)
+
+OnWait = Callable[[], None] | None
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A task's gains and how it is doing. `gains_told` are those that a score was credited to."""
+
+    task: str
+    policy: Policy
+    status: Status
+    feature_names: Sequence[str] | None
+    action_names: Sequence[str] | None
+    gains_told: Floats | None = None
+
+
+def ask_gains(
+    task: str, model: Path, fleet: Path | None, *, best: bool, on_wait: OnWait = None
+) -> Answer:
+    """Return the gains to run next, which the model remembers, or else the best known."""
+    with _updating(task, model, fleet, on_wait) as learner:
+        return _answer(learner, task, learner.policy(task) if best else learner.ask(task))
+
+
+def tell_score(
+    task: str,
+    model: Path,
+    fleet: Path | None,
+    score: float | None,
+    gains: Sequence[float] | None,
+    *,
+    diverged: bool,
+    on_wait: OnWait = None,
+) -> Answer:
+    """Report a score or a runaway of `gains`, which by default are those last asked for."""
+    with _updating(task, model, fleet, on_wait) as learner:
+        ran = learner._find(task).asked if gains is None else gains
+        if ran is None:
+            raise InputError(
+                f"task {task!r} has no gains that await a result: run headstart ask first, "
+                "or name the gains that ran with --gains"
+            )
+        if score is not None:
+            learner._turn_to_scores()
+        told = _as_gains(learner, ran)
+        if learner.summary()["method"] == "scores":
+            learner.tell(task, told, score, diverged=diverged)
+        else:
+            nothing = told[:0, 0]
+            learner.update(task, Episode(0 * told[:1], nothing, diverged=True, gains=told))
+        return replace(_answer(learner, task, learner.policy(task)), gains_told=told)
+
+
+def tell_episodes(
+    task: str,
+    model: Path,
+    fleet: Path | None,
+    table: Path,
+    options: FileOptions,
+    gains: Sequence[float] | None,
+    *,
+    diverged: bool,
+    terminated: bool,
+    on_wait: OnWait = None,
+) -> Answer:
+    """Report the episodes in `table`. The flags are about the last one."""
+    with _updating(task, model, fleet, on_wait) as learner:
+        features = learner.feature_names or [f"feature_{j}" for j in range(learner.n_features)]
+        actions = learner.action_names or [f"action_{j}" for j in range(learner.n_actions)]
+        names = [name.casefold() for name in (*features, *actions, COST, EPISODE)]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"an episode's table would need two columns named {twice[0]!r}")
+        ran = None if gains is None else _as_gains(learner, gains)
+        episodes = [replace(e, gains=ran) for e in read_episodes(table, features, actions, options)]
+        episodes[-1] = replace(episodes[-1], diverged=diverged, terminated=terminated)
+        learner.update(task, episodes)
+        return _answer(learner, task, learner.policy(task))
+
+
+def _as_gains(learner: PolicyLearner, given: ArrayLike) -> Floats:
+    return _checks.gain_matrix(given, (learner.n_actions, learner.n_features), "--gains")
+
+
+def _answer(learner: PolicyLearner, task: str, policy: Policy) -> Answer:
+    return Answer(task, policy, learner.status(task), learner.feature_names, learner.action_names)
+
+
+@contextmanager
+def _updating(
+    task: str, model: Path, fleet: Path | None, on_wait: OnWait
+) -> Iterator[PolicyLearner]:
+    """Yield the model, brought into line with the fleet file, and save it if all goes well."""
+    with locked(model, on_wait=on_wait):
+        learner = open_learner(model) if model.exists() else None
+        if fleet is not None:
+            with open_fleet(fleet, simulated=False) as rigs:
+                learner = _following(learner, rigs, model)
+        if learner is None:
+            raise InputError(f"{model} does not exist: describe the tasks with --fleet to start it")
+        if task not in learner.tasks:
+            raise InputError(f"{model} has no task {task!r}: add it to the file given to --fleet")
+        yield learner
+        learner.save(model)
+
+
+def _following(learner: PolicyLearner | None, fleet: Fleet, model: Path) -> PolicyLearner:
+    """Add the fleet's new tasks, and change the terms of those that the model knows."""
+    noise = 0.0 if learner is None else learner._noise  # few rigs can add noise to their actions
+    fleet = replace(fleet, options={"noise": noise} | fleet.options)
+    if learner is None:
+        learner = PolicyLearner(
+            *fleet.shape[::-1], method=fleet.method or "default", random_state=0, **fleet.options
+        )
+    elif fleet.method not in (None, stored := learner.summary()["method"]):
+        raise InputError(f"{model} was learned by method {stored!r}, so it cannot go on by another")
+    wanted = rehearse(fleet)
+    difference = layout_difference(learner, wanted)
+    scales = (np.append(each._feature_scale, each._action_scale) for each in (learner, wanted))
+    if difference := difference or (not np.array_equal(*scales) and "the scales"):
+        raise InputError(f"{model} disagrees with the fleet on {difference}: start a new model")
+    take_names(learner, wanted)
+    known = set(learner.tasks)
+    for task in fleet.tasks:
+        if task.name not in known:
+            introduce(learner, task)
+        elif changed := learner._find(task.name).difference_from(new := wanted._find(task.name)):
+            learner.change_task(task.name, **new.terms())
+            learner._find(task.name).plant = task.plant
+            warnings.warn(
+                f"task {task.name!r} follows the fleet file's new {changed}", stacklevel=2
+            )
+    return learner

@@ -1,0 +1,132 @@
+"""The lagged model, against loops whose equations are known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from benchmarks.loops import draw_loops
+from headstart.control import Episode, PolicyLearner
+from headstart.control.estimators.lagged.costs import CostFormula
+from headstart.control.estimators.lagged.fitting import fit_lags
+from headstart.control.estimators.lagged.saturation import stated_limits, with_hidden_limits
+from tests.control.helpers import one_task, train, tuned
+
+
+def logged(loop, n_episodes=6):
+    """Return a task's log of dithered episodes, and its stated limits."""
+    learner = PolicyLearner(3, 1, noise=0)
+    learner.add_task(0, **loop.terms())
+    learner.update(0, [loop.run(6 * loop.safe_gains, 0.5) for _ in range(n_episodes)])
+    limits = stated_limits(learner._find(0).action_limits, 1)
+    return learner._method.progress[0].estimator.log, limits
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    [loop] = draw_loops("two lags", 1)
+    log, limits = logged(loop)
+    return loop, log, fit_lags(log, limits, np.random.default_rng(0)).model
+
+
+def test_replaying_the_gains_that_ran_gives_the_log_back(fitted):
+    loop, log, model = fitted
+    quiet = [loop.run(6 * loop.safe_gains) for _ in range(2)]
+    ends = [np.vstack([episode.actions[:, None], [0]]) for episode in quiet]
+    features = np.vstack([episode.features for episode in quiet])
+    log = replace(log.latest(0, 2), features=features, commands=np.vstack(ends))
+
+    replayed, _ = model.replay(quiet[0].gains, log, model.drive(log))
+    assert_allclose(replayed, features, atol=1e-7)
+
+
+@pytest.mark.parametrize("size", [1, 4, 6, 20, 40])
+def test_the_model_has_the_loops_stability_and_peak_sensitivity(size, fitted):
+    loop, _, model = fitted
+    gains = size * loop.safe_gains[None]
+
+    assert model.is_stable(gains) == loop.is_stable(gains) == (size < 10)
+    if size < 10:
+        distance = 1 / model.sensitivity(gains, np.ones(1)).max()
+        assert distance == pytest.approx(1 / loop.peak_sensitivity(gains), abs=0.06)
+
+
+def test_a_valves_ends_are_found_behind_a_velocity_form():
+    log, limits = logged(draw_loops("one lag", 1, velocity=True)[0], 3)
+    assert_allclose(with_hidden_limits(log, limits, None)[:, 0], [-np.inf, np.inf, -3, 3], 0.01)
+
+
+@pytest.mark.parametrize(
+    "cost",
+    [lambda z: z[:, 0] ** 2 + 0.1 * abs(z[:, 3]) + 2, lambda z: (z[:, 0] - z[:, 2] - 1) ** 2],
+    ids=["squares and absolute values", "a full quadratic"],
+)
+def test_a_costs_formula_carries_over_to_other_steps(cost):
+    seen, other = np.random.default_rng(0).normal(0, [[[1]], [[3]]], (2, 400, 6))
+    assert CostFormula.fit(seen, cost(seen), 2).mean(other) == pytest.approx(cost(other).mean())
+
+
+@pytest.mark.parametrize(
+    ("process", "options"),
+    [
+        ("reverse acting", {}),
+        ("long delay", {}),
+        ("inverse response", {}),
+        ("integrating", {}),
+        ("unstable", {}),
+        ("one lag", {"velocity": True}),
+        ("one lag", {"absolute": True}),
+    ],
+    ids=str,
+)
+def test_a_loop_nears_its_best_pid_without_dither_or_harm(process, options):
+    [loop] = draw_loops(process, 1, **options)
+    learner, ran = tuned(loop, 8, noise=0)
+
+    assert loop.gap(learner.policy(0).gains) < 0.1 * loop.gap(loop.safe_gains) + 0.03
+    assert all(loop.is_stable(gains) and loop.constraint.contains(gains) for gains in ran)
+
+
+def test_the_data_choose_between_the_critic_and_the_lagged_model():
+    [loop] = draw_loops("one lag", 1)
+    delayed, _ = tuned(loop, 4, noise=0.3)
+    observed, member = one_task()
+    train(observed, 0, member.plant, 4)
+
+    assert (delayed.status(0).estimator, observed.status(0).estimator) == ("lagged model", "critic")
+    assert loop.gap(delayed.policy(0).gains) < 0.1
+
+
+def test_several_actions_learn_without_noise():
+    learner, member = one_task("quadrotor", noise=0)
+    for seed in range(10):
+        learner.update(0, member.plant.rollout(learner.ask(0), 1, seed=seed))
+    assert member.scorer.gap(learner.policy(0).gains) < 0.1 * member.scorer.gap(member.safe_gains)
+
+
+def test_a_log_that_names_no_gains_and_holds_the_valves_position_teaches_as_well():
+    [loop] = draw_loops("one lag", 1)
+    runs = [loop.run(size * loop.safe_gains + [0, 0, 1]) for size in (1, 4, 11, 11)]
+    bare = [Episode(run.features, run.actions.clip(-3, 3), run.costs) for run in runs]
+    found = []
+    for episodes in runs, bare:
+        learner = PolicyLearner(3, 1, noise=0)
+        learner.add_task(0, **loop.terms())
+        learner.update(0, episodes)
+        found.append(learner.policy(0).gains)
+
+    assert abs(runs[-1].actions).max() > 3
+    assert_allclose(*found, rtol=1e-4)
+    assert loop.gap(found[0]) < 0.1
+
+
+def test_later_loops_start_ahead_whatever_their_sign():
+    learner = PolicyLearner(3, 1, noise=0)
+    for name, loop in enumerate(draw_loops("one lag", 3)):
+        tuned(loop, 6, learner, name)
+    [loop] = draw_loops("reverse acting", 1, seed=1)
+    learner.add_task("new", **loop.terms())
+
+    assert loop.gap(learner.policy("new").gains) < 0.3 * loop.gap(loop.safe_gains)
+    assert_allclose(learner.ask("new").gains[0], loop.safe_gains)
