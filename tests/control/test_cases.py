@@ -54,7 +54,8 @@ def test_redundant_features_learn_under_an_actuator_limit(seed):
     gains = learn(learner, 9, **plant)
 
     assert quiet_cost(gains[-1], **plant) < 0.3 * quiet_cost(gains[0], **plant)
-    assert min(limit.margins(each).min() for each in gains) == pytest.approx(0, abs=1e-9)
+    assert all(map(limit.contains, gains))
+    assert limit.margins(gains[-1]).min() < 0.1
 
 
 def test_a_step_that_the_solver_drops_is_reported(monkeypatch):

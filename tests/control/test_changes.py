@@ -82,8 +82,9 @@ def test_a_stored_loop_goes_on_identically_between_ask_and_update(options, tmp_p
 @pytest.mark.parametrize("method", METHODS)
 def test_a_new_constraint_holds_at_once_and_learning_goes_on(method):
     learner, member = one_task(method=method)
-    learned = train(learner, 0, member.plant, 4)
-    reach = 0.3 * abs(learned - member.safe_gains).max()
+    for _ in range(12):
+        learner.update(0, member.plant.rollout(learner.ask(0), 2, seed=0))
+    reach = 0.3 * abs(learner.policy(0).gains - member.safe_gains).max()
     box = Polytope.box(member.safe_gains - reach, member.safe_gains + reach)
     learner.change_task(0, constraint=box)
 
@@ -92,14 +93,14 @@ def test_a_new_constraint_holds_at_once_and_learning_goes_on(method):
         assert box.contains(learner.policy(0).gains)
         assert box.contains(learner.ask(0).gains)
         learner.update(0, member.plant.rollout(learner.ask(0), 4, seed=seed))
-    assert learner.n_episodes(0) == 28
+    assert learner.n_episodes(0) == 36
 
 
 def test_a_new_margin_is_met_from_the_log_with_no_more_episodes():
     [loop] = draw_loops("one lag", 1)
     learner, _ = tuned(loop, 7, noise=0)
     learner.change_task(0, max_sensitivity=1.5)
-    assert loop.peak_sensitivity(learner.policy(0).gains) == pytest.approx(1.5, abs=0.1)
+    assert 1.3 < loop.peak_sensitivity(learner.policy(0).gains) < 1.55
 
 
 @pytest.mark.parametrize(

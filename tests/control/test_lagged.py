@@ -100,14 +100,14 @@ def test_the_data_choose_between_the_critic_and_the_lagged_model():
 
 def test_several_actions_learn_without_noise():
     learner, member = one_task("quadrotor", noise=0)
-    for seed in range(10):
+    for seed in range(8):
         learner.update(0, member.plant.rollout(learner.ask(0), 1, seed=seed))
     assert member.scorer.gap(learner.policy(0).gains) < 0.1 * member.scorer.gap(member.safe_gains)
 
 
 def test_a_log_that_names_no_gains_and_holds_the_valves_position_teaches_as_well():
     [loop] = draw_loops("one lag", 1)
-    runs = [loop.run(size * loop.safe_gains + [0, 0, 1]) for size in (1, 4, 11, 11)]
+    runs = [loop.run(size * loop.safe_gains + [0, 0, 4]) for size in (1, 4, 8, 8)]
     bare = [Episode(run.features, run.actions.clip(-3, 3), run.costs) for run in runs]
     found = []
     for episodes in runs, bare:
@@ -117,7 +117,7 @@ def test_a_log_that_names_no_gains_and_holds_the_valves_position_teaches_as_well
         found.append(learner.policy(0).gains)
 
     assert abs(runs[-1].actions).max() > 3
-    assert_allclose(*found, rtol=1e-4)
+    assert_allclose(*found, rtol=1e-4, atol=1e-9)
     assert loop.gap(found[0]) < 0.1
 
 

@@ -188,7 +188,10 @@ class PolicyLearner(AskAndTell):
         if unknown := terms.keys() - _Terms.__annotations__.keys():
             raise TypeError(f"change_task() got an unexpected keyword argument {min(unknown)!r}")
         with self._lock:
-            before = self._find(task)
+            before, cost = self._find(task), terms.get("cost")
+            if len(terms) == 1 and cost is not None and before.has_cost and before.cost is None:
+                before.set_cost(cost)  # the one that the file could not hold
+                return
             record = self._changed(before, dict(terms))
             self._check_supported(record)
             self._method.reconsider(record, before)
@@ -278,11 +281,7 @@ class PolicyLearner(AskAndTell):
         if priced:
             task.set_cost(cost)
             restored = before.has_cost and before.cost is None and cost is not None
-            if restored:
-                task.asked = task.checked(
-                    None if before.asked is None else before.asked.ravel() / task.unit
-                )
-            elif cost is not before.cost or task.has_cost != before.has_cost:
+            if not restored and (cost is not before.cost or task.has_cost != before.has_cost):
                 task.history, task.finding = History(), Finding()
         wanted = task.coefficients if task.n_episodes else task.safe_coefficients
         if not limits.contains(task.gains) or not np.array_equal(wanted, task.coefficients):

@@ -13,7 +13,8 @@ TROUBLES = (OSCILLATING, WORSE, STALLED, UNEXCITED)
 # The risks of reading a change into chance. Harm is asked about after every round of every task.
 _RISK_OF_GAIN, _RISK_OF_HARM = 0.02, 0.0005
 _LEAST_SAVING = 0.05  # that a model must predict, to count as a gain that is not yet measurable
-_UNEXCITED_FOR = 4  # episodes; the first few often are, while `ask` varies the gains
+# Episodes that may show nothing before a warning: under one set of gains, and while they vary.
+_UNEXCITED_FOR, _PROBING_FOR = 4, 10
 _PATIENCE = 24  # episodes, and twice as many as there are gains
 _TOO_CURVED = (
     "Unless it began at its best, the plant may be too far from linear: try other features, or "
@@ -82,8 +83,11 @@ def lasting_trouble(task: Task) -> tuple[str, str] | None:
 
     What the guard mends by itself deserves none, nor does a start that may yet come good.
     """
-    finding = task.finding
-    unexcited = finding.kind == UNEXCITED and task.n_episodes >= _UNEXCITED_FOR
+    finding, history = task.finding, task.history
+    varied = not task.noise.any() and not history.under(history.coefficients[-1]).all()
+    unexcited = finding.kind == UNEXCITED and task.n_episodes >= (
+        _PROBING_FOR if varied else _UNEXCITED_FOR
+    )
     if task.warned or not (unexcited or _is_overdue(task)):
         return None
     change = task.history.against_start()

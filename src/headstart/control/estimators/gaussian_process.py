@@ -46,7 +46,7 @@ class GaussianProcess:
         def objective(standard: Floats) -> tuple[float, Floats]:
             offsets = (root @ standard).clip(-_FARTHEST, _FARTHEST)
             loss, slope = evidence_loss(medians + offsets, points, centred)
-            return loss + standard @ standard / 2, slope @ root + standard
+            return loss + float(standard @ standard) / 2, slope @ root + standard
 
         if centred.any():
             options = {"maxiter": _ITERATIONS, "ftol": 1e-4}

@@ -74,7 +74,8 @@ class FleetMethod:
         self._refit_if_due(tasks)
 
     def start(self, task: Task) -> None:
-        if self.transfer is None:
+        if self.transfer is None:  # an earlier start may have come from tasks since forgotten
+            task.gains, self.progress[task.index].offers = task.safe_gains, None
             return
         progress, safe = self.progress[task.index], task.safe_coefficients
         offers = progress.offers = self.transfer.starts(task)

@@ -20,7 +20,8 @@ def cost_terms(log: EpisodeLog, features: Floats, actions: Floats) -> Floats:
     """Return [x, u, change of u, x_next] at each step."""
     moves = actions.copy()
     moves[1:] -= actions[:-1]  # the row before an episode holds zero
-    return np.hstack([features[:-1], actions[:-1], moves[:-1], features[1:]])[log.steps]
+    terms = np.hstack([features[:-1], actions[:-1], moves[:-1], features[1:]])
+    return terms.take(log.steps, axis=0)
 
 
 @dataclass(frozen=True)

@@ -26,14 +26,15 @@ _BOLDEST_PROBE = 20.0  # times the safe gains: an action that shows no effect by
 _RISK = 0.05  # of taking chance for a gain, while there is no model to say
 _JITTER = 0.15  # by which trials vary the gains once there is one
 _DEAREST_TRIAL = 0.1  # of the cost, as predicted
-_N_TRIALS = 4
+_N_TRIALS = 4  # planned at once for a settled task, which is seldom fitted again
+_N_RECALLED = 4  # episodes from whose gains a step may begin
 _SUPPORT = 0.8  # the share of posterior draws on which a step must pay
 _SETTLED = 0.01  # of the cost: a step that saves less leaves the task settled
 _REFIT = 0.2  # the share of new steps in its log at which a settled task is fitted again
 _ROUND_WORTH = 0.1  # of the cost: the unit of `Estimate.curvature`
 _POOR_FORMULA = 0.1  # of the costs' variance
 _NO_MODEL = Finding(
-    UNEXCITED, "The log does not show what other gains would do: run the gains that ask hands out"
+    UNEXCITED, "The log does not yet show what other gains would do: run those that ask hands out"
 )
 _NO_MODEL_WITH_NOISE = Finding(
     UNEXCITED,
@@ -144,9 +145,8 @@ class LaggedEstimator:
         """
         own, region = task.coefficients, _allowed(task)
         sizes = np.where(floors > 0, floors, 1.0)
-        grown = np.linalg.norm(ran / sizes) / max(
-            np.linalg.norm(task.safe_coefficients / sizes), 1.0
-        )
+        safe_size = max(float(np.linalg.norm(task.safe_coefficients / sizes)), 1.0)
+        grown = np.linalg.norm(ran / sizes) / safe_size
         went_well = len(task.history) and task.history.outcomes[-1] == FINE
         if went_well and grown < _BOLDEST_PROBE and task.finding.kind == UNEXCITED:
             own = ran
@@ -168,10 +168,7 @@ class LaggedEstimator:
 
     def _step(self, task: Task, judge: Judge, ran: Floats) -> None:
         current, safe = task.coefficients, task.safe_coefficients
-        known = [point for point in (current, ran) if _allowed(task).contains(point)] + [safe]
-        base = min(
-            known, key=lambda at: (not judge.is_stable(at), judge.breach(at) > 0, judge.cost(at))
-        )
+        base = _best_known(task, judge, ran)
         region = _allowed(task) & Polytope.box(*step_bounds(base, judge.floors, self.reach))
         target, hessian = judge.search(base, region)
         best, refusal = _vetted(judge, base, target, safe)
@@ -213,6 +210,15 @@ class LaggedEstimator:
 def _allowed(task: Task) -> Polytope:
     """Return the task's limits, short of the gains that failed lately."""
     return task.limits & Polytope(*task.history.barriers(task.safe_coefficients))
+
+
+def _best_known(task: Task, judge: Judge, ran: Floats) -> Floats:
+    """Return where a step begins: the best of the policy, the safe gains and those run lately."""
+    allowed, lately = _allowed(task), task.history.coefficients[-_N_RECALLED:]
+    points = {point.tobytes(): point for point in (task.coefficients, ran, *lately)}
+    known = [*filter(allowed.contains, points.values()), task.safe_coefficients]
+    known.sort(key=lambda point: (judge.breach(point) > 0, judge.cost(point)))
+    return next(filter(judge.is_stable, known), known[0])
 
 
 def _vetted(judge: Judge, base: Floats, target: Floats, safe: Floats) -> tuple[Floats, str]:

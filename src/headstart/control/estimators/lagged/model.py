@@ -1,7 +1,7 @@
 """The fitted model: its replay under other gains, its poles and its sensitivity."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -10,7 +10,14 @@ from headstart.control.estimators.lagged import kernels
 from headstart.control.estimators.lagged.log import EpisodeLog
 
 _SLOW_GROWTH = 1.5  # over an episode. The model of a steady load has a pole at 1, give or take
+_SHORTEST_HORIZON = 100  # steps: short episodes must not excuse a loop that grows quickly
 _N_FREQUENCIES = 160  # about 4% apart, so that a peak of up to 5 is not stepped over
+
+
+@lru_cache(maxsize=1)  # a fit's draws share it
+def _delays(period: int, span: int) -> np.typing.NDArray[np.complex128]:
+    frequencies = np.geomspace(2 * np.pi / period, np.pi, _N_FREQUENCIES)
+    return np.exp(-1j * np.outer(frequencies, np.arange(1, span + 1)))
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,10 @@ class LagModel:
         return kernels.run(*self._parts, log.lengths, drive, gains, log.commands[:0])
 
     def is_stable(self, gains: Floats) -> bool:
-        return bool(self.spectral_radius(gains) <= _SLOW_GROWTH ** (1 / max(self.horizon, 100)))
+        return bool(
+            self.spectral_radius(gains)
+            <= _SLOW_GROWTH ** (1 / max(self.horizon, _SHORTEST_HORIZON))
+        )
 
     def spectral_radius(self, gains: Floats) -> float:
         """Return the size of the closed loop's largest pole, without saturation."""
@@ -80,9 +90,9 @@ class LagModel:
     def _response(self) -> np.typing.NDArray[np.complex128]:
         """G, from actions to features, from one cycle an episode up to half the sampling rate."""
         n, span, _ = self.weights.shape
-        frequencies = np.geomspace(np.pi / max(self.horizon / 2, 20), np.pi, _N_FREQUENCIES)
-        delays = np.exp(-1j * np.outer(frequencies, np.arange(1, span + 1)))
-        sums = np.tensordot(delays, self.weights, (1, 1))
+        sums = np.tensordot(
+            _delays(max(self.horizon, _SHORTEST_HORIZON), span), self.weights, (1, 1)
+        )
         return np.asarray(np.linalg.solve(np.eye(n) - sums[..., :n], sums[..., n:]))
 
     @cached_property

@@ -131,7 +131,7 @@ class Regression:
         """
         n, m, k, width = self.n_features, self.n_actions, len(self.measured), len(columns)
         is_own = np.isin(columns, self._action_columns)
-        own, n_knots = np.flatnonzero(is_own), np.count_nonzero(is_own) // m
+        own, n_knots = np.flatnonzero(is_own), int(is_own.sum()) // m
         root = gram_root(whole[np.r_[columns[~is_own], columns[own], -k:0]].T)
         block, explained = np.vsplit(root[width - len(own) :, width - len(own) : width], [len(own)])
         left = np.sum(root[width:, width:] ** 2, axis=1)

@@ -1,7 +1,8 @@
 """Judge gains on a fitted model, and search for better ones that keep its margins."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, wraps
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from headstart.control.estimators.lagged.costs import CostFormula, cost_terms
 from headstart.control.estimators.lagged.fitting import LagFit
 from headstart.control.estimators.lagged.log import EpisodeLog
 from headstart.control.task import Task
+
+Answer = TypeVar("Answer")
 
 _REPLAY_WORK = 3e8  # multiplications in one gradient, which sets how many steps are replayed
 _MOST_REPLAYED = 3000
@@ -32,6 +35,19 @@ def gain_floors(log: EpisodeLog) -> Floats:
     features, actions = (np.sqrt(np.mean(part**2, axis=0)) for part in (log.features, log.commands))
     actions = np.where(actions > 0, actions, 1.0)  # the action's scale, if it has never moved
     return np.outer(_SMALL_MOVE * actions, 1 / np.where(features > 0, features, np.inf)).ravel()
+
+
+def _remembered(method: Callable[["Judge", Floats], Answer]) -> Callable[["Judge", Floats], Answer]:
+    """Answer once for each point: choosing a step asks about the same few again and again."""
+
+    @wraps(method)
+    def recalling(judge: "Judge", coefficients: Floats) -> Answer:
+        key = method.__name__, coefficients.tobytes()
+        if key not in judge._answers:
+            judge._answers[key] = method(judge, coefficients)
+        return cast(Answer, judge._answers[key])
+
+    return recalling
 
 
 class Judge:
@@ -55,11 +71,14 @@ class Judge:
         self._log = log.latest(min(affordable, _MOST_REPLAYED), 1)
         self._models = [fit.model, *fit.draws]
         self._drives = [model.drive(self._log) for model in self._models]
+        self._answers: dict[tuple[str, bytes], object] = {}
 
+    @_remembered
     def cost(self, coefficients: Floats) -> float:
         """Return the mean cost of a step, had the latest episodes run under `coefficients`."""
         return self._outcome(coefficients)[0]
 
+    @_remembered
     def drawn_costs(self, coefficients: Floats) -> Floats:
         """Return that cost under each posterior draw."""
         return np.array([self._outcome(coefficients, i)[0] for i in range(1, len(self._models))])
@@ -69,9 +88,11 @@ class Judge:
         gains = coefficients.reshape(self._shape)
         return float(self.fit.model.sensitivity(gains, self._action_sizes).max())
 
+    @_remembered
     def is_stable(self, coefficients: Floats) -> bool:
         return self.fit.model.is_stable(coefficients.reshape(self._shape))
 
+    @_remembered
     def breach(self, coefficients: Floats) -> float:
         """Return the most by which a margin or a limit is passed, or 0."""
         return max(0.0, float(self.excess(coefficients).max()) - _SLACK)
@@ -103,7 +124,9 @@ class Judge:
 
     def breaks_limits(self, coefficients: Floats) -> bool:
         """Say whether a limit on features is predicted to be passed."""
-        return bool((self.excess(coefficients)[_N_BANDS:] > _SLACK).any())
+        return bool(
+            self.breach(coefficients) and (self.excess(coefficients)[_N_BANDS:] > _SLACK).any()
+        )
 
     def overshoot(self, gains: Floats) -> Floats:
         """Return how far each feature swings past 0, as a share of its start, without loads."""
