@@ -204,4 +204,4 @@ def test_learn_reports_a_backtest_of_a_new_model_only(command):
     shops(3, 12).to_csv("a.csv", index=False)
     command(f"learn a.csv {NEW} --report r.html")
     assert "the last value" in Path("r.html").read_text("utf-8")
-    assert "evaluate --time" in command("learn a.csv --model m --report r.html", 1).err
+    assert "nothing to report" in command("learn a.csv --model m --report r.html").err

@@ -30,8 +30,28 @@ def inspect(file: Path, /, *, json: Switch = False) -> None:
             summary |= {"variances": grouping.variances, "extreme_effects": grouping.effects}
     if json:
         show_json(summary)
-    else:
-        _show(summary)
+        return
+    tables = summary.pop("tables", None)
+    _show(summary)
+    if tables:
+        _show_history(tables, "log loss" if "classes" in summary else "RMSE")
+
+
+def _show_history(tables: list[dict[str, Any]], metric: str) -> None:
+    rows = [
+        [
+            table["name"] or "(from Python)",
+            f"{table['n_rows']:,}",
+            *("" if table[key] is None else table[key] for key in ("error", "bias")),
+            "" if table["coverage"] is None else f"{table['coverage']:.0%}",
+            "far off" * table["is_far_off"],
+        ]
+        for table in tables[-_MOST_LINES:]
+    ]
+    headers = ["table", "rows", metric, "bias", "coverage", ""]
+    show_table("tables, each predicted before it was learned", headers, rows)
+    if len(tables) > _MOST_LINES:
+        say(f"  and {len(tables) - _MOST_LINES:,} earlier ones, which --json shows")
 
 
 def _show(entries: Mapping[str, Any], title: str = "") -> None:

@@ -1,16 +1,21 @@
 """`headstart learn`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
 
 from headstart._utils.words import counted
 from headstart.cli.flags import NO_TABLE_FLAGS, Switch, TableFlags, TablePath, expert_names
-from headstart.cli.reports import check_report, save_evaluation
+from headstart.cli.reports import check_report, save_report, table_name
 from headstart.cli.terminal import progress, say, show_json, show_table, warn
 from headstart.errors import InputError
 
 if TYPE_CHECKING:
+    from headstart.predict.upkeep.records import TableCheck
+    from headstart.report.page import Section
+    from headstart.tables.options import TableOptions
     from headstart.workflows.tabular.learning import LearnOutcome
 
 
@@ -26,12 +31,18 @@ def learn(
     scheduler: str | None = None,
     workers: int | None = None,
     repeats: Literal["refuse", "skip", "learn"] = "refuse",
+    strict: Switch = False,
+    add_column: Annotated[
+        tuple[str, ...], Parameter(negative=(), show_default=False, json_list=False)
+    ] = (),
+    max_kept_rows: int | None = None,
     report: Path | None = None,
     json: Switch = False,
 ) -> None:
     """Learn a table into a model file, which is created or continued.
 
-    A new model needs --task and --target. After that it remembers how to read your tables.
+    A new model needs --task and --target. After that it remembers how to read your tables,
+    and says how well it predicted each one before learning it.
 
     Parameters
     ----------
@@ -52,12 +63,18 @@ def learn(
         The same, on this many new processes of this machine.
     repeats
         What to do if the table starts with one that the model has already learned.
+    strict
+        Refuse a table that is far off from what the model expected, and change nothing.
+    add_column
+        A column to learn from now on, which the model was started without. May be repeated.
+    max_kept_rows
+        The most raw rows that the model keeps, from now on. Default: 200,000.
     report
-        An HTML file to write, which shows what transfer bought on this table.
+        An HTML file to write, which shows how the table was predicted, and what transfer bought.
     json
         Print the result as JSON.
     """
-    from headstart.workflows.evaluation.replay import Rehearsal
+    from headstart.workflows.evaluation.replay import check_replayable
     from headstart.workflows.parallel import open_engine
     from headstart.workflows.tabular.learning import learn_file
     from headstart.workflows.tabular.partitions import is_pattern, learn_partitions
@@ -66,12 +83,16 @@ def learn(
     as_batch = is_pattern(table) or scheduler is not None or workers is not None
     if as_batch and report:
         raise InputError("a batch cannot take --report: use headstart evaluate")
-    rehearsal = Rehearsal.before_learning(table, model, reading) if report else None
+    if report:
+        check_replayable(table)
     settings: dict[str, Any] = {
         "experts": expert_names(experts) if experts else None,
         "seed": seed,
         "n_jobs": jobs,
         "repeats": repeats,
+        "strict": strict,
+        "add": add_column,
+        "max_kept_rows": max_kept_rows,
         "watch": progress,
         "on_wait": lambda: warn(f"Waiting for another writer of {model} to finish."),
     }
@@ -84,8 +105,32 @@ def learn(
         show_json(_as_json(learned, model))
     else:
         _show(learned, model)
-    if report and rehearsal:
-        save_evaluation(report, rehearsal.evaluate(learned, progress), table)
+    if report and (sections := _sections(table, reading, learned)):
+        save_report(report, *sections)
+    elif report:
+        warn(f"Note: there is nothing to report, so {report} was not written.")
+    if learned.check and learned.check.is_far_off:
+        cause = f"{table_name(table)} is far off: {'; '.join(learned.check.problems)}"
+        cause += "" if cause.endswith("?") else "."
+        if learned.is_refused:
+            raise InputError(f"{cause} Nothing was learned: if it is right, drop --strict")
+        warn(f"Note: {cause} It was learned: headstart undo takes it back.")
+
+
+def _sections(table: Path, reading: "TableOptions", learned: "LearnOutcome") -> list["Section"]:
+    from headstart.report.monitoring.section import monitoring_section
+    from headstart.report.writing import section_of
+    from headstart.workflows.evaluation.replay import replay
+
+    found, check, name = replay(table, reading, learned, progress), learned.check, table_name(table)
+    sections = [] if found is None else [section_of(found, name)]
+    if check is None or check.error is None:
+        return sections
+    tables = learned.model.history_ + [asdict(check.score(name))] * learned.is_refused
+    first = monitoring_section(check, tables, name)
+    if sections and not sections[0].tiles:  # no task is new, so there is no transfer to judge
+        return [replace(first, pictures=[*first.pictures, *sections[0].pictures])]
+    return [first, *sections]
 
 
 def _as_json(learned: "LearnOutcome", path: Path) -> dict[str, object]:
@@ -101,6 +146,8 @@ def _as_json(learned: "LearnOutcome", path: Path) -> dict[str, object]:
         "n_rows": learned.model.n_rows_,
         "columns": [asdict(reading) for reading in learned.columns],
         "notes": learned.notes,
+        "check": learned.check and asdict(learned.check),
+        "refused": learned.is_refused,
     }
 
 
@@ -113,6 +160,8 @@ def _show(learned: "LearnOutcome", path: Path) -> None:
         [(c.column, c.kind, c.n_missing or "", c.detail) for c in learned.columns],
         left=(0, 1, 3),
     )
+    if learned.check and learned.check.error is not None:
+        _show_check(learned.check)
     say()
     for note in learned.notes:
         warn(f"Note: {note}.")
@@ -120,6 +169,8 @@ def _show(learned: "LearnOutcome", path: Path) -> None:
         say(f"Dropped {counted(learned.n_dropped, 'row')} with no target.")
     if learned.n_skipped:
         say(f"Skipped {counted(learned.n_skipped, 'row')} that the model had already learned.")
+    if learned.is_refused:
+        return
     model = learned.model
     if hasattr(model, "family_"):
         say(family_sentence(model))
@@ -129,3 +180,13 @@ def _show(learned: "LearnOutcome", path: Path) -> None:
         f"Learned {counted(learned.n_learned, 'row')}. {path} now holds "
         f"{counted(model.n_tasks_, 'task')} and {counted(model.n_rows_, 'row')}."
     )
+
+
+def _show_check(check: "TableCheck") -> None:
+    from headstart.report.monitoring.verdict import answer, figures, findings
+
+    show_table(
+        answer(check).headline, ["predicted before learning", "this table", "usual"], figures(check)
+    )
+    for finding in findings(check):
+        say(finding)

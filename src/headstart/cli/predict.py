@@ -6,7 +6,9 @@ from pathlib import Path
 from headstart._utils.words import counted
 from headstart.cli.flags import NO_FILE_FLAGS, FileFlags, Switch, TablePath, quantile_levels
 from headstart.cli.reports import check_out
-from headstart.cli.terminal import progress, show_json, warn
+from headstart.cli.terminal import progress, show_json, show_table, warn
+
+_MOST_IMPORTANCES = 20
 
 
 def predict(
@@ -18,6 +20,7 @@ def predict(
     level: float = 0.9,
     quantiles: str | None = None,
     rows_seen: Switch = False,
+    explain: Switch = False,
     json: Switch = False,
     reading: FileFlags = NO_FILE_FLAGS,
 ) -> None:
@@ -40,6 +43,9 @@ def predict(
         Add a column for each of these quantiles, such as 0.1,0.5,0.9.
     rows_seen
         Add a column with the number of rows learned of each row's task; 0 for an unknown task.
+    explain
+        Add share_base, share_task and a share for each feature, which add up to the prediction;
+        for classes, to the probability of the second of two, or else of the predicted one.
     json
         Print JSON: the counts and, without --out, the predictions.
     """
@@ -56,11 +62,12 @@ def predict(
         level=level,
         with_rows_seen=rows_seen,
         quantiles=quantile_levels(quantiles),
+        with_shares=explain,
         watch=progress,
     ) as result:
         # A bar and rows on one screen would overwrite each other.
         watch = unwatched if out is None and sys.stdout.isatty() else progress
-        listing = {}
+        listing: dict[str, object] = {}
         with watch("Predicting", result.data.n_rows) as advance:
             headers, rows = result.headers, result.rows(advance, typed=keeps_types(out))
             if json and out is None:
@@ -69,9 +76,13 @@ def predict(
                 write_table(out, headers, rows)
     if json:
         counts = {"n_rows": result.data.n_rows, "n_unknown": result.n_unknown}
-        show_json({**counts, "notes": result.data.notes, **listing})
+        listing |= {"importances": result.importances} if explain else {}
+        show_json({**counts, "notes": result.notes, **listing})
         return
-    for note in result.data.notes:
+    if explain and out is not None:
+        largest = list(result.importances.items())[:_MOST_IMPORTANCES]
+        show_table("What matters most in this table", ["column", "mean size of share"], largest)
+    for note in result.notes:
         warn(f"Note: {note}.")
     if result.n_unknown:
         warn(f"Note: the model has not seen the task of {counted(result.n_unknown, 'row')}.")

@@ -1,5 +1,6 @@
 from .control.plots import plot_costs, plot_margins, plot_trajectories
 from .forecast.plots import plot_forecast, plot_horizon_coverage, plot_horizon_errors, plot_season
+from .prediction.explanations import plot_explanation, plot_importances
 from .prediction.plots import (
     plot_basis,
     plot_coverage,
@@ -17,10 +18,12 @@ __all__ = [
     "plot_costs",
     "plot_coverage",
     "plot_errors",
+    "plot_explanation",
     "plot_forecast",
     "plot_group_effects",
     "plot_horizon_coverage",
     "plot_horizon_errors",
+    "plot_importances",
     "plot_margins",
     "plot_regret",
     "plot_season",

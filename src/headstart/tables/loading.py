@@ -181,4 +181,7 @@ def _assign(
 def _note_new_columns(grid: Grid, known: TableSchema, used: Sequence[int]) -> None:
     old = {*used, *(at for name in known.named("ignored") for at in grid.header.positions(name))}
     if new := [name for at, name in enumerate(grid.header.names) if name and at not in old]:
-        grid.notes["new"] = f"not used, as the model started without them: {listed(new)}"
+        grid.notes["new"] = (
+            f"not used, as the model started without them: {listed(new)}; "
+            "to learn one from now on, give --add-column"
+        )

@@ -67,13 +67,8 @@ class TableSchema:
         """Return the names of the columns of these kinds."""
         return [column.name for column in self.columns if column.kind in kinds]
 
-    def without_tasks(self, tasks: Collection[str]) -> Self:
-        """Return the schema without the values that it keeps for these tasks."""
-        gone = set(tasks)
-        columns = [
-            replace(column, by_task={t: v for t, v in column.by_task.items() if t not in gone})
-            if column.by_task
-            else column
-            for column in self.columns
-        ]
-        return replace(self, columns=tuple(columns))
+    def with_columns(self, names: Collection[str], categories: Collection[str] = ()) -> Self:
+        """Return the schema with these features. A table decides the kinds that are open."""
+        others = [column for column in self.columns if column.name not in names]
+        new = [ColumnSpec(name, "category" if name in categories else "empty") for name in names]
+        return replace(self, columns=(*others, *new))

@@ -1,6 +1,6 @@
 """Check a table against the model that has not learned it yet."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -42,8 +42,8 @@ class Checker:
         The model before the table, or None if it is the first.
     classes
         Empty for numbers, and before the first table, when no class is many times another.
-    place : str
-        What messages call a row's number.
+    place : callable
+        Gives the words for a row's number.
     """
 
     engine: Engine | None
@@ -52,7 +52,7 @@ class Checker:
     expects_typos: bool
     stride: int = 1
     n_threads: int = 1
-    place: str = "row"
+    place: Callable[[int], str] = "row {}".format
     _n_rows: int = 0
     _counts: ColumnCounts | None = None
     _parts: list[tuple[Rows, Column, Ints]] = field(default_factory=list)
@@ -121,6 +121,7 @@ class Checker:
             surprising_rows=[
                 SurprisingRow(
                     int(places[i]),
+                    self.place(int(places[i])),
                     labels[owners[i]],
                     self._value(rows.target[i]),
                     self._value(errors.prediction[i]),
@@ -192,7 +193,7 @@ class Checker:
                 "the others" if labels[owner] is None else f"task {quoted(labels[owner])} has had"
             )
             self._typos[number] = (
-                f"the target in {self.place} {number}, {rounded(target, 6)}, is many times larger "
+                f"the target in {self.place(number)}, {rounded(target, 6)}, is many times larger "
                 f"than {whose}, and will pull predictions with it: if it is a slip, correct it, or "
                 "use the robust family"
             )

@@ -12,10 +12,12 @@ from headstart._utils.settings import count
 from headstart.errors import InputError, LimitError
 from headstart.predict.base import FittedModel, several
 from headstart.predict.inputs.encoding import MAX_UNREDUCED
+from headstart.predict.online import forgetting
 from headstart.predict.online.loop import Pool
 from headstart.predict.online.serving import Served
 from headstart.predict.state.row_sample import CEILING, LEAST_CEILING
 from headstart.predict.upkeep.watched import WatchedEstimator
+from headstart.predict.wide import learning as wide_learning
 from headstart.tables.memory.columns import label
 from headstart.tables.memory.frames import Frame
 from headstart.tables.memory.names import listed
@@ -48,13 +50,18 @@ class MaintainedEstimator(WatchedEstimator):
         with self._turn():
             learned, labels = self._fitted(), list(dict.fromkeys(map(label, several(tasks))))
             ids = learned.tasks.find(labels)
-            if unknown := [name for name, own in zip(labels, ids, strict=True) if own < 0]:
+            # A table can give a task's own values before any of its rows has a target.
+            columns = _files(self.metadata_).get("layout", {}).get("columns", ())
+            described = {task for column in columns for task in column.get("by_task") or ()}
+            absent = [name for name, own in zip(labels, ids, strict=True) if own < 0]
+            ids = ids[ids >= 0]
+            if unknown := [name for name in absent if name not in described]:
                 raise InputError(f"the model has no task {listed(unknown)}: nothing was forgotten")
             if len(ids) == self.n_tasks_:
                 raise InputError(
                     "these are all of the model's tasks: delete the model, or start it again"
                 )
-            if len(ids):
+            if labels:
                 self._forget(learned, np.sort(ids), set(filter(None, labels)))
             return self
 
@@ -77,24 +84,33 @@ class MaintainedEstimator(WatchedEstimator):
                 raise InputError(f"the model already has {listed(known)}")
             if len(encoder.sources) + len(names) > MAX_UNREDUCED:
                 raise LimitError(f"columns can be added only up to the limit of {MAX_UNREDUCED}")
-            _refuse_wide(learned, "add_columns")
             encoder = encoder.with_columns(names, names if categorical else ())
             engine = learned.engine.with_columns(encoder, self._n_threads)
-            metadata = self.metadata_
-            self._adopt(replace(learned, schema=schema.with_columns(names), engine=engine))
+            schema, wide, metadata = schema.with_columns(names), learned.wide, self.metadata_
+            if wide is not None:
+                sample = replace(wide.sample, narrow=wide.sample.narrow.widened(len(names)))
+                wide = replace(wide, sample=sample)
+            self._adopt(replace(learned, schema=schema, engine=engine, wide=wide))
             self.metadata_ = metadata
             return self
 
     def _forget(self, learned: FittedModel, ids: Ints, labels: set[str]) -> None:
-        _refuse_wide(learned, "forget")
+        if (wide := learned.wide) is None:
+            engine = learned.engine.without(ids, self._n_threads)
+        else:
+            wide = replace(wide, sample=wide.sample.without(ids))
+            rest = forgetting.without(learned.engine.state, ids)
+            wide, state = wide_learning.renewed(wide, rest, self._n_threads)
+            engine = Pool(state)
         after = replace(
             learned,
             tasks=learned.tasks.without(set(ids.tolist())),
-            engine=learned.engine.without(ids, self._n_threads),
+            engine=engine,
+            wide=wide,
             history=tuple(replace(x, name=_nameless(x.name, labels)) for x in learned.history),
         )
         metadata = self.metadata_
-        if isinstance(files := metadata.get(TABLES_KEY), dict) and "layout" in files:
+        if files := _files(metadata):
             metadata = metadata | {TABLES_KEY: _files_without(files, labels, after)}
         self._learned, self.metadata_ = after, metadata
 
@@ -124,9 +140,9 @@ class MaintainedEstimator(WatchedEstimator):
         return replace(learned, engine=Pool(replace(state, sample=sample)))
 
 
-def _refuse_wide(learned: FittedModel, method: str) -> None:
-    if learned.wide is not None:
-        raise InputError(f"{method} does not work on a model with hundreds of numeric columns")
+def _files(metadata: dict[str, Any]) -> dict[str, Any]:
+    files = metadata.get(TABLES_KEY)
+    return files if isinstance(files, dict) and "layout" in files else {}
 
 
 def _nameless(name: str, tasks: Collection[str]) -> str:

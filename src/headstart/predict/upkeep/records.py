@@ -59,9 +59,13 @@ class SurprisingTask:
 
 @dataclass(frozen=True)
 class SurprisingRow:
-    """`surprise` is the error in standard deviations. For classes, `prediction` is a class."""
+    """`surprise` is the error in standard deviations. For classes, `prediction` is a class.
+
+    `row` counts from 0 in Python and is the line of a file, and `place` says so in words.
+    """
 
     row: int
+    place: str
     task: str | None
     target: float | str
     prediction: float | str

@@ -15,11 +15,15 @@ import numpy as np
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.predict.inputs.rows import Rows
 from headstart.predict.online.pool_state import PoolState
+from headstart.predict.wide.columns import WideColumns
+from headstart.predict.wide.matrices import Matrix, dense
 from headstart.tables.memory.names import name_order
 
 _MOST_EXACT = 6  # columns whose every order is taken, for 64 predictions a row
 _PREDICTIONS_A_ROW = 64  # with more columns, orders are drawn until they cost about this many
 _VALUES_AT_A_TIME = 2**20
+
+Predict = Callable[[Rows, Ints], Floats]
 
 
 class Shares(NamedTuple):
@@ -30,18 +34,21 @@ class Shares(NamedTuple):
     columns: Floats
 
 
-def explained_columns(state: PoolState) -> list[int]:
-    """Return the values' columns that get a share. The time's is part of the base."""
-    return [j for j in range(len(state.encoder.sources)) if j != state.time_column]
+def shares_of(
+    state: PoolState, rows: Rows, predict: Predict, shifts: Floats | None = None
+) -> Shares:
+    """Explain what `predict` gives for rows, which are variants of those at the given positions.
 
-
-def shares_of(state: PoolState, rows: Rows, predict: Callable[[Rows, Ints], Floats]) -> Shares:
-    """Explain what `predict` gives for rows, which are variants of those at the given positions."""
-    columns, everyone = explained_columns(state), np.arange(rows.size)
-    typical = rows.values.copy()
+    `shifts` are what each row's task adds to the first columns, where those are directions.
+    """
+    columns = [j for j in range(len(state.encoder.sources)) if j != state.time_column]
+    typical, everyone = rows.values.copy(), np.arange(rows.size)
     typical[:, columns] = _typical_row(state)[columns]
-    own = predict(rows._replace(values=typical), everyone)
+    n_directions = 0 if shifts is None else shifts.shape[1]
+    typical[:, :n_directions] = 0.0
     base = predict(rows._replace(values=typical, task=np.full(rows.size, -1)), everyone)
+    typical[:, :n_directions] = 0.0 if shifts is None else shifts
+    own = predict(rows._replace(values=typical), everyone)
 
     taken, weights = _coalitions([state.encoder.sources[j].name for j in columns])
     is_own = np.zeros((len(taken), typical.shape[1]), bool)
@@ -59,6 +66,25 @@ def shares_of(state: PoolState, rows: Rows, predict: Callable[[Rows, Ints], Floa
         )
         shares[:, positions[0] : positions[-1] + 1] += weights @ gains.T
     return Shares(base, own - base, shares)
+
+
+def wide_shares(
+    wide: WideColumns, state: PoolState, rows: Rows, matrix: Matrix, predict: Predict
+) -> Shares:
+    """Explain a model that reads many columns through a few directions.
+
+    A direction's Shapley value is divided among the columns in proportion to what each adds to it.
+    """
+    directions, k = wide.directions, wide.directions.size
+    base, task, shares = shares_of(state, rows, predict, directions.shifts_of(rows.task))
+    centred, singles = np.nan_to_num(dense(matrix) - directions.centre), directions.singles
+    weights, mixed = directions.weights[:, len(singles) :], shares[len(singles) : k].T
+    moves = centred @ weights
+    centred *= np.divide(mixed, moves, out=np.zeros_like(moves), where=moves != 0) @ weights.T
+    centred[:, singles] += shares[: len(singles)].T
+    columns = np.empty((len(wide.names) + len(shares) - k, rows.size))
+    columns[wide.positions], columns[wide.others(range(len(columns)))] = centred.T, shares[k:]
+    return Shares(base, task, columns)
 
 
 def _typical_row(state: PoolState) -> Floats:

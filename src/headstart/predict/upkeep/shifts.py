@@ -85,9 +85,15 @@ class ColumnCounts:
         return found
 
 
-def prediction_notes(state: PoolState, counts: ColumnCounts) -> list[str]:
-    """Return what makes predictions for these rows less sure than their intervals say."""
-    return [shift.note for shift in counts.shifts(state) if shift.kind != "moved"]
+def is_unsettling(shift: ColumnShift) -> bool:
+    """Say whether a shift makes predictions less sure than their intervals say."""
+    return shift.kind != "moved"
+
+
+def future_notes(state: PoolState, rows: Rows) -> list[str]:
+    """Note changes of unit alone: future values may lack columns, or leave the past's range."""
+    shifts = ColumnCounts.of(state, rows).shifts(state)
+    return [shift.note for shift in shifts if shift.kind == "rescaled"]
 
 
 def may_have_shifted(state: PoolState, rows: Rows) -> bool:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
-from headstart.errors import InputError
+from headstart.errors import InputError, LimitError
 from headstart.predict.base import FittedModel
 from headstart.predict.families.gaussian import Robust
+from headstart.predict.forecasting.future import FutureTable
 from headstart.predict.inputs.reading import read_weights
 from headstart.predict.inputs.remarks import warn_of
 from headstart.predict.inputs.rows import Rows
@@ -16,8 +17,13 @@ from headstart.predict.online.serving import NO_LEVELS, Served
 from headstart.predict.timed import TimedEstimator
 from headstart.predict.upkeep.checking import Checker
 from headstart.predict.upkeep.records import TableCheck, TableScore
-from headstart.predict.upkeep.shares import explained_columns, shares_of
-from headstart.predict.upkeep.shifts import ColumnCounts, may_have_shifted, prediction_notes
+from headstart.predict.upkeep.shares import shares_of, wide_shares
+from headstart.predict.upkeep.shifts import (
+    ColumnCounts,
+    future_notes,
+    is_unsettling,
+    may_have_shifted,
+)
 from headstart.tables.memory.columns import Column
 from headstart.tables.memory.frames import CheckedColumns, Frame
 
@@ -26,6 +32,7 @@ _MOST_CHECKED_UNASKED = 2048
 _TABLE_ROWS = 32  # a shorter call is part of a stream, and is checked only if a target is wild
 _WILD = 4.0  # times a row's forecast, or the noise
 _MOST_TABLES = 260  # in the history: five years of weeks
+MAX_SHARES = 2**27  # numbers in one explanation: 1 GB
 _BASE, _TASK = "base", "task"
 
 
@@ -55,23 +62,25 @@ class WatchedEstimator(TimedEstimator):
         """
         learned = self._fitted()
         rows, engine = self._rows(learned, X), learned.engine
-        if learned.wide is not None:
-            raise InputError("explain does not work on a model with hundreds of numeric columns")
+        names = share_names(learned)
+        if rows.size * len(names) > MAX_SHARES:
+            raise LimitError(
+                f"{len(names):,} shares of {rows.size:,} rows are past the limit of {MAX_SHARES:,} "
+                "numbers: explain fewer rows at a time"
+            )
         chosen = self._classes_to_explain(learned, rows, label)
 
         def predict(variants: Rows, positions: Ints) -> Floats:
             mean = engine.predict(variants, NO_LEVELS, self._n_threads).mean
             return mean if chosen is None else mean[np.arange(len(mean)), chosen[positions]]
 
-        shares = shares_of(engine.state, rows, predict)
-        if learned.schema.task is None:
-            table = {_BASE: shares.base + shares.task}
+        if learned.wide is None:
+            base, task, columns = shares_of(engine.state, rows, predict)
         else:
-            table = {_BASE: shares.base, _TASK: shares.task}
-        names = [engine.state.encoder.sources[j].name for j in explained_columns(engine.state)]
-        for name, column in zip(names, shares.columns, strict=True):
-            table[f"{name} (column)" if name in (_BASE, _TASK) else name] = column
-        return table
+            matrix = learned.wide.split(learned.schema.split(self._frame(X), self._kind))[1]
+            base, task, columns = wide_shares(learned.wide, engine.state, rows, matrix, predict)
+        first = [base + task] if learned.schema.task is None else [base, task]
+        return dict(zip(names, [*first, *columns], strict=True))
 
     def importances(self, X: Any, *, label: Any = None) -> dict[str, Any]:
         """Return the mean size of each share in `explain(X)` but the base, largest first.
@@ -120,8 +129,14 @@ class WatchedEstimator(TimedEstimator):
     def _rows(self, learned: FittedModel, X: Any) -> Rows:
         rows, state = super()._rows(learned, X), learned.engine.state
         if not isinstance(X, CheckedColumns | Frame) and may_have_shifted(state, rows):
-            warn_of(prediction_notes(state, ColumnCounts.of(state, rows)))
+            warn_of(x.note for x in ColumnCounts.of(state, rows).shifts(state) if is_unsettling(x))
         return rows
+
+    def _future_table(self, learned: FittedModel, X: Any) -> tuple[FutureTable, Any]:
+        future, tasks = super()._future_table(learned, X)
+        if not isinstance(X, CheckedColumns):
+            warn_of(future_notes(learned.engine.state, future.rows))
+        return future, tasks
 
     def _learn(
         self,
@@ -176,6 +191,14 @@ class WatchedEstimator(TimedEstimator):
         names = learned.schema.feature_names
         labels = {name: roles.features[j] for j, name in enumerate(names) if name in texts}
         checker.add(rows, roles.task, labels, np.arange(rows.size) if numbers is None else numbers)
+
+
+def share_names(learned: FittedModel) -> list[str]:
+    """Return the keys of an explanation. The time's share is part of the base."""
+    schema = learned.schema
+    names = [name for name in schema.feature_names if not schema.time or name != schema.time.name]
+    own = [f"{name} (column)" if name in (_BASE, _TASK) else name for name in names]
+    return [_BASE, *own] if schema.task is None else [_BASE, _TASK, *own]
 
 
 def recorded(learned: FittedModel, score: TableScore) -> FittedModel:

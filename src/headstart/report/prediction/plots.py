@@ -130,7 +130,7 @@ def plot_unusual_tasks(evaluation: Evaluation, *, ax: Axes | None = None) -> Axe
     unit = "probability" if evaluation.metric == "log loss" else evaluation.target
     ax = prepared(ax, f"distance, in {unit}", "")
     distances = list(unusual.values())
-    _bars(ax, list(unusual), np.array(distances), list(map(figure, distances)))
+    draw_bars(ax, list(unusual), np.array(distances), list(map(figure, distances)))
     return ax
 
 
@@ -140,7 +140,7 @@ def plot_variances(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     variances = np.array([source["variance"] for source in sources])
     shares = [f"{share:.0%}" for share in variances / (variances.sum() or 1)]
     ax = prepared(ax, "variance", "")
-    _bars(ax, [source["source"] for source in sources], variances, shares)
+    draw_bars(ax, [source["source"] for source in sources], variances, shares)
     return ax
 
 
@@ -152,18 +152,18 @@ def plot_group_effects(evaluation: Evaluation, group: str, *, ax: Axes | None = 
     ax = prepared(ax, "effect", "")
     ax.axvline(0, color=GREY, lw=0.8)
     ax.errorbar(effects, range(len(levels)), xerr=2 * errors, fmt="o", color=BLUE, ms=4, lw=1.2)
-    _name_rows(ax, [each["level"] for each in levels])
+    name_rows(ax, [each["level"] for each in levels])
     return ax
 
 
-def _bars(ax: Axes, names: list[str], lengths: Floats, labels: list[str]) -> None:
+def draw_bars(ax: Axes, names: list[str], lengths: Floats, labels: list[str]) -> None:
     bars = ax.barh(range(len(names)), lengths, 0.7, color=BLUE)
     ax.bar_label(bars, labels, padding=3, size="small")
-    _name_rows(ax, names)
+    name_rows(ax, names)
     ax.margins(x=0.15)
 
 
-def _name_rows(ax: Axes, names: list[str]) -> None:
+def name_rows(ax: Axes, names: list[str]) -> None:
     ax.grid(False)
     ax.set_yticks(range(len(names)), list(map(literal, names)))
     ax.set_ylim(len(names) - 0.4, -0.6)

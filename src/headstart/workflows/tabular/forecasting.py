@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from headstart._utils.settings import count
 from headstart._utils.words import counted
 from headstart.errors import InputError
+from headstart.predict.upkeep.shifts import future_notes
 from headstart.tables.loading import open_for_predicting
 from headstart.tables.memory.frames import CheckedColumns
 from headstart.tables.memory.names import listed, quoted
@@ -94,6 +95,8 @@ def _with_future(
         for reader in data.features
         if reader.n_missing and reader.name in needed
     ]
+    learned = model._fitted()
+    notes += future_notes(learned.engine.state, model._future_table(learned, x)[0].rows)
     if unknown := sorted(set(columns["task"]) - set(model.tasks_)):
         notes.append(f"forecast as new tasks, which the model has not seen: {listed(unknown)}")
     return Forecasts(columns, [*data.notes, *notes])

@@ -4,22 +4,27 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from headstart._utils.settings import count
 from headstart.errors import InputError
 from headstart.predict.inputs.encoding import MAX_COLUMNS
+from headstart.predict.state.row_sample import LEAST_CEILING
+from headstart.predict.upkeep.monitor import TableMonitor
+from headstart.predict.upkeep.records import TableCheck
 from headstart.storage.files import MAX_MODEL_BYTES, check_size
 from headstart.storage.lock import locked
-from headstart.tables.dataset import Dataset, TableBatch
-from headstart.tables.fingerprints import Fingerprint, Hashes, digest, row_hashes
+from headstart.tables.dataset import Dataset
+from headstart.tables.fingerprints import Fingerprint, digest
 from headstart.tables.formats.grid import Chunk
 from headstart.tables.loading import open_for_learning
-from headstart.tables.memory.names import quoted
 from headstart.tables.options import TableOptions
 from headstart.tables.readings import Reading, readings
+from headstart.tables.schema import TableSchema
 from headstart.workflows.progress import Watch, unwatched
+from headstart.workflows.tabular.adding import add_columns, new_columns
 from headstart.workflows.tabular.models import (
     History,
     check_unchanged,
@@ -28,14 +33,23 @@ from headstart.workflows.tabular.models import (
     open_model,
     save_model,
 )
+from headstart.workflows.tabular.repeats import Repeats, batch_hashes, rows_to_skip
 from headstart.workflows.tabular.undoing import correction_notes
-
-Repeats = Literal["refuse", "skip", "learn"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class LearnOutcome:
-    """What one call did, and the model as it was saved."""
+    """What one call did, and the model as it was saved.
+
+    Attributes
+    ----------
+    check
+        How the table compares with the model before it. None if there was no row to learn.
+    is_refused : bool
+        Whether the table was far off and `strict` kept it out. The model is then as it was.
+    before, known
+        The model and its layout just before the table, or None if it is new.
+    """
 
     model: Any
     created: bool
@@ -44,6 +58,10 @@ class LearnOutcome:
     n_skipped: int
     columns: list[Reading]
     notes: list[str]
+    check: TableCheck | None = None
+    is_refused: bool = False
+    before: Any = None
+    known: TableSchema | None = None
 
 
 def learn_file(
@@ -55,66 +73,89 @@ def learn_file(
     seed: int = 0,
     n_jobs: int | None = None,
     repeats: Repeats = "refuse",
+    strict: bool = False,
+    add: Sequence[str] = (),
+    max_kept_rows: int | None = None,
     watch: Watch = unwatched,
     on_wait: Callable[[], None] | None = None,
 ) -> LearnOutcome:
     """Learn `table` into the model at `path`. The file changes once, at the end, or not at all."""
-    check_settings(seed, n_jobs)
+    check_settings(seed, n_jobs, max_kept_rows)
     with locked(path, on_wait=on_wait), ExitStack() as stack:
-        model, history = resumed(path, experts, options)
+        model, history, added = resumed(path, experts, options, add)
         known, earlier = (history.layout, history.learned) if history else (None, ())
         with watch("Checking", None) as advance:
             data = stack.enter_context(
                 open_for_learning(table, options, known, most_features=MAX_COLUMNS, advance=advance)
             )
-        n_skipped = rows_to_skip(data, earlier, repeats)
+        n_skipped = rows_to_skip(data, earlier, repeats, added)
         _check_room(data)
-        notes = data.notes + data.advice
+        n_new, notes, check, before = data.n_rows - n_skipped, data.notes + data.advice, None, model
         if model is None:
             model = new_model(data.layout, options, experts=experts or "all", random_state=seed)
-        if n_skipped < data.n_rows:
-            with watch("Learning", data.n_rows - n_skipped) as advance:
-                model.set_params(n_jobs=n_jobs)
-                fingerprint = _learn(model, data, n_skipped, advance)
+        if n_new:
+            with watch("Learning", n_new) as advance:
+                adjust(model, n_jobs, max_kept_rows)
+                add_columns(model, data.layout, added, data.grid.label)
+                monitor = TableMonitor(model, n_new, f"{data.grid.row_word} {{}}".format)
+                fingerprint = _learn(model, data, n_skipped, monitor, advance)
+                check, before = monitor.finish(fingerprint.name), monitor.before
+        is_refused = strict and check is not None and check.is_far_off
+        if n_new and not is_refused:
             if repeats != "learn" and not n_skipped:
-                notes += correction_notes(fingerprint.name, earlier)
+                notes += correction_notes(data, fingerprint.name, earlier, model)
             save_model(model, History(data.layout, (*earlier, fingerprint)), path, undoable=True)
     return LearnOutcome(
-        model=model,
+        model=before if is_refused else model,
         created=history is None,
-        n_learned=data.n_rows - n_skipped,
+        n_learned=0 if is_refused else n_new,
         n_dropped=data.n_dropped,
         n_skipped=n_skipped,
         columns=readings(data),
-        notes=notes,
+        notes=notes + (check.notes if check else []) + unapplied(n_new, added, max_kept_rows),
+        check=check,
+        is_refused=is_refused,
+        before=before,
+        known=known,
     )
 
 
 def resumed(
-    path: str | os.PathLike[str], experts: str | Sequence[str] | None, options: TableOptions
-) -> tuple[Any, History | None]:
-    """Return the model at `path` and its history, if there is one and the settings are its own."""
+    path: str | os.PathLike[str],
+    experts: str | Sequence[str] | None,
+    options: TableOptions,
+    add: Sequence[str],
+) -> tuple[Any, History | None, list[str]]:
+    """Return the model at `path` and its history, if there is one and the settings are its own.
+
+    Also return the columns of `add` that the model lacks, which the history's layout then has.
+    """
     if not Path(path).exists():
-        return None, None
+        return None, None, []
     model, history = open_model(path)
     if experts not in (None, model.experts):
         raise InputError(f"{path} was started with the experts {model.experts}: drop --experts")
     check_unchanged(model, options)
-    return model, history
+    added = new_columns(history.layout, add)
+    return model, replace(history, layout=history.layout.with_columns(added)), added
 
 
-def rows_to_skip(data: Dataset, earlier: Sequence[Fingerprint], repeats: Repeats) -> int:
-    """Return how many rows at the table's start have been learned before, or refuse it."""
-    repeated = None if repeats == "learn" else _learned_start(data, earlier)
-    # With a time, a row that comes again counts once, so there is nothing to choose.
-    if repeated is not None and repeats == "refuse" and data.time is None:
-        raise _refusal(data, repeated)
-    return repeated.n_rows if repeated else 0
+def adjust(model: Any, n_jobs: int | None, max_kept_rows: int | None) -> None:
+    """Apply the settings that any call may change. A ceiling holds until another is given."""
+    model.set_params(n_jobs=n_jobs, max_kept_rows=max_kept_rows or model.max_kept_rows)
 
 
-def check_settings(seed: int, n_jobs: int | None = None) -> None:
+def unapplied(n_new: int, added: Sequence[str], max_kept_rows: int | None) -> list[str]:
+    if n_new or not (added or max_kept_rows):
+        return []
+    return [f"with no row to learn, {'--add-column' if added else '--max-kept-rows'} did nothing"]
+
+
+def check_settings(seed: int, n_jobs: int | None = None, max_kept_rows: int | None = None) -> None:
     if n_jobs == 0 or not 0 <= seed < 2**32:
         raise InputError("--jobs cannot be 0, and --seed runs from 0 to 4294967295")
+    if max_kept_rows is not None:
+        count(max_kept_rows, "--max-kept-rows", LEAST_CEILING)
 
 
 def _check_room(data: Dataset) -> None:
@@ -134,7 +175,7 @@ def _check_room(data: Dataset) -> None:
 
 
 def _learn(
-    model: Any, data: Dataset, n_skipped: int, advance: Callable[[int], None]
+    model: Any, data: Dataset, n_skipped: int, monitor: TableMonitor, advance: Callable[[int], None]
 ) -> Fingerprint:
     """Learn all but the first `n_skipped` rows, and return the whole table's fingerprint."""
     total = 0
@@ -153,40 +194,8 @@ def _learn(
     for batch in data.batches(fresh()):
         with data.naming_lines(batch.lines):
             learn_batch(model, data.layout, batch)
+        monitor.add(batch.x, batch.y, batch.weight, batch.lines)
         total += int(batch_hashes(batch).sum())
         advance(len(batch.y))
 
     return Fingerprint(Path(data.grid.label).name, data.n_rows, digest(total))
-
-
-def batch_hashes(batch: TableBatch) -> Hashes:
-    weight = {} if batch.weight is None else {" ": batch.weight}  # no column has such a name
-    return row_hashes({**batch.x, "": batch.y, **weight})
-
-
-def _learned_start(data: Dataset, earlier: Sequence[Fingerprint]) -> Fingerprint | None:
-    """Return the longest of the `earlier` tables that this one starts with."""
-    waiting = sorted((f for f in earlier if f.n_rows <= data.n_rows), key=lambda f: -f.n_rows)
-    found, n_read, total = None, 0, 0
-    chunks = data.chunks()
-    while waiting:
-        sums = batch_hashes(data.batch(next(chunks))).cumsum()
-        while waiting and waiting[-1].n_rows <= n_read + len(sums):
-            candidate = waiting.pop()
-            if digest(total + int(sums[candidate.n_rows - n_read - 1])) == candidate.digest:
-                found = candidate
-        n_read, total = n_read + len(sums), total + int(sums[-1])
-    return found
-
-
-def _refusal(data: Dataset, repeated: Fingerprint) -> InputError:
-    label, name = data.grid.label, quoted(repeated.name)
-    if repeated.n_rows == data.n_rows:
-        return InputError(
-            f"the model has already learned the rows of {label}, from {name}: "
-            "give --repeats learn to count them twice"
-        )
-    return InputError(
-        f"the model has already learned the first {repeated.n_rows:,} rows of {label}, from "
-        f"{name}: give --repeats skip to learn only the rest, or --repeats learn for all"
-    )

@@ -10,6 +10,7 @@ from headstart.errors import InputError
 from headstart.predict import LifelongClassifier, LifelongRegressor
 from headstart.predict.base import several
 from headstart.predict.families.registry import AUTO
+from headstart.predict.upkeep.maintained import TABLES_KEY
 from headstart.storage.files import interpreting, write_model
 from headstart.storage.records import from_plain, to_plain
 from headstart.tables.dataset import TableBatch
@@ -19,8 +20,6 @@ from headstart.tables.memory.names import listed, name_order
 from headstart.tables.options import TableOptions
 from headstart.tables.parsing.roles import too_late
 from headstart.tables.schema import ColumnSpec, TableSchema
-
-_KEY = "tables"
 
 
 @dataclass(frozen=True)
@@ -103,18 +102,21 @@ def open_model(path: str | os.PathLike[str]) -> tuple[Any, History]:
     model = load(path)
     if not isinstance(model, LifelongClassifier | LifelongRegressor):
         raise InputError(f"{path} holds a {type(model).__name__}, which does not work on tables")
-    history = History(_own_layout(model))
-    if _KEY in model.metadata_:
+    history = History(own := _own_layout(model))
+    if TABLES_KEY in model.metadata_:
         with interpreting(path):
-            history = from_plain(History, model.metadata_[_KEY])
-    return model, replace(history, layout=replace(history.layout, known_tasks=(*model.tasks_,)))
+            history = from_plain(History, model.metadata_[TABLES_KEY])
+    used = set(history.layout.named("number", "date", "category", "empty"))
+    added_in_python = [column.name for column in own.columns if column.name not in used]
+    layout = history.layout.with_columns(added_in_python, own.named("category"))
+    return model, replace(history, layout=replace(layout, known_tasks=(*model.tasks_,)))
 
 
 def save_model(
     model: Any, history: History, path: str | os.PathLike[str], *, undoable: bool = False
 ) -> None:
     """Save `model` with its `history`. Only an `undoable` save keeps the earlier file."""
-    model.metadata_[_KEY] = to_plain(
+    model.metadata_[TABLES_KEY] = to_plain(
         replace(history, layout=replace(history.layout, known_tasks=()))
     )
     write_model(path, model._kind, model._state(), undoable=undoable)

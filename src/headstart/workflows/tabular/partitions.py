@@ -16,6 +16,8 @@ from headstart.errors import InputError, RowError
 from headstart.predict.distributed import Batches, Census, fit_in_batch
 from headstart.predict.experts.registry import choose_pool, flexible_experts
 from headstart.predict.inputs.encoding import MAX_COLUMNS
+from headstart.predict.upkeep.monitor import TableMonitor
+from headstart.predict.upkeep.records import TableCheck
 from headstart.storage.lock import locked
 from headstart.tables.dataset import TableBatch
 from headstart.tables.formats.grid import chunk_rows
@@ -24,9 +26,17 @@ from headstart.tables.options import TableOptions
 from headstart.tables.schema import TableSchema
 from headstart.workflows.parallel import InProcess, OnDask
 from headstart.workflows.progress import Watch, unwatched
+from headstart.workflows.tabular.adding import add_columns
 from headstart.workflows.tabular.batches import joined, naming_rows, part
-from headstart.workflows.tabular.learning import LearnOutcome, Repeats, check_settings, resumed
+from headstart.workflows.tabular.learning import (
+    LearnOutcome,
+    adjust,
+    check_settings,
+    resumed,
+    unapplied,
+)
 from headstart.workflows.tabular.models import History, learn_batch, new_model, save_model
+from headstart.workflows.tabular.repeats import Repeats, after
 from headstart.workflows.tabular.surveys import Survey, joint_layout, survey_all, without_repeats
 
 _LINES_A_FILE = 2**40  # so that one number names a file and a line in it
@@ -47,6 +57,9 @@ def learn_partitions(
     seed: int = 0,
     n_jobs: int | None = None,
     repeats: Repeats = "refuse",
+    strict: bool = False,
+    add: Sequence[str] = (),
+    max_kept_rows: int | None = None,
     watch: Watch = unwatched,
     on_wait: Callable[[], None] | None = None,
 ) -> LearnOutcome:
@@ -56,7 +69,7 @@ def learn_partitions(
     """
     names = glob.glob(str(table), recursive=True) if is_pattern(table) else [str(table)]  # noqa: PTH207
     files = [Path(name).resolve() for name in sorted(names)]
-    check_settings(seed, n_jobs)
+    check_settings(seed, n_jobs, max_kept_rows)
     if str(table) == "-":
         raise InputError("a batch cannot read standard input: name files that the workers can see")
     if not files:
@@ -64,9 +77,9 @@ def learn_partitions(
     if options.order_by is not None:
         raise InputError("a batch goes in the order of its files' names: drop --order-by")
     with locked(path, on_wait=on_wait):
-        model, history = resumed(path, experts, options)
+        model, history, added = resumed(path, experts, options, add)
         with watch("Checking", len(files)) as advance:
-            surveys = survey_all(files, options, history, repeats, engine, advance)
+            surveys = survey_all(files, options, history, repeats, engine, advance, added)
         fresh, layout = without_repeats(surveys, repeats), joint_layout(surveys)
         n_learned = sum(survey.fingerprint.n_rows - survey.n_skipped for survey in fresh)
         is_plain = model is None and _is_plain(layout, options, experts)
@@ -76,29 +89,51 @@ def learn_partitions(
             model = new_model(layout, options, experts=experts or "all", random_state=seed)
         census, columns = Census.of(survey.census for survey in fresh), _columns(layout)
         options = replace(options, kind=None, classes=())  # the layout has settled these
+        adjust(model, n_jobs, max_kept_rows)
+        add_columns(model, layout, added if fresh else (), str(table))
+        monitor = TableMonitor(model, n_learned, partial(_place, fresh))
         if is_plain and census.adds_up([name for name in columns if name != layout.task]):
             readers = [partial(_columns_of, options, layout, survey) for survey in fresh]
             with watch("Learning", None):
                 fit_in_batch(model, columns, census, readers, engine)
         elif fresh:
             with watch("Learning", n_learned) as advance:
-                model.set_params(n_jobs=n_jobs)
-                _learn_in_turn(model, fresh, options, layout, engine, advance)
-        if fresh:
+                _learn_in_turn(model, fresh, options, layout, engine, monitor, advance)
+        check = _in_own_files(monitor.finish(_name(fresh))) if fresh else None
+        is_refused = strict and check is not None and check.is_far_off
+        if fresh and not is_refused:
             learned = *(history.learned if history else ()), *(s.fingerprint for s in fresh)
             save_model(model, History(layout, learned), path, undoable=True)
     return LearnOutcome(
-        model=model,
+        model=monitor.before if is_refused else model,
         created=history is None,
-        n_learned=n_learned,
+        n_learned=0 if is_refused else n_learned,
         n_dropped=sum(survey.n_dropped for survey in fresh),
         n_skipped=sum(survey.fingerprint.n_rows for survey in surveys) - n_learned,
         columns=surveys[0].columns,
         notes=[
             f"the columns are described from {surveys[0].path.name}",
             *dict.fromkeys(note for survey in surveys for note in survey.notes),
+            *(check.notes if check else ()),
+            *unapplied(n_learned, added, max_kept_rows),
         ],
+        check=check,
+        is_refused=is_refused,
     )
+
+
+def _name(surveys: list[Survey]) -> str:
+    return surveys[0].path.name + (f" and {len(surveys) - 1:,} more" if surveys[1:] else "")
+
+
+def _place(surveys: list[Survey], number: int) -> str:
+    file, line = divmod(number, _LINES_A_FILE)
+    return f"{surveys[file].row_word} {line} of {surveys[file].path.name}"
+
+
+def _in_own_files(check: TableCheck) -> TableCheck:
+    rows = [replace(row, row=row.row % _LINES_A_FILE) for row in check.surprising_rows]
+    return replace(check, surprising_rows=rows)
 
 
 def _is_plain(
@@ -120,6 +155,7 @@ def _learn_in_turn(
     options: TableOptions,
     layout: TableSchema,
     engine: InProcess | OnDask,
+    monitor: TableMonitor,
     advance: Callable[[int], None],
 ) -> None:
     """Learn in batches of one size, so that it does not matter where one file ends."""
@@ -137,6 +173,7 @@ def _learn_in_turn(
         ):
             with naming_rows(batch):
                 learn_batch(model, layout, batch)
+            monitor.add(batch.x, batch.y, batch.weight, batch.lines)
             advance(len(batch.y))
     except RowError as error:
         number, error.row = divmod(error.row, _LINES_A_FILE)
@@ -179,9 +216,4 @@ def _columns_of(options: TableOptions, layout: TableSchema, survey: Survey) -> B
 
 def _read(options: TableOptions, layout: TableSchema, survey: Survey) -> Iterator[TableBatch]:
     with open_for_learning(survey.path, options, layout, most_features=MAX_COLUMNS) as data:
-        n_left = survey.n_skipped
-        for chunk in data.chunks():
-            old, new = chunk.split(n_left)
-            n_left -= len(old.rows)
-            if len(new.rows):
-                yield data.batch(new)
+        yield from map(data.batch, after(data, survey.n_skipped))

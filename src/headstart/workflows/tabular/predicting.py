@@ -1,6 +1,7 @@
 """Predict for the rows of a table, from a model file."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -10,8 +11,11 @@ import numpy as np
 import polars as pl
 
 from headstart.errors import InputError
+from headstart.predict.upkeep.shifts import ColumnCounts, is_unsettling
+from headstart.predict.upkeep.watched import ranked, share_names
 from headstart.tables.dataset import Dataset
 from headstart.tables.loading import open_for_predicting
+from headstart.tables.memory.names import quoted
 from headstart.tables.options import FileOptions
 from headstart.workflows.progress import Advance, Watch, unwatched
 from headstart.workflows.tabular.models import open_model
@@ -29,7 +33,29 @@ class Predictions:
     level: float
     with_rows_seen: bool
     quantiles: Sequence[float] = ()
+    with_shares: bool = False
     n_unknown: int = field(default=0, init=False)
+    _counts: ColumnCounts | None = field(default=None, init=False)
+    _sizes: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float), init=False)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know about the table, and about the columns of the rows so far."""
+        state = self.model._fitted().engine.state
+        notes, shifts = self.data.notes, self._counts.shifts(state) if self._counts else []
+        for shift in filter(is_unsettling, shifts):
+            cause = next(
+                (x for x in notes if x.startswith(f"in column {quoted(shift.column)}")), ""
+            )
+            notes = [note for note in notes if note != cause]
+            notes.append(shift.note + (f": {cause}" if cause else ""))
+        return notes
+
+    @property
+    def importances(self) -> dict[str, float]:
+        """The mean size of each share, largest first, once all rows have been given."""
+        table = ranked(self._sizes)
+        return dict(zip(table["column"], table["importance"].tolist(), strict=True))
 
     @property
     def headers(self) -> list[str]:
@@ -37,6 +63,8 @@ class Predictions:
         added = ["prediction", *([f"probability_{label}" for label in classes] or ["low", "high"])]
         added += [f"quantile_{level}" for level in self.quantiles]
         added += ["rows_seen"] if self.with_rows_seen else []
+        if self.with_shares:
+            added += [f"share_{name}" for name in share_names(self.model._fitted())]
         return [
             f"{name} (input)" if name in added else name for name in self.data.grid.header.names
         ] + added
@@ -55,12 +83,25 @@ class Predictions:
             rows_seen = self.model.rows_seen(x)
             self.n_unknown += int(np.count_nonzero(rows_seen == 0))
             added += [rows_seen] if self.with_rows_seen else []
+            added += self._shares(x) if self.with_shares else []
+            self._count(x)
             own = [column.to_list() for column in chunk.columns]
             for reader in self.data.features if typed else ():
                 if reader.kind == "number" and chunk.columns[reader.position].dtype == pl.String:
                     own[reader.position] = reader.read(chunk.columns[reader.position]).to_list()
             yield from zip(*own, *(column.tolist() for column in added), strict=True)
             advance(len(chunk.rows))
+
+    def _shares(self, x: Any) -> list[Any]:
+        shares = self.model.explain(x)
+        for name, share in shares.items():
+            self._sizes[name] += float(np.abs(share).sum()) / self.data.n_rows
+        return list(shares.values())
+
+    def _count(self, x: Any) -> None:
+        learned = self.model._fitted()
+        counts = ColumnCounts.of(learned.engine.state, self.model._rows(learned, x))
+        self._counts = counts if self._counts is None else self._counts + counts
 
     def _predicted(self, x: Any) -> list[Any]:
         if self.data.layout.classes:
@@ -86,6 +127,7 @@ def predict_file(
     level: float = 0.9,
     with_rows_seen: bool = False,
     quantiles: Sequence[float] = (),
+    with_shares: bool = False,
     watch: Watch = unwatched,
 ) -> Iterator[Predictions]:
     """Check all of `table`, then yield its predictions from the model at `path`."""
@@ -97,4 +139,4 @@ def predict_file(
         with watch("Checking", None) as advance:
             opening = open_for_predicting(table, options, history.layout, advance=advance)
             data = stack.enter_context(opening)
-        yield Predictions(model, data, level, with_rows_seen, quantiles)
+        yield Predictions(model, data, level, with_rows_seen, quantiles, with_shares)

@@ -15,8 +15,8 @@ from headstart.tables.parsing.classes import OneClassError, class_key, is_binary
 from headstart.tables.readings import Reading, readings
 from headstart.tables.schema import TableSchema
 from headstart.workflows.parallel import InProcess, OnDask
-from headstart.workflows.tabular.learning import Repeats, batch_hashes, rows_to_skip
 from headstart.workflows.tabular.models import History
+from headstart.workflows.tabular.repeats import Repeats, batch_hashes, rows_to_skip
 
 _ANY_CLASSES = ("one class", "another")  # with these, a file is read whatever classes it shows
 
@@ -33,6 +33,7 @@ class Survey:
     n_skipped: int
     columns: list[Reading]
     notes: list[str]
+    row_word: str
 
 
 def survey_all(
@@ -42,6 +43,7 @@ def survey_all(
     repeats: Repeats,
     engine: InProcess | OnDask,
     advance: Callable[[int], None],
+    added: Sequence[str] = (),
 ) -> list[Survey]:
     """Check every file. With no `history`, the first that has rows decides how all are read."""
     surveys, n_done = [], 0
@@ -54,7 +56,9 @@ def survey_all(
             first = _first(files, _with_all_classes(files, options, first, engine), engine)
         surveys, history, n_done = [first], History(first.layout), files.index(first.path) + 1
         advance(n_done)
-    for survey in engine.map(partial(_survey, options, history, repeats), files[n_done:]):
+    for survey in engine.map(
+        partial(_survey, options, history, repeats, added=added), files[n_done:]
+    ):
         surveys += [survey] if survey else []
         advance(1)
     if not surveys:
@@ -124,7 +128,11 @@ def _labels(options: TableOptions, layout: TableSchema, file: Path) -> list[str]
 
 
 def _survey(
-    options: TableOptions, history: History | None, repeats: Repeats, file: Path
+    options: TableOptions,
+    history: History | None,
+    repeats: Repeats,
+    file: Path,
+    added: Sequence[str] = (),
 ) -> Survey | None:
     known, earlier = (history.layout, history.learned) if history else (None, ())
     try:
@@ -139,9 +147,10 @@ def _survey(
                 census,
                 Fingerprint(file.name, data.n_rows, digest(total)),
                 data.n_dropped,
-                rows_to_skip(data, earlier, repeats),
+                rows_to_skip(data, earlier, repeats, added),
                 readings(data),
                 data.notes,
+                data.grid.row_word,
             )
     except NoRowsError:
         return None

@@ -3,12 +3,15 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from headstart.storage.lock import locked
 from headstart.storage.undo import restore_previous
+from headstart.tables.dataset import Dataset
 from headstart.tables.fingerprints import Fingerprint
 from headstart.tables.memory.names import quoted
 from headstart.workflows.tabular.models import open_model
+from headstart.workflows.tabular.repeats import rows_of_other_tasks
 
 _HABIT = 3  # A name that this many tables have had is simply what each new export is called.
 
@@ -37,15 +40,22 @@ def undo_learning(
     return UndoOutcome(table, n_before - model.n_rows_, model.n_tasks_, model.n_rows_)
 
 
-def correction_notes(name: str, earlier: Sequence[Fingerprint]) -> list[str]:
+def correction_notes(
+    data: Dataset, name: str, earlier: Sequence[Fingerprint], model: Any
+) -> list[str]:
     """Point out that a table with other rows was learned under this `name`."""
     if name == "standard input" or not 0 < sum(table.name == name for table in earlier) < _HABIT:
         return []
+    if model._fitted().tasks.n_dropped and rows_of_other_tasks(data, data.n_rows) == data.n_rows:
+        return []  # its tasks were forgotten first
     if earlier[-1].name == name and len(earlier) > 1:
         advice = "run headstart undo twice, and learn it again"
     else:
         advice = "run headstart undo, forget the tasks that were wrong, and learn their rows again"
+    effect = "both now count"
+    if data.time is not None:
+        effect = "its rows still count where this one has none at their task and time"
     return [
-        f"another version of {quoted(name)} was learned before, and both now count. If this one "
+        f"another version of {quoted(name)} was learned before, and {effect}. If this one "
         f"corrects it, {advice}"
     ]

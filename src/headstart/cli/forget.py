@@ -1,0 +1,44 @@
+"""`headstart forget`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from headstart._utils.words import counted
+from headstart.cli.flags import Switch
+from headstart.cli.terminal import say, show_json, warn
+
+
+def forget(
+    tasks: Annotated[list[str], Parameter(negative=(), json_list=False)],
+    /,
+    *,
+    model: Path,
+    json: Switch = False,
+) -> None:
+    """Erase tasks from a model, and refit what is shared without them.
+
+    This cannot be undone: the earlier files that undo keeps are deleted too.
+
+    Parameters
+    ----------
+    tasks
+        The tasks' ids, as your tables spell them. If one is unknown, nothing is forgotten.
+    model
+        The model file.
+    json
+        Print the result as JSON.
+    """
+    from headstart.workflows.tabular.forgetting import forget_tasks
+
+    done = forget_tasks(
+        model, tasks, on_wait=lambda: warn(f"Waiting for another writer of {model} to finish.")
+    )
+    if json:
+        show_json({"model": str(model), **vars(done)})
+        return
+    say(
+        f"Forgot {counted(done.n_forgotten, 'task')} and {counted(done.n_forgotten_rows, 'row')}. "
+        f"{model} now holds {counted(done.n_tasks, 'task')} and {counted(done.n_rows, 'row')}."
+    )

@@ -1,0 +1,1 @@
+"""How a table was predicted before it was learned."""
