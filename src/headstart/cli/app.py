@@ -12,6 +12,7 @@ from headstart.cli.control import control
 from headstart.cli.demo import demo
 from headstart.cli.evaluate import evaluate
 from headstart.cli.forecast import forecast
+from headstart.cli.forget import forget
 from headstart.cli.inspect import inspect
 from headstart.cli.learn import learn
 from headstart.cli.predict import predict
@@ -34,6 +35,7 @@ app.command(predict)
 app.command(forecast)
 app.command(inspect)
 app.command(undo)
+app.command(forget)
 app.command(tune)
 app.command(control)
 app.command(ask)
