@@ -120,7 +120,7 @@ class Loop:
 
     @cached_property
     def least_cost(self):
-        """What Nelder-Mead finds from two starts, with no margin asked of the gains."""
+        """What Nelder-Mead finds from three starts, with no margin asked of the gains."""
         unit = np.where(self.safe_gains == 0, self.safe_gains[0], self.safe_gains)
         top = np.log(np.array([40, 4, 200]) / np.abs(unit))
 
@@ -133,7 +133,7 @@ class Loop:
                 options={"initial_simplex": simplex, "xatol": 0.02, "fatol": 1e-3},
             ).fun
 
-        return np.exp(min(search(np.full(3, size)) for size in (0.0, 1.0)))
+        return np.exp(min(map(search, np.array([[0.0, 0, 0], [1, 1, 1], [1.5, 1, 3]]))))
 
     def gap(self, gains):
         return self.cost(gains) / self.least_cost - 1

@@ -93,7 +93,7 @@ def _time_limit(env: Environment) -> int:
     if isinstance(inner, SyncVectorEnv | gymnasium.vector.AsyncVectorEnv):
         specs = list(inner.get_attr("spec"))
     # A vector's own spec keeps the registered limit, and holds the one in force as an argument.
-    limits = [s.kwargs.get("max_episode_steps", s.max_episode_steps) for s in specs if s]
+    limits: list[Any] = [s.kwargs.get("max_episode_steps", s.max_episode_steps) for s in specs if s]
     if None in limits or len(limits) < len(specs):
         raise InputError(
             "the environment declares no time limit, so its episodes may never end: "

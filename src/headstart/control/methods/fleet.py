@@ -74,8 +74,7 @@ class FleetMethod:
         self._refit_if_due(tasks)
 
     def start(self, task: Task) -> None:
-        if self.transfer is None:  # an earlier start may have come from tasks since forgotten
-            task.gains, self.progress[task.index].offers = task.safe_gains, None
+        if self.transfer is None:
             return
         progress, safe = self.progress[task.index], task.safe_coefficients
         offers = progress.offers = self.transfer.starts(task)
@@ -144,7 +143,10 @@ class FleetMethod:
 
     def keep(self, indices: list[int], tasks: list[Task]) -> None:
         self.progress = [self.progress[index] for index in indices]
-        self.n_untried = sum(not task.n_episodes for task in tasks)
+        untried = [task for task in tasks if not task.n_episodes]
+        for task in untried:  # its start may have come from those that leave
+            task.gains, self.progress[task.index].offers = task.safe_gains, None
+        self.n_untried = len(untried)
         self.transfer, self.fitted_at, self._pulls = None, 0, {}
         self.refit(tasks)
 
