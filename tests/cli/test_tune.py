@@ -130,6 +130,12 @@ def test_the_hour_that_repeats_in_autumn_is_not_taken_for_another_loop(tune):
     assert_as_clean(tune(pl.concat(hours), ONE)[0]["PV"], rtol=0.1)
 
 
+def test_a_spreadsheets_day_numbers_get_a_note(tune):
+    rows, messages = tune(table().with_columns(time=45_730 + ROW * SECONDS / 86_400))
+    assert "are in days" in messages
+    assert rows["TIC-1"]["ki"] == pytest.approx(86_400 * expected()[1], rel=0.03)
+
+
 def test_decimal_commas_are_read(tune):
     assert_as_clean(tune(table(), separator=";", decimal_comma=True)[0]["TIC-1"])
 

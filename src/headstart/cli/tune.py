@@ -103,9 +103,9 @@ def tune(
         warn(f"Note: {note}")
     for each in result.loops:
         if each.advice.verdict == "bad log":
-            warn(f"Not tuned: loop {shown(each.name)!r}, {shown(each.advice.reason)}")
+            warn(f"Not tuned: loop '{shown(each.name)}', {shown(each.advice.reason)}")
         for note in each.outcome.notes:
-            warn(f"Note: loop {shown(each.name)!r}, {shown(note)}")
+            warn(f"Note: loop '{shown(each.name)}', {shown(note)}")
     if out is not None:
         write_settings(result, out)
     if json:

@@ -12,7 +12,15 @@ from headstart.control.pid.logs import LoopLog, on_grid
 from headstart.control.pid.tuner import LoopTuner
 from headstart.workflows.fleets.tuning_plant import SimulatedLoop, lags
 from tests.control.pid import heater
-from tests.control.pid.loops import KINDS, advised, logged, pid, true_cost, true_sensitivity
+from tests.control.pid.loops import (
+    KINDS,
+    advised,
+    logged,
+    pid,
+    true_cost,
+    true_errors,
+    true_sensitivity,
+)
 
 LOOP, SLUGGISH = KINDS["second order"]
 
@@ -92,8 +100,13 @@ def test_saturation_and_a_manual_spell_hide_neither_the_process_nor_the_settings
     assert_allclose(advice.before.settings.law()[:3], [4, 0.06, 10], rtol=0.02)
 
 
-def test_a_set_point_weight_is_recovered():
-    found = recover(on_grid([logged(LOOP, pid(2, 0.05, weight=0.0))], 1.0))
+def test_a_set_point_weight_is_recovered_and_kept():
+    log = logged(LOOP, pid(2, 0.05, weight=0.0))
+    after = advised(log).after
+    assert after.error == pytest.approx(
+        true_errors(LOOP, replace(after.settings, weight=0))[0], rel=0.05
+    )
+    found = recover(on_grid([log], 1.0))
     assert_allclose([found.kp, found.ki, found.kd, found.weight], [2, 0.05, 0, 0], atol=1e-3)
 
 

@@ -25,6 +25,7 @@ _PEAKS = (1.1, 4.0)  # Under the first there is hardly any control, and over the
 _JITTER = 0.05  # of the range that the output covered
 _WORTH_IT = 0.9  # of the present cost: a smaller gain is within the model's error
 _TOLERATED = 1.15  # of the limit on the peak, for settings that are already in use
+_UNWEIGHTED = 0.85  # a set point's weight above which it is put down to error in the log
 _SETTLED = 0.02  # of a step
 _TEST_SIZE = 20  # standard deviations of the noise
 
@@ -119,6 +120,11 @@ def predict(process: Process, settings: Settings, step: float, noise: float) -> 
     )
 
 
+def setpoint_weight(current: Settings | None) -> float:
+    """Return the weight to design for. A controller that has one will keep it under new gains."""
+    return 1.0 if current is None or current.weight > _UNWEIGHTED else max(current.weight, 0.0)
+
+
 def advise(fit: Fit, series: Series, step: float, current: Settings | None, goal: Goal) -> Advice:
     """Design for a controller that runs every `step`, and weigh the result against `current`."""
     process, y = fit.process, series.measurement
@@ -130,7 +136,8 @@ def advise(fit: Fit, series: Series, step: float, current: Settings | None, goal
         return needs_test("the best model would have run away under the logged control", series)
     jitter = goal.jitter or max(_JITTER * extent(series.output), before.jitter if before else 0.0)
     filter_samples = FILTER_SAMPLES if goal.filter is None else goal.filter / step
-    limits = Limits(goal.max_sensitivity, jitter / noise, filter_samples, not goal.pi)
+    weight = setpoint_weight(current)
+    limits = Limits(goal.max_sensitivity, jitter / noise, filter_samples, not goal.pi, weight)
     plant, others = process.rescaled(1 / step), [*uncertainty.plausible(fit), *fit.slower]
     others = [other.rescaled(1 / step) for other in others]
     found = design(plant, others, limits)

@@ -31,6 +31,7 @@ class Limits:
     noise_gain: float
     filter: float
     derivative: bool
+    weight: float
 
 
 def cost(setpoint_error: float, load_error: float) -> float:
@@ -49,7 +50,7 @@ class _Problem:
     def settings(self, point: Floats) -> Settings:
         """A point holds log |kp|, log |ki| and perhaps log |kd|."""
         kp, ki, kd = [*(self.sign * np.exp(point)).tolist(), 0.0][:3]
-        return Settings(kp, ki, kd, self.limits.filter)
+        return Settings(kp, ki, kd, self.limits.filter, self.limits.weight)
 
     def excess(self, settings: Settings) -> float:
         """Return the logarithm of the largest ratio of a figure to its limit, if over 1."""

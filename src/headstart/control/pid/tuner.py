@@ -11,7 +11,14 @@ import numpy as np
 from headstart._utils.arrays import Floats
 from headstart._utils.words import counted
 from headstart.control.pid import uncertainty
-from headstart.control.pid.advice import MOST_DOUBT, Advice, Goal, advise, needs_test
+from headstart.control.pid.advice import (
+    MOST_DOUBT,
+    Advice,
+    Goal,
+    advise,
+    needs_test,
+    setpoint_weight,
+)
 from headstart.control.pid.controller import Settings, recover
 from headstart.control.pid.excitation import shortfall
 from headstart.control.pid.identification import Fit, identify
@@ -128,6 +135,9 @@ class LoopTuner:
                 fit = helped
                 notes = [*notes, f"{counted(len(peers), 'similar loop')} narrowed its model"]
         advice = advise(fit, series, step, current, goal)
+        if advice.after and (weight := setpoint_weight(current)) < 1:
+            term = f"kp ({weight:.2f} set point - measurement)"
+            notes = [*notes, f"its proportional term is {term}, and the new settings keep that"]
         modelled = replayed(fit, study.series) if advice.process else None
         return Outcome(advice, study.series, modelled, tuple(notes))
 

@@ -65,7 +65,8 @@ def _tiles(result: Tuning) -> Iterator[Tile]:
 def _notes(result: Tuning) -> Iterator[str]:
     yield (
         "The settings are for u = kp e + ki ∫e dt - kd dy/dt, with e = set point - measurement, "
-        "in the log's units. A controller that works in percent of span needs them converted."
+        "in the log's units, and dy/dt smoothed with the time constant under filter. A controller "
+        "that works in percent of span needs them converted."
     )
     yield (
         "Errors, overshoots and margins are predictions of a linear model, fitted near the logged "

@@ -62,7 +62,7 @@ def units(result: Tuning) -> str:
 
 
 def settings_table(result: Tuning) -> tuple[list[str], list[list[object]]]:
-    keys = ["kp", "ki", "kd", "Kp", "Ti", "Td"]
+    keys = ["kp", "ki", "kd", "Kp", "Ti", "Td", "filter"]
     rows = [loop.row() for loop in result.worst_first]
     cells = [[row["loop"], row["verdict"], *(number(row[key]) for key in keys)] for row in rows]
     return ["loop", "verdict", *keys], [list(row) for row in cells]

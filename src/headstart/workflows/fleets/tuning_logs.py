@@ -20,7 +20,12 @@ from headstart.tables.options import FileOptions
 from headstart.tables.parsing import cells
 from headstart.tables.parsing.profiling import ColumnReader, settle_styles
 from headstart.tables.parsing.task_ids import TaskReader
-from headstart.workflows.fleets.tuning_times import Clock, in_runs, read_clock
+from headstart.workflows.fleets.tuning_times import (
+    Clock,
+    in_runs,
+    looks_like_day_numbers,
+    read_clock,
+)
 
 MAX_CELLS = 50_000_000  # in the named columns, which are held in memory
 
@@ -101,6 +106,11 @@ def read_export(table: str | os.PathLike[str], columns: LogColumns, options: Fil
     else:
         clock = read_clock(grid, timer.position, timer.present(raw[columns.time]), rows, options)
     export = Export(clock.kind != "number", list(grid.notes.values()))
+    if clock.kind == "number" and looks_like_day_numbers(clock.values):
+        export.notes.append(
+            f"column {quoted(columns.time)} looks like a spreadsheet's day numbers. If so, ki, kd, "
+            "Ti and Td are in days: format it as dates to have them in seconds"
+        )
     for k, name, at in _loops(grid, columns, raw, rows, options):
         export.names.append(name)
         wanted = [columns.measurement[k], columns.output[k], *columns.setpoint[k : k + 1]]

@@ -59,6 +59,13 @@ def read_clock(
         raise InputError(f"{problem}: give --dates day-first or month-first") from None
 
 
+def looks_like_day_numbers(time: Floats) -> bool:
+    """Say whether plain numbers could be dates from 1982 to 2064, at most 15 minutes apart."""
+    distinct = np.unique(time[~np.isnan(time)])
+    is_recent = len(distinct) > 1 and 30_000 < np.median(distinct) < 60_000
+    return bool(is_recent and np.median(np.diff(distinct)) < 0.011)
+
+
 def _split_at_hours(stamps: pl.Series) -> tuple[pl.Series, Floats]:
     """Return dates cut to the hour, and the seconds past it: far fewer are then left to parse."""
     parts = stamps.str.extract_groups(_CLOCK).struct.unnest()
