@@ -9,9 +9,11 @@ from scipy.linalg import expm
 from headstart.control.pid import kernels
 from headstart.control.pid.advice import predict
 from headstart.control.pid.closed_loop import margins
+from headstart.control.pid.likelihood import Likelihood
+from headstart.control.pid.logs import on_grid
 from headstart.control.pid.process import Process
 from headstart.workflows.fleets.tuning_plant import SimulatedLoop
-from tests.control.pid.loops import pid, true_errors, true_polynomials, true_sensitivity
+from tests.control.pid.loops import KINDS, logged, pid, true_errors, true_polynomials, true_sensitivity
 
 CASES = {
     "first order": (Process(0.05, 0.04, 6), pid(1.5, 0.05, 2)),
@@ -116,3 +118,11 @@ def test_the_filter_gives_the_gaussian_likelihood_of_all_rows_at_once(start):
     expected = np.linalg.solve(np.linalg.cholesky(covariance), np.array([y - y[0], mean]).T[seen])
     assert_allclose(errors[:, seen], expected.T, atol=1e-9)
     assert log_sum == pytest.approx(np.linalg.slogdet(covariance)[1])
+
+
+def test_a_load_step_tried_on_its_stretch_alone_gives_the_whole_logs_deviance():
+    series = on_grid([logged(*KINDS["first order"], seed, n=300) for seed in range(3)], 1.0)
+    whole, point = Likelihood.of(series, series.output), np.array([0.03, 6.2, 1, 0, 0, -2, -5])
+    for at in (5, 420, 899):
+        expected = whole.marked(at, kernels.LOAD_STEP).deviance(point)
+        assert whole.with_load_step(point, at - 2)(at) == pytest.approx(expected)

@@ -1,6 +1,9 @@
 """The likelihood of a process model, given a loop's samples and allowing for unmeasured loads."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -60,14 +63,45 @@ class Likelihood:
 
     def filtered(self, point: Floats) -> tuple[Floats, float]:
         """Return `kernels.whiten`'s errors, and the geometric mean of their standard deviations."""
-        values, errors = point.tolist(), np.empty((2, len(self.output)))
-        load_walk, drift_walk = np.exp(point[LOAD_WALK:]).tolist()
+        errors = np.empty((2, len(self.output)))
+        data = self.measurement, self.output, self.earlier, self.marks
+        total = kernels.whiten(*data, *self._model(point), errors)
+        return errors, float(np.exp(total / (2 * self.n_seen)))
+
+    def _model(self, point: Floats) -> tuple[kernels.Plant, tuple[float, float, float, float]]:
+        values = point.tolist()
+        load_walk, drift_walk = map(math.exp, values[LOAD_WALK:])
         pace = (abs(values[LEAK]) + 1 / self.rise) ** 2
         variances = load_walk * pace, drift_walk, self.noise**-2, pace * self.noise**-2
-        plant = Process(1.0, *values[:LOAD_WALK]).sampled()
-        data = self.measurement, self.output, self.earlier, self.marks
-        total = kernels.whiten(*data, plant, variances, errors)
-        return errors, float(np.exp(total / (2 * self.n_seen)))
+        return Process(1.0, *values[:LOAD_WALK]).sampled(), variances
+
+    def with_load_step(self, point: Floats, near: int) -> Callable[[int], float]:
+        """Return the deviance as a function of where, in the stretch of `near`, a load steps.
+
+        The filter forgets all at a restart, so each trial runs it over that stretch alone.
+        """
+        edges = np.append(np.flatnonzero(self.marks >= kernels.RESTART), len(self.marks))
+        first, end = edges[np.searchsorted(edges, near, "right") - 1 :][:2].tolist()
+        model, marks = self._model(point), self.marks.copy()
+
+        def sums(rows: slice) -> Floats:
+            data = self.measurement[rows], self.output[rows], self.earlier[rows], marks[rows]
+            errors = np.empty((2, len(data[0])))
+            total, (own, driven) = kernels.whiten(*data, *model, errors), errors
+            return np.array([own @ own, own @ driven, driven @ driven + 1e-300, total])
+
+        rest = sums(slice(first)) + sums(slice(end, None))
+
+        @cache
+        def deviance(at: int) -> float:
+            if not first <= at < end or marks[at]:
+                return math.inf
+            marks[at] = kernels.LOAD_STEP
+            own, shared, driven, total = (rest + sums(slice(first, end))).tolist()
+            marks[at] = 0
+            return self._deviance(own - shared * shared / driven) + total
+
+        return deviance
 
     def residuals(self, point: Floats, rate: float | None = None) -> Floats:
         """Return errors whose sum of squares is least where the likelihood is greatest.
@@ -83,11 +117,11 @@ class Likelihood:
 
     def deviance(self, point: Floats) -> float:
         """Return -2 log likelihood, up to a constant."""
-        return self._deviance(self.residuals(point))
+        residuals = self.residuals(point)
+        return self._deviance(residuals @ residuals)
 
-    def _deviance(self, residuals: Floats) -> float:
-        total = float(residuals @ residuals)
-        return self.n_seen * float(np.log(total)) if 0 < total < np.inf else np.inf
+    def _deviance(self, squares: float) -> float:
+        return self.n_seen * math.log(squares) if 0 < squares < math.inf else math.inf
 
     def bounds(self) -> tuple[Floats, Floats]:
         n = float(len(self.output))
@@ -107,7 +141,7 @@ class Likelihood:
         low, high = self.bounds()
         point = np.clip(start, low, high)
         residuals = self.residuals(point)
-        deviance = self._deviance(residuals)
+        deviance = self._deviance(residuals @ residuals)
         for _ in range(_MOST_ROUNDS if deviance < np.inf else 0):
             sizes, at = self.sizes(point), np.array(free)
             nudges = 1e-4 * np.diag(sizes)[at]
@@ -124,7 +158,8 @@ class Likelihood:
                 trial = point.copy()
                 trial[at] += sizes[at] * np.clip(move / max(1, np.abs(move).max() / 3), -1, 1)
                 trial = np.clip(trial, low, high)
-                if (found := self._deviance(errors := self.residuals(trial))) < deviance:
+                errors = self.residuals(trial)
+                if (found := self._deviance(errors @ errors)) < deviance:
                     point, residuals, deviance = trial, errors, found
                     break
             if before - deviance < _SETTLED:

@@ -88,17 +88,8 @@ def _suspects(errors: Floats) -> list[tuple[int, int]]:
 
 def _placed(likelihood: Likelihood, point: Floats, at: int, width: int) -> tuple[float, Likelihood]:
     """Return the deviance with a load step at the best sample near `at`, by a pattern search."""
-    tried: dict[int, tuple[float, Likelihood]] = {}
-
-    def deviance(t: int) -> float:
-        if t not in tried:
-            is_free = 0 <= t < len(likelihood.marks) and not likelihood.marks[t]
-            trial = likelihood.marked(t, LOAD_STEP) if is_free else likelihood
-            tried[t] = trial.deviance(point) if is_free else np.inf, trial
-        return tried[t][0]
-
-    stride = max(width // 2, 1)
+    deviance, stride = likelihood.with_load_step(point, at), max(width // 2, 1)
     while stride:
         best = min((at, at - stride, at + stride), key=deviance)
         at, stride = best, stride // 2 if best == at else stride
-    return tried[at]
+    return deviance(at), likelihood.marked(at, LOAD_STEP) if deviance(at) < np.inf else likelihood

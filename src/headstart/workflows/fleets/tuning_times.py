@@ -37,15 +37,21 @@ def read_clock(
         unread = _strays(hours)
         stamps = hours.set(pl.Series(unread), None)
 
+    # Each distinct cell is read once, where it first stands.
+    firsts = stamps.arg_unique().to_numpy()
+    which = stamps.rank("dense").fill_null(0).to_numpy()
+
     def read(order: str | None) -> Clock:
         found = read_times(
-            stamps,
+            stamps[firsts],
             name,
             order=order,
             decimal=options.decimal or "point",
-            where=lambda at: f"{grid.row_word} {rows[at]}",
+            where=lambda at: f"{grid.row_word} {rows[firsts[at]]}",
         )
-        return Clock(found.values + seconds, found.kind, unread)
+        values = np.empty(len(firsts) + 1)
+        values[which[firsts]] = found.values
+        return Clock(values[which] + seconds, found.kind, unread)
 
     try:
         return read(options.dates)
