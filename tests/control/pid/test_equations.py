@@ -13,7 +13,14 @@ from headstart.control.pid.likelihood import Likelihood
 from headstart.control.pid.logs import on_grid
 from headstart.control.pid.process import Process
 from headstart.workflows.fleets.tuning_plant import SimulatedLoop
-from tests.control.pid.loops import KINDS, logged, pid, true_errors, true_polynomials, true_sensitivity
+from tests.control.pid.loops import (
+    KINDS,
+    logged,
+    pid,
+    true_errors,
+    true_polynomials,
+    true_sensitivity,
+)
 
 CASES = {
     "first order": (Process(0.05, 0.04, 6), pid(1.5, 0.05, 2)),

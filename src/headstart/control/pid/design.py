@@ -20,6 +20,7 @@ SLACK = 1.25  # by which the peak may pass its limit on a model at the edge of w
 SETPOINT_SHARE = 0.75  # of the cost's logarithm. With less, lag-dominant loops overshoot by 35%
 
 _PENALTY = 10.0  # on the logarithm of a limit's excess: steeper than any gain in cost
+_DERIVATIVE_GAIN = 0.02  # of the cost, which a slight derivative term must save to be given
 _PHASES = ((0.1, 0.0), (0.4, 0.0), (3.0, 0.0), (0.1, 0.6), (0.4, 0.3), (0.6, 2.0))  # I and D over P
 
 
@@ -68,6 +69,12 @@ class _Problem:
         errors = tests.error(settings, 1.0, 0.0), tests.error(settings, 0.0, 1.0)
         return math.log(cost(*errors)) + _PENALTY * excess
 
+    def searched(self, point: Floats, size: float, tests: StepTests) -> tuple[Floats, float]:
+        simplex = np.vstack([point, point + size * np.eye(len(point))])
+        options = {"initial_simplex": simplex, "xatol": 0.01, "fatol": 1e-3, "maxfev": 200}
+        found = minimize(self.objective, point, (tests,), "Nelder-Mead", options=options)
+        return found.x, float(found.fun)
+
     def start(self) -> tuple[Floats, float] | None:
         """Return the most integral action within the limits, among controllers of a few shapes."""
         found = []
@@ -92,13 +99,10 @@ def design(process: Process, plausible: Sequence[Process], limits: Limits) -> Se
         return None
     point, tests = start[0], StepTests(process, start[1])
     for size in (0.6, -0.25):  # A simplex collapses against a limit, so it is opened again.
-        simplex = np.vstack([point, point + size * np.eye(len(point))])
-        options = {"initial_simplex": simplex, "xatol": 0.01, "fatol": 1e-3, "maxfev": 200}
-        point = minimize(problem.objective, point, (tests,), "Nelder-Mead", options=options).x
-    if limits.derivative:
-        plain = point[:2]
-        if problem.objective(plain, tests) < problem.objective(point, tests) + 0.01:
-            point = plain
+        point, least = problem.searched(point, size, tests)
+    if limits.derivative and problem.settings(point).derivative_time < max(limits.filter, 1):
+        plain, without = problem.searched(point[:2], -0.1, tests)
+        point = plain if without < least + _DERIVATIVE_GAIN else point
     for shrink in np.arange(0, 0.1, 0.002):  # The penalty leaves it a hair's breadth outside.
         if problem.excess(settings := problem.settings(point - shrink)) == 0:
             return settings
