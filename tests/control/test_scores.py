@@ -97,3 +97,8 @@ def test_other_methods_say_how_to_report():
     learner.add_task(0)
     with pytest.raises(InputError, match="pass them to update"):
         learner.tell(0, [0, 0], 1)
+
+
+def test_a_lone_loop_with_very_weak_gains_raises_them_together_first():
+    [loop] = draw_loops("long delay", 1)
+    assert loop.gap(tuned(loop, 12, method="scores")[0].policy(0).gains) < 0.2

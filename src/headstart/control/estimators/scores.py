@@ -7,6 +7,7 @@ import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.threads import one_blas_thread
+from headstart._utils.words import counted
 from headstart.control.batch import EpisodeBatch
 from headstart.control.constraints.projection import project
 from headstart.control.estimators.base import Pull, step_bounds
@@ -22,7 +23,9 @@ _STRETCH = 1.5  # the most by which a gain's length scale widens or narrows its 
 _SHRINK, _GROW = 0.7, 1.2  # of the reach, after a trial that was clearly worse, and any other
 _CLEARLY, _MUCH = 2.5, 0.1  # worse by these noise deviations, plus this share of the scores' range
 _LEG = 3.0  # the factor by which one leg of the way to the fleet's start may change a gain
-_N_CANDIDATES = 300
+_RESCALE = 1.5  # the factor between a lone task's first trials. Any usable gain margin is more
+_DWINDLING = 0.3  # of the largest drop in score: a smaller one ends the rescaling
+_N_CANDIDATES = 300  # for each trial; choosing among them is most of a round's time
 _OPTIMISM, _CAUTION = 1.5, 1.0  # standard deviations: in choosing a trial, and the policy
 _SQUASH = 2.0  # times the better half's range, beyond which a bad score counts only as bad
 _FEWEST_SQUASHED = 5
@@ -127,6 +130,8 @@ class ScoreEstimator:
         best = int(np.argmin(mean + _CAUTION * spread)) if len(values) > len(knees) else 0
         task.adopt(knees * np.sinh(candidates[best]))
         self.planned = self._leg(task, not worse, knees)
+        if self.planned is None:
+            self.planned = self._rescaled(task, values)
         if self.planned is None and len(nearby):
             self.planned = knees * np.sinh(nearby[np.argmin((mean - _OPTIMISM * spread)[1:])])
         gained, hoped = means.max() - mean[best], mean[best] - (mean - spread).min()
@@ -148,7 +153,7 @@ class ScoreEstimator:
         self.surrogate = Surrogate.empty(*task.gains.T.shape).extended(estimate, 1)
         outlook = "no gains nearby promise much more" if settled else "gains nearby may do better"
         task.finding = Finding(
-            SETTLED if settled else MOVING, f"By {len(self.scores)} scores, {outlook}"
+            SETTLED if settled else MOVING, f"By {counted(len(self.scores), 'score')}, {outlook}"
         )
 
     def _values(self) -> Floats:
@@ -173,6 +178,22 @@ class ScoreEstimator:
         if np.array_equal(leg, self.hint):
             self.hint = None
         return _nearest(task, leg, knees)
+
+    def _rescaled(self, task: Task, values: Floats) -> Floats | None:
+        """Return the safe gains scaled up once more, if every trial so far was that and paid.
+
+        Safe gains are mostly too weak all round. A search that begins by changing them one against
+        another can drive the one that pays slowest to 0, where its effect is lost in the noise.
+        """
+        safe = task.safe_coefficients
+        if not safe.any() or self.failed.any():
+            return None
+        sizes, groups = np.unique(self.tried @ safe / (safe @ safe), return_inverse=True)
+        drops = -np.diff(np.bincount(groups, values) / np.bincount(groups))
+        wish = _RESCALE * sizes[-1] * safe
+        paying = not len(drops) or drops[-1] > max(0, _DWINDLING * drops.max())
+        along = np.allclose(self.tried, sizes[groups, None] * safe, atol=0)
+        return wish if paying and along and task.limits.contains(wish) else None
 
     def _candidates(
         self, process: GaussianProcess, centre: Floats, rng: np.random.Generator
