@@ -120,7 +120,10 @@ class Positive(LogLink):
 
     def calibrated(self, values: Floats, rows: Rows) -> Self:
         mean = np.exp(values)
+        # With no zeros this is the gamma deviance's correction. With many, it matches the total.
+        size = np.exp(self.zero_share * (values - values.max(axis=1, keepdims=True)))
         weights = mean / (mean + self.shape) * rows.weight / rows.weight.mean()
+        weights *= size * (weights.sum(axis=1) / np.sum(weights * size, axis=1))[:, None]
         ratios = np.minimum(rows.target / mean, _LARGEST_RATIO * self.dispersion + 10)
         prior = _ROWS_AT_NO_CORRECTION * max(self.dispersion, 1.0) ** 0.5
         factors = (np.sum(weights * ratios, axis=1) + prior) / (weights.sum(axis=1) + prior)

@@ -12,9 +12,13 @@ unless the cap bit in that round; it is measured and added.
 Rounds are split among accounts, each with its own AdaHedge, and their bounds add. At a refit, an
 account restarts from new weights. AdaHedge's proof bounds the regret by the gap plus the mix loss's
 lead over expert k, so that lead is banked at each restart, and the gap runs on.
+
+Between two restarts an expert may rest. It is then taken to predict what is served, so the regret
+to it does not grow (the specialists of Freund, Schapire, Singer and Warmuth, 1997).
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -28,6 +32,7 @@ from headstart.predict.online.mixing import mix
 _CAP = 12.0  # in nats, or Huber's loss at 7 s.d.: an ordinary round never reaches it
 _FIRST_GAP = 20.0  # a finite first rate, so that the first few rounds do not pick a leader
 _LEAST_WEIGHT = 1e-8  # of an expert at a start, so that it can always come back
+_WOKEN_WEIGHT = 1e-3  # where no rows say what it should have
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,10 @@ class ExpertWeights:
         Each expert's excess, and what restarts have added to the bound on the regret to it.
     overflow : float
         What the cap has added to the bound.
+    resting : list of int
+        The experts that are not asked. Weights and values cover only the others.
+    rested_rounds : int
+        The rounds in which some expert rested.
     """
 
     names: list[str]
@@ -53,12 +62,26 @@ class ExpertWeights:
     least: float = 0.0
     excess: float = 0.0
     overflow: float = 0.0
+    resting: list[int] = field(default_factory=list)
+    rested_rounds: int = 0
 
     @classmethod
     def start(cls, names: list[str], priors: list[Floats]) -> Self:
         """Begin with one account for each of these sets of relative weights."""
         accounts = [AdaHedge.start(len(p), prior=_floored(p), gap=_FIRST_GAP) for p in priors]
         return cls(names, accounts, np.zeros(len(names)), np.zeros(len(names)))
+
+    @property
+    def awake(self) -> list[int]:
+        return [k for k in range(len(self.names)) if k not in self.resting]
+
+    def for_all(self, values: Floats, resting: float = 0.0) -> Floats:
+        """Return a value for every expert, given one for each that is awake."""
+        if not self.resting:
+            return values
+        every = np.full(len(self.names), resting)
+        every[self.awake] = values
+        return every
 
     def weights_for(self, accounts: Ints) -> Floats:
         """Return the (n_rows, n_experts) weights that a next round in `accounts` would have."""
@@ -81,31 +104,48 @@ class ExpertWeights:
         after = type(self)(
             self.names,
             hedges,
-            self.expert_excess + excess.sum(axis=1),
+            self.expert_excess + self.for_all(excess.sum(axis=1), served.sum()),
             self.banked,
             self.n_rounds + len(accounts),
             self.least + float((least + scorer.shared).sum()),
             self.excess + float(served.sum()),
             self.overflow + float(np.maximum(served - mix(weights, capped), 0).sum()),
+            self.resting,
+            self.rested_rounds + len(accounts) * bool(self.resting),
         )
         return after, weights
 
-    def restarted(self, weights: dict[int, Floats]) -> Self:
-        """Return the weights in which these accounts begin again from the given ones."""
-        accounts, banked = list(self.accounts), self.banked
-        for account, own in weights.items():
-            old = accounts[account]
-            banked = banked + np.maximum(old.mix_loss() - old.totals, 0) * old.totals.any()
-            accounts[account] = AdaHedge.start(len(own), prior=_floored(own), gap=old.gap)
-        return replace(self, accounts=accounts, banked=banked)
+    def restarted(self, weights: dict[int, Floats], resting: Sequence[int] = ()) -> Self:
+        """Begin these accounts again from the given weights of the experts that are not `resting`.
+
+        If others rest than before, the remaining accounts begin again from the weights they had.
+        """
+        after, accounts, banked = replace(self, resting=list(resting)), [], self.banked
+        for account, old in enumerate(self.accounts):
+            own = weights.get(account)
+            if own is None and after.resting != self.resting:
+                own = self.for_all(old.weights(), _WOKEN_WEIGHT)[after.awake]
+            if own is not None and old.totals.any():
+                banked = banked + self.for_all(np.maximum(old.mix_loss() - old.totals, 0))
+            if own is not None:
+                old = AdaHedge.start(len(own), prior=_floored(own), gap=old.gap)
+            accounts.append(old)
+        return replace(after, accounts=accounts, banked=banked)
 
     def certificate(self, loss_name: str, notes: tuple[str, ...]) -> Certificate:
         best = int(self.expert_excess.argmin())
         losses = (self.least + self.expert_excess).tolist()
         bounds = (
-            account.bounds()[best] if account.totals.any() else account.gap - _FIRST_GAP
+            account.bounds()[self.awake.index(best)]
+            if account.totals.any() and best not in self.resting
+            else account.gap - _FIRST_GAP
             for account in self.accounts
         )
+        if self.rested_rounds:
+            notes += (
+                f"experts that had lost rested for {self.rested_rounds:,} rounds, in which they "
+                "count as having predicted what was served",
+            )
         return Certificate(
             loss_name=loss_name,
             n_rounds=self.n_rounds,
