@@ -18,7 +18,7 @@ from headstart.aggregation.certificate import Certificate
 from headstart.errors import InputError
 from headstart.predict.engine import Engine
 from headstart.predict.experts.output import Output
-from headstart.predict.experts.registry import EXPERTS, choose_pool
+from headstart.predict.experts.registry import EXPERTS, choose_pool, linear_experts
 from headstart.predict.families.base import Family
 from headstart.predict.forecasting.engine import Forecaster
 from headstart.predict.group_views import group_effects, variance_components
@@ -277,7 +277,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
     ) -> tuple[Output, str]:
         state = learned.engine.state
         output = state.outputs[self._output_of(label)]
-        serving = output.linear.serving
+        serving = linear_experts(state.experts) or output.linear.serving
         if expert is None:
             losses = dict(zip(state.weights.names, state.weights.expert_excess, strict=True))
             expert = min(serving, key=lambda x: (not EXPERTS[x].has_task_slopes, losses.get(x, 0)))

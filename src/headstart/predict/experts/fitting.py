@@ -35,6 +35,8 @@ class Expert:
         Whether it sees the trees and the curve, beside the linear features.
     prior_weight : float
         Its weight before any evidence, relative to the others'.
+    may_rest : bool
+        Whether it may be left out between two refits, once it has lost.
     has_task_effects, has_task_slopes : bool
         Whether tasks can differ under it at all, and whether each has slopes that draw on others'.
     """
@@ -45,6 +47,7 @@ class Expert:
     builds_on: tuple[str, ...] = ()
     is_flexible: bool = False
     prior_weight: float = 1.0
+    may_rest: bool = True
     has_task_effects: bool = True
     has_task_slopes: bool = True
 
@@ -69,6 +72,8 @@ class Fitter:
         Whether the target is standardised, with a noise to fit.
     previous
         The last refit's priors, to start from. They may have fewer features.
+    is_routine : bool
+        Whether those had as many tasks to draw from, so that one more sweep will do for them.
     columns, start, anchor
         For flexible experts: where their features are, a prior to start from, and one to shrink to.
     priors
@@ -83,6 +88,7 @@ class Fitter:
     has_noise: bool
     sweeps: int
     previous: dict[str, Prior] = field(default_factory=dict)
+    is_routine: bool = False
     columns: FlexibleColumns | None = None
     start: Prior | None = None
     anchor: Prior | None = None
@@ -97,7 +103,7 @@ class Fitter:
             self.tasks,
             self._warm(name, start) if warm else start,
             self._structures[name],
-            sweeps=self.sweeps,
+            sweeps=1 if self.is_routine and name in self.previous else self.sweeps,
             tolerance=_NEGLIGIBLE + _NEGLIGIBLE_A_ROW * self.n_observations,
         )
 

@@ -156,6 +156,7 @@ LINEAR = (
         fit=_fit_alone,
         builds_on=("intercept",),
         prior_weight=0.2,  # learning alone has to earn its weight
+        may_rest=False,  # a task unlike all others may come at any time
         has_task_slopes=False,
     ),
 )

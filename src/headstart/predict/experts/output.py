@@ -11,7 +11,7 @@ from headstart.basis.prior import Prior
 from headstart.predict.experts.fitting import first_penalty
 from headstart.predict.experts.flexible import STARTS_FROM
 from headstart.predict.experts.group import ExpertGroup
-from headstart.predict.experts.registry import EXPERTS, linear_experts
+from headstart.predict.experts.registry import EXPERTS, flexible_experts, linear_experts
 from headstart.predict.experts.restraint import restrain
 from headstart.predict.families.base import Family, Forecast
 from headstart.predict.families.likelihood import Likelihood, Observed
@@ -70,7 +70,7 @@ class Output:
     Attributes
     ----------
     n_experts : int
-        Those in the pool. A pool with no linear expert still runs one, which comes first.
+        Those that are awake. A pool with no linear expert still runs one, which comes first.
     """
 
     n_experts: int
@@ -166,6 +166,15 @@ class Output:
         if remember:
             return type(self)(self.n_experts, self.linear, statistics, flexible, effects), forecast
         return self, forecast
+
+    def only(self, experts: list[str]) -> Self:
+        """Return the output in which only these experts, of those that it has, forecast."""
+        linear = replace(self.linear, serving=linear_experts(experts) or [STARTS_FROM])
+        flexible, serving = self.flexible, flexible_experts(experts)
+        flexible = flexible and replace(flexible, group=replace(flexible.group, serving=serving))
+        return type(self)(
+            len(experts), linear, self.statistics, flexible if serving else None, self.effects
+        )
 
     def widened(self, encoder: Encoder) -> Self:
         """Return the output that has the encoder's newest features and groups."""

@@ -20,12 +20,13 @@ from headstart.predict.families.likelihood import Likelihood, Observed, call_der
 N_FOLDS = 4  # each forest sees three quarters of the tasks, for four times the work of one
 _BINS = 64  # a histogram of all inputs then fits the cache
 _RATE = 0.1  # the usual shrinkage: smaller needs more rounds for no gain on few rows
-_ROUNDS_AT_A_TIME = 10  # between looks at the held-out loss
+_ROUNDS_AT_A_TIME = 5  # between looks at the held-out loss
+_PATIENCE = 20  # rounds
 _MOST_ROUNDS = 300  # bounds a refit's time
 _LEAST_DEPTH, _MOST_DEPTH = 2, 6  # between them, a tree has about the root of the rows in leaves
 _INPUTS_DRAWN = 0.7  # the share of inputs that a tree may split on, so that trees differ
 _FEWEST_DRAWN, _MOST_DRAWN = 3, 32
-_LEAST_GAIN = 2e-4  # of the held-out loss, over the last two sets of rounds
+_LEAST_GAIN = 1e-5  # of the held-out loss, for each of the last rounds
 _LEAF_ROWS = 10  # fewer would fit noise
 _LEAF_PENALTY = 10.0  # in rows of average curvature
 
@@ -93,8 +94,8 @@ class Forests:
             shuffled = rng.random((N_FOLDS, _ROUNDS_AT_A_TIME, len(edges))).argsort()
             drawn = np.sort(shuffled[:, :, :n_drawn])
             losses = np.append(losses, np.sum(in_threads(boost, range(N_FOLDS), n_threads), axis=0))
-            earlier = losses[: max(1, len(losses) - 2 * _ROUNDS_AT_A_TIME)].min()
-            if losses.min() >= earlier * (1 - _LEAST_GAIN):
+            n_last = min(len(losses) - 1, _PATIENCE)
+            if losses.min() >= losses[:-n_last].min() * (1 - _LEAST_GAIN * n_last):
                 break
         n_trees = int(np.argmax(losses <= losses.min() * (1 + 1e-9)))
         return cls(edges, splits[:, :n_trees].copy(), leaves[:, :n_trees].copy())

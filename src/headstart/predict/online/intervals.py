@@ -12,7 +12,7 @@ _SIZES = np.geomspace(1e-3, 1e3, 241)  # bins 6% wide
 _EDGES = np.concatenate([-_SIZES[::-1], [0.0], _SIZES])
 _NORMAL = np.diff(ndtr(_EDGES))
 _NORMAL_ROWS = 20  # a prior pseudo-count of normal scores, so that few rows give sane quantiles
-_KEPT_AT_A_REFIT = 0.5  # rows double between refits, so each earlier stretch counts a quarter
+_KEPT_AT_A_REFIT = 0.5  # at most: where rows double, each earlier stretch then counts a quarter
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ class Calibration:
         np.add.at(counts, (accounts, _EDGES[1:-1].searchsorted(scores)), each)
         return type(self)(counts)
 
-    def faded(self) -> Self:
-        """Count for less the errors made under older priors."""
-        return type(self)(self.counts * _KEPT_AT_A_REFIT)
+    def faded(self, share: float = 1.0) -> Self:
+        """Count for less the errors made under priors that had seen this share of the rows."""
+        return type(self)(self.counts * min(_KEPT_AT_A_REFIT, share))
 
     def scores(self, levels: Floats, accounts: Ints, is_symmetric: bool) -> Floats:
         """Return the normal scores that had these shares below them, (n_levels, n_rows).

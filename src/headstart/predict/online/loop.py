@@ -5,7 +5,7 @@ alone. A stretch of rows is therefore forecast task by task, and then scored in 
 with the result that a row at a time would have.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -32,9 +32,13 @@ _GOLDEN = 0.6180339887498949  # its multiples spread evenly over [0, 1), like un
 
 @dataclass
 class Feed:
-    """A call's rows, and how the pool is refitted among them."""
+    """A call's rows, and how the pool is refitted among them.
+
+    It `is_hasty` once it knows that the call is large, and that nobody reads its forecasts.
+    """
 
     rows: Rows
+    is_hasty: bool = field(default=False, init=False)
 
     def growth(self, state: PoolState) -> int:
         """Return the growth between refits, where nobody reads the forecasts."""
@@ -44,7 +48,9 @@ class Feed:
         return self.rows.take(span)
 
     def renewed(self, state: PoolState, n_learned: int, n_threads: int) -> PoolState:
-        return renewed(state, n_threads)
+        """Refit after the call's first `n_learned` rows."""
+        unread = self.rows.size - n_learned if self.is_hasty else 0
+        return renewed(state, n_threads, n_unread=unread)
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,7 @@ class Pool:
         rows = feed.rows
         state, parts, first = _prepared(self.state, rows, encoder), [], 0
         growth = feed.growth(state) if levels is None else GROWTH
+        feed.is_hasty = growth > GROWTH
         while first < rows.size:
             if state.choice is not None and rows.target[first] < 0:
                 state = _for_any_number(state, n_threads)
@@ -103,7 +110,7 @@ class Pool:
     def expert_weights(self, rows_seen: int) -> dict[str, float]:
         weights = self.state.weights
         own = weights.weights_for(choose_accounts(np.array([max(rows_seen, 0)])))[0]
-        return dict(zip(weights.names, own.tolist(), strict=True))
+        return dict(zip(weights.names, weights.for_all(own).tolist(), strict=True))
 
     def certificate(self) -> Certificate:
         state, notes = self.state, []

@@ -129,6 +129,11 @@ class PoolState:
     def n_rows(self) -> int:
         return self.schedule.n_rows
 
+    @property
+    def awake(self) -> list[str]:
+        """The experts that are not resting."""
+        return [name for k, name in enumerate(self.experts) if k not in self.weights.resting]
+
     def response(self, output: int) -> Response:
         return Response(self.family, output, self.weight_unit)
 

@@ -18,7 +18,7 @@ from headstart.predict.experts import flexible
 from headstart.predict.experts.fitting import Fitter, affordable_sweeps
 from headstart.predict.experts.group import ExpertGroup
 from headstart.predict.experts.output import FlexibleExperts, Output, Response
-from headstart.predict.experts.registry import fit_experts, flexible_experts
+from headstart.predict.experts.registry import fit_experts, flexible_experts, linear_experts
 from headstart.predict.families.base import Fitted
 from headstart.predict.families.likelihood import Observed
 from headstart.predict.features.feature_map import FeatureMap
@@ -83,6 +83,9 @@ class Refitted(NamedTuple):
         Returns, for each fold of task ids, the output with priors that did not see that fold.
     held_out
         Returns the groups' effects on each kept row, as they would be without its task.
+    serving
+        Returns the output with only the given experts. Until then its flexible summaries may
+        lack the tasks that the refit did not read, which is work saved if those experts rest.
     """
 
     output: Output
@@ -90,6 +93,7 @@ class Refitted(NamedTuple):
     trust: Floats
     without_fold: Callable[[], list[Output]]
     held_out: Callable[[], HeldOut | None]
+    serving: Callable[[list[str]], Output]
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,8 @@ class Refit:
 
     Attributes
     ----------
+    experts
+        Those to refit.
     kept
         The row sample, grouped by task and shuffled within it. `is_whole` if it has every row.
     absent
@@ -136,26 +142,34 @@ class Refit:
             response, statistics = replace(response, effects=effects), statistics.shifted(shifts)
             if len(self.absent) and (own := old.flexible):
                 old = replace(old, flexible=replace(own, statistics=own.statistics.shifted(shifts)))
-        wanted = group.serving
+        wanted = linear_experts(self.experts) or [flexible.STARTS_FROM]
+        group = replace(group, serving=wanted)
         if flexible_experts(self.experts):
             wanted = [*wanted, flexible.STARTS_FROM, flexible.TREES_CORRECT]
         group, seen, fitter = self._fit_linear(group, statistics, response, wanted)
         if response.likelihood.has_noise:
             past = statistics.read(self.tasks.ids[seen.trust > 0], group.scaling)
             group = replace(group, task_noise=group.fit_task_noise(past))
-        output, fitters = (
-            Output(output.n_experts, group, statistics, None, response.effects),
-            [fitter],
-        )
+        group = replace(group, priors=fitter.priors)  # any others are in units that are gone
+        output = Output(len(self.experts), group, statistics, None, response.effects)
+        fitters, summaries = [fitter], None
         if self.kept is not None and flexible_experts(self.experts):
-            experts, fitter = self._fit_flexible(self.kept, output, response, seen, old)
+            experts, fitter, summaries = self._fit_flexible(self.kept, output, response, seen, old)
             output, fitters = replace(output, flexible=experts), [*fitters, fitter]
+
+        def serving(awake: list[str]) -> Output:
+            own = output.only(awake)
+            if own.flexible is None or summaries is None:
+                return own
+            return replace(own, flexible=replace(own.flexible, statistics=summaries()))
+
         return Refitted(
             output,
             response,
             seen.trust,
             lambda: self._jackknife(output, fitters, seen),
             lambda: self._held_out(group, response),
+            serving,
         )
 
     def _fitter(
@@ -172,7 +186,7 @@ class Refit:
         free = seen.varies | (self.encoder.blocks == 0)
         settings = self.encoder.blocks, free, old.penalty, response.likelihood.has_noise
         fitter = self._fitter(statistics, seen.scaling, seen, *settings)
-        fitter.previous, fitter.sweeps = old.priors, 1 if self.is_routine else fitter.sweeps
+        fitter.previous, fitter.is_routine = old.priors, self.is_routine
         priors = old.priors | fit_experts(fitter, wanted)
         return ExpertGroup(seen.scaling, old.serving, priors, fitter.penalty), seen, fitter
 
@@ -231,7 +245,8 @@ class Refit:
 
     def _fit_flexible(
         self, kept: Rows, output: Output, response: Response, seen: Screen, old: Output
-    ) -> tuple[FlexibleExperts, Fitter]:
+    ) -> tuple[FlexibleExperts, Fitter, Callable[[], TaskStatistics]]:
+        """Fit to the refit's tasks. Also return a function that summarises every task."""
         linear, likelihood = output.linear, response.likelihood
         features = self._fit_features(kept, linear, response, seen)
         anchor, penalty, blocks = flexible.flexible_start(
@@ -242,6 +257,9 @@ class Refit:
         )
         scaling = linear.scaling.of_target(len(blocks) + 1)
         summariser = Summariser(self.encoder, kept, self.n_threads, (linear.scaling, features))
+        is_read = np.isin(kept.task, self.tasks.ids)
+        is_partial = features.n_folded and 0 < 2 * is_read.sum() < kept.size
+        reader = replace(summariser, rows=kept.take(is_read)) if is_partial else summariser
         name, free = flexible.SLOPES.name, np.diag(anchor.residual) > 0
         group = ExpertGroup(scaling, [name], {name: anchor}, penalty, linear.task_noise)
         carrier, is_chosen = None, np.isin(self.absent, self.tasks.ids)
@@ -250,16 +268,22 @@ class Refit:
                 old if old.flexible else output, self.encoder, kept, linear.scaling, features
             )
         for _ in range(1 if likelihood.is_exact else _SITE_ROUNDS):
-            statistics = summariser.summarise(group, response).statistics
+            statistics = reader.summarise(group, response).statistics
             statistics = carrier.into(statistics, self.absent[is_chosen]) if carrier else statistics
             settings = blocks, free, group.penalty, likelihood.has_noise
             fitter = self._fitter(statistics, scaling, seen, *settings)
             fitter.columns, fitter.start, fitter.anchor = features.columns, group.reference, anchor
             group = replace(group, priors=dict(fit_experts(fitter, [name])), penalty=fitter.penalty)
+
+        def summaries() -> TaskStatistics:
+            own, left = statistics, self.absent[~is_chosen]
+            if is_partial:
+                own, left = summariser.summarise(group, response).statistics, self.absent
+            return carrier.into(own, left) if carrier else own
+
         serving = flexible_experts(self.experts)
-        group = replace(group, serving=serving, priors=fit_experts(fitter, serving))
-        statistics = carrier.into(statistics, self.absent[~is_chosen]) if carrier else statistics
-        return FlexibleExperts(features, group, statistics), fitter
+        fitted = replace(group, serving=serving, priors=fit_experts(fitter, serving))
+        return FlexibleExperts(features, fitted, statistics), fitter, summaries
 
     def _fit_features(
         self, kept: Rows, linear: ExpertGroup, response: Response, seen: Screen

@@ -4,30 +4,32 @@ from dataclasses import replace
 
 import numpy as np
 
-from headstart._utils.arrays import Floats, Ints
+from headstart._utils.arrays import Ints
 from headstart._utils.threads import one_blas_thread
 from headstart.predict.experts.registry import flexible_experts
 from headstart.predict.families.base import Family
 from headstart.predict.families.choice import choose_family
 from headstart.predict.inputs.rows import Rows
-from headstart.predict.online import validation
-from headstart.predict.online.accounts import N_ACCOUNTS, UNLIKE, starting_weights
-from headstart.predict.online.mixing import mixture
+from headstart.predict.online import resting, validation
 from headstart.predict.online.pool_state import PoolState
 from headstart.predict.online.refit import Refit, choose_tasks
+from headstart.predict.online.reweighing import reweighed
 from headstart.predict.online.sharing import refit_outputs
-from headstart.predict.online.stacking import stack
 from headstart.predict.state.row_sample import in_turns
 
 _ROWS_TO_CHOOSE_BY = 4096  # the family is plain by then
 _ROWS_OF_A_TASK = 32  # in that choice, so that many tasks have a say
-_LEAST_ROWS_AN_ACCOUNT = 32  # with fewer, an account takes its neighbour's weights
 _LEAST_TASKS = 1000  # to fit priors to, where the sample holds fewer
-_CALIBRATION_ROWS = 1000  # what replayed rows count for at most, beside rows really served
 
 
-def renewed(state: PoolState, n_threads: int, *, afresh: bool = False) -> PoolState:
-    """Return the state after a refit. `afresh`, all summaries are made from the row sample."""
+def renewed(
+    state: PoolState, n_threads: int, *, afresh: bool = False, n_unread: int = 0
+) -> PoolState:
+    """Return the state after a refit. `afresh`, all summaries are made from the row sample.
+
+    `n_unread` rows follow whose forecasts nobody reads, and then another refit. If they are many,
+    only the experts that lead are refitted.
+    """
     schedule = state.schedule
     rng = np.random.default_rng([state.seed, schedule.n_rows])
     kept = None if state.sample is None else state.sample.shuffled()
@@ -45,9 +47,11 @@ def renewed(state: PoolState, n_threads: int, *, afresh: bool = False) -> PoolSt
         is_routine = 2 * np.count_nonzero(tasks.is_fitted) < min(
             len(present), 2 * schedule.fitted_tasks
         )
+        is_light = n_unread > 0 and resting.may_rest(state, state.n_rows + n_unread)
+        awake = resting.leaders(state) if is_light else state.experts
         refit = Refit(
             encoder=state.encoder,
-            experts=state.experts,
+            experts=awake,
             tasks=tasks,
             n_tasks=schedule.n_tasks,
             kept=kept,
@@ -66,13 +70,15 @@ def renewed(state: PoolState, n_threads: int, *, afresh: bool = False) -> PoolSt
             state,
             family=family.refitted([output.noise for output in outputs]),
             outputs=outputs,
-            calibration=state.calibration.faded(),
+            calibration=state.calibration.faded(schedule.fitted_rows / max(state.n_rows, 1)),
             schedule=schedule.refitted(),
         )
-        if state.n_rows < validation.LEAST_ROWS or not state.family.loss_scale:
-            return state
-        replayed = validation.replay(refit, refitted, state.time_column)
-        return state if replayed is None else _restarted(state, replayed, rng)
+        state = resting.restarted(state, awake, {})
+        is_tried = not is_light and state.n_rows >= validation.LEAST_ROWS
+        if is_tried and state.family.loss_scale:
+            replayed = validation.replay(refit, refitted, state.time_column)
+            state = state if replayed is None else reweighed(state, replayed, rng)
+        return replace(state, outputs=[each.serving(state.awake) for each in refitted])
 
 
 def _mostly_sampled(present: Ints, absent: Ints, rng: np.random.Generator) -> Ints:
@@ -102,39 +108,3 @@ def _without_needless_rows(state: PoolState) -> PoolState:
     ):
         return state
     return replace(state, sample=None, choice=None)
-
-
-def _restarted(
-    state: PoolState, replayed: validation.Replayed, rng: np.random.Generator
-) -> PoolState:
-    """Restart the weights from replayed rows, and let real ones calibrate the predictions."""
-    rows, family = replayed.rows, state.family if replayed.is_real else replayed.family
-    opinions = family.opinions(replayed.forecasts)
-    accounts = replayed.accounts(opinions)
-    informed = (accounts != UNLIKE) & (replayed.rows_seen > 0)
-    if informed.any():
-        better = family.calibrated(opinions.mean[:, informed], rows.take(informed))
-        family, opinions = (
-            better,
-            opinions if better is family else better.opinions(replayed.forecasts),
-        )
-
-    priors, sizes = starting_weights(state.experts, state.family), np.bincount(accounts)
-    found: dict[int, Floats] = {}
-    for account in np.flatnonzero(sizes >= _LEAST_ROWS_AN_ACCOUNT).tolist():
-        if account != UNLIKE:
-            own = rows.take(accounts == account)
-            scorer = family.scorer(opinions.mean[:, accounts == account], own)
-            scorer = scorer.weighted(own.weight / own.weight.mean())
-            found[account] = stack(scorer, priors[account], own.task)
-    if not found:
-        return state
-    nearest = {a: found[min(found, key=lambda b: (abs(b - a), -b))] for a in range(1, N_ACCOUNTS)}
-    state = replace(state, weights=state.weights.restarted(nearest))
-    if not replayed.is_real or not family.has_intervals:
-        return state
-    belief = mixture(state.weights.weights_for(accounts), opinions)
-    scores = family.normal_scores(belief, rows, rng.random(rows.size))
-    each = np.minimum(_CALIBRATION_ROWS / np.maximum(sizes, 1), 1.0)[accounts]
-    calibration = state.calibration.counted(scores, accounts, each)
-    return replace(state, family=family, calibration=calibration)

@@ -1,12 +1,13 @@
 """When to refit: rarely enough that the cost of a row does not grow with the history."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
 from headstart._utils.arrays import Ints
 
 GROWTH = 2  # all refits together then cost about twice the last
-HASTY_GROWTH = 8  # within a table that is all in hand, whose last refit is the one that counts
+_HASTY_GROWTH = 32  # at most, in a table that is all in hand: its last refit is what counts
 _LARGE_TABLE = 4096  # rows: for fewer, every refit is quick
 _LARGE_CALL = 0.1  # of all rows so far: enough to move the priors
 _FIRST_PATIENCE = 8  # rows with a new feature: enough for a first shared estimate
@@ -30,7 +31,14 @@ class Schedule:
 
     def growth_for(self, n_rows: int) -> int:
         """Return the growth between refits, in a call of `n_rows` whose forecasts nobody reads."""
-        return HASTY_GROWTH if n_rows > max(_LARGE_TABLE, self.n_rows) else GROWTH
+        is_hasty = n_rows > max(_LARGE_TABLE, self.n_rows)
+        return self.even_growth(n_rows, _HASTY_GROWTH) if is_hasty else GROWTH
+
+    def even_growth(self, n_rows: int, most: int) -> int:
+        """Return the growth, up to `most`, that takes even steps through `n_rows` more rows."""
+        span = (self.n_rows + n_rows) / max(self.fitted_rows, 2)  # two rows give a first scale
+        n_steps = max(math.ceil(math.log(span, most)), 1)
+        return max(math.ceil(span ** (1 / n_steps)), GROWTH)
 
     def rows_until_due(self, tasks: Ints, growth: int = GROWTH) -> int:
         """Return how many of these rows to learn before asking again. Tasks count up from 0."""

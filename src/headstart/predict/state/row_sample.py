@@ -105,11 +105,13 @@ class RowSample:
         return rows[np.argsort(rows[:, _TASK] + rows[:, _KEY] / 2)]
 
     def _thinned(self) -> Self:
-        rows, budget = self._ordered(), _budget(self.store.rows.shape[1], self.ceiling)
-        ranks = group_rows(rows[:, _TASK].astype(np.int64)).ranks
-        quota = int(np.searchsorted(np.cumsum(np.bincount(ranks)), budget, side="right"))
-        rows = rows[ranks < max(quota, LEAST_ROWS_A_TASK)]
-        return replace(self, store=GrowingArray(rows), thin_at=max(budget, len(rows)) * 3 // 2)
+        store, budget = self.store, _budget(self.store.rows.shape[1], self.ceiling)
+        if np.bincount(store.rows[:, _TASK].astype(np.int64)).max() > LEAST_ROWS_A_TASK:
+            rows = self._ordered()
+            ranks = group_rows(rows[:, _TASK].astype(np.int64)).ranks
+            quota = int(np.searchsorted(np.cumsum(np.bincount(ranks)), budget, side="right"))
+            store = GrowingArray(rows[ranks < max(quota, LEAST_ROWS_A_TASK)])
+        return replace(self, store=store, thin_at=max(budget, len(store.rows)) * 3 // 2)
 
 
 def in_turns(tasks: Ints, run: int, n_rows: int, rng: np.random.Generator) -> Ints:
