@@ -49,7 +49,10 @@ nav:
       - tutorials/weekly-forecasts.md
   - Predict and forecast:
       - predicting.md
+      - families-and-groups.md
       - coming-from-mixed-models.md
+      - explaining.md
+      - maintaining.md
       - reports.md
       - scaling.md
       - river.md
@@ -62,6 +65,7 @@ nav:
       - model-format.md
   - How it works:
       - guarantees.md
+      - methods-default.md
       - methods-predict.md
       - methods-control.md
       - architecture.md

@@ -5,10 +5,13 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit
+from scipy.special import expit, ndtri
+from scipy.stats import nbinom
 
 from headstart import load
 from headstart.errors import InputError
+from headstart.predict.families.base import Belief
+from headstart.predict.families.count import Count
 from tests.predict.samples import coverage, fitted, rmse, rows, shops_and_mean
 
 TARGETS = {
@@ -195,3 +198,16 @@ def test_only_the_ratios_of_weights_matter_to_a_gaussian_fit():
     kept = weights > 0
     plain = fitted(x[kept], y[kept], weights[kept]).predict(x)
     assert_allclose(fitted(x, np.where(kept, y, 1e6), 1e3 * weights).predict(x), plain, atol=1e-6)
+
+
+def test_count_quantiles_agree_with_scipy_and_come_quickly_at_any_size():
+    rng = np.random.default_rng(0)
+    family, levels = Count(0.3), rng.uniform(0.001, 0.999, (1, 300))
+    usual = Belief(rng.uniform(-5, 9, 300), np.zeros(300), np.zeros(300))
+    chance = 1 / (1 + 0.3 * np.exp(usual.value))
+    found = family.quantiles(usual, None, ndtri(levels))
+    assert np.array_equal(found, nbinom.ppf(levels, 1 / 0.3, chance))
+    for dispersion in (1e-8, 100.0):
+        extreme = Belief(rng.uniform(-200, 200, 300), rng.choice([0, 50.0], 300), np.zeros(300))
+        low, high = Count(dispersion).quantiles(extreme, None, np.array([[-2.0], [7.0]]))
+        assert np.all((low >= 0) & (low <= high) & (high < np.inf))

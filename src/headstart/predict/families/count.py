@@ -7,7 +7,6 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import betainc, ndtr, ndtri
-from scipy.stats import nbinom
 
 from headstart._utils.arrays import Bools, Floats
 from headstart.predict.families.base import Belief, Fitted
@@ -42,7 +41,7 @@ class Count(LogLink):
         unit = np.maximum(mean / _LARGEST_EXACT, 1)
         levels = np.clip(ndtr(scores), _FARTHEST_CHANCE, 1 - _FARTHEST_CHANCE)
         chance = np.minimum(size / (size + mean / unit), 1 - 1e-16)
-        return np.asarray(unit * nbinom.ppf(levels, size, chance))
+        return np.asarray(unit * _least_count(*np.broadcast_arrays(levels, size, chance)))
 
     def normal_scores(self, belief: Belief, rows: Rows, uniform: Floats) -> Floats:
         mean, size = self._moments(belief)
@@ -79,3 +78,17 @@ class Count(LogLink):
 def to_normal(chance: Floats) -> Floats:
     """Return the normal score of each chance."""
     return np.asarray(ndtri(np.clip(np.nan_to_num(chance), _FARTHEST_CHANCE, 1 - _FARTHEST_CHANCE)))
+
+
+def _least_count(levels: Floats, size: Floats, chance: Floats) -> Floats:
+    """Return negative binomial quantiles by bisection. SciPy's search can run for hours."""
+    shape = levels.shape
+    levels, size, chance = levels.ravel(), size.ravel(), chance.ravel()
+    mean = size * (1 - chance) / chance
+    high = np.ceil(mean + np.sqrt(mean / chance * levels / (1 - levels)))  # Cantelli's bound
+    low, rows = np.full(len(high), -1.0), np.arange(len(high))
+    while len(rows := rows[high[rows] - low[rows] > 1 + high[rows] / _LARGEST_EXACT]):
+        middle = np.floor((low[rows] + high[rows]) / 2)
+        is_enough = betainc(size[rows], middle + 1, chance[rows]) >= levels[rows]
+        high[rows[is_enough]], low[rows[~is_enough]] = middle[is_enough], middle[~is_enough]
+    return high.reshape(shape)

@@ -19,6 +19,7 @@ to it does not grow (the specialists of Freund, Schapire, Singer and Warmuth, 19
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -85,9 +86,11 @@ class ExpertWeights:
 
     def weights_for(self, accounts: Ints) -> Floats:
         """Return the (n_rows, n_experts) weights that a next round in `accounts` would have."""
-        if len(accounts) == 1:
-            return self.accounts[int(accounts[0])].weights()[None]
-        return np.array([account.weights() for account in self.accounts]).take(accounts, axis=0)
+        return self._table.take(accounts, axis=0)
+
+    @cached_property
+    def _table(self) -> Floats:
+        return np.array([account.weights() for account in self.accounts])
 
     def played(self, scorer: Scorer, accounts: Ints) -> tuple[Self, Floats]:
         """Return the weights after these rounds, and those that each round was served with."""

@@ -93,9 +93,9 @@ class Pool:
         return type(self)(state), Served.joined(parts) if parts else None
 
     def predict(self, rows: Rows, levels: Floats, n_threads: int) -> Served:
-        state, parts, step = self.state, [], rows_at_a_time(self.state)
-        for first in range(0, rows.size, step):
-            some = rows.take(slice(first, first + step))
+        state, parts, step, n_rows = self.state, [], rows_at_a_time(self.state), rows.size
+        for first in range(0, n_rows, step):
+            some = rows if n_rows <= step else rows.take(slice(first, first + step))
             opinions, accounts = consult(state, some, n_threads)[:2]
             weights = state.weights.weights_for(accounts)
             parts.append(serve(state, some, opinions, weights, accounts, levels))
@@ -201,7 +201,8 @@ def _step(
             served = serve(state, rows, opinions, played, accounts, levels)
         if family.has_intervals:
             uniform = (schedule.n_rows + np.arange(rows.size, dtype=np.float64)) * _GOLDEN % 1
-            scores = family.normal_scores(mixture(played, opinions), rows, uniform)
+            belief = mixture(played, opinions, calibration.is_plain)
+            scores = family.normal_scores(belief, rows, uniform)
             calibration = calibration.counted(scores, accounts)
     elif levels is not None:
         unknown = np.full(opinions.mean.shape[1:], np.nan)

@@ -14,20 +14,26 @@ def mix(weights: Floats, values: Floats) -> Floats:
     return np.asarray(np.einsum("ik,ki...->i...", weights, values))
 
 
-def mixture(weights: Floats, opinions: Forecast) -> Belief:
+def mixture(weights: Floats, opinions: Forecast, is_plain: bool = False) -> Belief:
     """Return the mixture's mean, and the variances around it.
 
     Each expert's are scaled by the task's surprise, and count by its weight over their sum. So a
     vague expert with a small weight, which hardly moves the mean, hardly widens the interval.
+    If it `is_plain`, they count by the weight alone.
     """
     mean, variance, surprise = map(np.ascontiguousarray, opinions[:3])
-    value, variance, noise = _moments(weights, mean, variance, surprise, opinions.noise)
+    value, variance, noise = _moments(weights, mean, variance, surprise, opinions.noise, is_plain)
     return Belief(value, variance + opinions.doubt, noise)
 
 
 @compiled
 def _moments(
-    weights: Floats, means: Floats, variances: Floats, surprises: Floats, noises: Floats
+    weights: Floats,
+    means: Floats,
+    variances: Floats,
+    surprises: Floats,
+    noises: Floats,
+    is_plain: bool,
 ) -> Floats:
     out = np.empty((3, len(weights)))
     for i in range(len(weights)):
@@ -37,7 +43,8 @@ def _moments(
         for k in range(len(means)):
             own, own_noise = variances[k, i] * surprises[k, i], noises[k] * surprises[k, i]
             own = min(own + (means[k, i] - means[0, i] - shift) ** 2, _LARGEST)
-            say = weights[i, k] / min(max(own + own_noise, 1 / _LARGEST), _LARGEST)
+            total = min(max(own + own_noise, 1 / _LARGEST), _LARGEST)
+            say = weights[i, k] if is_plain else weights[i, k] / total
             variance, noise, mass = variance + say * own, noise + say * own_noise, mass + say
         out[0, i], out[1, i] = means[0, i] + shift, variance / mass
         out[2, i] = min(noise / mass, _LARGEST)

@@ -98,7 +98,7 @@ def believe(state: PoolState, rows: Rows, n_threads: int) -> tuple[Belief, Float
     """Return the mixture's belief about rows with intervals, its weights and their accounts."""
     opinions, accounts = consult(state, rows, n_threads)[:2]
     weights = state.weights.weights_for(accounts)
-    return mixture(weights, opinions), weights, accounts
+    return mixture(weights, opinions, state.calibration.is_plain), weights, accounts
 
 
 def serve(
@@ -112,7 +112,8 @@ def serve(
     family = state.family
     if not family.has_intervals:
         return Served(mix(weights, opinions.mean), np.zeros((0, rows.size)))
-    belief, quantiles = mixture(weights, opinions), np.zeros((0, rows.size))
+    belief = mixture(weights, opinions, state.calibration.is_plain)
+    quantiles = np.zeros((0, rows.size))
     if len(levels):
         scores = state.calibration.scores(levels[:, None], accounts, family.is_symmetric)
         quantiles = family.quantiles(belief, rows, scores)

@@ -26,7 +26,7 @@ def from_format_1(kind: str, state: Plain) -> Plain:
         "sample": stream["sample"] and _sample(stream["sample"]),
         "weights": ledger | {"banked": np.zeros(len(ledger["names"]))},
         # Format 1 counted errors by their size alone.
-        "calibration": {"counts": np.hstack([errors[:, ::-1], errors]) / 2},
+        "calibration": {"counts": np.hstack([errors[:, ::-1], errors]) / 2, "is_plain": True},
         "schedule": stream["schedule"],
         "seed": stream["seed"],
         "batch_rows": stream.get("batch_rows", 0),
