@@ -51,8 +51,6 @@ nav:
       - predicting.md
       - families-and-groups.md
       - coming-from-mixed-models.md
-      - explaining.md
-      - maintaining.md
       - reports.md
       - scaling.md
       - river.md
