@@ -27,7 +27,7 @@ END = "--- end of a block ---"
 
 def blocks(page):
     """Return the blocks that run."""
-    is_tutorial = page.parent.name == "tutorials"
+    is_tutorial = page.parent.name == "tutorials" or page.name == "maintaining.md"
     return [
         block
         for block in BLOCK.finditer(page.read_text("utf-8"))
