@@ -93,7 +93,7 @@ def test_a_start_from_unlike_tasks_does_no_lasting_harm(options):
     learner = PolicyLearner(3, 1, random_state=0, **options)
     for name, loop in enumerate(draw_loops("one lag", 3)):
         tuned(loop, 8, learner, name)
-    odd = replace(loop, safe_gains=5 * loop.safe_gains)
+    odd = replace(loop, safe_gains=7 * loop.safe_gains)
     learner.add_task("odd", **odd.terms())
     start = learner.policy("odd").gains
     _, ran = tuned(odd, 8, learner, "odd")
