@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from headstart.control.pid.advice import Goal
 from headstart.control.pid.controller import recover
 from headstart.control.pid.logs import LoopLog, on_grid
+from headstart.control.pid.scans import at_scan_rate
 from headstart.control.pid.tuner import LoopTuner
 from headstart.workflows.fleets.tuning_plant import SimulatedLoop, lags
 from tests.control.pid import heater
@@ -62,6 +63,11 @@ def blanked(log, at, value):
     return replace(log, measurement=measurement)
 
 
+def repeated(log, n_rows):
+    last = np.arange(len(log.time)) // n_rows * n_rows
+    return replace(log, measurement=log.measurement[last], output=log.output[last])
+
+
 RNG = np.random.default_rng(5)
 BLEMISHES = {
     "rounded": lambda log: replace(log, measurement=log.measurement.round(1)),
@@ -72,6 +78,7 @@ BLEMISHES = {
     "frozen": lambda log: blanked(log, slice(445, 520), log.measurement[445]),
     "sensor at its end": lambda log: replace(log, measurement=log.measurement.clip(-0.6)),
     "logged slowly": lambda log: log.rows(slice(None, None, 3)),
+    "readings repeated": lambda log: repeated(log, 8),
     "no set point": lambda log: replace(log, setpoint=np.full(1200, np.nan)),
 }
 
@@ -79,6 +86,36 @@ BLEMISHES = {
 @pytest.mark.parametrize("blemish", BLEMISHES)
 def test_a_historians_blemishes_do_no_harm(blemish):
     assert_good(advised(BLEMISHES[blemish](logged(LOOP, SLUGGISH))))
+
+
+def test_a_controller_that_is_slower_than_its_log_is_tuned_for_its_own_rate():
+    fast, slow = SimulatedLoop([1], lags(50), 0), SimulatedLoop([1], lags(10), 0)
+    scans = logged(slow, pid(0.8, 0.1), n=240, load=0)
+    log = by_hand(fast, np.repeat(scans.output, 5))
+    log.measurement[::5] = 20 + scans.measurement
+    log = replace(log, setpoint=20 + np.repeat(scans.setpoint, 5))
+    outcome = LoopTuner().tune({"loop": [log]}, Goal())["loop"]
+    assert "every 5 rows" in outcome.notes[0]
+    assert true_sensitivity(slow, outcome.advice.after.settings.rescaled(1 / 5)) < 1.7
+
+
+def test_a_test_of_regular_steps_is_not_taken_for_a_slow_controller():
+    log = by_hand(LOOP, np.repeat(np.random.default_rng(0).normal(size=60), 10))
+    assert at_scan_rate(log) is log
+
+
+def test_a_log_too_slow_to_tell_dead_time_from_lag_gets_settings_for_both():
+    loop, present = KINDS["no lag"]
+    log = logged(loop, present, n=1500, load=0).rows(slice(None, None, 10))
+    outcome = LoopTuner().tune({"loop": [log]}, Goal())["loop"]
+    assert "log faster" in outcome.notes[-1]
+    assert true_sensitivity(loop, outcome.advice.after.settings) < 2.2
+
+
+def test_the_kick_that_interpolation_smears_is_not_taken_for_a_weight():
+    log = logged(*KINDS["first order"])
+    y, u = (np.interp(log.time, log.time[::10], x[::10]) for x in (log.measurement, log.output))
+    assert advised(replace(log, measurement=y, output=u)).after.settings.weight == 1
 
 
 def test_a_long_log_is_condensed():

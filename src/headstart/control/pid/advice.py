@@ -139,6 +139,7 @@ def advise(fit: Fit, series: Series, step: float, current: Settings | None, goal
     weight = setpoint_weight(current)
     limits = Limits(goal.max_sensitivity, jitter / noise, filter_samples, not goal.pi, weight)
     plant, others = process.rescaled(1 / step), [*uncertainty.plausible(fit), *fit.slower]
+    others += uncertainty.as_dead_time(process, step)
     others = [other.rescaled(1 / step) for other in others]
     found = design(plant, others, limits)
     frequency = margins(plant, found).crossover if found else 0.5 / (1 + plant.apparent_delay)

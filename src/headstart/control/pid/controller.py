@@ -15,6 +15,7 @@ FILTER_SAMPLES = 3.0
 
 _HELD = 8  # equal outputs in a row, which mean manual mode or saturation
 _SPAN = 6  # samples over which changes are taken, so that rounding matters less
+_WIDE = 30  # samples, over which a set point's weight is confirmed
 _FILTERS = (FILTER_SAMPLES, 0.0, 1.0, 8.0, 20.0)  # samples
 _FEWEST_ROWS = 30
 _UNEXPLAINED = 0.3  # of the output's changes, past which no PID law is claimed
@@ -73,31 +74,39 @@ def recover(series: Series) -> Settings | None:
     at_limit = ((u == u.max()) | (u == u.min())) & (run_lengths(u) > 1)
     unusable = np.isnan(r) | at_limit | (run_lengths(u) >= _HELD) | series.starts
     count = np.cumsum(unusable)
-    rows = (count[_SPAN:] == count[:-_SPAN]) & ~unusable[:-_SPAN] & seen[_SPAN:] & seen[:-_SPAN]
-    if rows.sum() < _FEWEST_ROWS:
+    rows = {
+        span: (count[span:] == count[:-span]) & ~unusable[:-span] & seen[span:] & seen[:-span]
+        for span in (_SPAN, _WIDE)
+    }
+    if rows[_SPAN].sum() < _FEWEST_ROWS:
         return None
 
-    def changes(values: Floats) -> Floats:
-        return np.asarray((values[_SPAN:] - values[:-_SPAN])[rows])
+    def changes(values: Floats, span: int = _SPAN) -> Floats:
+        return np.asarray((values[span:] - values[:-span])[rows[span]])
 
     error, target = np.nan_to_num(r - y), changes(u)
-    fixed = [changes(error), changes(np.cumsum(error) - error)]
+    integral = np.cumsum(error) - error
+    fixed = [changes(error), changes(integral)]
     moves = np.where(series.starts, 0, np.diff(y, prepend=y[0]))
-    best, least = None, _UNEXPLAINED * float(np.abs(target).mean())
+    size = float(np.abs(target).mean())
+    best, least = None, _UNEXPLAINED * size
     for time, weighted in [(None, False), *((t, False) for t in _FILTERS), (0, True)]:
         if weighted:  # Last, whether the proportional term sees only a part of the set point.
             time = best.filter if best is not None and best.kd else None
         share = _share(time or 0.0)
-        slope = changes(-lfilter([share], [1, share - 1], moves)) * (time is not None)
-        design = np.column_stack([*fixed, slope, changes(np.nan_to_num(r)) * weighted])
+        slope = -lfilter([share], [1, share - 1], moves) * (time is not None)
+        design = np.column_stack([*fixed, changes(slope), changes(np.nan_to_num(r)) * weighted])
         (kp, ki, kd, unseen), misfit = _robust_fit(design, target)
+        if weighted and (steps := changes(r, _WIDE)).any():
+            # A kick that the log has smeared or delayed is all there over a wider span.
+            left = changes(u - kp * error - ki * integral - kd * slope, _WIDE)
+            is_large = np.abs(steps) > np.abs(steps).max() / 2
+            unseen = min(unseen, float(np.median(left[is_large] / steps[is_large])), key=abs)
         if misfit < least and kp:
             is_derivative = kd * kp > 0
             time = time if is_derivative and time is not None else FILTER_SAMPLES
             best = Settings(kp, ki * (ki * kp > 0), kd * is_derivative, time, 1 + unseen / kp)
-            least = 0.9 * misfit - 1e-6 * float(
-                np.abs(target).mean()
-            )  # A term must earn its place.
+            least = 0.9 * misfit - 1e-6 * size  # A term must earn its place.
     return None if best is None else best.rescaled(series.step)
 
 

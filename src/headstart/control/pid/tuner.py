@@ -25,6 +25,7 @@ from headstart.control.pid.identification import Fit, identify
 from headstart.control.pid.logs import LoopLog, Series, condensed, on_grid
 from headstart.control.pid.process import Process
 from headstart.control.pid.replay import replayed
+from headstart.control.pid.scans import at_scan_rate
 from headstart.storage.files import write_model
 from headstart.storage.records import from_plain, to_plain
 
@@ -86,13 +87,17 @@ class LoopTuner:
 
     def _learn(self, name: str, runs: list[LoopLog]) -> Callable[[Goal], Outcome]:
         """Update a loop's memory. Its advice waits until the whole fleet has been seen."""
-        step = max(runs, key=lambda run: len(run.time)).step
+        logged, runs = _step(runs), list(map(at_scan_rate, runs))
+        step, notes = _step(runs), []
+        if step > 1.2 * logged:
+            every = f"{step / logged:.3g} rows"
+            notes.append(f"its values change only every {every}, so it was tuned for that rate")
         series, memory = on_grid(runs, step), self.loops.get(name, LoopMemory())
         is_short = np.count_nonzero(~np.isnan(series.measurement)) < _FEWEST_SAMPLES
         lack = "it has too few rows without a gap" if is_short else shortfall(series)
         current = None if is_short else recover(series)
         old = [log for log in (_without(log, runs) for log in memory.logs) if log is not None]
-        study, notes = None if lack else _study(series, current), []
+        study = None if lack else _study(series, current)
         if old and study and _has_changed(memory, study):
             old = []
             notes.append("its process has changed, so its earlier logs were dropped")
@@ -138,6 +143,8 @@ class LoopTuner:
         if advice.after and (weight := setpoint_weight(current)) < 1:
             term = f"kp ({weight:.2f} set point - measurement)"
             notes = [*notes, f"its proportional term is {term}, and the new settings keep that"]
+        if advice.after and (process := fit.process).leak * (2 * step - process.delay) > 1:
+            notes = [*notes, "it responds within two rows: if its controller is faster, log faster"]
         modelled = replayed(fit, study.series) if advice.process else None
         return Outcome(advice, study.series, modelled, tuple(notes))
 
@@ -160,6 +167,10 @@ class LoopTuner:
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         return from_plain(cls, {"loops": state["loops"], **state})
+
+
+def _step(runs: list[LoopLog]) -> float:
+    return max(runs, key=lambda run: len(run.time)).step
 
 
 def _study(series: Series, current: Settings | None) -> _Study:
