@@ -90,6 +90,15 @@ def test_embeddings_are_fitted_as_well_as_by_ridge_and_with_honest_intervals():
     assert np.mean((low < y[NEW]) & (y[NEW] < high)) == pytest.approx(0.9, abs=0.04)
 
 
+def test_a_strong_category_does_not_hide_what_the_wide_columns_say():
+    X, score, level, noise = table()
+    kind = np.random.default_rng(1).integers(4, size=len(X))
+    plain, y = 2 * score + level + noise, 2 * score + level + noise + 20 * (kind % 2)
+    best, X = ridge_error(X, plain), np.column_stack([X, kind])
+    model = regressor(categorical=[WIDTH + 1], family="gaussian").fit(X[OLD], y[OLD])
+    assert error(model, X, y) < 1.02 * best
+
+
 def test_a_column_that_stands_out_gets_a_curve_and_may_be_missing():
     X, score, level, noise = table()
     X[:, 5] = np.random.default_rng(1).normal(size=len(X))

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from headstart._utils.arrays import Floats, Ints
-from headstart.predict.state.buffers import TaskRuns, group_rows
+from headstart.predict.state.buffers import group_rows
 from headstart.predict.wide.matrices import Matrix, Spread, dense, project, standardised, tamed
 from headstart.predict.wide.ridge import Precision, Ridge, RidgeFit
 from headstart.predict.wide.targets import WorkingTargets
@@ -61,16 +61,22 @@ class Directions:
 
     @classmethod
     def fit(
-        cls, matrix: Matrix, tasks: Ints, working: WorkingTargets, rng: np.random.Generator
+        cls,
+        matrix: Matrix,
+        others: Floats,
+        tasks: Ints,
+        working: WorkingTargets,
+        rng: np.random.Generator,
     ) -> tuple[Self, Floats]:
-        """Fit to rows grouped by task.
+        """Fit to rows grouped by task, allowing for the effects of their `others` features.
 
         Also return those rows' features, each as it would be had its own target been unknown.
         """
         runs, (clean, spread) = group_rows(tasks), tamed(matrix)
         weight = working.weight
         targets = working.targets - np.average(working.targets, axis=0, weights=weight)
-        ridge, fit, factor, singles = _shared_fit(clean, spread, runs, targets, weight)
+        given = Precision(runs, weight, 0.0, _free_columns(others, targets))
+        ridge, fit, factor, singles = _shared_fit(clean, spread, given, targets)
         for _ in range(_ROBUST_STEPS if working.has_wild_errors else 0):
             errors = ridge.held_out(fit, 0).errors
             limit = _HUBER * np.median(np.abs(errors))
@@ -120,12 +126,21 @@ class Directions:
         return shifts
 
 
+def _free_columns(others: Floats, targets: Floats) -> Floats:
+    """Return a constant, and the strongest other features: as many as the rows can bear."""
+    clean, spread = tamed(others)
+    columns = (clean - spread.centre)[:, spread.scale > 0]
+    columns /= np.linalg.norm(columns, axis=0)
+    order = np.argsort(-np.linalg.norm(columns.T @ targets, axis=1), kind="stable")
+    chosen = columns[:, order[: len(targets) // _ROWS_A_SINGLE]]
+    return np.column_stack([np.ones(len(targets)), chosen])
+
+
 def _shared_fit(
-    matrix: Matrix, spread: Spread, runs: TaskRuns, targets: Floats, weight: Floats
+    matrix: Matrix, spread: Spread, given: Precision, targets: Floats
 ) -> tuple[Ridge, RidgeFit, Floats, Ints]:
     """Return the ridge and its fit, the factor on each column, and the columns that stand out."""
-    precision = Precision(runs, weight, 0.0, np.ones((len(targets), 1)))
-    precision = replace(precision, ratio=_level_ratio(precision, targets))
+    precision = replace(given, ratio=_level_ratio(given, targets))
     tried = []
     for factor in _factors(spread.scale):
         ridge = Ridge.of(*standardised(matrix, spread.centre, factor), precision)
@@ -144,7 +159,7 @@ def _shared_fit(
             break
         singles = np.append(singles, new)
         columns = dense(ridge.x[:, singles]) - ridge.centre[singles]
-        precision = Precision(runs, weight, ratio, np.hstack([precision.free[:, :1], columns]))
+        precision = replace(given, ratio=ratio, free=np.hstack([given.free, columns]))
         ridge = Ridge.of(ridge.x, ridge.centre, precision)
         fit = ridge.fit(targets)
     return ridge, fit, factor, singles

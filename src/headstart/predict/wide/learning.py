@@ -74,11 +74,13 @@ class _WideFeed(Feed):
 def renewed(wide: WideColumns, state: PoolState, n_threads: int) -> tuple[WideColumns, PoolState]:
     """Fit new directions to the kept rows, and then the pool to those rows' new features."""
     rows, matrix = wide.sample.shuffled()
+    blank = np.zeros((rows.size, wide.directions.size))
+    others = state.encoder.design(np.hstack([blank, rows.values]))
     for _ in range(2):  # a family that the refit chooses may want its target on another scale
         family, rng = state.family, np.random.default_rng([state.seed, state.n_rows])
         with one_blas_thread():
             directions, features = Directions.fit(
-                matrix, rows.task, working_targets(family, rows), rng
+                matrix, others, rows.task, working_targets(family, rows), rng
             )
         wide, encoder = wide.redirected(directions, state.encoder)
         values = np.hstack([features, rows.values])
