@@ -1,5 +1,6 @@
 """Compiled loops survive a bad cache, obey Ctrl-C, and say when they compile."""
 
+import gc
 import runpy
 import signal
 import sys
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from numba.core.caching import IndexDataCacheFile
 
-from headstart._utils.compiled import compiled
+from headstart._utils.compiled import compiled, inner
 from headstart.cli.terminal import announcing_compilation
 
 SOURCE = """
@@ -21,8 +22,9 @@ def double(x):
 
 
 @pytest.fixture
-def fresh_kernel(tmp_path):
+def fresh_kernel(tmp_path, monkeypatch):
     """Return what gives the kernel as a new process would find it."""
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
     (tmp_path / "kernel.py").write_text(SOURCE)
     return lambda: runpy.run_path(str(tmp_path / "kernel.py"), run_name=__name__)["double"]
 
@@ -55,6 +57,17 @@ def test_only_a_terminal_hears_of_compiling_and_only_once(
         with announcing_compilation():
             fresh_kernel()(1), fresh_kernel()(1.0)
         assert capsys.readouterr().err.count("Compiling") == expected
+
+
+def test_compiling_leaves_the_collector_as_it_was(fresh_kernel):
+    before = gc.get_threshold()
+    fresh_kernel()(1)
+    assert gc.get_threshold() == before
+
+
+def test_an_inner_function_divides_as_its_kernel_does():
+    ratio = inner(lambda a, b: a / b)
+    assert compiled(lambda a: ratio(a, 0.0))(1.0) == np.inf
 
 
 @compiled

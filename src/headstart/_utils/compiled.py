@@ -7,7 +7,11 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
+from numba.extending import register_jitable
+
+from headstart._utils.garbage import collecting_rarely
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -51,6 +55,11 @@ class _InterruptibleKernel(CPUDispatcher):  # type: ignore[misc]
                 cause = cause.__cause__
             raise cause from None
 
+    def compile(self, signature: Any) -> Any:
+        # The lock comes first, so that two threads cannot restore each other's setting.
+        with global_compiler_lock, collecting_rarely():
+            return super().compile(signature)
+
 
 def compiled(function: Kernel) -> Kernel:
     """Compile `function` on first use, caching the result where a folder is writable.
@@ -63,3 +72,11 @@ def compiled(function: Kernel) -> Kernel:
         with suppress(RuntimeError):  # numba found no writable folder
             kernel._cache = _ForgivingCache(function)
     return cast(Kernel, kernel)
+
+
+def inner(function: Kernel) -> Kernel:
+    """Mark a function that only kernels call. Called from Python, it is not compiled.
+
+    It needs no entry from Python, no cache of its own, and no second copy for a constant argument.
+    """
+    return cast(Kernel, register_jitable(**_OPTIONS)(function))

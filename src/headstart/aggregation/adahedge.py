@@ -11,10 +11,10 @@ from typing import Self
 import numpy as np
 
 from headstart._utils.arrays import Floats
-from headstart._utils.compiled import compiled
+from headstart._utils.compiled import compiled, inner
 
 
-@compiled
+@inner
 def _least(values: Floats) -> float:
     least = math.inf
     for k in range(len(values)):  # several times faster than `values.min()` on a few values

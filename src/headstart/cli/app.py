@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError
 
+from headstart._utils.garbage import collecting_rarely
 from headstart.cli.control import control
 from headstart.cli.demo import demo
 from headstart.cli.evaluate import evaluate
@@ -52,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings(), announcing_compilation():
+        with warnings.catch_warnings(), collecting_rarely(), announcing_compilation():
             warnings.showwarning = lambda message, *_, **__: warn(f"Note: {message}")
             app(arguments, print_error=False, exit_on_error=False)
         sys.stdout.flush()

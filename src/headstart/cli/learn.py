@@ -74,7 +74,6 @@ def learn(
     json
         Print the result as JSON.
     """
-    from headstart.workflows.evaluation.replay import check_replayable
     from headstart.workflows.parallel import open_engine
     from headstart.workflows.tabular.learning import learn_file
     from headstart.workflows.tabular.partitions import is_pattern, learn_partitions
@@ -84,6 +83,8 @@ def learn(
     if as_batch and report:
         raise InputError("a batch cannot take --report: use headstart evaluate")
     if report:
+        from headstart.workflows.evaluation.replay import check_replayable
+
         check_replayable(table)
     settings: dict[str, Any] = {
         "experts": expert_names(experts) if experts else None,

@@ -79,7 +79,7 @@ def announcing_compilation() -> Iterator[None]:
     def announce(record: logging.LogRecord) -> bool:
         nonlocal said
         if not said and sys.stderr.isatty():
-            warn("Compiling for this computer. It can take a minute, and later runs skip it.")
+            warn("Compiling for this computer. It can take half a minute, and later runs skip it.")
         said = True
         return False
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headstart._utils.arrays import Floats, Ints
-from headstart._utils.compiled import compiled
+from headstart._utils.compiled import compiled, inner
 from headstart._utils.threads import in_threads
 from headstart.predict.families.likelihood import Likelihood, Observed, call_derivatives
 
@@ -207,7 +207,7 @@ def _boost(
     return losses
 
 
-@compiled
+@inner
 def _grow_tree(
     bins: NDArray[np.uint8], pulls: Floats, inputs: Ints, splits: NDArray[np.int16], leaves: Floats
 ) -> Ints:
@@ -254,7 +254,7 @@ def _grow_tree(
     return nodes
 
 
-@compiled
+@inner
 def _best_split(sums: Floats, least: float, penalty: float) -> tuple[int, int, bool]:
     """Return the input and bin of most gain. With no gain, every row goes left."""
     slope, bend = 0.0, 0.0

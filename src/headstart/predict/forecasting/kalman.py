@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
-from headstart._utils.compiled import compiled
+from headstart._utils.compiled import compiled, inner
 from headstart.predict.families.likelihood import call_derivatives, call_site_rule
 
 # A task's state is one row of floats: these, the mean, and the covariance's upper triangle.
@@ -115,7 +115,7 @@ def transition(dynamics: Dynamics, gap: float) -> tuple[float, ...]:
     )
 
 
-@compiled
+@inner
 def _advance(mean: Floats, covariance: Floats, move: tuple[float, ...]) -> None:
     """m <- T m and P <- T P T' + Q, for the level, the slope and the deviation."""
     gain, slope_kept, kept, level_noise, shared_noise, slope_noise, deviation_noise = move
@@ -137,7 +137,7 @@ def _advance(mean: Floats, covariance: Floats, move: tuple[float, ...]) -> None:
     covariance[DEVIATION, DEVIATION] += deviation_noise
 
 
-@compiled
+@inner
 def _project(mean: Floats, covariance: Floats, loads: Floats, out: Floats) -> tuple[float, float]:
     """Return z . m and z' P z, and leave P z in `out`."""
     for k in range(len(mean)):
@@ -153,7 +153,7 @@ def _project(mean: Floats, covariance: Floats, loads: Floats, out: Floats) -> tu
     return expected, max(variance, 0.0)
 
 
-@compiled
+@inner
 def _observe(
     rules: FilterRules,
     belief: tuple[float, float, float, float, float],

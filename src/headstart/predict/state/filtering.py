@@ -16,7 +16,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
-from headstart._utils.compiled import compiled
+from headstart._utils.compiled import compiled, inner
 from headstart._utils.threads import in_threads
 from headstart.basis.prior import covariance_root
 from headstart.predict.families.base import Forecast
@@ -208,7 +208,7 @@ def _filter(
                     _update_root(mean, root, f, move, shrink)
 
 
-@compiled
+@inner
 def _project(x: Floats, root: Floats, f: Floats) -> None:
     """Set f = root'x."""
     for k in range(len(f)):
@@ -223,7 +223,7 @@ def _project(x: Floats, root: Floats, f: Floats) -> None:
                 )
 
 
-@compiled
+@inner
 def _apply_listed(
     factors: Floats, steps: Floats, crossings: Floats, count: int, f: Floats
 ) -> float:
@@ -250,7 +250,7 @@ def _apply_listed(
     return added
 
 
-@compiled
+@inner
 def _list_factor(factors: Floats, steps: Floats, crossings: Floats, place: int, f: Floats) -> None:
     for k in range(len(f)):
         factors[place, k] = f[k]
@@ -261,7 +261,7 @@ def _list_factor(factors: Floats, steps: Floats, crossings: Floats, place: int, 
         crossings[place, j % 4] = overlap * steps[j, 1]
 
 
-@compiled
+@inner
 def _update_root(mean: Floats, root: Floats, f: Floats, move: float, shrink: float) -> None:
     for block in range(len(root) // 4):
         j = 4 * block

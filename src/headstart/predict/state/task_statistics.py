@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
-from headstart._utils.compiled import compiled
+from headstart._utils.compiled import compiled, inner
 from headstart.basis.quadratics import Quadratics
 from headstart.predict.state.buffers import GrowingArray, PersistentTable, ranges
 from headstart.predict.state.scaling import FARTHEST, Scaling
@@ -291,7 +291,7 @@ def _add(
                 rows[origin + 1 + k, j] = columns[j, k]
 
 
-@compiled
+@inner
 def _triangulate(columns: Floats, n_rows: int) -> None:
     """Replace the matrix columns[:, :n_rows].T by the R of its QR, by Householder reflections."""
     for j in range(len(columns)):
