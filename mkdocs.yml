@@ -47,6 +47,7 @@ nav:
   - Tutorials:
       - tutorials/new-tasks.md
       - tutorials/weekly-forecasts.md
+      - tutorials/tuning-loops.md
   - Predict and forecast:
       - predicting.md
       - families-and-groups.md
@@ -56,6 +57,7 @@ nav:
       - river.md
       - published-methods.md
   - Control:
+      - tuning.md
       - controlling.md
   - Commands and files:
       - command-line.md
@@ -65,6 +67,7 @@ nav:
       - guarantees.md
       - methods-default.md
       - methods-predict.md
+      - methods-tuning.md
       - methods-control.md
       - architecture.md
   - Benchmarks:

@@ -217,7 +217,9 @@ def test_a_model_file_keeps_what_each_log_showed(tune, command):
 
     before = Path("m").read_bytes()
     assert "units may differ" in tune(table().with_columns(time=ROW), flags, code=1)[1]
+    assert "no loop 'TIC-3'" in command("forget TIC-2 TIC-3 --model m", 1).err
     assert Path("m").read_bytes() == before
+    assert "now holds 1 task and 720 rows" in command("forget TIC-2 --model m").out
 
 
 def test_a_loops_name_stays_text(command):

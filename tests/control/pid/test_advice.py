@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from headstart.control.pid.advice import Goal
+from headstart.control.pid.advice import Goal, advise
 from headstart.control.pid.controller import recover
+from headstart.control.pid.identification import Fit
 from headstart.control.pid.logs import LoopLog, on_grid
+from headstart.control.pid.process import Process
 from headstart.control.pid.scans import at_scan_rate
 from headstart.control.pid.tuner import LoopTuner
 from headstart.workflows.fleets.tuning_plant import SimulatedLoop, lags
@@ -106,10 +108,11 @@ def test_a_test_of_regular_steps_is_not_taken_for_a_slow_controller():
 
 def test_a_log_too_slow_to_tell_dead_time_from_lag_gets_settings_for_both():
     loop, present = KINDS["no lag"]
-    log = logged(loop, present, n=1500, load=0).rows(slice(None, None, 10))
-    outcome = LoopTuner().tune({"loop": [log]}, Goal())["loop"]
-    assert "log faster" in outcome.notes[-1]
-    assert true_sensitivity(loop, outcome.advice.after.settings) < 2.2
+    log = logged(loop, present, n=1500).rows(slice(None, None, 10))
+    assert "log faster" in LoopTuner().tune({"loop": [log]}, Goal())["loop"].notes[-1]
+    as_lag = Fit(Process(0.42, 0.3, 0.5), np.zeros((6, 6)), (), (), np.zeros(150, np.int8))
+    after = advise(as_lag, on_grid([log], 10.0), 10.0, present, Goal()).after
+    assert true_sensitivity(loop, after.settings) < 2.2
 
 
 def test_the_kick_that_interpolation_smears_is_not_taken_for_a_weight():

@@ -10,7 +10,7 @@ from headstart._utils.arrays import Floats
 from headstart.control.pid import uncertainty
 from headstart.control.pid.closed_loop import Margins, StepTests, margins
 from headstart.control.pid.controller import FILTER_SAMPLES, Settings
-from headstart.control.pid.design import Limits, cost, design
+from headstart.control.pid.design import SLACK, Limits, cost, design
 from headstart.control.pid.excitation import feedback_sign
 from headstart.control.pid.identification import Fit
 from headstart.control.pid.logs import Series, extent, noise_level
@@ -26,6 +26,7 @@ _JITTER = 0.05  # of the range that the output covered
 _WORTH_IT = 0.9  # of the present cost: a smaller gain is within the model's error
 _TOLERATED = 1.15  # of the limit on the peak, for settings that are already in use
 _UNWEIGHTED = 0.85  # a set point's weight above which it is put down to error in the log
+_UNRESOLVED = 1.5  # samples, under which a log cannot tell a lag from dead time
 _SETTLED = 0.02  # of a step
 _TEST_SIZE = 20  # standard deviations of the noise
 
@@ -136,10 +137,12 @@ def advise(fit: Fit, series: Series, step: float, current: Settings | None, goal
         return needs_test("the best model would have run away under the logged control", series)
     jitter = goal.jitter or max(_JITTER * extent(series.output), before.jitter if before else 0.0)
     filter_samples = FILTER_SAMPLES if goal.filter is None else goal.filter / step
-    weight = setpoint_weight(current)
-    limits = Limits(goal.max_sensitivity, jitter / noise, filter_samples, not goal.pi, weight)
+    weight, most_gain = setpoint_weight(current), jitter / noise
+    if process.leak * (_UNRESOLVED * step - process.lag) > 1 and process.leak > 0:
+        # Dead time would pass all frequencies, and the controller may be faster than the log.
+        most_gain = min(most_gain, (1 - 1 / (SLACK * goal.max_sensitivity)) / abs(process.gain))
+    limits = Limits(goal.max_sensitivity, most_gain, filter_samples, not goal.pi, weight)
     plant, others = process.rescaled(1 / step), [*uncertainty.plausible(fit), *fit.slower]
-    others += uncertainty.as_dead_time(process, step)
     others = [other.rescaled(1 / step) for other in others]
     found = design(plant, others, limits)
     frequency = margins(plant, found).crossover if found else 0.5 / (1 + plant.apparent_delay)

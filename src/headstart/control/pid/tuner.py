@@ -1,7 +1,7 @@
 """What is known of a plant's loops, kept from one log to the next."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any, Self
@@ -26,6 +26,7 @@ from headstart.control.pid.logs import LoopLog, Series, condensed, on_grid
 from headstart.control.pid.process import Process
 from headstart.control.pid.replay import replayed
 from headstart.control.pid.scans import at_scan_rate
+from headstart.errors import InputError
 from headstart.storage.files import write_model
 from headstart.storage.records import from_plain, to_plain
 
@@ -147,6 +148,13 @@ class LoopTuner:
             notes = [*notes, "it responds within two rows: if its controller is faster, log faster"]
         modelled = replayed(fit, study.series) if advice.process else None
         return Outcome(advice, study.series, modelled, tuple(notes))
+
+    def forget(self, names: Sequence[str]) -> None:
+        """Erase these loops' logs. If one is unknown, nothing is erased."""
+        for name in names:
+            if name not in self.loops:
+                raise InputError(f"the model has no loop {name!r}")
+        self.loops = {name: memory for name, memory in self.loops.items() if name not in names}
 
     def summary(self) -> dict[str, Any]:
         """Return what the file holds, ready for JSON."""

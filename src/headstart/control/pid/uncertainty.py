@@ -12,7 +12,6 @@ from headstart.control.pid.process import Process
 FEWEST_PEERS = 5
 
 _REACH = 2.0  # standard deviations, to the edge of what is plausible
-_UNRESOLVED = 1.5  # samples
 _LEAST_SPREAD = 0.1  # of a logarithm: no two loops are taken to be more alike
 _STRANGER = 11.3  # the 99th percentile of chi-squared with three degrees of freedom
 _LEAST = np.array([-np.inf, -np.inf, 0, 0, -np.inf, 0])  # of each of a process's fields
@@ -38,14 +37,6 @@ def plausible(fit: Fit) -> list[Process]:
     """Return the processes at each end of each axis of the confidence region, and the rivals."""
     ends = [_moved(fit.process, side * axis) for axis in _axes(fit) for side in (_REACH, -_REACH)]
     return [*ends, *fit.rivals]
-
-
-def as_dead_time(process: Process, step: float) -> list[Process]:
-    """Return the process with dead time for its lags, if they are too quick for the log to tell."""
-    if process.leak <= 0 or (lags := 1 / process.leak + process.lag) > _UNRESOLVED * step:
-        return []
-    leak = 100 / step  # Such a process, once sampled, is half a step later than one with a lag.
-    return [Process(process.gain * leak, leak, max(process.delay + lags - step / 2, 0.0))]
 
 
 def distance(process: Process, other: Process, frequency: float, step: float) -> float:
