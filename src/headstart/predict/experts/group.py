@@ -67,6 +67,15 @@ class ExpertGroup:
         """Return the group in which one expert serves: by default, the reference."""
         return replace(self, serving=[name or self.serving[0]])
 
+    def with_wider_levels(self, extra: float) -> Self:
+        """Return the group whose tasks' levels have this much more variance, where they vary."""
+        priors = {}
+        for name, prior in self.priors.items():
+            residual = prior.residual.copy()
+            residual[0, 0] += extra * (residual[0, 0] > 0)
+            priors[name] = replace(prior, residual=residual)
+        return replace(self, priors=priors)
+
     def errors(self, rows: Floats, sites: Observed) -> Floats:
         """Return the sites' errors from the reference's shared line, at standardised rows."""
         line = self.units.centre + self.units.scale * (rows[:, :-1] @ self.filters.means[0])

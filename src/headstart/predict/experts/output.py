@@ -9,7 +9,7 @@ import numpy as np
 from headstart._utils.arrays import Floats, Ints
 from headstart.basis.prior import Prior
 from headstart.predict.experts.fitting import first_penalty
-from headstart.predict.experts.flexible import STARTS_FROM
+from headstart.predict.experts.flexible import STARTS_FROM, TREES_CORRECT
 from headstart.predict.experts.group import ExpertGroup
 from headstart.predict.experts.registry import EXPERTS, flexible_experts, linear_experts
 from headstart.predict.experts.restraint import restrain
@@ -175,6 +175,20 @@ class Output:
         return type(self)(
             len(experts), linear, self.statistics, flexible if serving else None, self.effects
         )
+
+    def with_joint_variance(self) -> Self:
+        """Give the tasks' levels the variance that they have in a joint fit with the groups.
+
+        The priors were fitted as if the groups' effects were known. But a school's effect has
+        taken up part of its pupils' levels, so those seem to vary less than they do.
+        """
+        plain, scale = self.linear.priors.get(TREES_CORRECT), self.linear.units.scale
+        if self.effects is None or plain is None or not scale:
+            return self
+        joint, found = self.effects.noise / self.effects.ridges[0] / scale**2, plain.residual[0, 0]
+        extra, flexible = float(np.clip(joint - found, 0, found)), self.flexible
+        flexible = flexible and replace(flexible, group=flexible.group.with_wider_levels(extra))
+        return replace(self, linear=self.linear.with_wider_levels(extra), flexible=flexible)
 
     def widened(self, encoder: Encoder) -> Self:
         """Return the output that has the encoder's newest features and groups."""

@@ -156,6 +156,8 @@ class Refit:
         if self.kept is not None and flexible_experts(self.experts):
             experts, fitter, summaries = self._fit_flexible(self.kept, output, response, seen, old)
             output, fitters = replace(output, flexible=experts), [*fitters, fitter]
+        if response.effects and self.is_whole:
+            output = output.with_joint_variance()
 
         def serving(awake: list[str]) -> Output:
             own = output.only(awake)
