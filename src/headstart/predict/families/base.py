@@ -116,6 +116,11 @@ class Family:
         """Whether the sites made so far will last, so that tasks can do without their rows."""
         return True
 
+    @property
+    def replay_factor(self) -> float:
+        """How many times the usual number of held-out rows `calibrated` needs."""
+        return 1.0
+
     def impossible(self, rows: Rows) -> Bools:
         """Say which rows have a target that this family cannot produce."""
         return np.zeros(rows.size, bool)

@@ -55,13 +55,18 @@ class Count(LogLink):
         return np.where(rate < _LARGEST_EXACT, counts, rate.round())
 
     def tuned(self, output: int, fitted: Fitted) -> Self:
-        """Find the dispersion at which Pearson's statistic meets its degrees of freedom."""
+        """Find the least dispersion that Pearson's statistic allows, within one standard error.
+
+        So counts stay Poisson until the data show otherwise.
+        """
         mean = np.exp(np.clip(fitted.score, -LARGEST_LOG / 2, LARGEST_LOG))
         squares = (fitted.rows.target / mean - 1) ** 2
+        freedom = (mean / (1 + mean)) @ (1 - fitted.leverage)
+        allowed = 1 + math.sqrt(2 / max(freedom, 1.0))
 
         def excess(log_dispersion: float) -> float:
             variance = 1 / mean + math.exp(log_dispersion)
-            return pearson_dispersion(fitted, squares / variance, mean) - 1
+            return pearson_dispersion(fitted, squares / variance, mean) - allowed
 
         low, high = math.log(_LEAST_DISPERSION), math.log(_MOST_DISPERSION)
         if excess(low) <= 0:

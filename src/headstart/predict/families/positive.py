@@ -24,6 +24,7 @@ _GAMMA, _LOGARITHM = 0, 1
 _LEAST_SHAPE = 1e-6  # of a typical amount: the deviance is the gamma's, but stays finite at 0
 _LEAST_DISPERSION = 1e-8  # for amounts that a line fits exactly
 _ROWS_AT_NO_CORRECTION = 20  # a prior pseudo-count, so that a few rows cannot move the totals
+_MOST_REPLAY = 4.0  # a total's variance grows with the dispersion, but so does a refit's time
 _LARGEST_RATIO = 100.0  # of a target to its prediction, times the dispersion, in a correction
 
 
@@ -57,6 +58,10 @@ class Positive(LogLink):
     @property
     def n_outputs(self) -> int:
         return 2
+
+    @property
+    def replay_factor(self) -> float:
+        return min(max(self.dispersion, 1.0), _MOST_REPLAY)
 
     def expert_names(self, experts: list[str]) -> list[str]:
         return [*experts, *(f"log_{name}" for name in experts)]

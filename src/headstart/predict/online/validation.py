@@ -66,7 +66,8 @@ def replay(refit: Refit, refitted: list[Refitted], order_by: int | None) -> Repl
     if not len(usable):
         return None
     order = None if order_by is None else kept.values[usable, order_by]
-    plans = _plans(kept.task[usable], order, refit.rng)
+    n_rows = int(_ROWS_AN_ACCOUNT * refitted[-1].response.family.replay_factor)
+    plans = _plans(kept.task[usable], order, refit.rng, n_rows)
     plans = {fold: plan._replace(positions=usable[plan.positions]) for fold, plan in plans.items()}
     designs = {f: refit.encoder.design(kept.values[plan.positions]) for f, plan in plans.items()}
     forecasts = []
@@ -93,13 +94,15 @@ def replay(refit: Refit, refitted: list[Refitted], order_by: int | None) -> Repl
     return Replayed(kept.take(positions), forecasts, seen, refitted[-1].response.family, True)
 
 
-def _plans(tasks: Ints, order: Floats | None, rng: np.random.Generator) -> dict[int, _Plan]:
+def _plans(
+    tasks: Ints, order: Floats | None, rng: np.random.Generator, n_rows: int = _ROWS_AN_ACCOUNT
+) -> dict[int, _Plan]:
     """Cut grouped tasks' rows into runs as long as each account needs, and sort them by fold."""
     everything = group_rows(tasks)
     sizes, pieces = np.diff(everything.starts)[everything.owners], []
     for account, (least, length) in enumerate(zip(ROWS_SEEN.tolist(), _RUNS.tolist(), strict=True)):
         rows = np.flatnonzero(sizes - everything.ranks // length * length > least)
-        rows = rows[in_turns(tasks[rows], length, _ROWS_AN_ACCOUNT // (1 + (length == 1)), rng)]
+        rows = rows[in_turns(tasks[rows], length, n_rows // (1 + (length == 1)), rng)]
         run = account * len(tasks) + rows - everything.ranks[rows] % length
         pieces.append((rows, run, np.full(len(rows), least)))
     rows, run, least = map(np.concatenate, zip(*pieces, strict=True))
