@@ -160,7 +160,7 @@ def advise(fit: Fit, series: Series, step: float, current: Settings | None, goal
     verdict, reason = _weighed(before, after, goal, jitter, bool(np.isnan(series.setpoint).all()))
     after = before if before is not None and verdict == "keep" else after
     law = after.settings.rescaled(1 / step)
-    worst = max(after.margins.sensitivity, *(margins(each, law, 2).sensitivity for each in others))
+    worst = max([after.margins.sensitivity, *(margins(o, law, 2).sensitivity for o in others)])
     return Advice(verdict, reason, process, doubt, before, after, worst)
 
 

@@ -120,8 +120,8 @@ class Likelihood:
         residuals = self.residuals(point)
         return self._deviance(residuals @ residuals)
 
-    def _deviance(self, squares: float) -> float:
-        return self.n_seen * math.log(squares) if 0 < squares < math.inf else math.inf
+    def _deviance(self, squares: float | Floats) -> float:
+        return self.n_seen * math.log(squares) if 0 < float(squares) < math.inf else math.inf
 
     def bounds(self) -> tuple[Floats, Floats]:
         n = float(len(self.output))
