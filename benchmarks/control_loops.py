@@ -19,6 +19,9 @@ DIFFICULTIES = {
     "noisy sensor, backlash": {"sensor": 0.04, "play": 0.15},
     "velocity form": {"velocity": True},
     "absolute error": {"absolute": True},
+    "valve resting at 50": {"rest": 50.0},
+    "three set points": {"wandering": True},
+    "log rounded to 0.01": {"decimals": 2},
 }
 LEARNERS = {
     "no dither": {"noise": 0},
@@ -51,8 +54,9 @@ def run_row(process, difficulty, way, n_loops, n_episodes):
     warnings.simplefilter("ignore", UserWarning)
     loops = draw_loops(process, n_loops, **DIFFICULTIES[difficulty])
     spare, learner = (PolicyLearner(3, 1, random_state=0, **LEARNERS[way]) for _ in range(2))
-    spare.add_task(0, **loops[0].terms())
-    list(tune(spare, 0, draw_loops(process, 1)[0], 3))  # compiles
+    for name, loop in enumerate(draw_loops("fast", 3)):  # compiles
+        spare.add_task(name, **loop.terms())
+        list(tune(spare, name, loop, 3))
     gaps, harmed, unstable, seconds = [], 0, [], []
     for name, loop in enumerate(loops):
         learner.add_task(name, **loop.terms())

@@ -46,7 +46,7 @@ PROCESSES = {
 @njit
 def _simulate(numerator, denominator, delay, play, velocity, gains, scene, sensor, dither):
     """Return the features, the commands, the valve's moves and the true errors."""
-    target, load, load_at = scene
+    targets, load, load_at = scene
     features, commands = np.zeros((N_STEPS + 1, 3)), np.zeros(N_STEPS)
     outputs, pushes, moves = np.zeros(N_STEPS + 1), np.zeros(N_STEPS), np.zeros(N_STEPS)
     stems = np.zeros(N_STEPS + delay)
@@ -54,7 +54,7 @@ def _simulate(numerator, denominator, delay, play, velocity, gains, scene, senso
     for t in range(N_STEPS + 1):
         before, old_fall, old_error = seen, fall, error
         seen = outputs[t] + sensor[t]
-        error, fall = target - seen, fall + FILTER * (before - seen - fall)
+        error, fall = targets[t] - seen, fall + FILTER * (before - seen - fall)
         row = (error - old_error, error, fall - old_fall) if velocity else (error, integral, fall)
         features[t, 0], features[t, 1], features[t, 2] = row
         if t == N_STEPS:
@@ -69,12 +69,16 @@ def _simulate(numerator, denominator, delay, play, velocity, gains, scene, senso
         pushes[t] = stems[t] + (load if t >= load_at else 0.0)
         for k in range(1, min(len(denominator), t + 2)):
             outputs[t + 1] += numerator[k] * pushes[t + 1 - k] - denominator[k] * outputs[t + 1 - k]
-    return features, commands, moves, target - outputs[:-1]
+    return features, commands, moves, (targets - outputs)[:-1]
 
 
 @dataclass
 class Loop:
-    """numerator / denominator, in 1/z, after `delay` samples. `play` is half the backlash."""
+    """numerator / denominator, in 1/z, after `delay` samples. `play` is half the backlash.
+
+    The valve rests at `rest`, where the integral holds it. A `wandering` set point moves twice
+    more. The log is rounded to `decimals`.
+    """
 
     numerator: np.ndarray
     denominator: np.ndarray
@@ -86,6 +90,9 @@ class Loop:
     play: float = 0.0
     velocity: bool = False
     absolute: bool = False
+    rest: float = 0.0
+    wandering: bool = False
+    decimals: int = 15
 
     def __post_init__(self):
         self.rng = np.random.default_rng([self.seed, 0])
@@ -101,14 +108,19 @@ class Loop:
             "constraint": self.constraint,
             "safe_gains": self.safe_gains,
             "descriptors": self.descriptors,
-            "action_limits": None if self.velocity else (-VALVE_RANGE, VALVE_RANGE),
+            "action_limits": None
+            if self.velocity
+            else (self.rest - VALVE_RANGE, self.rest + VALVE_RANGE),
         }
 
     def run(self, gains, noise=0.0):
         features, commands, moves, errors = self._play(gains, self.rng, noise)
         costs = self._price(features[:-1, int(self.velocity)], moves)
         tripped = np.abs(errors).max() > TRIP
-        return Episode(features, commands, costs, diverged=tripped, gains=np.reshape(gains, (1, 3)))
+        if self.rest:
+            features[:, 1] += self.rest / np.ravel(gains)[1]
+        logged = (part.round(self.decimals) for part in (features, commands + self.rest, costs))
+        return Episode(*logged, diverged=tripped, gains=np.reshape(gains, (1, 3)))
 
     def errors(self, gains):
         """Return the true errors and the moves of eight fixed episodes."""
@@ -159,7 +171,10 @@ class Loop:
 
     def _play(self, gains, rng, noise):
         signs = rng.choice([-1.0, 1.0], 2)
-        scene = signs[0], signs[1] * rng.uniform(0.25, 0.5), rng.uniform(130, 170)
+        targets = np.full(N_STEPS + 1, signs[0])
+        if self.wandering:
+            targets[100:], targets[200:] = rng.uniform(-1, 1, 2)
+        scene = targets, signs[1] * rng.uniform(0.25, 0.5), rng.uniform(130, 170)
         sensor, dither = rng.normal(0, self.sensor, N_STEPS + 1), rng.normal(0, noise, N_STEPS)
         plant = self.numerator, self.denominator, self.delay, self.play, self.velocity
         return _simulate(*plant, np.array(gains, float).ravel(), scene, sensor, dither)

@@ -10,6 +10,8 @@ from benchmarks.loops import draw_loops
 from headstart.control import Episode, PolicyLearner
 from headstart.control.estimators.lagged.costs import CostFormula
 from headstart.control.estimators.lagged.fitting import fit_lags
+from headstart.control.estimators.lagged.operating_point import held_integrals
+from headstart.control.estimators.lagged.rules import derived_rules, set_point_changes
 from headstart.control.estimators.lagged.saturation import stated_limits, with_hidden_limits
 from tests.control.helpers import one_task, train, tuned
 
@@ -52,6 +54,30 @@ def test_the_model_has_the_loops_stability_and_peak_sensitivity(size, fitted):
         assert distance == pytest.approx(1 / loop.peak_sensitivity(gains), abs=0.06)
 
 
+@pytest.mark.parametrize("options", [{}, {"decimals": 3}], ids=str)
+def test_changes_of_set_point_are_read_from_the_slope(options):
+    [loop] = draw_loops("one lag", 1, wandering=True, sensor=0.002, **options)
+    log, limits = logged(loop, 3)
+    rules, error = derived_rules(log, log.applied(limits)), 0
+    found = np.diff(log.split(set_point_changes(log, rules)[:, error]))
+
+    assert np.flatnonzero(~rules.any(axis=1)).tolist() == [error]
+    jumps = np.diff(log.split(log.features[:, error])) * np.isin(range(300), [99, 199])
+    assert_allclose(found, jumps, atol=0.12)
+
+
+def test_an_integral_is_held_and_a_slow_position_is_not():
+    [loop] = draw_loops("one lag", 1, rest=50.0)
+    log, _ = logged(loop, 2)
+    assert log.held.any(axis=0).tolist() == [False, True, False]
+    assert_allclose(log.rest, 50, atol=0.5)
+
+    speed = np.random.default_rng(0).normal(0, 0.1, 101)
+    states = np.column_stack([5 + speed.cumsum(), speed])
+    ends = np.array([0]), np.array([100])
+    assert not held_integrals(states, speed[:, None], states[:, 0] ** 2, *ends).any()
+
+
 def test_a_valves_ends_are_found_behind_a_velocity_form():
     log, limits = logged(draw_loops("one lag", 1, velocity=True)[0], 3)
     assert_allclose(with_hidden_limits(log, limits, None)[:, 0], [-np.inf, np.inf, -3, 3], 0.01)
@@ -77,6 +103,7 @@ def test_a_costs_formula_carries_over_to_other_steps(cost):
         ("unstable", {}),
         ("one lag", {"velocity": True}),
         ("one lag", {"absolute": True}),
+        ("one lag", {"rest": 50.0}),
     ],
     ids=str,
 )

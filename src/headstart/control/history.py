@@ -99,6 +99,11 @@ class History:
             distances <= _ALIKE * np.linalg.norm((safe - latest) / sizes), under_safe
         )
 
+    def wants_reference(self, safe: Floats) -> bool:
+        """Say whether the safe gains should run again: they look the better, on few episodes."""
+        doubt = self.against_safe(safe)
+        return doubt is not None and doubt.t > 0 and doubt.n_reference < doubt.n_episodes / 2
+
     def against_start(self) -> Comparison | None:
         """Compare the latest episodes with those under the first gains."""
         first = self.under(self.coefficients[0]) if len(self) else np.zeros(0, bool)

@@ -14,6 +14,7 @@ from headstart.control.estimators.base import Pull, step_bounds
 from headstart.control.estimators.gain_sizes import typical_sizes
 from headstart.control.estimators.gaussian_process import GaussianProcess
 from headstart.control.estimators.surrogate import Estimate, Surrogate
+from headstart.control.history import DIVERGED
 from headstart.control.task import MOVING, SETTLED, Finding, Task
 
 _MOST_POINTS = 150  # nearest the policy; the fit is cubic in them
@@ -22,6 +23,7 @@ _LONGEST_REACH, _SHORTEST_REACH = 0.35, 0.02  # in z. Any longer, and trials go 
 _STRETCH = 1.5  # the most by which a gain's length scale widens or narrows its own reach
 _SHRINK, _GROW = 0.7, 1.2  # of the reach, after a trial that was clearly worse, and any other
 _CLEARLY, _MUCH = 2.5, 0.1  # worse by these noise deviations, plus this share of the scores' range
+_HARMFUL = 2.0  # times the safe gains' score
 _LEG = 3.0  # the factor by which one leg of the way to the fleet's start may change a gain
 _RESCALE = 1.5  # the factor between a lone task's first trials. Any usable gain margin is more
 _DWINDLING = 0.3  # of the largest drop in score: a smaller one ends the rescaling
@@ -82,7 +84,7 @@ class ScoreEstimator:
         return True
 
     def trial(self, task: Task) -> Floats:
-        if not task.n_episodes:
+        if not task.n_episodes or task.history.wants_reference(task.safe_coefficients):
             return task.safe_coefficients
         return task.coefficients if self.planned is None else self.planned
 
@@ -118,10 +120,11 @@ class ScoreEstimator:
         usable = ~self.failed & [task.limits.contains(point) for point in self.tried]
         at = int(np.argmin(np.where(usable, means + _CAUTION * spreads, np.inf)))
         centre = points[at] if usable.any() else np.arcsinh(task.coefficients / knees)
-        worse = self.failed[-1] or values[-1] > means[at] + _CLEARLY * noise + _MUCH * np.ptp(
+        worse = self.failed[-1] or values[-1] - means[at] > _CLEARLY * noise + _MUCH * np.ptp(
             values
         )
-        self.reach *= _SHRINK if worse else _GROW
+        harmful = self._was_harmful(task)
+        self.reach *= _SHRINK**2 if harmful else _SHRINK if worse else _GROW
         self.reach = min(max(self.reach, _SHORTEST_REACH), _LONGEST_REACH)
 
         nearby = _within_limits(task, self._candidates(process, centre, rng), knees)
@@ -129,7 +132,7 @@ class ScoreEstimator:
         mean, spread = process.predict(candidates)
         best = int(np.argmin(mean + _CAUTION * spread)) if len(values) > len(knees) else 0
         task.adopt(knees * np.sinh(candidates[best]))
-        self.planned = self._leg(task, not worse, knees)
+        self.planned = self._leg(task, not (worse or harmful), knees)
         if self.planned is None:
             self.planned = self._rescaled(task, values)
         if self.planned is None and len(nearby):
@@ -137,6 +140,15 @@ class ScoreEstimator:
         gained, hoped = means.max() - mean[best], mean[best] - (mean - spread).min()
         settled = len(values) > 2 * len(knees) and hoped < _SETTLED * gained + noise
         self._conclude(task, knees, bool(settled))
+
+    def _was_harmful(self, task: Task) -> bool:
+        """Say whether the last trial cost far more than the safe gains.
+
+        When most trials do, the process takes the few good scores for luck, and sees nothing wrong.
+        """
+        history = task.history
+        safe = history.costs[history.under(task.safe_coefficients) & (history.outcomes != DIVERGED)]
+        return bool(len(safe) and 0 < _HARMFUL * safe.mean() < self.scores[-1])
 
     def _note(self, task: Task, coefficients: Floats, scores: Floats, *, failed: bool) -> None:
         if not len(self.scores) and not np.array_equal(task.gains, task.safe_gains):

@@ -18,8 +18,8 @@ _STEPS_PER_PRODUCT = 4
 
 def cost_terms(log: EpisodeLog, features: Floats, actions: Floats) -> Floats:
     """Return [x, u, change of u, x_next] at each step."""
-    moves = actions.copy()
-    moves[1:] -= actions[:-1]  # the row before an episode holds zero
+    moves = np.diff(actions, axis=0, prepend=0)
+    moves[log.ages == 0] -= log.rest[log.ages == 0]  # the row before an episode holds zero
     terms = np.hstack([features[:-1], actions[:-1], moves[:-1], features[1:]])
     return terms.take(log.steps, axis=0)
 

@@ -88,13 +88,8 @@ class LaggedEstimator:
     def trial(self, task: Task) -> Floats:
         if task.noise.all():
             return task.coefficients
-        safe = task.safe_coefficients
-        doubt = task.history.against_safe(safe)
-        # The safe gains are measured first, and again whenever they may be the better ones.
-        if not task.n_episodes or (
-            doubt and doubt.t > 0 and doubt.n_reference < doubt.n_episodes / 2
-        ):
-            return safe
+        if not task.n_episodes or task.history.wants_reference(task.safe_coefficients):
+            return task.safe_coefficients
         return self.trials[task.n_episodes % len(self.trials)] if self.trials else task.coefficients
 
     def avoid(self, task: Task, coefficients: Floats) -> None:

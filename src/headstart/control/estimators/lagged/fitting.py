@@ -11,15 +11,13 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from headstart._utils.arrays import Floats
-from headstart.control.estimators.lagged.least_squares import gram_root, regress
+from headstart.control.estimators.lagged.least_squares import gram_root
 from headstart.control.estimators.lagged.log import EpisodeLog
 from headstart.control.estimators.lagged.model import LagModel
-from headstart.control.estimators.lagged.regression import STEPS_PER_COLUMN, Regression
+from headstart.control.estimators.lagged.regression import Regression
+from headstart.control.estimators.lagged.rules import derived_rules, set_point_changes
 
-_N_DRAWS = 12
-_EXACT = 1e-5  # of a feature's typical change; single precision passes
-_EXACT_SHARE = 0.9  # of the steps: a set-point change or a reset breaks a rule now and then
-_RULE_ROWS = 1500
+_N_DRAWS = 12  # in opposite pairs. Each is replayed for every step that is vetted
 _PRECISION = 1e-3  # of a feature's typical change: no sensor is trusted further
 
 
@@ -36,9 +34,9 @@ def fit_lags(log: EpisodeLog, limits: Floats, rng: np.random.Generator) -> LagFi
     """Return the fit, or None if the log is too short, or does not show what the actions do."""
     n, steps = log.features.shape[1], log.steps
     applied = log.applied(limits)
-    rules = _derived_rules(log, applied)
+    rules = derived_rules(log, applied)
     measured = np.flatnonzero(~rules.any(axis=1))
-    regression = Regression.of(log, applied, measured)
+    regression = Regression.of(log, applied, measured, set_point_changes(log, rules))
     if regression is None:
         return None
     solution = regression.solve()
@@ -69,52 +67,3 @@ def fit_lags(log: EpisodeLog, limits: Floats, rng: np.random.Generator) -> LagFi
     quiet = best.drive(log)
     quiet[steps + 1] -= solution.residuals @ solved[:, measured].T
     return LagFit(best, draws, quiet)
-
-
-def _derived_rules(log: EpisodeLog, applied: Floats) -> Floats:
-    """Return a row a feature: zeros if it is measured, or else its exact coefficients.
-
-    They are on the next, present and previous features, then on the terms that act at a limit,
-    which is how anti-windup is recovered. Of two features that follow from each other, the rougher
-    is the derived one.
-    """
-    x, n = log.features, log.features.shape[1]
-    rows = log.steps[log.ages[log.steps] > 0][-_RULE_ROWS:]
-    excess = (log.commands - applied)[rows]
-    at_limit = [np.column_stack([x[rows], e]) * (e != 0)[:, None] for e in excess.T]
-    design = np.hstack([x[rows + 1], x[rows], x[rows - 1], *at_limit])
-    rules, changes = np.zeros((n, design.shape[1])), x[rows + 1] - x[rows]
-    if len(rows) < STEPS_PER_COLUMN * design.shape[1]:
-        return rules
-    sizes = np.sqrt(np.mean(changes**2, axis=0))
-    order = np.argsort(-sizes / np.maximum(x[rows].std(axis=0), 1e-300), kind="stable")
-    rules[sizes == 0, n : 2 * n] = np.eye(n)[sizes == 0]
-    # The shortest rule is sought first. A longer one could only add a mode that is not there.
-    for first, last in (n, 2 * n), (0, 2 * n), (0, 3 * n):
-        for j in order:
-            derived = np.count_nonzero(rules, axis=1) > 0
-            if derived[j] or np.count_nonzero(~derived) == 1:
-                continue
-            usable = np.ones(design.shape[1], bool)
-            usable[:first] = usable[last : 3 * n] = usable[j] = False
-            usable[:n] &= ~derived
-            usable[2 * n : 3 * n] &= ~derived
-            rule = _exact_rule(design[:, usable], x[rows + 1, j], _EXACT * sizes[j])
-            if rule is not None:
-                rules[j, usable] = rule
-    return rules
-
-
-def _exact_rule(design: Floats, target: Floats, tolerance: float) -> Floats | None:
-    """Return coefficients that fit nearly every row within `tolerance`, by trimmed fits."""
-    kept, before = np.ones(len(target), bool), np.inf
-    while True:
-        rule = regress(design[kept], target[kept])
-        rule += regress(design[kept], target[kept] - design[kept] @ rule)  # undoes the ridge
-        errors = np.abs(target - design @ rule)
-        usual = float(np.quantile(errors, _EXACT_SHARE))
-        if usual < tolerance:
-            return np.where(np.abs(rule) * np.abs(design).max(axis=0) < tolerance, 0.0, rule)
-        if not usual < before / 1.5:
-            return None
-        kept, before = errors <= usual, usual

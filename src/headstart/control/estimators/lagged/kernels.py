@@ -25,15 +25,16 @@ def run(
     given: Floats,
     gains: Floats,
     commands: Floats,
+    inverting: bool,
 ) -> tuple[Floats, Floats]:
     """Replay the drive `given` under `gains`, and return the features and the applied actions.
 
-    If `commands` has rows, invert the model instead: `given` holds logged features, and the first
-    result is the drive that reproduces them. `limits` is (4, n_actions): the lowest and highest
-    action, then the lowest and highest running sum of actions.
+    The gains' actions are added to `commands`. When `inverting`, `given` holds logged features
+    and the first result is the drive that reproduces them. `limits` is (4, n_actions): the lowest
+    and highest action, then the lowest and highest running sum of actions.
     """
     (m, n), width = gains.shape, weights.shape[1]
-    inverting, stride = len(commands) > 0, m + n
+    stride = m + n
     found, applied = given.copy(), np.zeros((len(given), m))
     row = 0
     for length in lengths:
@@ -43,7 +44,7 @@ def run(
             for j in range(n):
                 past[now + j] = given[row, j] if inverting else found[row, j]
             for a in range(m):
-                command = commands[row, a] if inverting else 0.0
+                command = commands[row, a]
                 if not inverting:
                     for j in range(n):
                         command += gains[a, j] * past[now + j]

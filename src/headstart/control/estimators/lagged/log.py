@@ -10,6 +10,7 @@ import numpy as np
 from headstart._utils.arrays import Floats, Ints
 from headstart.control.batch import EpisodeBatch
 from headstart.control.estimators.lagged import kernels
+from headstart.control.estimators.lagged.operating_point import held_integrals
 
 _MOST_STEPS = 6000  # enough for a few hundred coefficients, and fitted in a tenth of a second
 _FEWEST_EPISODES = 4  # however long they are, since it takes several to vary the gains
@@ -54,6 +55,22 @@ class EpisodeLog:
         """The rows at which an action was taken."""
         return np.flatnonzero(self.ages[1:] > 0)
 
+    @cached_property
+    def held(self) -> Floats:
+        """At each row, the features as the episode began if they are held integrals, or else 0."""
+        lasts = (self.lengths + 1).cumsum() - 1
+        firsts = lasts - self.lengths
+        flags = held_integrals(self.features, self.commands, self.costs, firsts, lasts)
+        return np.repeat(self.features[firsts] * flags, self.lengths + 1, axis=0)
+
+    @cached_property
+    def rest(self) -> Floats:
+        """At each row, the action that `held` called for: where the plant rested beforehand."""
+        if not self.held.any():
+            return np.zeros_like(self.commands)
+        parts = zip(*map(self.split, (self.features, self.commands, self.held)), strict=True)
+        return np.vstack([held @ np.linalg.lstsq(x[:-1], v[:-1])[0] for x, v, held in parts])
+
     def split(self, rows: Floats) -> Sequence[Floats]:
         """Cut an array with an entry for each row into episodes."""
         return np.split(rows, (self.lengths + 1).cumsum()[:-1])
@@ -81,9 +98,8 @@ class EpisodeLog:
         """Return the commands within `limits`, which is as `kernels.run` takes it."""
         n, m = self.features.shape[1], self.commands.shape[1]
         nothing = np.zeros((n, n + m)), np.zeros((n, m * (n + 1)))
-        return kernels.run(
-            *nothing, limits, self.lengths, self.features, np.zeros((m, n)), self.commands
-        )[1]
+        parts = *nothing, limits, self.lengths, self.features
+        return kernels.run(*parts, np.zeros((m, n)), self.commands, True)[1]
 
     def lagged(self, signals: Floats, lag: int) -> Floats:
         """Return `signals` as they were `lag` steps before each step; zero before the episode."""

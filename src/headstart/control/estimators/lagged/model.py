@@ -41,12 +41,13 @@ class LagModel:
     def drive(self, log: EpisodeLog) -> Floats:
         """Return what the model leaves unexplained: starts, set points, loads and noise."""
         unused = np.zeros((log.commands.shape[1], len(self.weights)))
-        return kernels.run(*self._parts, log.lengths, log.features, unused, log.commands)[0]
+        return kernels.run(*self._parts, log.lengths, log.features, unused, log.commands, True)[0]
 
     def replay(self, gains: Floats, log: EpisodeLog, drive: Floats) -> tuple[Floats, Floats]:
         """Return the features and applied actions that `drive` would have led to under `gains`."""
         gains = np.ascontiguousarray(gains)
-        return kernels.run(*self._parts, log.lengths, drive, gains, log.commands[:0])
+        bumpless = log.rest - log.held @ gains.T
+        return kernels.run(*self._parts, log.lengths, drive, gains, bumpless, False)
 
     def is_stable(self, gains: Floats) -> bool:
         return bool(

@@ -40,9 +40,9 @@ class Solution:
 class Regression:
     """The ARX regression of the measured features.
 
-    Its first columns are the present features and actions, and the episode's first measurement,
-    which stands for its set point. Then each knot adds the lagged measurements, the lagged actions
-    and the lagged first measurement, which accounts for what came before the episode.
+    Its first columns are the present features and actions, and the set point, which is the
+    episode's first measurement plus any later change. Then each knot adds the lagged measurements,
+    the lagged actions and the lagged first measurement, which accounts for what came before.
 
     Attributes
     ----------
@@ -61,18 +61,20 @@ class Regression:
 
     @classmethod
     def of(
-        cls, log: EpisodeLog, applied: Floats, measured: np.typing.NDArray[np.intp]
+        cls, log: EpisodeLog, applied: Floats, measured: np.typing.NDArray[np.intp], moves: Floats
     ) -> "Regression | None":
-        x, steps, (n, m) = log.features, log.steps, (log.features.shape[1], applied.shape[1])
+        """Return None if `log` is too short. `moves` are its set points' changes at each row."""
+        x, applied = log.features - log.held, applied - log.rest
+        steps, n, m = log.steps, x.shape[1], applied.shape[1]
         columns = min(_MOST_COLUMNS, len(steps) // STEPS_PER_COLUMN)
         spare = columns - n - m - len(measured)
         if spare < 0:
             return None
         longest = min(_LONGEST_LAG, int(_SHARE_OF_EPISODE * log.lengths.max()))
         hats = _hats(longest, spare // (2 * len(measured) + m))
-        first = x[np.arange(len(x)) - log.ages][:, measured]
+        first, moves = x[np.arange(len(x)) - log.ages][:, measured], moves[:, measured]
         # Measurements count from their first value, as if they had rested there before.
-        signals = np.hstack([x[:, measured] - first, applied])
+        signals = np.hstack([x[:, measured] - first - moves, applied])
         span = hats.shape[1]
         padded = np.zeros((len(x) + span * len(log.lengths), signals.shape[1]))
         places = np.arange(len(x)) + span * np.cumsum(log.ages == 0)
@@ -83,10 +85,10 @@ class Regression:
         )
         opening = np.vstack([hats.T, np.zeros(len(hats))])[np.minimum(log.ages[steps], span)]
         knots = np.concatenate([lags, first[steps, :, None] * opening[:, None]], axis=1)
-        design = np.hstack(
-            [x[steps], applied[steps], first[steps], knots.mT.reshape(len(steps), -1)]
-        )
-        return cls(design, x[steps + 1][:, measured], hats, measured, n, m)
+        now = np.hstack([x, applied, first + moves])[steps]
+        design = np.hstack([now, knots.mT.reshape(len(steps), -1)])
+        targets = (x[1:, measured] - np.diff(moves, axis=0))[steps]
+        return cls(design, targets, hats, measured, n, m)
 
     def solve(self) -> Solution:
         """Choose the lags, and fit by penalised least squares with Huber's weights."""

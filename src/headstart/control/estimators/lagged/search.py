@@ -32,7 +32,8 @@ _PENALTY = 3.0  # times the cost, for passing a limit by its own size: more than
 
 def gain_floors(log: EpisodeLog) -> Floats:
     """Return, for each gain, the change that would have moved its action by `_SMALL_MOVE`."""
-    features, actions = (np.sqrt(np.mean(part**2, axis=0)) for part in (log.features, log.commands))
+    parts = log.features - log.held, log.commands - log.rest
+    features, actions = (np.sqrt(np.mean(part[log.steps] ** 2, axis=0)) for part in parts)
     actions = np.where(actions > 0, actions, 1.0)  # the action's scale, if it has never moved
     return np.outer(_SMALL_MOVE * actions, 1 / np.where(features > 0, features, np.inf)).ravel()
 
