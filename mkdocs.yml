@@ -59,6 +59,7 @@ nav:
   - Control:
       - tuning.md
       - controlling.md
+      - fleets.md
   - Commands and files:
       - command-line.md
       - tables.md

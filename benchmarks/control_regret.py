@@ -53,14 +53,14 @@ def exponent(curve):
 
 
 def plot(results, path):
-    figure = Figure(figsize=(9, 3), layout="constrained")
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
     rounds = np.unique(np.geomspace(1, N_ROUNDS, 60).astype(int))
     for axis, family in zip(figure.subplots(1, len(FAMILIES)), FAMILIES, strict=True):
         for method in METHODS:
             curve = regret(results[family, method], cap=1)
             axis.loglog(rounds, curve[rounds - 1], label=f"{method}, slope {exponent(curve):.2f}")
         axis.set(title=family, xlabel="round")
-        axis.legend()
+        axis.legend(loc="upper center", bbox_to_anchor=(0.5, -0.3), frameon=False)
     figure.supylabel("summed gap, each capped at 1", size="medium")
     figure.savefig(path, metadata={"Date": None})
 

@@ -31,7 +31,7 @@ from headstart.storage.pickles import PickledAsState
 from headstart.storage.records import from_plain, refuse_unknown, to_plain
 
 _MOST_SIGNALS = 64  # features and actions; the critic has half their square in unknowns
-_MOST_GAINS = 256
+_MOST_GAINS = 256  # the fleet's prior is cubic in them
 _USUAL_NOISE = 0.3  # of an action's scale: enough to stand out from most plants' own disturbances
 _STORED = (
     "noise feature_scale action_scale feature_names action_names generators tasks handed_out "

@@ -19,7 +19,7 @@ _NEAR_ZERO = 0.1  # of the most that a gain has been: the least unit in which it
 _ROUNDING = 1e-12  # of the largest gain: what a solver leaves of a gain that is 0
 # Until repeats show otherwise, a cost is taken to vary by a fifth from one episode to the next.
 _USUAL_SCATTER, _USUAL_SCATTER_WEIGHT = 0.2, 3
-_BARRED_FOR = 20  # episodes
+_BARRED_FOR = 20  # episodes; not for good, as one upset may have been to blame
 _BARRED_FROM = 0.75  # of the way from the safe gains to those that failed
 
 _SHORTEST_CYCLING = 40  # steps, below which a cycle cannot be told from a transient

@@ -19,7 +19,7 @@ _LENGTH = (1.25, 0.5)  # of the lengths' geometric mean, over the square root of
 _NOISE = (0.02, 2.0)  # as a share of the signal's variance
 _LENGTH_SPREAD = 0.6  # of one input's length about that mean
 _FARTHEST = 5.0  # in the logarithm, from a median. It keeps the kernel matrix definite
-_ITERATIONS = 15
+_ITERATIONS = 15  # the priors start the search near its end
 
 
 @dataclass(frozen=True)

@@ -23,14 +23,14 @@ _LONGEST_REACH, _SHORTEST_REACH = 0.35, 0.02  # in z. Any longer, and trials go 
 _STRETCH = 1.5  # the most by which a gain's length scale widens or narrows its own reach
 _SHRINK, _GROW = 0.7, 1.2  # of the reach, after a trial that was clearly worse, and any other
 _CLEARLY, _MUCH = 2.5, 0.1  # worse by these noise deviations, plus this share of the scores' range
-_HARMFUL = 2.0  # times the safe gains' score
+_HARMFUL = 2.0  # times the safe gains' score: beyond what loads alone usually do
 _LEG = 3.0  # the factor by which one leg of the way to the fleet's start may change a gain
 _RESCALE = 1.5  # the factor between a lone task's first trials. Any usable gain margin is more
 _DWINDLING = 0.3  # of the largest drop in score: a smaller one ends the rescaling
 _N_CANDIDATES = 300  # for each trial; choosing among them is most of a round's time
 _OPTIMISM, _CAUTION = 1.5, 1.0  # standard deviations: in choosing a trial, and the policy
 _SQUASH = 2.0  # times the better half's range, beyond which a bad score counts only as bad
-_FEWEST_SQUASHED = 5
+_FEWEST_SQUASHED = 5  # scores; fewer show no typical range
 _SETTLED = 0.02  # of the gain so far: if no trial hopes for more, the task has settled
 _ROUND_WORTH = 0.5  # an error in a gain's logarithm that is worth a round of learning
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from headstart._utils.arrays import Floats
 
-_EARLY_MEMORY = 0.9
+_EARLY_MEMORY = 0.9  # early rounds judge gains far from the optimum, so their word must fade
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from headstart.control.policy import Policy
 from headstart.errors import InputError
 
 HORIZON = 100
-_STRONGEST_ACTION = 100.0
+_STRONGEST_ACTION = 100.0  # a Box needs ends; no useful policy comes near them
 
 
 class Plant(gymnasium.Env[Floats, Floats]):

@@ -12,8 +12,8 @@ from headstart.control.estimators.lagged.least_squares import gram_root, regress
 from headstart.control.estimators.lagged.log import EpisodeLog
 
 _GOOD_ENOUGH = 1e-4  # of the costs' variance left unexplained, below which no richer form is tried
-_MOST_PRODUCTS = 400
-_STEPS_PER_PRODUCT = 4
+_MOST_PRODUCTS = 400  # keeps the full quadratic's fit quick
+_STEPS_PER_PRODUCT = 4  # with fewer, it would win by fitting noise
 
 
 def cost_terms(log: EpisodeLog, features: Floats, actions: Floats) -> Floats:

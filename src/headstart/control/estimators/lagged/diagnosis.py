@@ -13,14 +13,14 @@ from headstart.control.task import Task
 PROBATION = 1200  # steps without a sign of memory, after which a plant counts as fully observed
 
 _FEWEST_LEVELS = 8  # a signal with fewer values is a switch or a set point, and is not rounded
-_ABOVE_ROUNDING = 3.0  # in variance
+_ABOVE_ROUNDING = 3.0  # in variance, so that most of what is seen is not rounding
 _LEAST_VARIATION = 1e-6  # of an action's variance: below it lies a logger's last digit
-_EXPLORED = 0.2  # of the stated noise
+_EXPLORED = 0.2  # of the stated noise: far below what chance leaves of it in a short episode
 _ACTION_LAGS = (1, 2, 3, 5, 9, 17, 33, 65)  # the edges of the windows of past actions
 _RISK = 1e-4  # of finding memory by chance, for one signal
 _MEMORY = 0.05  # of what the present state leaves unexplained
 _NEGLIGIBLE = 0.01  # of the variance of a signal's change, so that mild curvature is not memory
-_STEPS_PER_COLUMN = 4
+_STEPS_PER_COLUMN = 4  # with fewer, the test waits for more episodes
 _MOST_SQUARES = 12  # signals whose every product is tried; beyond, only their squares are
 
 

@@ -29,10 +29,11 @@ _DEAREST_TRIAL = 0.1  # of the cost, as predicted
 _N_TRIALS = 4  # planned at once for a settled task, which is seldom fitted again
 _N_RECALLED = 4  # episodes from whose gains a step may begin
 _SUPPORT = 0.8  # the share of posterior draws on which a step must pay
+_SHARES = (1, 0.5, 0.25)  # of a step, vetted in turn. Less would not be worth an episode
 _SETTLED = 0.01  # of the cost: a step that saves less leaves the task settled
 _REFIT = 0.2  # the share of new steps in its log at which a settled task is fitted again
 _ROUND_WORTH = 0.1  # of the cost: the unit of `Estimate.curvature`
-_POOR_FORMULA = 0.1  # of the costs' variance
+_POOR_FORMULA = 0.1  # of the costs' variance: a formula that misses more may rank gains wrongly
 _NO_MODEL = Finding(
     UNEXCITED, "The log does not yet show what other gains would do: run those that ask hands out"
 )
@@ -220,7 +221,7 @@ def _vetted(judge: Judge, base: Floats, target: Floats, safe: Floats) -> tuple[F
     """Return the farthest point towards `target` that passes every test, and what stopped it."""
     breach, before, refusal = judge.breach(base), judge.drawn_costs(base), ""
     dearest = np.inf if judge.breaks_limits(safe) else max(judge.cost(safe), judge.cost(base))
-    for share in 1, 0.5, 0.25:
+    for share in _SHARES:
         point = base + share * (target - base)
         now = judge.breach(point)
         if now > breach:

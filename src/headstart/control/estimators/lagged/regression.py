@@ -9,11 +9,11 @@ from headstart._utils.arrays import Floats, Ints
 from headstart.control.estimators.lagged.least_squares import gram_root
 from headstart.control.estimators.lagged.log import EpisodeLog
 
-STEPS_PER_COLUMN = 3
-_LONGEST_LAG = 150
+STEPS_PER_COLUMN = 3  # with fewer, the residuals understate the noise
+_LONGEST_LAG = 150  # the stability test is cubic in it
 _SHARE_OF_EPISODE = 1 / 3  # a longer lag is seen too few times
 _KNOT_GROWTH = 1 / 6  # distant lags share coefficients: a delay matters to within about this share
-_MOST_COLUMNS = 300
+_MOST_COLUMNS = 300  # keeps a fit to a tenth of a second
 _SPARE_KNOTS = 2  # beyond Akaike's choice, because too few lags miss a delay and too many only blur
 _OUTLIER = 3.0  # standard deviations, past which a step is weighed down (Huber)
 _SOME_EVIDENCE, _CLEAR_EVIDENCE = 10.0, 20.0  # twice the logarithm of a Bayes factor

@@ -13,6 +13,7 @@ _ROUNDED = 4.0  # standard deviations of a feature's rounding, which its rule ma
 _ROUGHEST = 0.3  # of its typical change: the most that rounding may excuse
 _EXACT_SHARE = 0.9  # of the steps: a set-point change or a reset breaks a rule now and then
 _RULE_ROWS = 1500  # far more than a rule's few coefficients need
+_PROGRESS = 1.5  # the factor by which each trimming must cut the error, or there is no rule
 _SLOPE = 0.05  # of either, the most by which the two coefficients of a difference fail to cancel
 _BREAK = 10.0  # times a rule's usual error: a larger one marks a change of set point
 
@@ -67,7 +68,7 @@ def _exact_rule(design: Floats, target: Floats, tolerance: float, kept: Bools) -
         usual = float(np.quantile(errors, _EXACT_SHARE))
         if usual < tolerance:
             return np.where(np.abs(rule) * np.abs(design).max(axis=0) < tolerance, 0.0, rule)
-        if not usual < before / 1.5:
+        if not usual < before / _PROGRESS:
             return None
         kept, before = errors <= usual, usual
 

@@ -9,7 +9,7 @@ from headstart._utils.arrays import Floats
 from headstart.control.estimators.lagged.costs import CostFormula, cost_terms
 from headstart.control.estimators.lagged.log import EpisodeLog
 
-_MOST_STEPS = 2400
+_MOST_STEPS = 2400  # several episodes, among which some should saturate
 _MOST_SIGNALS = 12  # each try fits a cost formula, which must stay quick
 _EXACT = 1e-6  # of the costs' variance: a formula this good leaves nothing to find
 _CLEAR = 0.1  # a limit must leave at most this share of what was unexplained without it

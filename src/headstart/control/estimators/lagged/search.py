@@ -17,9 +17,9 @@ from headstart.control.task import Task
 Answer = TypeVar("Answer")
 
 _REPLAY_WORK = 3e8  # multiplications in one gradient, which sets how many steps are replayed
-_MOST_REPLAYED = 3000
+_MOST_REPLAYED = 3000  # steps; ten usual episodes already average the loads out
 _SMALL_MOVE = 0.1  # of an action's size. A gain that does less counts as near 0
-_ITERATIONS = 8
+_ITERATIONS = 8  # seldom reached, and the next round goes on from there
 _TOLERANCE = 1e-3  # of the cost: a smaller gain ends the search
 _DIFFERENCE = 0.01  # of a gain's size; wide, so that it steps over the kinks that limits make
 _DAMPING = 1e-3  # of the cost, for a change of a gain by its own size
@@ -27,6 +27,10 @@ _N_BANDS = 8  # of frequencies, each with its own peak, so that the constraints 
 _DRAWN_PEAK = 1.5  # times the limit on sensitivity, which every posterior draw must meet
 _SLACK = 0.02  # of a limit, for what the linearised constraints miss
 _OVERSHOOT_WEIGHT = 4.0  # so that the slack is half a percent of the step
+_LEAST_LIMIT = 0.1  # of a feature's size: the unit in which a limit near 0 is passed
+_CLEAR_START = 0.25  # of the largest start. Beside a smaller one, any motion is a huge overshoot
+_MENDED = (1.0, 0.3, 0.0)  # shares of a breach to mend in one step, where all of it cannot be
+_STRIDES = (1, 0.5, 0.25, 0.1)  # of a step, tried in turn until one pays
 _PENALTY = 3.0  # times the cost, for passing a limit by its own size: more than any gain from it
 
 
@@ -113,7 +117,8 @@ class Judge:
                 features = self.fit.model.replay(gains, self._log, self._drives[0])[0]
             beyond = np.array([limits[0] - features.min(axis=0), features.max(axis=0) - limits[1]])
             sizes = np.maximum(
-                np.minimum(np.abs(limits), self._feature_sizes), 0.1 * self._feature_sizes + 1e-150
+                np.minimum(np.abs(limits), self._feature_sizes),
+                _LEAST_LIMIT * self._feature_sizes + 1e-150,
             )
             parts.append((beyond / sizes)[np.isfinite(limits)] + _SLACK)
         if self.task.overshoot is not None:
@@ -135,8 +140,7 @@ class Judge:
         paths = self._log.split(self.fit.model.replay(gains, self._log, quiet)[0])
         starts = np.abs([path[0] for path in paths])
         swings = np.array([np.max(-np.sign(path[0]) * path, axis=0) for path in paths])
-        # Beside a start near 0, any motion would be a huge overshoot.
-        clear = (starts > 0) & (starts >= starts.max(axis=0) / 4)
+        clear = (starts > 0) & (starts >= _CLEAR_START * starts.max(axis=0))
         return np.asarray(np.max(swings / np.where(clear, starts, np.inf), axis=0))
 
     def sizes(self, coefficients: Floats) -> Floats:
@@ -158,7 +162,7 @@ class Judge:
             slope, hessian, excess, rows = self._expand(point)
             target = point - np.linalg.solve(hessian, slope)
             best = None
-            for share in 1.0, 0.3, 0.0:  # of a breach to mend, where all of it cannot be
+            for share in _MENDED:
                 ends = rows @ point - np.where(excess > 0, share * excess, excess)
                 if (best := project(region & Polytope(rows, ends), target, hessian)) is not None:
                     break
@@ -215,4 +219,4 @@ class Judge:
 
 
 def _halvings(start: Floats, end: Floats) -> Iterator[Floats]:
-    return (start + share * (end - start) for share in (1, 0.5, 0.25, 0.1))
+    return (start + share * (end - start) for share in _STRIDES)
