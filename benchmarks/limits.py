@@ -20,7 +20,8 @@ import xlsxwriter
 
 from headstart.predict.classifier import MAX_CLASSES
 from headstart.predict.inputs.encoding import MAX_COLUMNS as MAX_FEATURES
-from headstart.predict.inputs.encoding import MAX_LEVELS
+from headstart.predict.inputs.encoding import MAX_LEVELS, MAX_UNREDUCED
+from headstart.predict.wide.columns import MOST_NARROW
 from headstart.storage.files import MAX_MODEL_BYTES
 from headstart.tables.formats.grid import MAX_COLUMNS
 from headstart.tables.formats.workbooks import MAX_SHEET_CELLS, MAX_WORKBOOK_BYTES
@@ -99,12 +100,21 @@ def heavy_model(path):
 
 LINEAR = "--experts linear"
 CASES = [
-    Case(f"{MAX_FEATURES} features, 3,000 rows", csv(3000, MAX_FEATURES), seconds=300, gibibytes=3),
-    Case(f"{MAX_FEATURES + 1} features", csv(3000, MAX_FEATURES + 1), refused=True),
+    Case(f"{MOST_NARROW} features, 3,000 rows", csv(3000, MOST_NARROW), seconds=120),
+    Case(
+        f"{MAX_FEATURES:,} features, 3,000 rows", csv(3000, MAX_FEATURES), seconds=300, gibibytes=3
+    ),
+    Case(f"{MAX_FEATURES + 1:,} features", csv(3000, MAX_FEATURES + 1), refused=True),
+    Case(
+        f"{MAX_UNREDUCED + 1} features beside a time",
+        csv(3000, MAX_UNREDUCED + 2),
+        refused=True,
+        flags="--time x1",
+    ),
     Case(f"{MAX_COLUMNS + 1:,} columns", csv(100, MAX_COLUMNS - 1), refused=True),
     Case(
-        f"categories of 300, 300 and {2 * MAX_LEVELS:,} values, 20,000 rows",
-        csv(20_000, 2, levels=(300, 300, 2 * MAX_LEVELS)),
+        "categories of 256, 256 and 8,192 values, 20,000 rows",
+        csv(20_000, 2, levels=(256, 256, 8192)),
         seconds=300,
         gibibytes=3,
     ),
@@ -113,6 +123,13 @@ CASES = [
         csv(200_000, 2, levels=(200_000,)),
         seconds=120,
         flags="--category c0",
+    ),
+    Case(
+        f"a group of {MAX_LEVELS + 1:,} levels",
+        csv(MAX_LEVELS + 1, 1, levels=(MAX_LEVELS + 1,)),
+        refused=True,
+        seconds=300,
+        flags=f"{LINEAR} --group c0",
     ),
     Case(f"{MAX_CLASSES} classes, 3,000 rows", csv(3000, 3, n_classes=MAX_CLASSES), seconds=300),
     Case(f"{MAX_CLASSES + 1} classes", csv(3000, 3, n_classes=MAX_CLASSES + 1), refused=True),
@@ -132,7 +149,7 @@ CASES = [
     Case("a model file of over 32 GiB", heavy_model, refused=True, code=INSPECT),
     Case(
         "a table whose model would pass 32 GiB",
-        parquet(75_000, MAX_FEATURES, 1000, MAX_CLASSES, dtype=np.int8),
+        parquet(220_000, MOST_NARROW, 2000, MAX_CLASSES, dtype=np.int8),
         refused=True,
         seconds=60,
     ),

@@ -209,6 +209,14 @@ def test_a_table_too_large_for_a_model_is_refused_before_it_is_learned(run, monk
     assert "a model of a.csv would take" in run(f"learn a.csv {NEW} --model m", 1).err
 
 
+def test_a_wide_table_is_not_charged_a_copy_for_each_class(run, monkeypatch):
+    x = np.random.default_rng(0).normal(size=(120, 210))
+    pd.DataFrame(x).add_prefix("x").assign(t=[1, 2] * 60, y=list("abcd") * 30).to_csv("wide.csv")
+    for module in (files, learning):
+        monkeypatch.setattr(module, "MAX_MODEL_BYTES", 3 * x.nbytes)
+    assert "120 rows" in run("learn wide.csv --task t --target y --experts linear --model m").out
+
+
 def test_the_rows_of_writers_that_run_at_once_all_count(run):
     shops(2).to_csv("c.csv", index=False)
     options = TableOptions(task="shop", target="sales")

@@ -11,9 +11,10 @@ from typing import Any
 from headstart._utils.settings import count
 from headstart.errors import InputError
 from headstart.predict.inputs.encoding import MAX_COLUMNS
-from headstart.predict.state.row_sample import LEAST_CEILING
+from headstart.predict.state.row_sample import LEAST_CEILING, LEAST_ROWS_A_TASK
 from headstart.predict.upkeep.monitor import TableMonitor
 from headstart.predict.upkeep.records import TableCheck
+from headstart.predict.wide.columns import MOST_NARROW
 from headstart.storage.files import MAX_MODEL_BYTES, check_size
 from headstart.storage.lock import locked
 from headstart.tables.dataset import Dataset
@@ -162,15 +163,17 @@ def _check_room(data: Dataset) -> None:
     """Refuse, before it is learned, a table whose tasks alone would pass the limit on size.
 
     A task keeps a row of floats for each of its rows, up to a square, and does so for each class.
+    Of a wide table it may keep far fewer, and the classes share them.
     """
     width, n_classes = len(data.layout.named("number", "date")) + 2, len(data.layout.classes)
-    row_bytes = 8 * width * (n_classes if n_classes > 2 else 1)
+    is_wide = width - 2 > MOST_NARROW and not data.layout.time
+    row_bytes = 8 * width * (n_classes if n_classes > 2 and not is_wide else 1)
     if data.task is None or data.n_rows * row_bytes <= MAX_MODEL_BYTES:
         return
     sizes: Counter[object] = Counter()
     for chunk in data.chunks():
         sizes.update(data.task.read(chunk.columns[data.task.position]).to_list())
-    n_kept = sum(min(size, width) for size in sizes.values())
+    n_kept = sum(min(size, LEAST_ROWS_A_TASK if is_wide else width) for size in sizes.values())
     check_size(n_kept * row_bytes, f"a model of {data.grid.label}")
 
 
