@@ -28,10 +28,10 @@ _EXAMPLES = {
 def forecast_section(found: Backtest, source: str = "") -> Section:
     """`source` names the table."""
     size = f"{counted(found.n_rows, 'row')} of {counted(found.n_tasks, 'task')}"
+    season = ", and the last season its row from one season before" if found.season else ""
     key = (
-        "The last value repeats a task's latest row, and the last season its row from one season "
-        f"before. A grey figure is under 2%, or could be chance. Error is "
-        f"{metric_words(found.metric)}."
+        f"The last value repeats a task's latest row{season}. A grey figure is under 2%, or could "
+        f"be chance. Error is {metric_words(found.metric)}."
     )
     caption = f"Error is {found.metric}. A change in brackets is under 2%, or could be chance."
     compared = found.old is not None
@@ -95,7 +95,8 @@ def _pictures(found: Backtest) -> Iterator[Picture]:
     if found.old is not None and found.old.coverage is not None:
         yield Picture(
             "Can the intervals be trusted?",
-            "How often a 90% interval held its target. For whole numbers it should hold more.",
+            "How often a 90% interval held its target."
+            + " With whole numbers it should hold more." * (found.family in ("count", "binomial")),
             partial(plots.plot_horizon_coverage, found),
         )
     for k, shape in enumerate(found.shapes):

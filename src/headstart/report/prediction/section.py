@@ -60,7 +60,7 @@ def prediction_section(found: Evaluation, source: str = "") -> Section:
         name="Prediction",
         subject=subject,
         answer=answer(found),
-        tiles=[_tile(found, k) for k in MILESTONES] if compared else [],
+        tiles=[_tile(found, k) for k in MILESTONES if k in found.after] if compared else [],
         key=key if compared else "",
         pictures=list(_pictures(found)),
         table=Table(caption, *error_table(found)) if compared else None,
@@ -69,9 +69,7 @@ def prediction_section(found: Evaluation, source: str = "") -> Section:
 
 
 def _tile(found: Evaluation, n_seen: int) -> Tile:
-    title = f"After {counted(n_seen, 'row')}"
-    if (span := found.after.get(n_seen)) is None:
-        return Tile(title, [], f"No task had a row to score after its first {n_seen}.")
+    title, span = f"After {counted(n_seen, 'row')}", found.after[n_seen]
     changes = [
         Change.of(saved, span.clear[baseline], f"error than {method_name(baseline)}")
         for baseline, saved in span.saved.items()
@@ -169,6 +167,7 @@ def _scale(found: Evaluation) -> str:
 def _guarantee(found: Evaluation) -> Iterator[str]:
     if (certificate := found.certificate) is None:
         return
-    if certificate.bound is not None:
-        yield from (f"The bound assumes: {text.rstrip('.')}." for text in certificate.assumptions)
+    if certificate.bound is not None and certificate.assumptions:
+        assumed = (text.rstrip(".") for text in certificate.assumptions)
+        yield "What the bound assumes. " + " ".join(f"{x[:1].upper()}{x[1:]}." for x in assumed)
     yield from (f"On the regret: {note.rstrip('.')}." for note in certificate.notes)
