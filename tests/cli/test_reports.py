@@ -36,7 +36,7 @@ def page(name="r.html"):
 def test_the_demo_runs_each_job_on_the_bundled_table(run):
     printed = run("demo")
     html = page("headstart-demo/report.html")
-    for words in ("Transfer helps on this table.", "New settings for 6 of 8 loops."):
+    for words in ("Transfer helps on this table.", "New settings for 4 of 6 loops."):
         assert words in printed
         assert words in html
     assert "gapminder.org" in html

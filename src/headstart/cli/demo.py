@@ -16,7 +16,7 @@ from headstart.cli.terminal import progress, say, show_json
 from headstart.cli.tune import show_tuning, tuning_json
 from headstart.errors import InputError
 
-_LOOPS_DRAWN = 3  # The rest are in the report of `headstart tune`, and each takes time to draw.
+_LOOPS_DRAWN = 2  # The rest are in the report of `headstart tune`, and each takes time to draw.
 
 
 def demo(*, out: Path = Path("headstart-demo"), json: Switch = False) -> None:

@@ -53,13 +53,14 @@ class Nyquist:
         """Return `Margins.peak` for a controller's response at the same frequencies."""
         # Below the lowest frequency the phase of L is that of its integrators, less 180 degrees
         # for a runaway. Only a start in the upper half plane leaves a crossing still to be made.
-        start = self.response[0] * controller[0]
+        loop = self.response * controller
+        start = loop[0]
         if (controller[0].real - controller[0].imag) * self.process.rate <= 0:
             return math.inf
         if self.process.leak < 0 and start.imag <= 0 and start.real > -1:
             return math.inf
         n_turns = int(start.imag > 0)
-        return kernels.peak_sensitivity(self.response, controller, self._n_resolved, n_turns)
+        return kernels.peak_sensitivity(loop.view(np.float64), self._n_resolved, n_turns)
 
 
 def frequency_grid(process: Process, density: float = 1.0) -> Floats:

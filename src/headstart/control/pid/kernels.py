@@ -124,24 +124,23 @@ def respond(
 
 
 @compiled
-def peak_sensitivity(
-    process: Complexes, controller: Complexes, n_resolved: int, n_half_turns: int
-) -> float:
+def peak_sensitivity(loop: Floats, n_resolved: int, n_half_turns: int) -> float:
     """Return the larger peak of |1 / (1 + L)| and |L / (1 + L)|, or infinity if it is unstable.
 
-    L is `process` times `controller`, at rising frequencies. Past the first `n_resolved`, the dead
-    time turns L too fast for the grid, and the worst phase is assumed. By Nyquist's criterion, a
-    stable loop's 1 + L passes the negative real axis a net `n_half_turns` times anticlockwise.
+    `loop` holds the real and imaginary parts of L in turn, at rising frequencies: complex numbers
+    take twice as long to compile. Past the first `n_resolved`, the dead time turns L too fast for
+    the grid, and the worst phase is assumed. By Nyquist's criterion, a stable loop's 1 + L passes
+    the negative real axis a net `n_half_turns` times anticlockwise.
     """
-    peak, turns, before = 0.0, 0, 1.0 + process[0] * controller[0]
-    for j in range(len(process)):
-        loop = process[j] * controller[j]
-        size, now = loop.real**2 + loop.imag**2, 1.0 + loop
-        distance = now.real**2 + now.imag**2
+    peak, turns, last_x, last_y = 0.0, 0, 1.0 + loop[0], loop[1]
+    for j in range(len(loop) // 2):
+        real, y = loop[2 * j], loop[2 * j + 1]
+        size, x = real * real + y * y, 1.0 + real
+        distance = x * x + y * y
         if j >= n_resolved:
-            distance = max(1.0 - math.sqrt(size), 0.0) ** 2
-        elif (now.imag < 0.0) != (before.imag < 0.0):
-            crossing = (now.real * before.imag - before.real * now.imag) / (before.imag - now.imag)
-            turns += (1 if now.imag < 0.0 else -1) if crossing < 0.0 else 0
-        peak, before = max(peak, max(1.0, size) / distance), now
+            distance = max(1.0 - math.sqrt(size), 0.0)
+            distance *= distance
+        elif (y < 0.0) != (last_y < 0.0) and (x * last_y - last_x * y) / (last_y - y) < 0.0:
+            turns += 1 if y < 0.0 else -1
+        peak, last_x, last_y = max(peak, max(1.0, size) / distance), x, y
     return math.sqrt(peak) if turns == n_half_turns else math.inf

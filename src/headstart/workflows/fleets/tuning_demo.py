@@ -42,13 +42,11 @@ class _Loop:
 
 _PLANT = {
     "TIC-101": _Loop(SimulatedLoop([1.2], lags(36, 9), 6), 0.5, 50, 82, 5, 0.03),
-    "TIC-102": _Loop(SimulatedLoop([-0.6], lags(24, 4), 4), -0.8, 30, 35, 3, 0.02),
     "FIC-201": _Loop(SimulatedLoop([2.4], lags(2), 2), 0.21, 2.6, 120, 15, 0.2),
     "PIC-301": _Loop(SimulatedLoop([0.08], lags(12, 3), 5), 23, 12, 6, 0.3, 0.004),
-    "LIC-401": _Loop(SimulatedLoop([0.015], [3, 1, 0], 2), 1.0, 250, 50, 6, 0.05),
-    "AIC-501": _Loop(SimulatedLoop([0.05], lags(10), 22), 1.5, 20, 7, 0.4, 0.005),
-    "TIC-601": _Loop(SimulatedLoop([0.9], lags(20, 6), 3), 1.0, 30, 140, 0, 0.05, by_hand=10),
-    "PIC-701": _Loop(SimulatedLoop([0.2], lags(15), 3), 3.0, 20, 12, 0, 0.01),
+    "AIC-401": _Loop(SimulatedLoop([-0.05], lags(10), 22), -1.5, 20, 7, 0.4, 0.005),
+    "TIC-501": _Loop(SimulatedLoop([0.9], lags(20, 6), 3), 1.0, 30, 140, 0, 0.05, by_hand=10),
+    "PIC-601": _Loop(SimulatedLoop([0.2], lags(15), 3), 3.0, 20, 12, 0, 0.01),
 }
 
 
