@@ -18,7 +18,7 @@ from headstart.control.estimators.lagged.search import Judge
 from headstart.control.estimators.surrogate import minimiser
 from headstart.control.task import HELD, SETTLED, UNSOLVED, Finding, Task
 
-_SETTLED = 0.02  # of the gains' size: a smaller step is the fit's own noise
+_SETTLED = 0.05  # of the gains' size: a smaller step is the fit's own noise
 _UNSTABLE = Finding(
     HELD,
     "A step was dropped, as it failed the stability test. The plant has a delay or a state that "
