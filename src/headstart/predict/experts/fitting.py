@@ -149,8 +149,8 @@ def first_penalty(n_features: int) -> Floats:
     return np.append(WEAK_PENALTY, np.ones(n_features - 1))
 
 
-def affordable_sweeps(tasks: Quadratics) -> int:
+def affordable_sweeps(tasks: Quadratics, effort: float = 1.0) -> int:
     """Return how many passes over the tasks one expert's fit may make."""
     width = tasks.rows.shape[1]
     work = 3 * len(tasks.rows) * width**2 + 20 * width**3
-    return min(1 + int(_WORK_A_FIT / work), _MOST_SWEEPS)
+    return min(1 + int(effort * _WORK_A_FIT / work), _MOST_SWEEPS)

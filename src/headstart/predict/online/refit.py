@@ -112,6 +112,8 @@ class Refit:
         Whether the outputs have no summaries yet, so that `kept` has to give them.
     is_routine : bool
         Whether the last refit had as many tasks to draw from, so that one more step will do.
+    effort : float
+        How many usual refits' work the linear priors may take, to make up for any skipped.
     """
 
     encoder: Encoder
@@ -123,6 +125,7 @@ class Refit:
     absent: Ints
     is_new: bool
     is_routine: bool
+    effort: float
     rng: np.random.Generator
     n_threads: int
 
@@ -175,11 +178,16 @@ class Refit:
         )
 
     def _fitter(
-        self, statistics: TaskStatistics, scaling: Scaling, seen: Screen, *settings: object
+        self,
+        statistics: TaskStatistics,
+        scaling: Scaling,
+        seen: Screen,
+        *settings: object,
+        effort: float = 1.0,
     ) -> Fitter:
         trust = seen.trust * self.tasks.is_fitted
         tasks = statistics.quadratics(self.tasks.ids, scaling, trust if trust.any() else seen.trust)
-        return Fitter(tasks, tasks.n_observations, *settings, affordable_sweeps(tasks))  # type: ignore[arg-type,call-arg]
+        return Fitter(tasks, tasks.n_observations, *settings, affordable_sweeps(tasks, effort))  # type: ignore[arg-type,call-arg]
 
     def _fit_linear(
         self, old: ExpertGroup, statistics: TaskStatistics, response: Response, wanted: list[str]
@@ -187,7 +195,7 @@ class Refit:
         seen = screen(statistics, self.tasks.ids, old.scaling.gaps)
         free = seen.varies | (self.encoder.blocks == 0)
         settings = self.encoder.blocks, free, old.penalty, response.likelihood.has_noise
-        fitter = self._fitter(statistics, seen.scaling, seen, *settings)
+        fitter = self._fitter(statistics, seen.scaling, seen, *settings, effort=self.effort)
         fitter.previous, fitter.is_routine = old.priors, self.is_routine
         priors = old.priors | fit_experts(fitter, wanted)
         return ExpertGroup(seen.scaling, old.serving, priors, fitter.penalty), seen, fitter

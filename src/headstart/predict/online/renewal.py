@@ -1,5 +1,6 @@
 """A whole refit of a pool: its family, each output, and then its weights and intervals."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -49,6 +50,7 @@ def renewed(
         )
         is_light = n_unread > 0 and resting.may_rest(state, state.n_rows + n_unread)
         awake = resting.leaders(state) if is_light else state.experts
+        doublings = math.log2(max(state.n_rows, 1) / max(schedule.fitted_rows, 1))
         refit = Refit(
             encoder=state.encoder,
             experts=awake,
@@ -59,6 +61,7 @@ def renewed(
             absent=absent,
             is_new=is_new,
             is_routine=bool(is_routine and not is_new),
+            effort=1.0 if is_light else max(doublings, 1.0),
             rng=rng,
             n_threads=n_threads,
         )
