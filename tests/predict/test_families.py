@@ -12,6 +12,8 @@ from headstart import load
 from headstart.errors import InputError
 from headstart.predict.families.base import Belief
 from headstart.predict.families.count import Count
+from headstart.predict.online.accounts import UNLIKE
+from headstart.predict.online.serving import consult
 from tests.predict.samples import coverage, fitted, rmse, rows, shops_and_mean
 
 TARGETS = {
@@ -211,3 +213,12 @@ def test_count_quantiles_agree_with_scipy_and_come_quickly_at_any_size():
         extreme = Belief(rng.uniform(-200, 200, 300), rng.choice([0, 50.0], 300), np.zeros(300))
         low, high = Count(dispersion).quantiles(extreme, None, np.array([[-2.0], [7.0]]))
         assert np.all((low >= 0) & (low <= high) & (high < np.inf))
+
+
+def test_large_counts_do_not_make_a_task_unlike_the_others():
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(60), 20)
+    x = rows(task, rng.normal(size=1200))
+    model = fitted(x, rng.poisson(np.geomspace(10, 1e4, 60)[task] * rng.gamma(20, 0.05, 1200)))
+    learned = model._fitted()
+    accounts = consult(learned.engine.state, model._rows(learned, x), 1).accounts
+    assert np.mean(accounts == UNLIKE) == 0

@@ -161,6 +161,8 @@ class Output:
         forecast = Forecast.of_all(forecasts)
         if len(forecast.noise) > self.n_experts:
             forecast = Forecast(*(part[1:] for part in forecast[:4]))
+        if not likelihood.has_noise:  # the dispersion is the first expert's, and fits no other
+            forecast.surprise[1:] = forecast.surprise[0]
         if far:
             forecast = forecast.take(far.asked)._replace(doubt=far.doubt)
         if remember:
