@@ -19,9 +19,13 @@ from headstart.predict.forecasting.targets import RateView
 
 EXPERTS = ("with_trend", "without_trend", "lag_trees", "static")
 
-_PRIOR = np.array([0.25, 0.25, 0.5])  # of the first three
-_STATIC_PRIOR = np.array([0.9, 0.1])  # of their blend, and of the static pool
+_PRIOR = np.array([0.2, 0.2, 0.6])  # of the first three
+_STATIC_PRIOR = np.array([1.0, 0.0])  # of their blend, and of the static pool
 _PRIOR_CASES, _PARENT_CASES = 40.0, 100.0  # the pull of the prior, and of a wider set of cells
+# Cases share their shocks, so the pull also grows, by this share of them. Held ones share the most.
+_DOUBT, _STATIC_DOUBT = 0.05, 0.3
+_PLAIN_REACH = 3.0  # in the plain expert's s.d.: how far above it the other may set a new record
+_MOST_STAKE = 10.0
 _FEWEST_FOR_TREES = 100  # rows: with fewer, the cases are the same few rows over and over
 _ERROR_CAPS = (6.0, 30.0)  # in s.d.: within these, errors are capped at their 99.9th percentile
 _ROBUST_CAP = 3.0
@@ -70,6 +74,8 @@ class Blend:
     static_share : (n_cells,)
     reach : float
         The longest horizon that was replayed, in steps. The trees fade beyond it.
+    largest : float
+        The largest rate that was fitted.
     """
 
     experts: list[StateSpaceExpert]
@@ -78,6 +84,7 @@ class Blend:
     shares: Floats
     static_share: Floats
     reach: float
+    largest: float
 
     @classmethod
     def fit(
@@ -98,7 +105,15 @@ class Blend:
         horizons = queries.horizons(cases.runs)
         known = horizons[np.isfinite(horizons)]
         reach = max(float(np.quantile(known, 0.97)), 1.0) if len(known) else 1.0
-        blend = cls(experts, lags, None, np.tile(_PRIOR, (N_CELLS, 1)), np.zeros(N_CELLS), reach)
+        blend = cls(
+            experts,
+            lags,
+            None,
+            np.tile(_PRIOR, (N_CELLS, 1)),
+            np.zeros(N_CELLS),
+            reach,
+            float(cases.runs.rows.target.max()),
+        )
         filtered = blend._filter(regressors, view, None, cases.runs, queries)
         errors = (queries.rows.target - filtered.base) / filtered.unit
         cap = float(np.clip(np.quantile(np.abs(errors), 0.999), *_ERROR_CAPS))
@@ -109,19 +124,26 @@ class Blend:
                 blend, forests=_grow(filtered.inputs, errors, cases.folds, rng, n_threads)
             )
 
+        plain = np.sqrt(filtered.variances[0] + filtered.noises[0])
+        stakes = np.minimum(filtered.unit / plain, _MOST_STAKE)  # a task's large rates count more
+
         def misses(predictions: Floats) -> Floats:
             moves = (predictions - filtered.base) / filtered.unit
-            return np.asarray(np.clip(moves, -cap, cap) - errors)
+            return np.asarray(np.clip(moves - errors, -3 * cap, 3 * cap) * stakes)
 
         cells = cells_of(horizons, queries.after, reach)
         first = blend._mix(view, filtered, queries, cases.folds, static)
-        blend = replace(blend, shares=_cell_weights(misses(first.means[:-1]), cells, AGES, _PRIOR))
+        blend = replace(
+            blend, shares=_cell_weights(misses(first.means[:-1]), cells, AGES, _PRIOR, _DOUBT)
+        )
         second = blend._weigh(filtered, queries, first.means[:-1], static)
         pair = misses(np.array([second.blend, second.means[-1]]))[:, cases.held]
         # Only old tasks are held back, so the static pool's weight depends on the horizon alone.
         bands, same = BANDS[cells[cases.held]], np.zeros(N_BANDS, np.int64)
-        shares = _cell_weights(pair, bands, same, _STATIC_PRIOR)[BANDS]
-        blend = replace(blend, static_share=shares[:, 1])
+        shares = _cell_weights(pair, bands, same, _STATIC_PRIOR, _STATIC_DOUBT)[BANDS]
+        # One cut-off's luck must not give a say to a pool that is far behind.
+        own, static_own = np.sum(pair**2, axis=1) + 1e-12
+        blend = replace(blend, static_share=shares[:, 1] * min(own / static_own, 1.0) ** 2)
         return blend, blend._weigh(filtered, queries, first.means[:-1], static)
 
     @property
@@ -185,6 +207,17 @@ class Blend:
         ]
         means, variances, noises, slopes, stepped = np.stack(opinions, axis=1)
         variances, noises = np.maximum(variances, 1e-250), np.maximum(noises, 1e-250)
+        # A multiplicative forecast from few rows can be many times anything that was ever seen.
+        ceiling = np.maximum(
+            means[0] + _PLAIN_REACH * np.sqrt(variances[0] + noises[0]), self.largest
+        )
+        shrink = np.where(
+            means[1] > ceiling, np.abs(ceiling) / np.maximum(np.abs(means[1]), 1e-300), 1.0
+        )
+        means[1] = np.minimum(means[1], ceiling)
+        variances[1], noises[1] = (
+            each[1] * np.clip(shrink, 1e-3, 1) ** 2 for each in (variances, noises)
+        )
         base, unit = means.mean(axis=0), np.exp(np.log(variances + noises).mean(axis=0) / 2)
         given = [(means[0] - base) / unit, slopes.mean(axis=0)]
         inputs = self.lags.of_queries(series, queries, base, unit, given)
@@ -244,22 +277,24 @@ def _grow(
     )
 
 
-def _cell_weights(misses: Floats, cells: Ints, parents: Ints, prior: Floats) -> Floats:
+def _cell_weights(
+    misses: Floats, cells: Ints, parents: Ints, prior: Floats, doubt: float
+) -> Floats:
     """Return weights for each cell, drawn towards its parent's, as those are to all cases'."""
-    overall = _least_squares(misses, prior, _PRIOR_CASES)
+    overall = _least_squares(misses, prior, _PRIOR_CASES, doubt)
     middle = [
-        _least_squares(misses[:, parents[cells] == parent], overall, _PARENT_CASES)
+        _least_squares(misses[:, parents[cells] == parent], overall, _PARENT_CASES, doubt)
         for parent in range(parents.max() + 1)
     ]
     return np.array(
         [
-            _least_squares(misses[:, cells == cell], middle[parent], _PARENT_CASES)
+            _least_squares(misses[:, cells == cell], middle[parent], _PARENT_CASES, doubt)
             for cell, parent in enumerate(parents)
         ]
     )
 
 
-def _least_squares(misses: Floats, prior: Floats, n_prior: float) -> Floats:
+def _least_squares(misses: Floats, prior: Floats, n_prior: float, doubt: float) -> Floats:
     """Return the weights, summing to 1, whose mean of `misses` has the least squares.
 
     They are drawn to `prior` as by `n_prior` cases with the best expert's mean square.
@@ -267,6 +302,7 @@ def _least_squares(misses: Floats, prior: Floats, n_prior: float) -> Floats:
     if not misses.size:
         return prior
     size, gram = len(prior), misses @ misses.T
+    n_prior += doubt * misses.shape[1]
     away = np.eye(size) - prior[:, None]
     gram += (n_prior * gram.diagonal().min() / misses.shape[1] + 1e-12) * away.T @ away
     # With this ridge, the problem on the simplex is the non-negative one, up to scale.

@@ -22,9 +22,9 @@ from headstart.predict.families.likelihood import call_derivatives, call_site_ru
 TIME, COUNT, SQUARES, EVIDENCE, CUSUM, STEPPED, MEAN = range(7)
 LEVEL, SLOPE, DEVIATION, N_MOVING = range(4)
 
-# Page's test for a step, on errors in s.d.: two rows at 2.75 pass it, or three at 2.25. The cap
-# keeps one wild row from passing it alone. Gaussian noise does so about once in 10,000 rows.
-_STEP_ALLOWANCE, _STEP_CAP, STEP_THRESHOLD = 1.25, 3.5, 3.0
+# Page's test for a step, on errors in s.d.: three rows at 2.8 pass it, or four at 2.4. The cap
+# keeps two wild rows, such as a holiday's, from passing it alone.
+_STEP_ALLOWANCE, _STEP_CAP, STEP_THRESHOLD = 1.25, 3.5, 4.6
 _STEP_ROWS = 6.0  # with fewer, a surprise more likely means that the task's scale is not yet known
 
 

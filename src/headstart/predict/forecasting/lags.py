@@ -60,12 +60,10 @@ class LagInputs:
                 row = np.where(rank < queries.after, firsts + rank, -1)
                 same.append(np.where(times[row] <= wanted + 0.5, targets[row], np.nan))
             seasonal = (np.array(same) - base) / unit
-            origin = np.where(queries.after > 0, rows.local - horizon, np.nan)
             inputs += [
                 seasonal[0],
                 _mean(seasonal),
                 _phase(rows.local, period),
-                _phase(origin, period),
             ]
         return np.column_stack([*inputs, rows.time] if self.with_time else inputs)
 

@@ -1,6 +1,6 @@
 """Fit everything again from the rows that are kept, and say when that is due."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,13 +19,14 @@ from headstart.predict.forecasting.state import LEAST_WINDOW, ForecastState
 from headstart.predict.inputs.rows import Rows
 from headstart.predict.inputs.times import Clock
 from headstart.predict.online.intervals import Calibration
-from headstart.predict.online.loop import Pool
+from headstart.predict.online.loop import Feed, Pool
 from headstart.predict.online.pool_state import PoolState
 from headstart.predict.state.buffers import PersistentTable, ranges
 
 _CYCLES_KEPT = 4  # of the longest season that is named, or that the calendar offers
 _STATIC_ROWS = 24  # of each task: older ones say little of its present level
 _STATIC_TOTAL = 1000  # but a small fleet's pool gets this many in all
+_STATIC_GROWTH = 10_000  # between the pool's own refits
 # A refit is due when the rows have grown by a share, which rises with the cost of a refit.
 _LEAST_GROWTH, MOST_GROWTH, _SMALL_FLEET = 0.1, 0.5, 20_000
 _CALIBRATION_ROWS = 1000  # what a cell's replayed cases count for at most, beside real forecasts
@@ -52,7 +53,7 @@ def refitted(state: ForecastState, n_threads: int) -> ForecastState:
     pools = [_empty_pool(state)]
 
     def try_static(held: Rows) -> tuple[Family, Floats]:
-        pools.append(taught(pools[-1], _recent(history, held), n_threads))
+        pools.append(taught(pools[-1], _recent(history, held), n_threads, refit=True))
         rates = static_rates(pools[-1], held, n_threads)
         pools.append(taught(pools[-1], held, n_threads))
         return pools[-1].state.family, rates
@@ -82,13 +83,25 @@ def refitted(state: ForecastState, n_threads: int) -> ForecastState:
     )
 
 
-def taught(pool: Pool, rows: Rows, n_threads: int) -> Pool:
+@dataclass(frozen=True)
+class _RareRefits(Feed):
+    """The static pool begins afresh at each of the forecaster's refits, so it needs few more."""
+
+    at_end: bool
+
+    def growth(self, state: PoolState) -> int:
+        return _STATIC_GROWTH
+
+    def renewed(self, state: PoolState, n_learned: int, n_threads: int) -> PoolState:
+        is_needless = n_learned == self.rows.size and not self.at_end and state.family.loss_scale
+        return state if is_needless else super().renewed(state, n_learned, n_threads)
+
+
+def taught(pool: Pool, rows: Rows, n_threads: int, *, refit: bool = False) -> Pool:
     """Return the static pool after these rows, of which there may be none."""
-    return (
-        pool.learn(rows._replace(time=None), pool.state.encoder, None, n_threads)[0]
-        if rows.size
-        else pool
-    )
+    if not rows.size:
+        return pool
+    return pool.learn_from(_RareRefits(rows, refit), pool.state.encoder, None, n_threads)[0]
 
 
 def _empty_pool(state: ForecastState) -> Pool:

@@ -23,7 +23,7 @@ _SHORT = 24  # a season of up to this many steps gets all of its harmonics
 _FIRST_HARMONICS = 3  # which a longer one always gets
 _MOST_HARMONICS = 36  # over all seasons, as a row costs the filter the square of its columns
 _CYCLES_SHORT, _CYCLES_LONG = 0.9, 1.5  # that the times must span, for a season of the calendar
-_HARMONIC_RISK = 0.02  # the chance of keeping one needless harmonic
+_HARMONIC_RISK = 0.15  # the chance of keeping one needless harmonic
 
 
 @dataclass(frozen=True)

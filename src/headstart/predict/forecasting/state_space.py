@@ -27,7 +27,7 @@ from headstart.predict.state.buffers import ranges
 _MEMORY = 0.98  # a task's scale and its choice of dynamics rest on about its last 50 rows
 _HALF_LIFE = 0.3  # of a row's say in the fleet's prior, as a share of the span: fleets change too
 _LEAST_SAY = 0.02
-_SEARCH_ROWS, _SEARCH_TASKS = 4000, 8  # enough to place seven numbers within a stride
+_SEARCH_ROWS, _SEARCH_TASKS = 2500, 8  # enough to place seven numbers within a stride
 _LEAST_DIRECTION = 1e-3  # of a step's variance: tasks differ too little along a smaller one
 _LEAST_SD = 1e-7  # in typical changes, for a task that a line fits exactly
 

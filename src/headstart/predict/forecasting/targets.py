@@ -135,10 +135,6 @@ class CountView(AmountView):
     def predictive(self) -> LogLink:
         return replace(self.family, dispersion=_POISSON, shape=1 / _POISSON)
 
-    def link(self, series: Series) -> Link:
-        """Poisson's: the filter's own noise is the overdispersion."""
-        return Link(1 / _POISSON, 1 / _POISSON)
-
     def weights(self, rows: Rows) -> Floats:
         return rows.weight * rows.exposure
 
