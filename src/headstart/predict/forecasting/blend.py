@@ -13,7 +13,7 @@ from headstart.predict.forecasting.horizons import AGES, BANDS, N_BANDS, N_CELLS
 from headstart.predict.forecasting.lags import LagInputs
 from headstart.predict.forecasting.regressors import Regressors
 from headstart.predict.forecasting.replay import Replay
-from headstart.predict.forecasting.series import Queries, Series
+from headstart.predict.forecasting.series import Points, Queries, Series
 from headstart.predict.forecasting.state_space import Design, StateSpaceExpert
 from headstart.predict.forecasting.targets import RateView
 
@@ -26,6 +26,7 @@ _PRIOR_CASES, _PARENT_CASES = 40.0, 100.0  # the pull of the prior, and of a wid
 _DOUBT, _STATIC_DOUBT = 0.05, 0.3
 _PLAIN_REACH = 3.0  # in the plain expert's s.d.: how far above it the other may set a new record
 _MOST_STAKE = 10.0
+_CLEARLY_SHARED = 0.01  # a correlation of tasks' errors that independent tasks seldom show
 _FEWEST_FOR_TREES = 100  # rows: with fewer, the cases are the same few rows over and over
 _ERROR_CAPS = (6.0, 30.0)  # in s.d.: within these, errors are capped at their 99.9th percentile
 _ROBUST_CAP = 3.0
@@ -85,6 +86,7 @@ class Blend:
     static_share: Floats
     reach: float
     largest: float
+    widening: float = 0.0
 
     @classmethod
     def fit(
@@ -132,6 +134,9 @@ class Blend:
             return np.asarray(np.clip(moves - errors, -3 * cap, 3 * cap) * stakes)
 
         cells = cells_of(horizons, queries.after, reach)
+        known = queries.after > 0
+        shared = _shared_share(queries.rows[known], errors[known])
+        blend = replace(blend, widening=min(shared / _CLEARLY_SHARED, 1.0))
         first = blend._mix(view, filtered, queries, cases.folds, static)
         blend = replace(
             blend, shares=_cell_weights(misses(first.means[:-1]), cells, AGES, _PRIOR, _DOUBT)
@@ -184,7 +189,13 @@ class Blend:
     ) -> Opinions:
         """Forecast from `states` that have learned all of `series`, or else filter it afresh."""
         filtered = self._filter(regressors, view, states, series, queries)
-        return self._mix(view, filtered, queries, np.full(len(queries), -1), static)
+        made = self._mix(view, filtered, queries, np.full(len(queries), -1), static)
+        # Replayed errors are from a fleet's trend that was fitted to their own times. With shared
+        # shocks, that hides a share horizon / span of their variance, and as much again is to come.
+        ahead = np.where(queries.after > 0, filtered.horizons, 0.0)
+        span = max(regressors.last - regressors.first, 2.0)
+        wider = (1 + self.widening * np.minimum(ahead / span, 1.0)) ** 2 - 1
+        return made._replace(variance=made.variance + wider * (made.variance + made.noise))
 
     def _filter(
         self,
@@ -205,7 +216,7 @@ class Blend:
             expert.run(view, own, starts, designs[0], asked, designs[1])[1]
             for expert, own in zip(self.experts, each, strict=True)
         ]
-        means, variances, noises, slopes, stepped = np.stack(opinions, axis=1)
+        means, variances, noises, slopes, stepped, surprises = np.stack(opinions, axis=1)
         variances, noises = np.maximum(variances, 1e-250), np.maximum(noises, 1e-250)
         # A multiplicative forecast from few rows can be many times anything that was ever seen.
         ceiling = np.maximum(
@@ -219,7 +230,7 @@ class Blend:
             each[1] * np.clip(shrink, 1e-3, 1) ** 2 for each in (variances, noises)
         )
         base, unit = means.mean(axis=0), np.exp(np.log(variances + noises).mean(axis=0) / 2)
-        given = [(means[0] - base) / unit, slopes.mean(axis=0)]
+        given = [(means[0] - base) / unit, slopes.mean(axis=0), surprises.mean(axis=0)]
         inputs = self.lags.of_queries(series, queries, base, unit, given)
         steady, horizons = 1 - stepped.max(axis=0), queries.horizons(series)
         return _Filtered(means, variances, noises, base, unit, steady, inputs, horizons)
@@ -255,6 +266,19 @@ class Blend:
         return Opinions(
             np.vstack([means, dynamic + pull]), blend, total * (1 - noisy), total * noisy
         )
+
+
+def _shared_share(rows: Points, errors: Floats) -> float:
+    """Return the correlation of different tasks' errors at one time."""
+    slots = np.unique(np.round(rows.time), return_inverse=True)[1]
+    cells = np.unique(slots * (rows.task.max(initial=0) + 1) + rows.task, return_inverse=True)[1]
+    errors = np.clip(errors, -_ROBUST_CAP, _ROBUST_CAP)
+    errors = errors - errors.sum() / max(len(errors), 1)
+    products, pairs = (
+        np.sum(np.bincount(slots, each) ** 2) - np.sum(np.bincount(cells, each) ** 2)
+        for each in (errors, None)
+    )
+    return max(float(products * len(errors) / max(pairs * (errors @ errors), 1e-300)), 0.0)
 
 
 def _joined(states: list[Floats]) -> Floats:

@@ -19,12 +19,13 @@ from headstart._utils.compiled import compiled, inner
 from headstart.predict.families.likelihood import call_derivatives, call_site_rule
 
 # A task's state is one row of floats: these, the mean, and the covariance's upper triangle.
-TIME, COUNT, SQUARES, EVIDENCE, CUSUM, STEPPED, MEAN = range(7)
+TIME, COUNT, SQUARES, EVIDENCE, CUSUM, STEPPED, SURPRISE, MEAN = range(8)
 LEVEL, SLOPE, DEVIATION, N_MOVING = range(4)
 
 # Page's test for a step, on errors in s.d.: three rows at 2.8 pass it, or four at 2.4. The cap
 # keeps two wild rows, such as a holiday's, from passing it alone.
 _STEP_ALLOWANCE, _STEP_CAP, STEP_THRESHOLD = 1.25, 3.5, 4.6
+_WILD = 2.5  # in s.d.: a larger error adds only its logarithm to the task's scale
 _STEP_ROWS = 6.0  # with fewer, a surprise more likely means that the task's scale is not yet known
 
 
@@ -210,15 +211,16 @@ def run_filter(
     learned : (4, n_rows)
         The error before learning over its s.d. at a scale of 1, the log density up to a constant,
         and the target and weight of the Gaussian observation that was learned.
-    answers : (6, n_queries)
+    answers : (7, n_queries)
         The mean, its variance at a scale of 1, the task's scale, its evidence, the slope's part
-        of the mean, and a flag that is 1 just after a step in the level and then fades.
+        of the mean, a flag that is 1 just after a step in the level and then fades, and the last
+        row's error in s.d.
     """
     starts, times, design, offsets, targets, weights = rows
     query_starts, query_after, query_times, query_design = queries
     size = N_MOVING + design.shape[1]
     states = states.copy()
-    learned, answers = np.empty((4, len(times))), np.empty((6, len(query_times)))
+    learned, answers = np.empty((4, len(times))), np.empty((7, len(query_times)))
     mean, covariance = np.empty(size), np.empty((size, size))
     loads, gains = np.empty(size), np.empty(size)
     last_gap, move = 1.0, transition(dynamics, 1.0)
@@ -245,7 +247,7 @@ def run_filter(
                 expected, variance = _project(mean, covariance, loads, gains)
                 answers[0, q], answers[1, q], answers[2, q] = expected, variance + added, scale
                 answers[3, q], answers[4, q] = state[EVIDENCE], ahead[0] * mean[SLOPE]
-                answers[5, q] = state[STEPPED]
+                answers[5, q], answers[6, q] = state[STEPPED], state[SURPRISE]
                 q += 1
             if i == starts[task + 1]:
                 break
@@ -284,7 +286,10 @@ def run_filter(
                     covariance[j, k] -= gain * gains[k]
             state[TIME], state[CUSUM] = times[i], math.copysign(run, surprise)
             state[COUNT] = rules.memory * state[COUNT] + 1
-            state[SQUARES] = rules.memory * state[SQUARES] + error**2 / total
+            square, usual = error**2 / total, _WILD**2 * scale
+            if square > usual and state[COUNT] > _STEP_ROWS:
+                square = usual * (1 + math.log(square / usual))
+            state[SQUARES], state[SURPRISE] = rules.memory * state[SQUARES] + square, surprise
             state[EVIDENCE] = rules.memory * state[EVIDENCE] + density
         at = MEAN + size
         for j in range(size):

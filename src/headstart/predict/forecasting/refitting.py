@@ -83,7 +83,7 @@ def refitted(state: ForecastState, n_threads: int) -> ForecastState:
     )
 
 
-@dataclass(frozen=True)
+@dataclass
 class _RareRefits(Feed):
     """The static pool begins afresh at each of the forecaster's refits, so it needs few more."""
 

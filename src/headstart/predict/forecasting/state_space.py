@@ -26,6 +26,7 @@ from headstart.predict.state.buffers import ranges
 
 _MEMORY = 0.98  # a task's scale and its choice of dynamics rest on about its last 50 rows
 _HALF_LIFE = 0.3  # of a row's say in the fleet's prior, as a share of the span: fleets change too
+_TEMPER = 1.0
 _LEAST_SAY = 0.02
 _SEARCH_ROWS, _SEARCH_TASKS = 2500, 8  # enough to place seven numbers within a stride
 _LEAST_DIRECTION = 1e-3  # of a step's variance: tasks differ too little along a smaller one
@@ -40,6 +41,7 @@ class Opinion(NamedTuple):
     noise: Floats
     slope: Floats
     stepped: Floats
+    surprise: Floats
 
 
 class Design(NamedTuple):
@@ -173,8 +175,8 @@ class StateSpaceExpert:
             own = np.ascontiguousarray(states[:, k])
             after[:, k], _, answer = run_filter(Dynamics(*dynamics), rules, own, rows, questions)
             answers.append(answer)
-        means, variances, scales, evidence, slopes, stepped = np.stack(answers, axis=1)
-        shares = softmax(evidence + self.log_shares[:, None], axis=0) if len(queries) else means
+        means, variances, scales, evidence, slopes, stepped, surprises = np.stack(answers, axis=1)
+        shares = softmax(_TEMPER * evidence + self.log_shares[:, None], axis=0) if len(queries) else means
         scales = np.maximum(scales, _LEAST_SD**2)
         mean = np.sum(shares * means, axis=0)
         variance = np.sum(shares * (variances * scales + (means - mean) ** 2), axis=0)
@@ -184,7 +186,7 @@ class StateSpaceExpert:
         margin = self.scale.margin * np.sqrt(moments.variance + moments.noise)
         margin = np.minimum(margin, view.high / 4)
         mean = np.clip(moments.mean, view.low + margin, view.high - margin)
-        return after, Opinion(mean, *moments[1:], slope, np.sum(shares * stepped, axis=0))
+        return after, Opinion(mean, *moments[1:], slope, np.sum(shares * stepped, axis=0), np.sum(shares * surprises, axis=0))
 
 
 class _Stretch(NamedTuple):
