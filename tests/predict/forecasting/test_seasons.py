@@ -82,3 +82,24 @@ def test_seasons_of_the_calendar_and_named_ones(frequency, n_steps, season, peri
 def test_a_season_that_cannot_be_used_is_refused(season):
     with pytest.raises(InputError, match="season"):
         SeasonSetting.parse(season, "number")
+
+
+@pytest.mark.parametrize(
+    ("n_tasks", "n_steps", "size"), [(1, 24, 4), (3, 30, 1.5), (6, 20, 4), (20, 24, 1.5)]
+)
+def test_a_usual_period_is_found_in_two_cycles(n_tasks, n_steps, size):
+    rng, times = np.random.default_rng(0), np.arange(n_steps)
+    waves = [size * np.sin(2 * np.pi * times / 12 + phase) for phase in range(8)]
+    found = [periods_found(times, wandering(n_tasks, n_steps, rng) + wave) for wave in waves]
+    assert found.count([12]) >= 6
+
+
+@pytest.mark.parametrize("n_sums", [1, 2], ids=["level", "slope"])
+def test_a_wander_that_all_tasks_share_is_seldom_a_season(n_sums):
+    rng, n_found = np.random.default_rng(0), 0
+    for n_steps in (16, 24, 48, 80) * 5:
+        shared = rng.normal(size=n_steps)
+        for _ in range(n_sums):
+            shared = shared.cumsum()
+        n_found += bool(periods_found(np.arange(n_steps), rng.normal(shared, 0.3, (5, n_steps))))
+    assert n_found <= 2

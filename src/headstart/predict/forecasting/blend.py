@@ -28,8 +28,9 @@ _PLAIN_REACH = 3.0  # in the plain expert's s.d.: how far above it the other may
 _MOST_STAKE = 10.0
 _CLEARLY_SHARED = 0.01  # a correlation of tasks' errors that independent tasks seldom show
 _FEWEST_FOR_TREES = 100  # rows: with fewer, the cases are the same few rows over and over
-_ERROR_CAPS = (6.0, 30.0)  # in s.d.: within these, errors are capped at their 99.9th percentile
-_ROBUST_CAP = 3.0
+# Errors are capped, in s.d., or the trees would learn a few wild tasks by heart. But where this
+# share of the rows have one value, as with rare events, the large errors are what makes the mean.
+_ERROR_CAP, _ROBUST_CAP, _RARE_EVENT_CAP, _USUAL_VALUE_SHARE = 4.0, 3.0, 30.0, 0.3
 _STATIC_REACH = 3.0  # the static pool may move a forecast by this many s.d. at most
 _KEPT_DISTANCE = 0.1  # the share of the way to a limit of the rate that the trees must leave
 
@@ -116,10 +117,9 @@ class Blend:
             reach,
             float(cases.runs.rows.target.max()),
         )
-        filtered = blend._filter(regressors, view, None, cases.runs, queries)
+        filtered = blend._filter(regressors, view, None, cases.runs, queries, is_replay=True)
         errors = (queries.rows.target - filtered.base) / filtered.unit
-        cap = float(np.clip(np.quantile(np.abs(errors), 0.999), *_ERROR_CAPS))
-        cap = cap if view.noise.is_exact else _ROBUST_CAP
+        cap = _error_cap(view, queries.rows.target, errors)
         errors = np.clip(errors, -cap, cap)
         if trees and len(np.unique(cases.targets)) >= _FEWEST_FOR_TREES:
             blend = replace(
@@ -204,6 +204,8 @@ class Blend:
         states: Floats | None,
         series: Series,
         queries: Queries,
+        *,
+        is_replay: bool = False,
     ) -> _Filtered:
         starts, rows, asked = series.starts, series.rows, queries
         if states is None:
@@ -213,7 +215,7 @@ class Blend:
             asked = replace(queries, after=0 * queries.after)
         designs = Design.of(rows, regressors), Design.of(queries.rows, regressors)
         opinions = [
-            expert.run(view, own, starts, designs[0], asked, designs[1])[1]
+            expert.run(view, own, starts, designs[0], asked, designs[1], is_replay=is_replay)[1]
             for expert, own in zip(self.experts, each, strict=True)
         ]
         means, variances, noises, slopes, stepped, surprises = np.stack(opinions, axis=1)
@@ -229,7 +231,8 @@ class Blend:
         variances[1], noises[1] = (
             each[1] * np.clip(shrink, 1e-3, 1) ** 2 for each in (variances, noises)
         )
-        base, unit = means.mean(axis=0), np.exp(np.log(variances + noises).mean(axis=0) / 2)
+        # The trees move a forecast in units of the smaller s.d., as either can be far too large.
+        base, unit = means.mean(axis=0), np.sqrt((variances + noises).min(axis=0))
         given = [(means[0] - base) / unit, slopes.mean(axis=0), surprises.mean(axis=0)]
         inputs = self.lags.of_queries(series, queries, base, unit, given)
         steady, horizons = 1 - stepped.max(axis=0), queries.horizons(series)
@@ -266,6 +269,14 @@ class Blend:
         return Opinions(
             np.vstack([means, dynamic + pull]), blend, total * (1 - noisy), total * noisy
         )
+
+
+def _error_cap(view: RateView, targets: Floats, errors: Floats) -> float:
+    if not view.noise.is_exact:
+        return _ROBUST_CAP
+    if np.unique(targets, return_counts=True)[1].max() < _USUAL_VALUE_SHARE * len(targets):
+        return _ERROR_CAP
+    return float(np.clip(np.quantile(np.abs(errors), 0.999), _ERROR_CAP, _RARE_EVENT_CAP))
 
 
 def _shared_share(rows: Points, errors: Floats) -> float:

@@ -18,7 +18,9 @@ from headstart.predict.forecasting.kalman import Dynamics, FilterRules, first_st
 Evidence = Callable[[Floats], Floats]
 """A point to each task's log likelihood."""
 
-PLAIN_RULES = FilterRules(prior_rows=1.0, prior_scale=1.0, memory=1.0, step=math.inf, n_fixed=0)
+PLAIN_RULES = FilterRules(
+    prior_rows=1.0, prior_scale=1.0, memory=1.0, step=math.inf, wild=math.inf, n_fixed=0
+)
 N_DYNAMICS = 3  # that an expert keeps, and each task mixes by its own evidence
 
 _START = np.log([1.0, 0.1, 0.005, 0.5, 1e-3, 0.1, 0.5])

@@ -14,7 +14,7 @@ from headstart.predict.forecasting.blend import Blend, Opinions
 from headstart.predict.forecasting.history import History, stamps_of
 from headstart.predict.forecasting.horizons import YOUNG_ROWS, cells_of
 from headstart.predict.forecasting.lags import LagInputs
-from headstart.predict.forecasting.regressors import Regressors
+from headstart.predict.forecasting.regressors import ColumnRoles, Regressors
 from headstart.predict.forecasting.replay import reach_in_rows, replay
 from headstart.predict.forecasting.scales import PlainScale, second_scale
 from headstart.predict.forecasting.seasons import Seasons, SeasonSetting
@@ -65,8 +65,7 @@ class Outlook(NamedTuple):
 
 class FleetSettings(NamedTuple):
     season: SeasonSetting
-    is_text: Bools
-    time_position: int
+    roles: ColumnRoles
     trees: bool
 
 
@@ -100,17 +99,13 @@ class FleetModel:
         series = Series(tasks, starts, _points(rows, clock, view_of(family), 0))
         seasons = Seasons.find(series, settings.season, clock)
         regressors = Regressors.fit(
-            series,
-            settings.is_text,
-            settings.time_position,
-            seasons.frequencies,
-            dated=clock.kind == "date",
+            series, settings.roles, seasons.frequencies, dated=clock.kind == "date"
         )
         reach = reach_in_rows(series, seasons.periods.max(initial=0.0))
         held = _held_back(series, reach, staggered=bool(len(regressors.knots)))
         family, held_rates = try_static(rows.take(held))
         view, seed = view_of(family), rng.integers(2**63)
-        lags = LagInputs.of(regressors, seasons.periods, settings.is_text)
+        lags = LagInputs.of(regressors, seasons.periods, settings.roles.is_text)
         n_tasks = len(np.unique(history.task))
         affordable = math.sqrt(
             min(_FILTER_WORK / len(history.task), _STATE_FLOATS / n_tasks) / view.n_heads

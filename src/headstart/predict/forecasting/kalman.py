@@ -25,7 +25,8 @@ LEVEL, SLOPE, DEVIATION, N_MOVING = range(4)
 # Page's test for a step, on errors in s.d.: three rows at 2.8 pass it, or four at 2.4. The cap
 # keeps two wild rows, such as a holiday's, from passing it alone.
 _STEP_ALLOWANCE, _STEP_CAP, STEP_THRESHOLD = 1.25, 3.5, 4.6
-_WILD = 2.5  # in s.d.: a larger error adds only its logarithm to the task's scale
+WILD = 2.5
+_TURN_ROWS = 3.0  # with fewer, a large error is how the slope is first learned
 _STEP_ROWS = 6.0  # with fewer, a surprise more likely means that the task's scale is not yet known
 
 
@@ -55,6 +56,9 @@ class FilterRules(NamedTuple):
         The share of the past that the scale and the evidence keep at each row.
     step
         The threshold of the test for a step in the level.
+    wild
+        In s.d.: a larger error turns the slope only as one of this size would, and adds only its
+        logarithm to the task's scale.
     n_fixed
         How many of the first coefficients do not drift.
     has_noise, site_rule, shape, derivatives
@@ -66,6 +70,7 @@ class FilterRules(NamedTuple):
     prior_scale: float
     memory: float
     step: float
+    wild: float
     n_fixed: int
     has_noise: bool = True
     site_rule: int = 0
@@ -208,9 +213,10 @@ def run_filter(
     Returns
     -------
     states : (n_tasks, width)
-    learned : (4, n_rows)
+    learned : (6, n_rows)
         The error before learning over its s.d. at a scale of 1, the log density up to a constant,
-        and the target and weight of the Gaussian observation that was learned.
+        the target and weight of the Gaussian observation that was learned, and the error and its
+        precision.
     answers : (7, n_queries)
         The mean, its variance at a scale of 1, the task's scale, its evidence, the slope's part
         of the mean, a flag that is 1 just after a step in the level and then fades, and the last
@@ -220,7 +226,7 @@ def run_filter(
     query_starts, query_after, query_times, query_design = queries
     size = N_MOVING + design.shape[1]
     states = states.copy()
-    learned, answers = np.empty((4, len(times))), np.empty((7, len(query_times)))
+    learned, answers = np.empty((6, len(times))), np.empty((7, len(query_times)))
     mean, covariance = np.empty(size), np.empty((size, size))
     loads, gains = np.empty(size), np.empty(size)
     last_gap, move = 1.0, transition(dynamics, 1.0)
@@ -279,6 +285,9 @@ def run_filter(
                 covariance[LEVEL, LEVEL] += jump
                 gains[LEVEL] += jump
                 total = jump + (plain if rules.has_noise else total)
+            if abs(surprise) > rules.wild and state[COUNT] > _TURN_ROWS:
+                mean[SLOPE] -= gains[SLOPE] / total * error * (1 - rules.wild / abs(surprise))
+            learned[4, i], learned[5, i] = error, 1 / (total * scale)
             for j in range(size):
                 gain = gains[j] / total
                 mean[j] += gain * error
@@ -286,7 +295,7 @@ def run_filter(
                     covariance[j, k] -= gain * gains[k]
             state[TIME], state[CUSUM] = times[i], math.copysign(run, surprise)
             state[COUNT] = rules.memory * state[COUNT] + 1
-            square, usual = error**2 / total, _WILD**2 * scale
+            square, usual = error**2 / total, rules.wild**2 * scale
             if square > usual and state[COUNT] > _STEP_ROWS:
                 square = usual * (1 + math.log(square / usual))
             state[SQUARES], state[SURPRISE] = rules.memory * state[SQUARES] + square, surprise

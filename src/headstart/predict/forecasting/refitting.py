@@ -14,6 +14,7 @@ from headstart.predict.forecasting.fleet import FleetModel, FleetSettings, Outlo
 from headstart.predict.forecasting.hedging import HorizonWeights
 from headstart.predict.forecasting.history import History, stamps_of
 from headstart.predict.forecasting.horizons import AGES, N_CELLS
+from headstart.predict.forecasting.regressors import ColumnRoles
 from headstart.predict.forecasting.serving import normal_scores, static_rates
 from headstart.predict.forecasting.state import LEAST_WINDOW, ForecastState
 from headstart.predict.inputs.rows import Rows
@@ -48,8 +49,9 @@ def refitted(state: ForecastState, n_threads: int) -> ForecastState:
     history = state.history.latest(window)
     rng = np.random.default_rng([static.seed, len(history.task)])
     is_text = np.array([bool(source.is_text) for source in static.encoder.sources])
-    trees = bool(flexible_experts(static.experts))
-    settings = FleetSettings(state.season, is_text, state.time_position, trees)
+    is_pooled = np.array([source.is_pooled for source in static.encoder.sources])
+    roles = ColumnRoles(is_text, is_pooled, state.time_position)
+    settings = FleetSettings(state.season, roles, bool(flexible_experts(static.experts)))
     pools = [_empty_pool(state)]
 
     def try_static(held: Rows) -> tuple[Family, Floats]:

@@ -1,20 +1,30 @@
 """The columns of the state-space experts: a trend, a shared curve, seasons and the features."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.predict.forecasting.series import Points, Series
+from headstart.predict.inputs.encoding import level_codes
 
 _CURVE_PIECES = 6
 _MOST_FEATURES = 32  # a row costs the filter the square of its columns
 _MOST_CATEGORIES = 4
+_MOST_LEVELS = 16  # of a category that changes within tasks, for each to have a column
 _STAGGERED_SHARE = 0.25  # of tasks that must be behind the leaders, for a curve to help them
 _FEWEST_FOR_A_CURVE = 6
 _NUMBER, _GAP = -1, -2
 TREND = 1  # its column
+
+
+class ColumnRoles(NamedTuple):
+    """Which columns of the values are categories, which of those are groups, and the time's."""
+
+    is_text: Bools
+    is_pooled: Bools
+    time_position: int
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,8 @@ class Regressors:
         Centre, scale, least and greatest.
     categories : (n_categories,)
         Columns that are constant within tasks. Each level has its own prior mean.
+    crossed : (n_groups,)
+        Groups, and categories of many levels, that change within tasks. Each level has a random intercept.
     """
 
     first: float
@@ -44,23 +56,26 @@ class Regressors:
     features: Ints
     limits: Floats
     categories: Ints
+    crossed: Ints
 
     @classmethod
-    def fit(
-        cls, series: Series, is_text: Bools, ignored: int, frequencies: Floats, *, dated: bool
-    ) -> Self:
-        rows, owners = series.rows, series.owners
+    def fit(cls, series: Series, roles: ColumnRoles, frequencies: Floats, *, dated: bool) -> Self:
+        rows, owners, (is_text, is_pooled, ignored) = series.rows, series.owners, roles
         codes = np.nan_to_num(rows.values, nan=-1.0)
         constant = (codes == codes[series.starts[owners]]).mean(axis=0) > 0.99
         n_levels = np.array([len(np.unique(c)) for c in codes[series.starts[:-1]].T], int)
         shared = np.flatnonzero(is_text & constant & (n_levels > 1) & (n_levels < len(series)))
-        categories = shared[np.argsort(n_levels[shared], kind="stable")[:_MOST_CATEGORIES]]
+        categories = shared[np.lexsort((n_levels[shared], ~is_pooled[shared]))[:_MOST_CATEGORIES]]
         candidates = [
             (j, kind) for j in np.flatnonzero(~is_text) if j != ignored for kind in (_NUMBER, _GAP)
         ]
+        crossed = np.zeros(0, np.int64)
         for j in np.flatnonzero(is_text & ~constant):
-            levels, counts = np.unique(codes[codes[:, j] >= 0, j], return_counts=True)
-            candidates += [(j, int(c)) for c in levels[np.argsort(-counts)[:_MOST_FEATURES]]]
+            levels = np.unique(codes[codes[:, j] >= 0, j])
+            if is_pooled[j] or len(levels) > _MOST_LEVELS:
+                crossed = np.append(crossed, j)
+            else:
+                candidates += [(j, int(level)) for level in levels]
         features = np.array(candidates, np.int64).reshape(-1, 2)
         raw = _read(rows.values, features)
         varies = np.fmax.reduce(raw, axis=0) > np.fmin.reduce(raw, axis=0)
@@ -69,7 +84,8 @@ class Regressors:
         kept = _strongest(series, _standardised(raw, limits))
         first, last = float(rows.time.min()), float(rows.time.max())
         knots = np.zeros(0) if dated else _knots(series)
-        return cls(first, last, knots, frequencies, features[kept], limits[:, kept], categories)
+        features, limits = features[kept], limits[:, kept]
+        return cls(first, last, knots, frequencies, features, limits, categories, crossed)
 
     @property
     def n_fixed(self) -> int:
@@ -98,7 +114,7 @@ class Regressors:
 
     def levels(self, values: Floats) -> Ints:
         """Return each row's groups: 0 for the fleet, then its level in each category, or -1."""
-        codes = np.nan_to_num(values[:, self.categories], nan=-1.0).astype(np.int64)
+        codes = level_codes(values[:, self.categories])
         return np.column_stack([np.zeros(len(values), np.int64), codes])
 
 
@@ -137,7 +153,9 @@ def _strongest(series: Series, features: Floats) -> Ints:
 def _knots(series: Series) -> Floats:
     """Return knots where tasks are at different points of a course that some have completed."""
     ends = series.rows.time[series.starts[1:] - 1]
-    behind = np.mean(ends < np.quantile(ends, 0.85) - 0.5)
+    gaps = np.diff(series.rows.time, prepend=0.0) * (np.diff(series.owners, prepend=-1) == 0)
+    longest = np.maximum.reduceat(gaps, series.starts[:-1])  # a task may just be between visits
+    behind = np.mean(np.quantile(ends, 0.85) - ends > np.maximum(longest - 0.5, 0.5))
     if len(series) < _FEWEST_FOR_A_CURVE or behind < _STAGGERED_SHARE:
         return np.zeros(0)
     return np.quantile(np.unique(series.rows.time), np.linspace(0, 1, _CURVE_PIECES + 1)[1:-1])

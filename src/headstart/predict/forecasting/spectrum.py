@@ -1,19 +1,22 @@
-"""Look for periods in a fleet, in two ways.
+"""Look for periods in a fleet, in three ways.
 
 A jagged season spreads its power over many harmonics, and shows best in the autocorrelation of the
 changes. A smooth one shows as a peak of the mean periodogram, above that of a level that wanders.
+A few cycles make no clear peak, so the usual periods also get a likelihood-ratio test on the
+fleet's mean.
 """
 
 import math
 from dataclasses import dataclass
+from itertools import product
 from typing import Self
 
 import numpy as np
-from scipy.fft import irfft, next_fast_len, rfft
+from scipy.fft import dst, irfft, next_fast_len, rfft
 from scipy.ndimage import maximum_filter1d
 from scipy.special import gammaincc, gammaincinv, polygamma
 
-from headstart._utils.arrays import Bools, Floats
+from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.predict.forecasting.series import Points, Series
 
 # Periods that people's data has. They need less evidence, and a peak near one is rounded to it.
@@ -23,6 +26,8 @@ _LEAST_CORRELATION = 0.04  # a season that explains less of the changes is not w
 _PEAK_RISK = 0.003  # the chance of a peak anywhere in the spectrum of a fleet with no season
 _CYCLES = 2.4  # that a peak needs, or `_USUAL_CYCLES` and `_USUAL_RATIO` times a walk's power
 _USUAL_CYCLES, _USUAL_RATIO = 1.8, 12.0
+_TESTED_CYCLES = (1.5, 8.0)  # with more, the periodogram shows whatever the test would
+_LEAST_RATIO = 14.0  # twice the log of the likelihood ratio: chi-squared(2) passes it once in 1,000
 _MOST_FOUND = 3
 _LONGEST_LAG = 700
 _DAY = 24  # the shortest period that is named beside a multiple of it
@@ -31,6 +36,14 @@ _MOST_POOLING = 12.0  # tasks share shocks, so their evidence never counts as mo
 _PADDING = 8
 _WIDEST_GRID = 50_000
 _FEWEST_ROWS = 10
+# The sizes of the background's four parts that are tried.
+_SIZES = (
+    [0.0, 1.0],
+    [0.0, 0.1, 0.3, 1.0, 3.0],
+    [0.0, *np.geomspace(1e-3, 10, 11)],
+    [0.0, *np.geomspace(1e-5, 100, 8)],
+)
+_MIXES = np.array(list(product(*_SIZES)))[1:]
 
 
 @dataclass(frozen=True)
@@ -43,6 +56,8 @@ class Spectrum:
         `power` over its smooth floor. Off the peaks, it is Gamma(`shape`) / `shape`.
     correlations, pairs
         For each lag, the autocorrelation and the independent pairs of changes behind it.
+    mean_changes
+        From each step to the next, over the tasks.
     """
 
     span: float
@@ -52,6 +67,7 @@ class Spectrum:
     shape: float
     correlations: Floats
     pairs: Floats
+    mean_changes: Floats
 
     @classmethod
     def of(cls, series: Series) -> Self | None:
@@ -80,7 +96,9 @@ class Spectrum:
             change *= math.sqrt(known.sum() / (change @ change + 1e-18))
             products, pairs = products + _power(change, size), pairs + _power(1.0 * known, size)
             changes.append((np.round(run.local.min()) + np.flatnonzero(known), change[known]))
-        pooling = _independent_tasks(changes)
+        times, values = map(np.concatenate, zip(*changes, strict=True))
+        slots = np.unique(times, return_inverse=True)[1]
+        pooling = _independent_tasks(slots, values, len(changes))
         frequencies = np.arange(len(power)) / size
         floor, scatter = _floor(frequencies, power, span)
         shapes = np.geomspace(1, pooling, 12)
@@ -88,9 +106,11 @@ class Spectrum:
         ratios = power / floor * gammaincinv(shape, 0.5) / shape
         products, pairs = irfft(products)[: int(span)], irfft(pairs)[: int(span)].round()
         correlations = products / np.maximum(pairs, 1)
-        return cls(
-            span, frequencies, power, ratios, shape, correlations, pairs * pooling / len(varied)
-        )
+        recent = times > times.max(initial=-np.inf) - 2 * span
+        steps = (times[recent] - times[recent].min(initial=np.inf)).astype(np.int64)
+        means = np.bincount(steps, values[recent]) / np.maximum(np.bincount(steps), 1)
+        pairs *= pooling / len(varied)
+        return cls(span, frequencies, power, ratios, shape, correlations, pairs, means)
 
     def risks(self, frequencies: Floats) -> Floats:
         """Return the chance of so much power at each frequency, were there no season."""
@@ -102,7 +122,20 @@ class Spectrum:
     def periods_beside(self, known: list[float]) -> list[float]:
         """Return the periods, in steps, that `known` does not explain."""
         found = self._jagged(known)
-        return [*found, *self._smooth([*known, *found])][:_MOST_FOUND]
+        found = [*found, *self._smooth([*known, *found])][:_MOST_FOUND]
+        return found if known or found else self._likeliest()
+
+    def _likeliest(self) -> list[float]:
+        """Return the usual period, if any, whose sine wave clearly explains the fleet's mean."""
+        length, (fewest, most) = len(self.mean_changes) + 1, _TESTED_CYCLES
+        periods = [p for p in _USUAL if fewest <= length / p <= most and length >= _FEWEST_ROWS]
+        if not periods or not self.mean_changes.any():
+            return []
+        # A wave of another period nearby would also pass, so each must beat its neighbours.
+        frequencies = 1 / np.array(periods)[:, None] + np.array([0.0, -0.4, 0.4]) / length
+        ratios = _likelihood_ratios(self.mean_changes, frequencies.ravel()).reshape(-1, 3)
+        ratios = ratios[:, 0] * (ratios.argmax(axis=1) == 0)
+        return [periods[int(ratios.argmax())]] if ratios.max() > _LEAST_RATIO else []
 
     def _jagged(self, known: list[float]) -> list[float]:
         """Return the lags at whose multiples the autocorrelation has sharp peaks."""
@@ -192,34 +225,57 @@ def _detrended(run: Points) -> Floats | None:
     return rest if rest.std() > 1e-9 else None
 
 
-def _independent_tasks(changes: list[tuple[Floats, Floats]]) -> float:
+def _independent_tasks(slots: Ints, values: Floats, n_tasks: int) -> float:
     """Return how many independent tasks would give as much evidence as these correlated ones."""
-    times, values = map(np.concatenate, zip(*changes, strict=True))
-    slots = np.unique(times, return_inverse=True)[1]
     counts = np.bincount(slots)
     crossed = np.sum(np.bincount(slots, values) ** 2) - values @ values
     correlation = crossed / max(counts @ (counts - 1), 1)
-    return float(min(len(changes) / (1 + (len(changes) - 1) * correlation**2), _MOST_POOLING))
+    return float(min(n_tasks / (1 + (n_tasks - 1) * correlation**2), _MOST_POOLING))
+
+
+def _likelihood_ratios(changes: Floats, frequencies: Floats) -> Floats:
+    """Return twice the log likelihood that a sine wave of each frequency adds to a parabola's.
+
+    Each side has its likeliest background, under which the sine transform of the changes has
+    nearly independent terms. The parabola is integrated out, as in REML, and the ratio has
+    Bartlett's correction for few rows.
+    """
+    n = len(changes)
+    walk, shapes = _background_shapes(np.arange(1, n + 1) / (2 * n + 2))
+    weights = 1 / (_MIXES @ shapes * walk)
+    volume = np.log(weights).sum(axis=1)
+
+    def deviance(waves: list[Floats]) -> float:
+        table = dst(np.array([np.ones(n), np.arange(n) / n, *waves, changes]), type=1)
+        grams = (weights @ (table[:, None] * table).reshape(-1, n).T).reshape(-1, *[len(table)] * 2)
+        grams += 1e-9 * grams * np.eye(len(table))
+        logs = 2 * np.log(np.diagonal(np.linalg.cholesky(grams), axis1=1, axis2=2))
+        return float(np.min((n - 2) * logs[:, -1] + logs[:, :2].sum(axis=1) - volume))
+
+    angles = 2 * np.pi * frequencies[:, None] * np.arange(n)
+    gains = deviance([]) - np.array([deviance([np.cos(a), np.sin(a)]) for a in angles])
+    return np.asarray(gains * (n - 5) / (n - 2))
+
+
+def _background_shapes(frequencies: Floats) -> tuple[Floats, Floats]:
+    """Return the gain of differencing, and the spectra of the parts of a series with no season.
+
+    These are noise, a passing deviation, a random walk and a wandering slope.
+    """
+    walk = 2 - 2 * np.cos(2 * np.pi * frequencies)
+    return walk, np.array([np.ones(len(walk)), 1 / (0.16 + 0.6 * walk), 1 / walk, 1 / walk**2])
 
 
 def _floor(frequencies: Floats, power: Floats, span: float) -> tuple[Floats, float]:
-    """Fit noise, a passing deviation, a random walk and a wandering slope to the log of `power`.
+    """Fit a background to the log of `power`, by least absolute error, which peaks do not move.
 
-    The fit is by least absolute error, which peaks do not move. Also return the errors' s.d.
+    Also return the errors' s.d.
     """
     used = np.flatnonzero(frequencies * span >= 1.5)
     used = used[np.unique((np.linspace(0, 1, 400) ** 1.5 * (len(used) - 1)).astype(np.int64))]
-    walk = 2 - 2 * np.cos(2 * np.pi * np.maximum(frequencies, 1 / span))
-    shapes = np.array([np.ones(len(walk)), 1 / (0.16 + 0.6 * walk), 1 / walk, 1 / walk**2])
-    sizes = np.meshgrid(
-        [0.0, 1.0],
-        [0.0, 0.1, 0.3, 1.0, 3.0],
-        np.append(0.0, np.geomspace(1e-3, 10, 11)),
-        np.append(0.0, np.geomspace(1e-5, 100, 8)),
-    )
-    mixes = np.reshape(sizes, (4, -1)).T[1:]
-    errors = np.log(power[used]) - np.log(mixes @ shapes[:, used])
+    shapes = _background_shapes(np.maximum(frequencies, 1 / span))[1]
+    errors = np.log(power[used]) - np.log(_MIXES @ shapes[:, used])
     centres = np.median(errors, axis=1)
     errors = np.abs(errors - centres[:, None])
     best = int(np.argmin(errors.mean(axis=1)))
-    return np.exp(centres[best]) * mixes[best] @ shapes, 1.48 * float(np.median(errors[best]))
+    return np.exp(centres[best]) * _MIXES[best] @ shapes, 1.48 * float(np.median(errors[best]))

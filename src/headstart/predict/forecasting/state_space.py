@@ -9,6 +9,7 @@ from scipy.special import softmax
 from headstart._utils.arrays import Floats, Ints
 from headstart.predict.families.likelihood import Likelihood, Observed
 from headstart.predict.forecasting import kalman
+from headstart.predict.forecasting.crossed import CrossedEffects
 from headstart.predict.forecasting.dynamics import (
     PLAIN_RULES,
     choose_mixture,
@@ -22,12 +23,13 @@ from headstart.predict.forecasting.regressors import TREND, Regressors
 from headstart.predict.forecasting.scales import Moments, Scale
 from headstart.predict.forecasting.series import Points, Queries, Series
 from headstart.predict.forecasting.targets import RateView
+from headstart.predict.inputs.encoding import level_codes
 from headstart.predict.state.buffers import ranges
 
 _MEMORY = 0.98  # a task's scale and its choice of dynamics rest on about its last 50 rows
 _HALF_LIFE = 0.3  # of a row's say in the fleet's prior, as a share of the span: fleets change too
-_TEMPER = 1.0
 _LEAST_SAY = 0.02
+_BACKFITS = 3  # of the crossed groups, in each turn
 _SEARCH_ROWS, _SEARCH_TASKS = 2500, 8  # enough to place seven numbers within a stride
 _LEAST_DIRECTION = 1e-3  # of a step's variance: tasks differ too little along a smaller one
 _LEAST_SD = 1e-7  # in typical changes, for a task that a line fits exactly
@@ -45,15 +47,17 @@ class Opinion(NamedTuple):
 
 
 class Design(NamedTuple):
-    """Rows with their regressors, and their levels of the categories."""
+    """Rows with their regressors, and their levels of the categories and the crossed groups."""
 
     rows: Points
     columns: Floats
     levels: Ints
+    codes: Ints
 
     @classmethod
     def of(cls, rows: Points, regressors: Regressors) -> Self:
-        return cls(rows, regressors.design(rows), regressors.levels(rows.values))
+        codes = level_codes(rows.values[:, regressors.crossed])
+        return cls(rows, regressors.design(rows), regressors.levels(rows.values), codes)
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,7 @@ class StateSpaceExpert:
     scale: Scale
     used: Floats
     population: Population
+    crossed: CrossedEffects
     basis: Floats
     n_fixed: int
     dynamics: Floats
@@ -109,11 +114,13 @@ class StateSpaceExpert:
         loads, offsets = np.full((len(rows), 1), 30.0 if likelihood.has_noise else 2.0), 0 * say
         rules = _rules(likelihood, 2.0, 1.0, 1)
         point, population = first_point(scale.first_size), None
-        for turn in range(2 if likelihood.is_exact else 3):
-            dynamics, sites = dynamics_at(point), observed
+        crossed = CrossedEffects.start(design.codes)
+        for turn in range(2 if likelihood.is_exact and not crossed.means else 3):
+            dynamics, shifts = dynamics_at(point), crossed.offsets(design.codes)
+            targets, weights = observed[:2]
             if not likelihood.is_exact:
-                learned = whole.filtered(dynamics, rules, loads, offsets)
-                sites = Observed(learned[2] - observed.offset, learned[3], 0 * say)
+                targets, weights = whole.filtered(dynamics, rules, loads, offsets)[2:4]
+            sites = Observed(targets - observed.offset - shifts, weights, 0 * say)
             data = whole._replace(observed=sites).regressions(dynamics, columns, say)
             if likelihood.has_noise:
                 data = data._replace(least_scale=_least_scale(observed.target))
@@ -121,7 +128,12 @@ class StateSpaceExpert:
             basis = _basis(population.spread, n_fixed, most_directions)
             rules = _rules(likelihood, population.prior_rows, population.prior_scale, n_fixed)
             loads = columns @ basis
-            offsets = np.einsum("ij,ij->i", columns, population.means[series.owners])
+            shared = np.einsum("ij,ij->i", columns, population.means[series.owners])
+            for _ in range(_BACKFITS if crossed.means else 0):
+                learned = whole.filtered(dynamics, rules, loads, shared + shifts)
+                crossed = crossed.refitted(design.codes, *learned[4:])
+                shifts = crossed.offsets(design.codes)
+            offsets = shared + shifts
 
             def evidence(
                 at: Floats,
@@ -133,7 +145,7 @@ class StateSpaceExpert:
             point = climb(evidence, point, pace=0.75 if turn else 1.5, n_sweeps=1 if turn else 2)
         assert population is not None
         mixture = choose_mixture(evidence, point)
-        return cls(scale, used, population, basis, n_fixed, *mixture, origin)
+        return cls(scale, used, population, crossed, basis, n_fixed, *mixture, origin)
 
     @property
     def state_shape(self) -> tuple[int, int]:
@@ -148,7 +160,7 @@ class StateSpaceExpert:
     def loads(self, design: Design) -> tuple[Floats, Floats]:
         """Return the rows' loads on the task's own coefficients, and what its prior mean adds."""
         means = self.population.prior_means(design.rows.task, design.levels) * self.used
-        offsets = np.einsum("ij,ij->i", design.columns, means)
+        offsets = np.einsum("ij,ij->i", design.columns, means) + self.crossed.offsets(design.codes)
         return design.columns @ (self.basis * self.used[:, None]), offsets
 
     def rules(self, view: RateView) -> FilterRules:
@@ -163,8 +175,13 @@ class StateSpaceExpert:
         learned: Design,
         queries: Queries,
         asked: Design,
+        *,
+        is_replay: bool = False,
     ) -> tuple[Floats, Opinion]:
-        """Take `states` through the `learned` rows; return the new ones and the forecasts."""
+        """Take `states` through the `learned` rows; return the new ones and the forecasts.
+
+        In a replay, the queries are rows that the expert was fitted to.
+        """
         loads, offsets = self.loads(learned)
         target, weight, offset = self.scale.observe(learned.rows)
         rows = starts, learned.rows.time, loads, offsets + offset, target, weight
@@ -176,17 +193,24 @@ class StateSpaceExpert:
             after[:, k], _, answer = run_filter(Dynamics(*dynamics), rules, own, rows, questions)
             answers.append(answer)
         means, variances, scales, evidence, slopes, stepped, surprises = np.stack(answers, axis=1)
-        shares = softmax(_TEMPER * evidence + self.log_shares[:, None], axis=0) if len(queries) else means
+        shares = softmax(evidence + self.log_shares[:, None], axis=0) if len(queries) else means
         scales = np.maximum(scales, _LEAST_SD**2)
         mean = np.sum(shares * means, axis=0)
         variance = np.sum(shares * (variances * scales + (means - mean) ** 2), axis=0)
+        variance += 0.0 if is_replay else self.crossed.doubts(asked.codes)
         noise = self.dynamics[:, 0] @ (shares * scales)
         slope = np.sum(shares * slopes, axis=0) / np.sqrt(variance + noise)
         moments = self.scale.moments(Moments(mean + offsets, variance, noise), queries.rows, view)
         margin = self.scale.margin * np.sqrt(moments.variance + moments.noise)
         margin = np.minimum(margin, view.high / 4)
         mean = np.clip(moments.mean, view.low + margin, view.high - margin)
-        return after, Opinion(mean, *moments[1:], slope, np.sum(shares * stepped, axis=0), np.sum(shares * surprises, axis=0))
+        return after, Opinion(
+            mean,
+            *moments[1:],
+            slope,
+            np.sum(shares * stepped, axis=0),
+            np.sum(shares * surprises, axis=0),
+        )
 
 
 class _Stretch(NamedTuple):
@@ -218,9 +242,9 @@ class _Stretch(NamedTuple):
 
 
 def _rules(likelihood: Likelihood, rows: float, scale: float, n_fixed: int) -> FilterRules:
-    step = kalman.STEP_THRESHOLD
+    limits = kalman.STEP_THRESHOLD, kalman.WILD
     return FilterRules(
-        rows, scale, _MEMORY, step, n_fixed, likelihood.has_noise, *likelihood.site_arguments
+        rows, scale, _MEMORY, *limits, n_fixed, likelihood.has_noise, *likelihood.site_arguments
     )
 
 

@@ -1,0 +1,44 @@
+"""Real and made-up series that turn suddenly."""
+
+from importlib.resources import files
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.predict.forecasting.panels import fitted, regressor, shops, xy
+
+
+def test_gapminder_is_covered_and_ahead_of_the_last_value_at_each_horizon():
+    table = pd.read_csv(files("headstart") / "data/gapminder.csv").rename(columns={"lifeExp": "y"})
+    model, made = regressor(task="country", time="year"), []
+    model.fit(*xy(table[table.year < 1972]))
+    for cut in (1972, 1977, 1982, 1987):
+        now, ahead = table[table.year == cut], table[table.year.between(cut + 5, cut + 20)]
+        low, high = model.partial_fit(*xy(now)).predict_interval(xy(ahead)[0])
+        errors = {
+            "own": model.predict(xy(ahead)[0]) - ahead.y,
+            "last": ahead.country.map(now.set_index("country").y) - ahead.y,
+        }
+        assert errors["own"].abs().max() < 35  # Cambodia loses 9 years in 1977, and then gains 25
+        squares = pd.DataFrame(errors) ** 2
+        made.append(squares.assign(held=ahead.y.between(low, high), horizon=ahead.year - cut))
+    means = pd.concat(made).groupby("horizon").mean()
+    assert means.held.tolist() == pytest.approx([0.9] * 4, abs=0.05)
+    assert np.all(means.own < 0.85**2 * means["last"])
+
+
+def test_one_sudden_fall_is_not_taken_for_a_new_slope():
+    rng, table = np.random.default_rng(0), shops(30, 12)
+    slopes = 1 + rng.normal(0, 0.2, (30, 12)).cumsum(axis=1)
+    table["y"] = 50 + slopes.cumsum(axis=1).ravel()
+    table.loc[11, "y"] -= 20
+    assert fitted(table).predict({"shop": "s0", "t": 15})[0] > table.y[11] - 5
+
+
+@pytest.mark.parametrize("family", ["auto", "gaussian"])
+def test_rare_large_sales_keep_their_total(family):
+    rng, table = np.random.default_rng(0), shops(150, 40)
+    table["y"] = (rng.random(len(table)) < 0.03) * (1 + rng.poisson(4, len(table)))
+    ahead = fitted(table, family=family).forecast(4)
+    assert ahead["prediction"].mean() == pytest.approx(table.y.mean(), rel=0.15)
