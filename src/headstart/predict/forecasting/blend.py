@@ -4,33 +4,39 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import nnls
 
 from headstart._utils.arrays import Floats, Ints
 from headstart.predict.families.likelihood import GAUSSIAN, Observed
 from headstart.predict.features.trees import Forests
-from headstart.predict.forecasting.horizons import AGES, BANDS, N_BANDS, N_CELLS, cells_of
+from headstart.predict.forecasting.horizons import (
+    AGES,
+    BANDS,
+    N_BANDS,
+    N_CELLS,
+    YOUNG_ROWS,
+    cells_of,
+)
 from headstart.predict.forecasting.lags import LagInputs
 from headstart.predict.forecasting.regressors import Regressors
 from headstart.predict.forecasting.replay import Replay
-from headstart.predict.forecasting.series import Points, Queries, Series
+from headstart.predict.forecasting.series import Queries, Series
 from headstart.predict.forecasting.state_space import Design, StateSpaceExpert
 from headstart.predict.forecasting.targets import RateView
+from headstart.predict.forecasting.weighing import cell_weights, lifts, shared_share
 
 EXPERTS = ("with_trend", "without_trend", "lag_trees", "static")
 
 _PRIOR = np.array([0.2, 0.2, 0.6])  # of the first three
 _STATIC_PRIOR = np.array([1.0, 0.0])  # of their blend, and of the static pool
-_PRIOR_CASES, _PARENT_CASES = 40.0, 100.0  # the pull of the prior, and of a wider set of cells
-# Cases share their shocks, so the pull also grows, by this share of them. Held ones share the most.
+# Cases share their shocks, so the prior's pull grows by this share of them. Held ones share most.
 _DOUBT, _STATIC_DOUBT = 0.05, 0.3
 _PLAIN_REACH = 3.0  # in the plain expert's s.d.: how far above it the other may set a new record
 _MOST_STAKE = 10.0
 _CLEARLY_SHARED = 0.01  # a correlation of tasks' errors that independent tasks seldom show
 _FEWEST_FOR_TREES = 100  # rows: with fewer, the cases are the same few rows over and over
-# Errors are capped, in s.d., or the trees would learn a few wild tasks by heart. But where this
-# share of the rows have one value, as with rare events, the large errors are what makes the mean.
-_ERROR_CAP, _ROBUST_CAP, _RARE_EVENT_CAP, _USUAL_VALUE_SHARE = 4.0, 3.0, 30.0, 0.3
+# Errors are capped, in s.d., or the trees would learn a few wild tasks by heart. What the cap takes
+# from their mean, up to the last of these, is given back to all: rare events make a total.
+_ERROR_CAP, _ROBUST_CAP, _WILDEST = 4.0, 3.0, 100.0
 _STATIC_REACH = 3.0  # the static pool may move a forecast by this many s.d. at most
 _KEPT_DISTANCE = 0.1  # the share of the way to a limit of the rate that the trees must leave
 
@@ -78,6 +84,10 @@ class Blend:
         The longest horizon that was replayed, in steps. The trees fade beyond it.
     largest : float
         The largest rate that was fitted.
+    lifts : (3, 2)
+        The factors that keep those experts' totals right, for old tasks and for young ones.
+    widening : float
+        From 0 to 1: how clearly tasks share shocks, which widens far forecasts.
     """
 
     experts: list[StateSpaceExpert]
@@ -87,6 +97,7 @@ class Blend:
     static_share: Floats
     reach: float
     largest: float
+    lifts: Floats
     widening: float = 0.0
 
     @classmethod
@@ -116,11 +127,17 @@ class Blend:
             np.zeros(N_CELLS),
             reach,
             float(cases.runs.rows.target.max()),
+            np.ones((3, 2)),
         )
         filtered = blend._filter(regressors, view, None, cases.runs, queries, is_replay=True)
+        factors = _lifts(view, filtered.means, cases)
+        if np.any(factors != 1):
+            blend = replace(blend, lifts=np.vstack([factors, np.ones(2)]))
+            filtered = blend._filter(regressors, view, None, cases.runs, queries, is_replay=True)
         errors = (queries.rows.target - filtered.base) / filtered.unit
-        cap = _error_cap(view, queries.rows.target, errors)
-        errors = np.clip(errors, -cap, cap)
+        cap, wildest = (_ERROR_CAP, _WILDEST) if view.noise.is_exact else (_ROBUST_CAP,) * 2
+        capped = np.clip(errors, -cap, cap)
+        errors = capped + np.mean(np.clip(errors, -wildest, wildest) - capped)
         if trees and len(np.unique(cases.targets)) >= _FEWEST_FOR_TREES:
             blend = replace(
                 blend, forests=_grow(filtered.inputs, errors, cases.folds, rng, n_threads)
@@ -135,17 +152,23 @@ class Blend:
 
         cells = cells_of(horizons, queries.after, reach)
         known = queries.after > 0
-        shared = _shared_share(queries.rows[known], errors[known])
+        shared = shared_share(
+            queries.rows[known], np.clip(errors[known], -_ROBUST_CAP, _ROBUST_CAP)
+        )
         blend = replace(blend, widening=min(shared / _CLEARLY_SHARED, 1.0))
         first = blend._mix(view, filtered, queries, cases.folds, static)
+        factors = _lifts(view, first.means[2:3], cases)
+        first.means[2] *= factors[0, _is_young(queries)]
         blend = replace(
-            blend, shares=_cell_weights(misses(first.means[:-1]), cells, AGES, _PRIOR, _DOUBT)
+            blend,
+            lifts=np.vstack([blend.lifts[:2], factors]),
+            shares=cell_weights(misses(first.means[:-1]), cells, AGES, _PRIOR, _DOUBT),
         )
         second = blend._weigh(filtered, queries, first.means[:-1], static)
         pair = misses(np.array([second.blend, second.means[-1]]))[:, cases.held]
         # Only old tasks are held back, so the static pool's weight depends on the horizon alone.
         bands, same = BANDS[cells[cases.held]], np.zeros(N_BANDS, np.int64)
-        shares = _cell_weights(pair, bands, same, _STATIC_PRIOR, _STATIC_DOUBT)[BANDS]
+        shares = cell_weights(pair, bands, same, _STATIC_PRIOR, _STATIC_DOUBT)[BANDS]
         # One cut-off's luck must not give a say to a pool that is far behind.
         own, static_own = np.sum(pair**2, axis=1) + 1e-12
         blend = replace(blend, static_share=shares[:, 1] * min(own / static_own, 1.0) ** 2)
@@ -220,6 +243,7 @@ class Blend:
         ]
         means, variances, noises, slopes, stepped, surprises = np.stack(opinions, axis=1)
         variances, noises = np.maximum(variances, 1e-250), np.maximum(noises, 1e-250)
+        means *= self.lifts[:2, _is_young(queries)]
         # A multiplicative forecast from few rows can be many times anything that was ever seen.
         ceiling = np.maximum(
             means[0] + _PLAIN_REACH * np.sqrt(variances[0] + noises[0]), self.largest
@@ -248,7 +272,7 @@ class Blend:
             )
             moves = self.forests.predict(filtered.inputs, folds) * filtered.unit * fading
         room = (1 - _KEPT_DISTANCE) * (np.array([[view.low], [view.high]]) - base)
-        trees = base + np.clip(moves * filtered.steady, *room)
+        trees = (base + np.clip(moves * filtered.steady, *room)) * self.lifts[2, _is_young(queries)]
         return self._weigh(filtered, queries, np.vstack([filtered.means, trees]), static)
 
     def _weigh(
@@ -271,25 +295,17 @@ class Blend:
         )
 
 
-def _error_cap(view: RateView, targets: Floats, errors: Floats) -> float:
-    if not view.noise.is_exact:
-        return _ROBUST_CAP
-    if np.unique(targets, return_counts=True)[1].max() < _USUAL_VALUE_SHARE * len(targets):
-        return _ERROR_CAP
-    return float(np.clip(np.quantile(np.abs(errors), 0.999), _ERROR_CAP, _RARE_EVENT_CAP))
+def _is_young(queries: Queries) -> Ints:
+    return (queries.after <= YOUNG_ROWS).astype(np.int64)
 
 
-def _shared_share(rows: Points, errors: Floats) -> float:
-    """Return the correlation of different tasks' errors at one time."""
-    slots = np.unique(np.round(rows.time), return_inverse=True)[1]
-    cells = np.unique(slots * (rows.task.max(initial=0) + 1) + rows.task, return_inverse=True)[1]
-    errors = np.clip(errors, -_ROBUST_CAP, _ROBUST_CAP)
-    errors = errors - errors.sum() / max(len(errors), 1)
-    products, pairs = (
-        np.sum(np.bincount(slots, each) ** 2) - np.sum(np.bincount(cells, each) ** 2)
-        for each in (errors, None)
-    )
-    return max(float(products * len(errors) / max(pairs * (errors @ errors), 1e-300)), 0.0)
+def _lifts(view: RateView, means: Floats, cases: Replay) -> Floats:
+    """Return (n_experts, 2) factors. Only amounts have totals, and a robust model keeps none."""
+    targets, young = cases.queries.rows.target, _is_young(cases.queries)
+    if cases.runs.rows.target.min() < 0 or view.high < np.inf or not view.noise.is_exact:
+        return np.ones((len(means), 2))
+    parts = (young == 0, young == 1)
+    return np.column_stack([lifts(means[:, p], targets[p], cases.targets[p]) for p in parts])
 
 
 def _joined(states: list[Floats]) -> Floats:
@@ -310,37 +326,3 @@ def _grow(
         rng=rng,
         n_threads=n_threads,
     )
-
-
-def _cell_weights(
-    misses: Floats, cells: Ints, parents: Ints, prior: Floats, doubt: float
-) -> Floats:
-    """Return weights for each cell, drawn towards its parent's, as those are to all cases'."""
-    overall = _least_squares(misses, prior, _PRIOR_CASES, doubt)
-    middle = [
-        _least_squares(misses[:, parents[cells] == parent], overall, _PARENT_CASES, doubt)
-        for parent in range(parents.max() + 1)
-    ]
-    return np.array(
-        [
-            _least_squares(misses[:, cells == cell], middle[parent], _PARENT_CASES, doubt)
-            for cell, parent in enumerate(parents)
-        ]
-    )
-
-
-def _least_squares(misses: Floats, prior: Floats, n_prior: float, doubt: float) -> Floats:
-    """Return the weights, summing to 1, whose mean of `misses` has the least squares.
-
-    They are drawn to `prior` as by `n_prior` cases with the best expert's mean square.
-    """
-    if not misses.size:
-        return prior
-    size, gram = len(prior), misses @ misses.T
-    n_prior += doubt * misses.shape[1]
-    away = np.eye(size) - prior[:, None]
-    gram += (n_prior * gram.diagonal().min() / misses.shape[1] + 1e-12) * away.T @ away
-    # With this ridge, the problem on the simplex is the non-negative one, up to scale.
-    root = np.linalg.cholesky(gram / gram.trace() + 1e-12 * np.eye(size)).T
-    weights = nnls(np.vstack([root, np.ones(size)]), np.append(np.zeros(size), 1.0))[0]
-    return np.asarray(weights / weights.sum())

@@ -16,7 +16,7 @@ from headstart.predict.forecasting.horizons import YOUNG_ROWS, cells_of
 from headstart.predict.forecasting.lags import LagInputs
 from headstart.predict.forecasting.regressors import ColumnRoles, Regressors
 from headstart.predict.forecasting.replay import reach_in_rows, replay
-from headstart.predict.forecasting.scales import PlainScale, second_scale
+from headstart.predict.forecasting.scales import choose_scales
 from headstart.predict.forecasting.seasons import Seasons, SeasonSetting
 from headstart.predict.forecasting.series import Points, Queries, Series, bisect
 from headstart.predict.forecasting.state_space import StateSpaceExpert
@@ -117,7 +117,6 @@ class FleetModel:
             cases = replay(series, reach, held, np.random.default_rng(seed))  # the same for each
             static = np.full(rows.size, np.nan)
             static[held] = held_rates[head]
-            scales = (PlainScale.fit(series, view), True), (second_scale(series, view), False)
             experts = [
                 StateSpaceExpert.fit(
                     series,
@@ -128,7 +127,7 @@ class FleetModel:
                     most_directions=directions,
                     rng=rng,
                 )
-                for scale, trend in scales
+                for scale, trend in zip(choose_scales(series, view), (True, False), strict=True)
             ]
             static = np.where(cases.held, static[cases.targets], np.nan)
             blend, opinion = Blend.fit(

@@ -12,6 +12,7 @@ from headstart.predict.forecasting.series import Points, Series
 from headstart.predict.forecasting.targets import RateView
 
 _FEW_ZEROS = 0.02  # with more, a shifted logarithm distorts, and the family's link does not
+_MOSTLY_AT_LIMIT = 0.6  # the share of rows at 0, say, past which events count as rare
 _MOST_LOG_VARIANCE = 2.0  # past this, a lognormal's mean would rest on its far tail
 _LARGEST_LOG = 120.0
 _FARTHEST = 1e9  # typical changes from the centre: squares and their inverses stay accurate
@@ -138,13 +139,16 @@ class LinkScale(PlainScale):
 Scale = PlainScale | LogScale | LinkScale
 
 
-def second_scale(series: Series, view: RateView) -> Scale:
-    """Return the scale that complements the plain one: a multiplicative one, if the rates allow."""
-    rates = series.rows.target
+def choose_scales(series: Series, view: RateView) -> tuple[Scale, Scale]:
+    """Return the plain scale and a multiplicative one, as far as the rates allow each."""
+    rates, has_link = series.rows.target, view.link(series) is not None
+    # On the plain scale, a task with no events yet would look the most precise, and pull all down.
+    if has_link and max(np.mean(rates == view.low), np.mean(rates == view.high)) > _MOSTLY_AT_LIMIT:
+        return (LinkScale.fit(series, view),) * 2
     can_log = rates.min() >= 0 and rates.max() > 0 and math.isinf(view.high)
-    if view.link(series) is not None and not (can_log and np.mean(rates == 0) <= _FEW_ZEROS):
-        return LinkScale.fit(series, view)
-    return (LogScale if can_log else PlainScale).fit(series, view)
+    if has_link and not (can_log and np.mean(rates == 0) <= _FEW_ZEROS):
+        return PlainScale.fit(series, view), LinkScale.fit(series, view)
+    return PlainScale.fit(series, view), (LogScale if can_log else PlainScale).fit(series, view)
 
 
 def _centre_and_unit(series: Series, values: Floats) -> tuple[float, float]:
