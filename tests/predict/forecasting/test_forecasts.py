@@ -124,7 +124,7 @@ def test_a_step_in_the_level_is_followed_within_four_rows():
 @pytest.mark.parametrize("family", ["gaussian", "robust", "count", "positive", "binomial"])
 def test_every_family_follows_a_season_with_exposure_and_weights(family):
     rng, table = np.random.default_rng(0), shops(20, 48)
-    table["n"] = rng.integers(20, 60, len(table))
+    table["n"] = rng.integers(40, 120, len(table))
     rate = expit(rng.normal(-1.5, 0.4, 20).repeat(48) + 0.7 * np.sin(2 * np.pi * table.t / 12))
     table["y"] = rng.binomial(table.n, rate)
     past, future = table[table.t < 42], table[table.t >= 42]

@@ -103,3 +103,11 @@ def test_a_wander_that_all_tasks_share_is_seldom_a_season(n_sums):
             shared = shared.cumsum()
         n_found += bool(periods_found(np.arange(n_steps), rng.normal(shared, 0.3, (5, n_steps))))
     assert n_found <= 2
+
+
+def test_a_multiple_of_the_period_is_not_taken_for_it():
+    times = np.arange(42)
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        noisy = rng.normal(1.5 * np.sin(2 * np.pi * times / 12), 1, (20, 42))
+        assert periods_found(times, noisy) == [12]

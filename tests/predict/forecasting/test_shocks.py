@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from headstart import LifelongClassifier
 from tests.predict.forecasting.panels import fitted, regressor, shops, xy
 
 
@@ -37,8 +38,15 @@ def test_one_sudden_fall_is_not_taken_for_a_new_slope():
 
 
 @pytest.mark.parametrize("family", ["auto", "gaussian"])
-def test_rare_large_sales_keep_their_total(family):
+def test_rare_large_claims_keep_their_total(family):
     rng, table = np.random.default_rng(0), shops(150, 40)
-    table["y"] = (rng.random(len(table)) < 0.03) * (1 + rng.poisson(4, len(table)))
+    table["y"] = (rng.random(len(table)) < 0.1) * rng.lognormal(0, 1.5, len(table))
     ahead = fitted(table, family=family).forecast(4)
-    assert ahead["prediction"].mean() == pytest.approx(table.y.mean(), rel=0.15)
+    assert ahead["prediction"].mean() == pytest.approx(table.y.mean(), rel=0.25)  # 2 s.e.
+
+
+def test_a_rare_class_keeps_its_share():
+    rng, table = np.random.default_rng(0), shops(100, 40)
+    table["y"] = rng.random(len(table)) < 0.03
+    ahead = LifelongClassifier("shop", time="t", random_state=0).fit(*xy(table)).forecast(4)
+    assert ahead["probability_True"].mean() == pytest.approx(table.y.mean(), rel=0.2)

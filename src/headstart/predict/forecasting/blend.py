@@ -136,8 +136,9 @@ class Blend:
             filtered = blend._filter(regressors, view, None, cases.runs, queries, is_replay=True)
         errors = (queries.rows.target - filtered.base) / filtered.unit
         cap, wildest = (_ERROR_CAP, _WILDEST) if view.noise.is_exact else (_ROBUST_CAP,) * 2
-        capped = np.clip(errors, -cap, cap)
-        errors = capped + np.mean(np.clip(errors, -wildest, wildest) - capped)
+        capped, young = np.clip(errors, -cap, cap), _is_young(queries)
+        lost = np.bincount(young, np.clip(errors, -wildest, wildest) - capped)
+        errors = capped + (lost / np.maximum(np.bincount(young), 1))[young]
         if trees and len(np.unique(cases.targets)) >= _FEWEST_FOR_TREES:
             blend = replace(
                 blend, forests=_grow(filtered.inputs, errors, cases.folds, rng, n_threads)
@@ -151,14 +152,12 @@ class Blend:
             return np.asarray(np.clip(moves - errors, -3 * cap, 3 * cap) * stakes)
 
         cells = cells_of(horizons, queries.after, reach)
-        known = queries.after > 0
-        shared = shared_share(
-            queries.rows[known], np.clip(errors[known], -_ROBUST_CAP, _ROBUST_CAP)
-        )
+        tame = np.clip(errors, -_ROBUST_CAP, _ROBUST_CAP)
+        shared = shared_share(queries.rows[queries.after > 0], tame[queries.after > 0])
         blend = replace(blend, widening=min(shared / _CLEARLY_SHARED, 1.0))
         first = blend._mix(view, filtered, queries, cases.folds, static)
         factors = _lifts(view, first.means[2:3], cases)
-        first.means[2] *= factors[0, _is_young(queries)]
+        first.means[2] *= factors[0, young]
         blend = replace(
             blend,
             lifts=np.vstack([blend.lifts[:2], factors]),

@@ -56,7 +56,7 @@ class CrossedEffects:
                 variance = 1 / (weights + 1 / prior)
                 squares, freedom = np.sum((totals * variance) ** 2), weights @ variance
                 prior = float(squares / freedom) + _LEAST_VARIANCE
-            means.append(totals * variance)
+            means.append(np.asarray(totals * variance, float))
             variances.append(variance)
             errors = errors - means[-1][level]
         return type(self)(means, variances)

@@ -20,6 +20,7 @@ from scipy.special import gammaln
 from headstart._utils.arrays import Floats, Ints
 
 _ITERATIONS = 10
+_BRAKE = 2.0  # pseudo-tasks that hold a variance where it is, so that few tasks move it slowly
 _FIRST_GROUP_SHARE = 0.3  # a category's variance over the tasks', before it is fitted
 _WIDE = 1e3  # the first variance of the intercept, where 1 is a typical change squared
 _PRIOR_ROWS = np.array([2.0, 3.0, 5.0, 8.0, 15.0, 30.0, 60.0])  # tried for the prior of the scales
@@ -112,8 +113,15 @@ def fit_population(
         own = _times(posterior, data.moments - _times(data.grams, means))
         scatter = (own.T / scales) @ own + posterior.sum(axis=0)
         diagonal = np.diag(_block_means(np.diag(scatter), blocks) / n_tasks + _FLOOR)
-        spread = (scatter + shrinkage * diagonal) / (n_tasks + shrinkage)
-        spread = (spread + spread.T) / 2
+        after = (scatter + shrinkage * diagonal) / (n_tasks + shrinkage)
+        # EM creeps towards a variance of 0. MacKay's update has the same fixed point.
+        before = _block_means(np.diag(spread), blocks)
+        found = _block_means(np.sum(own**2 / scales[:, None], axis=0), blocks)
+        expected = n_tasks * before - _block_means(posterior.sum(axis=0).diagonal(), blocks)
+        wanted = before * (found + _BRAKE * before) / (expected + _BRAKE * before) + _FLOOR
+        factors = np.sqrt(np.minimum(wanted / _block_means(np.diag(after), blocks), 1.0))
+        after *= np.outer(factors, factors)
+        spread = (after + after.T) / 2
     return Population(effects, spread, prior_rows, prior_scale, tasks, means)
 
 

@@ -46,7 +46,7 @@ class Regressors:
     categories : (n_categories,)
         Columns that are constant within tasks. Each level has its own prior mean.
     crossed : (n_groups,)
-        Groups, and categories of many levels, that change within tasks. Each level has a random intercept.
+        Groups, and categories of many levels, that change within tasks. Each level has an effect.
     """
 
     first: float

@@ -28,6 +28,8 @@ _CYCLES = 2.4  # that a peak needs, or `_USUAL_CYCLES` and `_USUAL_RATIO` times 
 _USUAL_CYCLES, _USUAL_RATIO = 1.8, 12.0
 _TESTED_CYCLES = (1.5, 8.0)  # with more, the periodogram shows whatever the test would
 _LEAST_RATIO = 14.0  # twice the log of the likelihood ratio: chi-squared(2) passes it once in 1,000
+_DIVISOR_RISK = 0.02  # of harmonics' power, were there no season
+_DIVISOR_LOSS = 0.15  # of the changes' variance, that a divisor of a period may leave unexplained
 _MOST_FOUND = 3
 _LONGEST_LAG = 700
 _DAY = 24  # the shortest period that is named beside a multiple of it
@@ -159,8 +161,27 @@ class Spectrum:
                 break
             found.append(period := float(lags[np.argmax(scores)]))
             rest = self._less_cycle(rest, period)
+        found = [p for p in dict.fromkeys(map(self._shortest, found)) if p not in known]
         # A short period that divides a longer one is only a harmonic of it.
         return [p for p in found if p >= _DAY or not any(q > p and q % p == 0 for q in found)]
+
+    def _shortest(self, period: float) -> float:
+        """Return the least divisor of `period` that repeats too, and has all of its power.
+
+        The harmonics' risks are combined by Fisher's method.
+        """
+        harmonics = np.arange(1, int(period) // 2 + 1)
+        surprises = -np.log(np.maximum(self.risks(harmonics / period), 1e-300))
+        for n_cycles in harmonics[:0:-1][period % harmonics[:0:-1] == 0].tolist():
+            own, rest = (
+                gammaincc(part.sum(), surprises[part].sum())
+                for part in (harmonics % n_cycles == 0, harmonics % n_cycles != 0)
+            )
+            divisor = int(period) // int(n_cycles)
+            repeats = self.correlations[divisor] > self.correlations[int(period)] - _DIVISOR_LOSS
+            if own < _DIVISOR_RISK < rest and repeats:
+                return float(divisor)
+        return period
 
     def _less_cycle(self, correlations: Floats, period: float) -> Floats:
         """Return the autocorrelation less the part that repeats every `period` lags."""
@@ -229,8 +250,8 @@ def _independent_tasks(slots: Ints, values: Floats, n_tasks: int) -> float:
     """Return how many independent tasks would give as much evidence as these correlated ones."""
     counts = np.bincount(slots)
     crossed = np.sum(np.bincount(slots, values) ** 2) - values @ values
-    correlation = crossed / max(counts @ (counts - 1), 1)
-    return float(min(n_tasks / (1 + (n_tasks - 1) * correlation**2), _MOST_POOLING))
+    correlation = crossed / max(int(counts @ (counts - 1)), 1)
+    return min(n_tasks / (1 + (n_tasks - 1) * float(correlation) ** 2), _MOST_POOLING)
 
 
 def _likelihood_ratios(changes: Floats, frequencies: Floats) -> Floats:

@@ -242,9 +242,9 @@ class _Stretch(NamedTuple):
 
 
 def _rules(likelihood: Likelihood, rows: float, scale: float, n_fixed: int) -> FilterRules:
-    limits = kalman.STEP_THRESHOLD, kalman.WILD
+    step, wild = kalman.STEP_THRESHOLD, kalman.WILD
     return FilterRules(
-        rows, scale, _MEMORY, *limits, n_fixed, likelihood.has_noise, *likelihood.site_arguments
+        rows, scale, _MEMORY, step, wild, n_fixed, likelihood.has_noise, *likelihood.site_arguments
     )
 
 
