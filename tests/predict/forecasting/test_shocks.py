@@ -37,12 +37,15 @@ def test_one_sudden_fall_is_not_taken_for_a_new_slope():
     assert fitted(table).predict({"shop": "s0", "t": 15})[0] > table.y[11] - 5
 
 
-@pytest.mark.parametrize("family", ["auto", "gaussian"])
-def test_rare_large_claims_keep_their_total(family):
+@pytest.mark.parametrize(
+    ("chance", "spread", "tolerance"), [(0.03, 0.3, 0.25), (0.1, 1.5, 0.25), (1.0, 1.2, 0.05)]
+)
+def test_rare_and_skewed_amounts_keep_their_total_and_invent_no_pattern(chance, spread, tolerance):
     rng, table = np.random.default_rng(0), shops(150, 40)
-    table["y"] = (rng.random(len(table)) < 0.1) * rng.lognormal(0, 1.5, len(table))
-    ahead = fitted(table, family=family).forecast(4)
-    assert ahead["prediction"].mean() == pytest.approx(table.y.mean(), rel=0.25)  # 2 s.e.
+    table["y"] = (rng.random(len(table)) < chance) * rng.lognormal(0, spread, len(table))
+    ratios = fitted(table).forecast(4)["prediction"] / table.y.mean()
+    assert ratios.mean() == pytest.approx(1, abs=tolerance)  # about two standard errors
+    assert ratios.std() < 0.3
 
 
 def test_a_rare_class_keeps_its_share():

@@ -34,9 +34,10 @@ _PLAIN_REACH = 3.0  # in the plain expert's s.d.: how far above it the other may
 _MOST_STAKE = 10.0
 _CLEARLY_SHARED = 0.01  # a correlation of tasks' errors that independent tasks seldom show
 _FEWEST_FOR_TREES = 100  # rows: with fewer, the cases are the same few rows over and over
-# Errors are capped, in s.d., or the trees would learn a few wild tasks by heart. What the cap takes
-# from their mean, up to the last of these, is given back to all: rare events make a total.
-_ERROR_CAP, _ROBUST_CAP, _WILDEST = 4.0, 3.0, 100.0
+# Errors are capped, in s.d., or the trees would learn a few wild tasks by heart. But where
+# the noise is skewed, as with rare events, the large errors are what makes the total.
+_ERROR_CAP, _ROBUST_CAP, _SKEWED_CAP = 4.0, 3.0, 30.0
+_SKEWED_ERROR = 0.5  # of the total: with smaller errors, a bias comes from trends and not from skew
 _STATIC_REACH = 3.0  # the static pool may move a forecast by this many s.d. at most
 _KEPT_DISTANCE = 0.1  # the share of the way to a limit of the rate that the trees must leave
 
@@ -84,8 +85,8 @@ class Blend:
         The longest horizon that was replayed, in steps. The trees fade beyond it.
     largest : float
         The largest rate that was fitted.
-    lifts : (3, 2)
-        The factors that keep those experts' totals right, for old tasks and for young ones.
+    lifts : (2, 2)
+        The factors that keep each filter's totals right, for old tasks and for young ones.
     widening : float
         From 0 to 1: how clearly tasks share shocks, which widens far forecasts.
     """
@@ -127,18 +128,17 @@ class Blend:
             np.zeros(N_CELLS),
             reach,
             float(cases.runs.rows.target.max()),
-            np.ones((3, 2)),
+            np.ones((2, 2)),
         )
         filtered = blend._filter(regressors, view, None, cases.runs, queries, is_replay=True)
-        factors = _lifts(view, filtered.means, cases)
-        if np.any(factors != 1):
-            blend = replace(blend, lifts=np.vstack([factors, np.ones(2)]))
+        skewed, targets = _is_skewed(view, filtered.means, cases), queries.rows.target
+        if skewed and view.high == np.inf:
+            parts = [_is_young(queries) == age for age in (0, 1)]
+            factors = [lifts(filtered.means[:, p], targets[p], cases.targets[p]) for p in parts]
+            blend = replace(blend, lifts=np.column_stack(factors))
             filtered = blend._filter(regressors, view, None, cases.runs, queries, is_replay=True)
-        errors = (queries.rows.target - filtered.base) / filtered.unit
-        cap, wildest = (_ERROR_CAP, _WILDEST) if view.noise.is_exact else (_ROBUST_CAP,) * 2
-        capped, young = np.clip(errors, -cap, cap), _is_young(queries)
-        lost = np.bincount(young, np.clip(errors, -wildest, wildest) - capped)
-        errors = capped + (lost / np.maximum(np.bincount(young), 1))[young]
+        cap = _SKEWED_CAP if skewed else _ERROR_CAP if view.noise.is_exact else _ROBUST_CAP
+        errors = np.clip((targets - filtered.base) / filtered.unit, -cap, cap)
         if trees and len(np.unique(cases.targets)) >= _FEWEST_FOR_TREES:
             blend = replace(
                 blend, forests=_grow(filtered.inputs, errors, cases.folds, rng, n_threads)
@@ -156,13 +156,8 @@ class Blend:
         shared = shared_share(queries.rows[queries.after > 0], tame[queries.after > 0])
         blend = replace(blend, widening=min(shared / _CLEARLY_SHARED, 1.0))
         first = blend._mix(view, filtered, queries, cases.folds, static)
-        factors = _lifts(view, first.means[2:3], cases)
-        first.means[2] *= factors[0, young]
-        blend = replace(
-            blend,
-            lifts=np.vstack([blend.lifts[:2], factors]),
-            shares=cell_weights(misses(first.means[:-1]), cells, AGES, _PRIOR, _DOUBT),
-        )
+        shares = cell_weights(misses(first.means[:-1]), cells, AGES, _PRIOR, _DOUBT)
+        blend = replace(blend, shares=shares)
         second = blend._weigh(filtered, queries, first.means[:-1], static)
         pair = misses(np.array([second.blend, second.means[-1]]))[:, cases.held]
         # Only old tasks are held back, so the static pool's weight depends on the horizon alone.
@@ -242,7 +237,7 @@ class Blend:
         ]
         means, variances, noises, slopes, stepped, surprises = np.stack(opinions, axis=1)
         variances, noises = np.maximum(variances, 1e-250), np.maximum(noises, 1e-250)
-        means *= self.lifts[:2, _is_young(queries)]
+        means *= self.lifts[:, _is_young(queries)]
         # A multiplicative forecast from few rows can be many times anything that was ever seen.
         ceiling = np.maximum(
             means[0] + _PLAIN_REACH * np.sqrt(variances[0] + noises[0]), self.largest
@@ -271,7 +266,7 @@ class Blend:
             )
             moves = self.forests.predict(filtered.inputs, folds) * filtered.unit * fading
         room = (1 - _KEPT_DISTANCE) * (np.array([[view.low], [view.high]]) - base)
-        trees = (base + np.clip(moves * filtered.steady, *room)) * self.lifts[2, _is_young(queries)]
+        trees = base + np.clip(moves * filtered.steady, *room)
         return self._weigh(filtered, queries, np.vstack([filtered.means, trees]), static)
 
     def _weigh(
@@ -298,13 +293,13 @@ def _is_young(queries: Queries) -> Ints:
     return (queries.after <= YOUNG_ROWS).astype(np.int64)
 
 
-def _lifts(view: RateView, means: Floats, cases: Replay) -> Floats:
-    """Return (n_experts, 2) factors. Only amounts have totals, and a robust model keeps none."""
-    targets, young = cases.queries.rows.target, _is_young(cases.queries)
-    if cases.runs.rows.target.min() < 0 or view.high < np.inf or not view.noise.is_exact:
-        return np.ones((len(means), 2))
-    parts = (young == 0, young == 1)
-    return np.column_stack([lifts(means[:, p], targets[p], cases.targets[p]) for p in parts])
+def _is_skewed(view: RateView, means: Floats, cases: Replay) -> bool:
+    """Say whether the rates are amounts whose noise is about as large as they are."""
+    targets = cases.queries.rows.target
+    if cases.runs.rows.target.min() < 0 or not view.noise.is_exact:
+        return False
+    total = min(targets.sum(), np.sum(view.high - targets))
+    return bool(np.abs(means - targets).sum(axis=1).min() > _SKEWED_ERROR * total)
 
 
 def _joined(states: list[Floats]) -> Floats:

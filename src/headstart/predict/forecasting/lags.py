@@ -17,6 +17,8 @@ _DEPTH = 12  # rows looked back on
 _SEASONS_BACK = 3
 _MOST_AGE = 24  # rows, past which a task is simply old
 _FAR = 1e6  # the horizon of a task with no rows
+# In s.d. A task's prior mean leaves that task out, so its last digits give away the task's rows.
+_RESOLUTION = 0.1
 _MOST_CHANGES = 8  # numbers whose changes are given too
 
 
@@ -44,10 +46,10 @@ class LagInputs:
         recent = np.where(back < queries.after, firsts + queries.after - 1 - back, -1)
         targets = np.append(series.rows.target, np.nan)
         lags = (targets[recent] - base) / unit
-        inputs = [*given, horizon, np.minimum(queries.after, _MOST_AGE), base, base / unit]
-        inputs += [lags[0], lags[1], _mean(lags[:3]), _mean(lags[:6]), _mean(lags)]
-        inputs += [lags[0] - lags[1], lags[1] - lags[2], lags[0] - lags[3]]
-        inputs += [_mean(np.diff(lags, axis=0) ** 2), *rows.values[:, self.columns].T]
+        sizes = [*given, base / unit, lags[0], lags[1], _mean(lags[:3]), _mean(lags[:6])]
+        sizes += [_mean(lags), lags[0] - lags[1], lags[1] - lags[2], lags[0] - lags[3]]
+        sizes += [_mean(np.diff(lags, axis=0) ** 2)]
+        inputs = [horizon, np.minimum(queries.after, _MOST_AGE), *rows.values[:, self.columns].T]
         for j in self.numbers:
             past = np.append(series.rows.values[:, j], np.nan)[recent]
             inputs += [rows.values[:, j] - past[0], rows.values[:, j] - _mean(past)]
@@ -60,11 +62,9 @@ class LagInputs:
                 row = np.where(rank < queries.after, firsts + rank, -1)
                 same.append(np.where(times[row] <= wanted + 0.5, targets[row], np.nan))
             seasonal = (np.array(same) - base) / unit
-            inputs += [
-                seasonal[0],
-                _mean(seasonal),
-                _phase(rows.local, period),
-            ]
+            sizes += [seasonal[0], _mean(seasonal)]
+            inputs += [_phase(rows.local, period)]
+        inputs += [np.round(size / _RESOLUTION) for size in sizes]
         return np.column_stack([*inputs, rows.time] if self.with_time else inputs)
 
 

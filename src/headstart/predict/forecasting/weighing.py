@@ -9,7 +9,6 @@ from headstart.predict.forecasting.series import Points
 _PRIOR_CASES, _PARENT_CASES = 40.0, 100.0  # the pull of the prior, and of a wider set of cells
 _CHANCE_BIAS = 0.05  # of a total: shocks that tasks share can cause this much, however many rows
 _MOST_LIFT = 20.0
-_NOISY = 0.5  # errors over targets: with less, a bias comes from trends, and not from skewed noise
 
 
 def lifts(means: Floats, targets: Floats, rows: Ints) -> Floats:
@@ -18,7 +17,7 @@ def lifts(means: Floats, targets: Floats, rows: Ints) -> Floats:
     It is drawn to 1 as far as chance could explain it. Cases of one of `rows` count as one.
     """
     total = targets.sum()
-    if np.abs(means - targets).sum(axis=1).min() <= _NOISY * total or total <= 0:
+    if total <= 0:
         return np.ones(len(means))
     logs = -np.log(np.clip(means.sum(axis=1) / total, 1 / _MOST_LIFT, _MOST_LIFT))
     errors = [np.bincount(rows, targets - own) for own in np.exp(logs)[:, None] * means]
