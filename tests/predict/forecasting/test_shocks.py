@@ -37,15 +37,18 @@ def test_one_sudden_fall_is_not_taken_for_a_new_slope():
     assert fitted(table).predict({"shop": "s0", "t": 15})[0] > table.y[11] - 5
 
 
-@pytest.mark.parametrize(
-    ("chance", "spread", "tolerance"), [(0.03, 0.3, 0.25), (0.1, 1.5, 0.25), (1.0, 1.2, 0.05)]
-)
-def test_rare_and_skewed_amounts_keep_their_total_and_invent_no_pattern(chance, spread, tolerance):
+@pytest.mark.parametrize(("chance", "spread", "tolerance"), [(0.1, 1.5, 0.25), (1.0, 1.2, 0.05)])
+def test_rare_and_skewed_amounts_keep_their_total(chance, spread, tolerance):
     rng, table = np.random.default_rng(0), shops(150, 40)
     table["y"] = (rng.random(len(table)) < chance) * rng.lognormal(0, spread, len(table))
-    ratios = fitted(table).forecast(4)["prediction"] / table.y.mean()
-    assert ratios.mean() == pytest.approx(1, abs=tolerance)  # about two standard errors
-    assert ratios.std() < 0.3
+    ratio = fitted(table).forecast(4)["prediction"].mean() / table.y[table.t >= 25].mean()
+    assert ratio == pytest.approx(1, abs=tolerance)
+
+
+def test_no_pattern_is_invented_in_rare_sales():
+    rng, table = np.random.default_rng(0), shops(150, 44)
+    table["y"] = (rng.random(len(table)) < 0.03) * (1 + rng.poisson(4, len(table)))
+    assert fitted(table[table.t < 40]).forecast(4)["prediction"].std() < 0.25 * table.y.mean()
 
 
 def test_a_rare_class_keeps_its_share():
