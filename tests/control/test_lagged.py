@@ -157,3 +157,41 @@ def test_later_loops_start_ahead_whatever_their_sign():
 
     assert loop.gap(learner.policy("new").gains) < 0.3 * loop.gap(loop.safe_gains)
     assert_allclose(learner.ask("new").gains[0], loop.safe_gains)
+
+
+def run_column(policy, rng):
+    """Wood and Berry's distillation column under PI control, sampled once a minute."""
+    gains, lags = np.array([[12.8, -18.9], [6.6, -19.4]]), np.array([[16.7, 21], [10.9, 14.4]])
+    delays, kept = np.array([[1, 3], [7, 3]]), np.exp(-1 / lags)
+    target, paths, integral = rng.uniform(-1, 1, 2), np.zeros((2, 2)), np.zeros(2)
+    features, actions = np.zeros((151, 4)), np.zeros((158, 2))
+    for t in range(151):
+        error = target - paths.sum(axis=1) + rng.normal(0, 0.01, 2)
+        features[t], integral = np.append(error, integral), integral + error
+        actions[t + 7] = policy.gains @ features[t]
+        paths = kept * paths + (1 - kept) * gains * actions[t + 7 - delays, [0, 1]]
+    costs = np.sum(features[:-1, :2] ** 2 + np.diff(actions[6:-1], axis=0) ** 2, axis=1)
+    return Episode(features, actions[7:-1], costs)
+
+
+def test_two_loops_that_fight_are_tuned_together():
+    rng, learner = np.random.default_rng(0), PolicyLearner(4, 2, noise=0)
+    learner.add_task(0, safe_gains=[[0.1, 0, 0.005, 0], [0, -0.02, 0, -0.002]])
+    safe = learner.policy(0)
+
+    def cost(policy):
+        return sum(run_column(policy, np.random.default_rng(i)).costs.sum() for i in range(6))
+
+    costs = [cost(learner.policy(0))]
+    for _ in range(8):
+        costs.append(cost(learner.ask(0)))
+        learner.update(0, run_column(learner.ask(0), rng))
+    replayed = [
+        sum(run_column(policy, again).costs.sum() for _ in range(8))
+        for policy in (learner.policy(0), safe)
+        for again in [np.random.default_rng(0)]
+    ]
+
+    assert max(costs) == costs[0]
+    assert cost(learner.policy(0)) < 0.5 * costs[0]
+    assert learner.status(0).predicted_saving == pytest.approx(1 - np.divide(*replayed), abs=0.1)

@@ -114,3 +114,30 @@ def test_act_clips_and_sample_does_not():
     assert_allclose(learner.policy("b").act(features).std(axis=0), 0.5, rtol=0.05)
     assert (policy.act(features)[:, 1].min(), policy.act(features)[:, 1].max()) == (-1, 0.5)
     assert_array_equal(Policy(np.array([[2.0]]), np.ones(1)).act([3], explore=False), [6])
+
+
+@pytest.mark.filterwarnings("ignore:task", "error::RuntimeWarning")
+@pytest.mark.parametrize("method", ["default", "scores"])
+@pytest.mark.parametrize("seed", range(4))
+def test_trials_without_noise_are_feasible_whatever_is_reported(method, seed):
+    rng = np.random.default_rng(seed)
+    n, m = rng.integers(1, 4), rng.integers(1, 3)
+    learner, limits = PolicyLearner(n, m, noise=0, method=method), []
+    for name in range(3):
+        safe, rows = (
+            rng.normal(size=n * m) * rng.integers(2, size=n * m),
+            rng.normal(size=(3, n * m)),
+        )
+        limits.append(Polytope(rows, rows @ safe + rng.choice([0, 0.1, 5], 3)))
+        learner.add_task(name, constraint=limits[-1], safe_gains=safe, action_limits=(-2, 2))
+    for name in rng.integers(3, size=16):
+        trial, n_steps = learner.ask(name), rng.choice([1, 3, 60])
+        assert limits[name].contains(trial.gains)
+        assert limits[name].contains(learner.policy(name).gains)
+        features = rng.normal(size=(n_steps + 1, n)) * rng.choice([0, 1, 1, 1, 1e6], n)
+        for t in range(n_steps):
+            features[t + 1, 0] += 0.5 * features[t, 0] + trial.act(features[t])[0]
+        costs = rng.choice([0, 1, 1, -1]) * features[:-1, 0] ** 2
+        flags = {"diverged": rng.random() < 0.1, "terminated": rng.random() < 0.1}
+        learner.update(name, Episode(features, trial.sample(features[:-1]), costs, **flags))
+        assert str(learner.status(name))

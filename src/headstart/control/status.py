@@ -40,7 +40,7 @@ class Status:
         Measured: an episode's mean cost under the first gains that ran, and lately.
     predicted_saving, peak_sensitivity : float or None
         Predicted by a lagged model for the policy: the share of the safe gains' cost that it
-        saves, and its Ms.
+        saves, if the model can tell, and its Ms.
     """
 
     state: str
@@ -91,7 +91,7 @@ def lasting_trouble(task: Task) -> tuple[str, str] | None:
     if task.warned or not (unexcited or _is_overdue(task)):
         return None
     change = task.history.against_start()
-    if _has_gained(task, change) or (finding.kind == SETTLED and finding.saving is None):
+    if _has_gained(task, change) or (finding.kind == SETTLED and finding.peak is None):
         return None
     if not unexcited and not _began_safe(task) and task.history.outcomes[-1] == FINE:
         return None
@@ -137,7 +137,7 @@ def _verdict(task: Task, change: Comparison | None) -> tuple[str, list[str]]:
     gained = _has_gained(task, change)
     if finding.kind == UNEXCITED and not gained:
         return UNEXCITED, [finding.reason]
-    at_best = finding.kind == SETTLED and finding.saving is None
+    at_best = finding.kind == SETTLED and finding.peak is None
     if _is_overdue(task) and _began_safe(task) and not (gained or at_best):
         return STALLED, [
             f"{counted(task.n_episodes, 'episode')} have brought no measurable gain",

@@ -34,6 +34,7 @@ _SETTLED = 0.01  # of the cost: a step that saves less leaves the task settled
 _REFIT = 0.2  # the share of new steps in its log at which a settled task is fitted again
 _ROUND_WORTH = 0.1  # of the cost: the unit of `Estimate.curvature`
 _POOR_FORMULA = 0.1  # of the costs' variance: a formula that misses more may rank gains wrongly
+_VAGUE = 0.25  # of a predicted cost: if the draws spread further, it is not reported
 _NO_MODEL = Finding(
     UNEXCITED, "The log does not yet show what other gains would do: run those that ask hands out"
 )
@@ -253,7 +254,9 @@ def _estimate(judge: Judge, best: Floats, hessian: Floats) -> Estimate:
 def _finding(judge: Judge, task: Task, change: float, refusal: str) -> Finding:
     own = task.coefficients
     safe_cost, cost, peak = judge.cost(task.safe_coefficients), judge.cost(own), judge.peak(own)
-    saving = 1 - cost / safe_cost if min(cost, safe_cost) > 0 else None
+    # A log made under much stronger gains may no longer show how the safe ones would do.
+    known = judge.drawn_costs(task.safe_coefficients).std() < _VAGUE * safe_cost
+    saving = 1 - cost / safe_cost if known and cost > 0 else None
     span = judge.fit.model.weights.shape[1]
     reason = f"A model with {span} lags predicts a peak sensitivity of {peak:.2f}"
     if saving is not None:
