@@ -103,6 +103,14 @@ def test_a_forecaster_checks_its_next_week():
         model.partial_fit(x[220:], 100 * y[220:])
 
 
+def test_a_forecaster_that_has_seen_one_time_does_not_know_what_is_usual():
+    (x, y), rng = week(0), np.random.default_rng(0)
+    model = LifelongRegressor("shop", time="day", experts="linear").fit(x.assign(day=0), y)
+    check = model.check(x.assign(day=1), y + 10 * rng.normal(size=len(y)))
+    assert check.surprise > 6
+    assert not check.is_far_off
+
+
 @pytest.mark.parametrize("rows", [slice(None), slice(5, 6)], ids=["table", "stream"])
 def test_one_wild_target_gets_a_note(model, rows):
     x, y = week(10)

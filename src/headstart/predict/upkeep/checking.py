@@ -25,6 +25,7 @@ from headstart.tables.memory.names import quoted
 
 _USUAL_TABLES = 20
 _FEWEST_LEARNED = 32  # rows: until then a model expects nothing in particular
+_FEWEST_STEPS = 10  # of each series
 _ROWS_TO_SWAP = 512
 _WORTH_A_SEARCH = 1.2  # times the usual surprise
 _MOST_LISTED = 5
@@ -154,12 +155,18 @@ class Checker:
                 f"the targets are {rounded(ratio, 2)} times as large as was predicted: "
                 "are they in another unit?"
             ]
-        if errors.is_far_off(usual):
+        if errors.is_far_off(usual) and not self._is_first_forecast(engine):
             error, expected = rounded(errors.error), rounded(self._usual("error", errors.expected))
             return [
                 f"the targets were predicted with an error of {error}, where {expected} is usual"
             ]
         return []
+
+    def _is_first_forecast(self, engine: Engine) -> bool:
+        """Say whether series are too short to have shown how far they move, and none was scored."""
+        is_short = engine.n_rows < _FEWEST_STEPS * engine.state.schedule.n_tasks
+        is_scored = any(score.error is not None for score in self.history)
+        return engine.state.time_column is not None and is_short and not is_scored
 
     def _swapped(
         self, engine: Engine, rows: Rows, shifts: list[ColumnShift], excess: float
