@@ -118,3 +118,13 @@ def test_forecast_names_a_future_column_in_another_unit(command):
     printed = command(f"forecast --model m --horizon 2 --future {future} --json")
     assert "column 'price' is far larger" in json.loads(printed.out)["notes"][0]
     assert not command(f"forecast --model m --horizon 2 --future {week(4)}").err
+
+
+def test_a_task_that_is_spelled_another_way_gets_a_note_once(command):
+    def named(name):
+        return lambda t: t.replace({"shop-00001": name})
+
+    teach(command, "--ignore day --experts linear", n_weeks=2, change=named("Mary's"))
+    curly = named("Mary\u2019s")
+    assert "count as different" in command(f"learn {week(2, change=curly)} --model m").err
+    assert not command(f"learn {week(3, change=curly)} --model m").err

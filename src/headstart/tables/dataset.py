@@ -1,6 +1,6 @@
 """A table whose cells have been checked, served in batches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -60,12 +60,15 @@ class Dataset:
     def notes(self) -> list[str]:
         """What the user should know about the reading."""
         labels = {column.name: column.labels for column in self.layout.columns}
+        earlier: dict[str, Sequence[str]] = {r.name: r.earlier_labels for r in self.features}
         if self.task is not None:
-            labels[self.task.name] = tuple(self.task.labels)
+            labels[self.task.name], earlier[self.task.name] = (*self.task.labels,), self.task.known
         if self.target is not None:
             labels[self.target.name] = tuple(map(str, self.layout.classes))
+            earlier[self.target.name] = labels[self.target.name] * self.target.is_remembered
         new = [r for r in self.features if self.target and not r.is_remembered]
-        notes = [*self.grid.notes.values(), *remarks.rounded(labels), *remarks.lookalikes(labels)]
+        notes = [*self.grid.notes.values(), *remarks.rounded(labels)]
+        notes += remarks.lookalikes(labels, earlier)
         if self.target is not None and not self.target.is_remembered:
             notes += remarks.times_as_classes(self.target)
         return notes + remarks.constants(new)

@@ -9,17 +9,21 @@ from headstart.tables.parsing.durations import is_pair
 from headstart.tables.parsing.profiling import ColumnReader
 
 _MOST_REMARKS = 5
+# What a word processor puts in place of typed quotation marks and hyphens.
+_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")
 
 
-def lookalikes(columns: Mapping[str, Iterable[str]]) -> list[str]:
-    """Point out labels that differ only in case, width or a full stop.
+def lookalikes(
+    columns: Mapping[str, Iterable[str]], earlier: Mapping[str, Sequence[str]]
+) -> list[str]:
+    """Point out new labels that differ from another only in case, width or punctuation.
 
     They are not merged: Aa and aa are two genotypes, and many ids are case-sensitive.
     """
     remarks = [
         f"in column {quoted(name)}, {' and '.join(map(quoted, pair))} count as different values"
         for name, labels in columns.items()
-        if (pair := next(_alike(labels), None))
+        if (pair := next(_alike(labels, earlier.get(name, ())), None))
     ]
     return remarks[:_MOST_REMARKS]
 
@@ -46,9 +50,16 @@ def constants(features: Sequence[ColumnReader]) -> list[str]:
     return [f"one value fills all of {listed(names)}: {advice}"] if names else []
 
 
-def _alike(labels: Iterable[str]) -> Iterator[tuple[str, str]]:
-    spellings: dict[str, str] = {}
-    for label in labels:
-        key = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
-        if spellings.setdefault(key, label) != label:
-            yield spellings[key], label
+def _alike(labels: Iterable[str], earlier: Sequence[str]) -> Iterator[tuple[str, str]]:
+    known = set(earlier)
+    new = [label for label in labels if label not in known]
+    spellings = {_plain(label): label for label in earlier} if new else {}
+    for label in new:
+        if (other := spellings.setdefault(_plain(label), label)) != label:
+            yield other, label
+
+
+def _plain(label: str) -> str:
+    if not label.isascii():
+        label = unicodedata.normalize("NFKC", label).translate(_TYPED)
+    return label.casefold().removesuffix(".")

@@ -45,19 +45,19 @@ class ColumnReader:
     styles: list[str] = field(default_factory=list)
     open_cell: tuple[int, str] | None = None
     by_task: dict[str, str | float] | None = None
-    _earlier_labels: tuple[str, ...] = ()
+    earlier_labels: tuple[str, ...] = ()
     _has_values: bool = False
 
     @property
     def column(self) -> ColumnSpec:
-        labels = [*dict.fromkeys([*self._earlier_labels, *self.labels])][:MOST_LABELS]
+        labels = [*dict.fromkeys([*self.earlier_labels, *self.labels])][:MOST_LABELS]
         kept = (*labels,) if self.kind == "category" else ()
         return ColumnSpec(self.name, self.kind, self.unit, kept, self.by_task)
 
     def recall(self, column: ColumnSpec) -> None:
         """Read the cells as a model's earlier tables had them."""
         self.kind, self.unit, self.is_remembered = column.kind, column.unit, column.kind != "empty"
-        self._earlier_labels, self.by_task = column.labels, column.by_task
+        self.earlier_labels, self.by_task = column.labels, column.by_task
 
     def present(self, raw: pl.Series) -> pl.Series:
         """Return the cells with null for each missing one, deciding the kind if it is open."""
