@@ -11,6 +11,7 @@ from headstart import LifelongClassifier, LifelongRegressor, load
 from headstart.errors import InputError
 from tests.predict.samples import rmse, shops
 from tests.storage.released import FOLDER, QUERY
+from tests.stored.make_14fabd2 import FIRST, SECOND
 
 GONE = "shop-00007"
 
@@ -120,6 +121,14 @@ def test_a_mistake_forgets_nothing(tasks, message):
     assert_array_equal(model.predict(x), before)
 
 
+def released_numbers(task):
+    """Return, as bytes, the numbers that only this task has in the released models' tables."""
+    rows = pd.concat(pd.DataFrame(x | {"y": y["regressor"]}) for x, y in (FIRST, SECOND))
+    numbers, own = rows[["price", "size", "y"]].to_numpy(float), (rows.shop == task).to_numpy()
+    alone = np.setdiff1d(numbers[own], numbers[~own])
+    return [x.tobytes() for x in alone[alone * 20 % 1 > 0.01]]  # rounder ones are settings too
+
+
 @pytest.mark.parametrize(
     "name",
     ["regressor_all", "regressor_linear", "regressor_table", "regressor_batch", "classes_all"],
@@ -130,6 +139,10 @@ def test_a_released_model_forgets(name, tmp_path):
     gone = model.tasks_[1]
     others = query[(query.shop != gone) & (model.rows_seen(query) > 0)]
     before = predict(others)
+    old = (FOLDER / f"{name}.headstart").read_bytes()
     model.forget(gone).save(tmp_path / "model")
-    assert f'"{gone}"'.encode() not in (tmp_path / "model").read_bytes()
+    content = (tmp_path / "model").read_bytes()
+    assert f'"{gone}"'.encode() not in content
+    assert any(x in old for x in released_numbers(gone)) or name == "regressor_batch"  # only sums
+    assert not [x for x in released_numbers(gone) if x in content]
     assert rmse(predict(others), before) < 0.35 * before.std()

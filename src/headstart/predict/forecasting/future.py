@@ -68,8 +68,8 @@ def future_rows(
             k = int(is_absent.argmax())
             raise InputError(
                 f"the future table has no row for task {labels[task[k]]!r} at "
-                f"{column.text(stamps[k])} ({counted(int(is_absent.sum()), 'such step')} in all), and "
-                f"the forecast needs its {named(needed)}"
+                f"{column.text(stamps[k])} ({counted(int(is_absent.sum()), 'such step')} in all), "
+                f"and the forecast needs its {named(needed)}"
             )
         if n_left := len(tasks) - len(wanted):
             warnings.warn(

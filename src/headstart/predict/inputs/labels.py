@@ -71,7 +71,10 @@ class LabelIndex:
         return longer
 
     def without(self, ids: Collection[int]) -> Self:
-        return self.of(None if i in ids else x for i, x in enumerate(self.labels[: self.size]))
+        labels = self.labels[: self.size]
+        for own in ids:
+            labels[own] = None
+        return type(self)(labels, self.size)
 
     def packed(self) -> Self:
         """Return the index with a list of its own."""
