@@ -128,3 +128,8 @@ def test_a_task_that_is_spelled_another_way_gets_a_note_once(command):
     curly = named("Mary\u2019s")
     assert "count as different" in command(f"learn {week(2, change=curly)} --model m").err
     assert not command(f"learn {week(3, change=curly)} --model m").err
+
+
+def test_a_first_table_gets_the_note_on_a_slip(command):
+    printed = command(f"learn {week(0, change=slip)} {START} --ignore day --experts linear")
+    assert "the target in line 7" in printed.err

@@ -7,6 +7,7 @@ from typing import Any
 
 from headstart._utils.arrays import Floats, Ints
 from headstart.predict.upkeep.records import TableCheck
+from headstart.predict.upkeep.typos import usual_size_if_dwarfed
 from headstart.predict.upkeep.watched import MOST_CHECKED, WatchedEstimator, recorded
 from headstart.tables.memory.frames import read_column
 
@@ -30,6 +31,9 @@ class TableMonitor:
         """Take a part that the model has just learned, with its rows' numbers."""
         reader = self.before or self._model
         frame, targets = reader._frame(X), reader._targets(read_column(y))
+        is_plain = self.before is None and reader._fitted().schema.exposure is None
+        if is_plain and usual_size_if_dwarfed(targets) is None:
+            return  # a first table can only show a typo, so its rows need not be read again
         reader._show(self._checker, reader._fitted(), frame, targets, sample_weight, numbers)
 
     def finish(self, name: str) -> TableCheck:

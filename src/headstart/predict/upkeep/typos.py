@@ -17,15 +17,20 @@ def beyond_intervals(targets: Floats, limits: Floats) -> Ints:
     return _standing_alone(np.abs(targets) / np.maximum(limits, 1e-200), _BEYOND_INTERVAL)
 
 
+def usual_size_if_dwarfed(targets: Floats) -> float | None:
+    """Return the targets' usual size if the largest dwarfs it, which a typo needs."""
+    sizes = np.abs(targets[targets != 0])
+    if len(sizes) < _FEWEST_ROWS:
+        return None
+    usual = float(np.median(sizes[:: 1 + len(sizes) // _ROWS_FOR_A_MEDIAN]))
+    return usual if sizes.max() >= _BEYOND_TASK * usual else None
+
+
 def beyond_their_tasks(targets: Floats, tasks: Ints) -> Ints:
     """Return the rows whose targets dwarf their task's others, and the table's usual ones."""
+    if (usual := usual_size_if_dwarfed(targets)) is None:
+        return np.zeros(0, np.int64)
     sizes = np.abs(targets)
-    some = sizes[sizes > 0]
-    if len(some) < _FEWEST_ROWS:
-        return np.zeros(0, np.int64)
-    usual = np.median(some[:: 1 + len(some) // _ROWS_FOR_A_MEDIAN])
-    if some.max() < _BEYOND_TASK * usual:
-        return np.zeros(0, np.int64)
     owners = np.unique(tasks, return_inverse=True)[1]
     largest, others = np.zeros(owners.max() + 1), np.full(owners.max() + 1, usual)
     np.maximum.at(largest, owners, sizes)
