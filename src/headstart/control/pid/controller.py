@@ -17,7 +17,7 @@ _HELD = 8  # equal outputs in a row, which mean manual mode or saturation
 _SPAN = 6  # samples over which changes are taken, so that rounding matters less
 _WIDE = 30  # samples, over which a set point's weight is confirmed
 _FILTERS = (FILTER_SAMPLES, 0.0, 1.0, 8.0, 20.0)  # samples
-_FEWEST_ROWS = 30
+_FEWEST_ROWS, _ENOUGH_ROWS = 30, 2000  # Spans overlap, so a long log can skip some at no loss.
 _UNEXPLAINED = 0.3  # of the output's changes, past which no PID law is claimed
 
 
@@ -88,7 +88,7 @@ def recover(series: Series) -> Settings | None:
     integral = np.cumsum(error) - error
     fixed = [changes(error), changes(integral)]
     moves = np.where(series.starts, 0, np.diff(y, prepend=y[0]))
-    size = float(np.abs(target).mean())
+    size, stride = float(np.abs(target).mean()), min(len(target) // _ENOUGH_ROWS + 1, _SPAN)
     best, least = None, _UNEXPLAINED * size
     for time, weighted in [(None, False), *((t, False) for t in _FILTERS), (0, True)]:
         if weighted:  # Last, whether the proportional term sees only a part of the set point.
@@ -96,7 +96,7 @@ def recover(series: Series) -> Settings | None:
         share = _share(time or 0.0)
         slope = -lfilter([share], [1, share - 1], moves) * (time is not None)
         design = np.column_stack([*fixed, changes(slope), changes(np.nan_to_num(r)) * weighted])
-        (kp, ki, kd, unseen), misfit = _robust_fit(design, target)
+        (kp, ki, kd, unseen), misfit = _robust_fit(design[::stride], target[::stride])
         if weighted and (steps := changes(r, _WIDE)).any():
             # A kick that the log has smeared or delayed is all there over a wider span.
             left = changes(u - kp * error - ki * integral - kd * slope, _WIDE)
