@@ -130,7 +130,11 @@ def _sections(table: Path, reading: "TableOptions", learned: "LearnOutcome") -> 
     tables = learned.model.history_ + [asdict(check.score(name))] * learned.is_refused
     first = monitoring_section(check, tables, name)
     if sections and not sections[0].tiles:  # no task is new, so there is no transfer to judge
-        return [replace(first, pictures=[*first.pictures, *sections[0].pictures])]
+        pictures, notes = (
+            [*first.pictures, *sections[0].pictures],
+            [*first.notes, *sections[0].notes],
+        )
+        return [replace(first, pictures=pictures, notes=notes)]
     return [first, *sections]
 
 

@@ -6,12 +6,14 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
 from headstart import LifelongClassifier, LifelongRegressor
 from headstart.errors import InputError
 from headstart.predict.upkeep import shares
+from headstart.report import plot_explanation, plot_importances
 from tests.predict.samples import shops
 
 RNG = np.random.default_rng(0)
@@ -95,3 +97,17 @@ def test_a_line_gives_each_of_many_columns_its_slope():
     found = model.explain(x[:5])
     assert list(found) == ["base", *"abcdefg", "base (column)", "task (column)"]
     assert_allclose(np.array([*found.values()][1:]).T, (x - x.mean())[:5] * np.arange(9), atol=0.01)
+
+
+def test_the_plots_step_from_the_base_to_the_prediction_and_rank_the_columns():
+    table = {"base": [9.0, 5.0]} | {f"${k}$": [0.0, (-1.0) ** k * k] for k in range(1, 13)}
+    steps, ranks = Figure().subplots(1, 2)
+    plot_explanation(table, 1, ax=steps)
+    names = [label.get_text() for label in steps.get_yticklabels()]
+    assert names[:2] + names[-2:] == ["base", r"\$12\$", "3 others", "prediction"]
+    edges = [(bar.get_x(), bar.get_x() + bar.get_width()) for bar in steps.patches]
+    assert (edges[0], edges[1], edges[-1][1]) == ((5, 17), (17, 6), 11)
+    with pytest.raises(InputError, match="a row 2"):
+        plot_explanation(table, 2, ax=steps)
+    plot_importances({"column": ["a", "b"], "importance": [3.0, 1.0]}, ax=ranks)
+    assert [bar.get_width() for bar in ranks.patches] == [3, 1]
