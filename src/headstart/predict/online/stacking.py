@@ -34,7 +34,8 @@ def stack(scorer: Scorer, prior: Floats, tasks: Ints) -> Floats:
 
     def derivatives(weights: Floats) -> tuple[Floats, Floats]:
         mixed = origin + weights @ values
-        below, at, above = scorer.loss(np.array([mixed - step, mixed, mixed + step]))
+        with np.errstate(invalid="ignore"):  # a step can take a tiny chance below 0
+            below, at, above = scorer.loss(np.array([mixed - step, mixed, mixed + step]))
         return np.nan_to_num(above - below) / 2, np.nan_to_num(above + below - 2 * at).clip(0)
 
     def objective(weights: Floats) -> float:
