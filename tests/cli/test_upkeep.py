@@ -148,3 +148,11 @@ def test_a_ceiling_holds_until_another_is_given(command):
     assert (
         "time column" in command(f"learn week2.csv {START}2 --time day --max-kept-rows 5000", 1).err
     )
+
+
+def test_forget_takes_a_controllers_file_and_ids_that_look_like_flags(command):
+    shutil.copy(FOLDER / "control_alone.headstart", "fleet")
+    n_tasks = load("fleet").summary()["n_tasks"]
+    assert json.loads(command("forget 1 --model fleet --json").out)["n_tasks"] == n_tasks - 1
+    teach(command, LINEAR, n_weeks=1, change=lambda t: t.replace({GONE: "--json"}))
+    assert "39 tasks" in command("forget --model m -- --json").out
