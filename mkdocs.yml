@@ -51,6 +51,7 @@ nav:
   - Predict and forecast:
       - predicting.md
       - families-and-groups.md
+      - forecasting.md
       - coming-from-mixed-models.md
       - reports.md
       - scaling.md
@@ -67,12 +68,14 @@ nav:
   - How it works:
       - guarantees.md
       - methods-default.md
+      - methods-forecast.md
       - methods-predict.md
       - methods-tuning.md
       - methods-control.md
       - architecture.md
   - Benchmarks:
       - benchmarks.md
+      - benchmarks-forecast.md
       - benchmarks-control.md
       - benchmarks-published.md
   - Reference:

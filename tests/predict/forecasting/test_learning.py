@@ -103,6 +103,32 @@ def test_the_bound_holds_when_the_data_turns_on_the_forecasts(seed):
         assert certificate.regret <= certificate.bound
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("family", ["robust", "count", "positive", "binomial"])
+def test_the_bound_holds_in_every_family_on_targets_far_from_the_forecast(family):
+    table = shops(6, 100).assign(n=100, y=lambda rows: rows.y.round())
+    model = fitted(table[table.t < 94], family=family, exposure="n", experts="linear")
+    for step in range(94, 100):
+        asked = xy(table[table.t == step])[0]
+        model.partial_fit(asked, np.where(model.predict(asked) > 50, 0, 100))
+        assert model.certificate().regret <= model.certificate().bound
+    assert model.certificate().n_rounds == 36
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_classifiers_certificate_adds_up_its_forecasts_when_the_least_likely_class_comes():
+    table = shops(6, 100).assign(y=lambda rows: np.digitize(rows.y, [47, 53]))
+    model = headstart.LifelongClassifier("shop", time="t", experts="linear", random_state=0)
+    model, loss = model.fit(*xy(table[table.t < 94])), 0.0
+    for step in range(94, 100):
+        asked = xy(table[table.t == step])[0]
+        chances = model.predict_proba(asked)
+        loss -= np.log(chances.min(axis=1)).sum()
+        certificate = model.partial_fit(asked, chances.argmin(axis=1)).certificate()
+        assert certificate.regret <= certificate.bound
+    assert certificate.loss == pytest.approx(loss)
+
+
 def test_a_model_can_start_from_one_row_and_a_flat_target():
     model = regressor()
     for step in range(16):
