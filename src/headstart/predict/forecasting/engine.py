@@ -157,9 +157,9 @@ def _step(state: ForecastState, rows: Rows, n_threads: int, *, is_last: bool) ->
     if appended.size:
         tasks, firsts = np.unique(appended.task, return_index=True)
         starts = np.append(firsts, appended.size)
-        filters = filters.updated(
-            tasks, state.model.advanced(state.filters_of(tasks), tasks, starts, appended)
-        )
+        states = state.model.advanced(state.filters_of, tasks, starts, appended)
+        is_all = filters.size <= len(tasks) == tasks[-1] + 1
+        filters = type(filters).of(states) if is_all else filters.updated(tasks, states)
     if len(tasks := merge.rewritten):
         filters = filters.updated(
             tasks, state.model.advanced(None, tasks, *after.history.of_tasks(tasks))

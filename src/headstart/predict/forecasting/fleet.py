@@ -28,7 +28,7 @@ _SAMPLE_TASKS, _SAMPLE_ROWS = 1000, 100_000  # more hardly improve what is share
 _MOST_HELD = 8  # of a task's last rows, on which the static pool is tried
 # The basis keeps as many directions as these allow, of products in the filter and of stored floats.
 _FILTER_WORK, _STATE_FLOATS, _LEAST_DIRECTIONS = 4e8, 4e6, 12
-_ROWS_AT_A_TIME = 100_000
+_ROWS_AT_A_TIME, _STATE_ROWS = 100_000, 200  # a few megabytes of states then stay in the cache
 
 StaticTrial = Callable[[Rows], tuple[Family, Floats]]
 """Fits the static pool without these rows; returns its family and its (n_heads, n_rows) rates."""
@@ -162,12 +162,14 @@ class FleetModel:
         widths = [sum(math.prod(e.state_shape) for e in blend.experts) for blend in self.blends]
         return np.split(states, np.cumsum(widths)[:-1], axis=1)
 
-    def advanced(self, states: Floats | None, tasks: Ints, starts: Ints, rows: Rows) -> Floats:
+    def advanced(
+        self, states: Callable[[Ints], Floats] | None, tasks: Ints, starts: Ints, rows: Rows
+    ) -> Floats:
         """Return the tasks' states after their rows, from `states` or else from the prior."""
         after = np.empty((len(tasks), self.first_states(1).shape[1]))
         for part in _chunks(starts):
             own = rows.take(slice(starts[part.start], starts[part.stop]))
-            before = self.first_states(part.stop - part.start) if states is None else states[part]
+            before = states(tasks[part]) if states else self.first_states(part.stop - part.start)
             bounds = starts[part.start : part.stop + 1] - starts[part.start]
             after[part] = np.hstack(
                 [
@@ -261,7 +263,7 @@ def _held_back(series: Series, reach: int, *, staggered: bool) -> Bools:
 
 
 def _chunks(starts: Ints) -> list[slice]:
-    """Split runs into slices of about `_ROWS_AT_A_TIME` rows. A task's state counts as 32."""
-    ends = starts[1:] + 32 * np.arange(1, len(starts))
+    """Split runs into slices of about `_ROWS_AT_A_TIME` rows. A task's state counts as many."""
+    ends = starts[1:] + _STATE_ROWS * np.arange(1, len(starts))
     edges = np.flatnonzero(np.diff(ends // _ROWS_AT_A_TIME, prepend=-1, append=-2))
     return [slice(a, b) for a, b in pairwise(edges.tolist())]
