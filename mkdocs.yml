@@ -54,6 +54,8 @@ nav:
       - forecasting.md
       - coming-from-mixed-models.md
       - reports.md
+      - explaining.md
+      - maintaining.md
       - scaling.md
       - river.md
       - published-methods.md
