@@ -121,6 +121,12 @@ def test_the_kick_that_interpolation_smears_is_not_taken_for_a_weight():
     assert advised(replace(log, measurement=y, output=u)).after.settings.weight == 1
 
 
+@pytest.mark.parametrize("seed", [22, 34])
+def test_a_lead_is_not_taken_for_a_wandering_load(seed):
+    log = logged(*KINDS["lead"], seed, n=10_000, steps=(1, 0, -1, 0, 1, 0), wander=0.002)
+    assert advised(log).process.zero == pytest.approx(60, rel=0.3)
+
+
 def test_a_long_log_is_condensed():
     loop, present = SimulatedLoop([1], lags(400, 100), 60), pid(0.5, 0.001)
     advice = advised(logged(loop, present, n=12_000))

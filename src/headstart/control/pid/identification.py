@@ -219,6 +219,12 @@ def _orders(first: _Candidate, known: _Candidate | None = None) -> list[_Candida
         shape = {INERTIA: slow * quick / (slow + quick), LEAK: 1 / (slow + quick)}
         zeros.append(_changed(first.point, {ZERO: zero * slow, **shape}))
     found = [first, second, fitted(_WITH_ZERO, zeros)]
+    if found[2].score > min(first.score, second.score) and first.point[LEAK] > 0:
+        # A lead that overshoots looks like a wandering load, until a search starts right at it.
+        quick = 1 / first.point[LEAK]
+        lead = {INERTIA: 0.8 * quick, LEAK: 1 / (5 * quick), ZERO: 6 * quick}
+        start = _changed(first.point, lead) - _walks(2, 0)
+        found.append(_fitted(likelihood, _WITH_ZERO, [start]))
     if found[2].score < min(first.score, second.score) and found[2] is not known:
         # A search cannot take the zero through infinity, where the gain changes its sign.
         mirrored = [found[2].point * [1, 1, 1, -share, 1, 1, 1] for share in (1, 0.3, 0.1)]

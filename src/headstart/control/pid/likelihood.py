@@ -99,7 +99,7 @@ class Likelihood:
             marks[at] = kernels.LOAD_STEP
             own, shared, driven, total = (rest + sums(slice(first, end))).tolist()
             marks[at] = 0
-            return self._deviance(own - shared * shared / driven) + total
+            return self._deviance(own - shared * shared / driven) + float(total)
 
         return deviance
 
