@@ -78,8 +78,8 @@ def run_row(process, difficulty, way, n_loops, n_episodes):
 
 if __name__ == "__main__":
     arguments = parser(__doc__)
-    arguments.add_argument("--loops", type=int, default=8)
-    arguments.add_argument("--episodes", type=int, default=24)
+    arguments.add_argument("--loops", type=int, default=5)
+    arguments.add_argument("--episodes", type=int, default=20)
     arguments.add_argument("words", nargs="*", default=[""])
     flags = arguments.parse_args()
     print(

@@ -3,6 +3,7 @@
 python benchmarks/control_scores.py [--workers N] [ENVIRONMENT ...]    (needs the mujoco extra)
 """
 
+import warnings
 from itertools import product
 
 import gymnasium
@@ -79,6 +80,7 @@ def by_random_search(env, rng, step, exploration, start=None):
 
 def run_seed(name, method, seed):
     """Return each plant's return after every `EVERY` episodes, on episodes that nobody learned."""
+    warnings.simplefilter("ignore", UserWarning)  # of trials that went badly
     n_judging, *settings = ENVIRONMENTS[name]
     rng, learner, start, curves = np.random.default_rng(seed), None, None, []
     for task, descriptor in enumerate(rng.uniform(-1, 1, N_PLANTS)):
