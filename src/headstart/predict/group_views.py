@@ -55,7 +55,7 @@ def variance_components(state: PoolState, output: int, task: str) -> dict[str, A
         for f in range(len(names)):
             coarser = (g for g in finest_first if sizes[g] < sizes[f])
             holders[f] = next((names[g] for g in coarser if _is_nested(codes[f], codes[g])), "")
-    if state.response(output).likelihood.has_noise:
+    if state.responses[output].likelihood.has_noise:
         names, sizes, holders = [*names, "noise"], [*sizes, state.n_rows], [*holders, ""]
         variances = np.append(variances, noise)
     return {

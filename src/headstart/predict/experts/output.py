@@ -132,12 +132,12 @@ class Output:
         if far:
             rows, starts, observed = far.rows, far.starts, far.observed
             unsure = None if unsure is None else unsure[far.sources]
-        learned = far.learned if far else slice(None)
 
         run = self.linear.filters.run
         forecast, sites = run(rows, starts, observed, past, likelihood, n_threads, unsure)
         forecasts, statistics, flexible = [forecast], self.statistics, self.flexible
-        effects, sites = self.effects, sites.take(learned)
+        effects, learned = self.effects, far.learned if far else slice(None)
+        sites = sites.take(learned) if far else sites
         if remember and placed and effects:
             errors = self.linear.errors(rows[far.asked] if far else rows, sites)
             before = past.error_sums(self.linear.filters.means[0]) * self.linear.units.scale

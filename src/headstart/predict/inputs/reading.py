@@ -20,7 +20,7 @@ def rows_to_predict(
     schema: InputSchema, tasks: LabelIndex, encoder: Encoder, roles: Roles, n_rows: int
 ) -> Rows:
     rows = Rows.of(encoder.values(roles.features, n_rows), find_tasks(tasks, roles.task, n_rows))
-    rows = rows._replace(time=roles.time)
+    rows = rows if roles.time is None else rows._replace(time=roles.time)
     return rows if roles.exposure is None else rows._replace(exposure=_exposure(schema, roles))
 
 

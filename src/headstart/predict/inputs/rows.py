@@ -35,7 +35,7 @@ class Rows(NamedTuple):
     @classmethod
     def of(cls, values: Floats, task: Ints, target: Floats | None = None) -> Self:
         """Return rows with no weights and no exposure."""
-        ones = np.ones(len(task))
+        ones = np.zeros(len(task)) + 1.0  # for one row, quicker than `np.ones`
         return cls(values, task, ones * np.nan if target is None else target, ones, ones)
 
     @property

@@ -4,6 +4,8 @@ The best expert for a task's first rows is not the best for its 500th, and neith
 that is unlike the others.
 """
 
+from bisect import bisect
+
 import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
@@ -12,7 +14,8 @@ from headstart.predict.families.base import Family, Forecast
 
 # Account 0 is for tasks unlike the others, and account i + 1 for those that have seen at least
 # ROWS_SEEN[i] rows: none, few, about as many as a line needs, and plenty.
-ROWS_SEEN = np.array([0, 1, 32, 256])
+_ROWS_SEEN = [0, 1, 32, 256]
+ROWS_SEEN = np.array(_ROWS_SEEN)
 N_ACCOUNTS = 1 + len(ROWS_SEEN)
 UNLIKE = 0
 _UNLIKE_SURPRISE = 8.0  # under any expert: errors nearly three times the usual size
@@ -20,10 +23,12 @@ _UNLIKE_SURPRISE = 8.0  # under any expert: errors nearly three times the usual 
 
 def choose_accounts(rows_seen: Ints, opinions: Forecast | None = None) -> Ints:
     """Return each row's account. With no `opinions`, its task is taken to be ordinary."""
-    accounts = ROWS_SEEN.searchsorted(rows_seen, side="right")
     if opinions is None:
-        return accounts
-    return np.asarray(accounts * (opinions.surprise.max(axis=0) <= _UNLIKE_SURPRISE))
+        return ROWS_SEEN.searchsorted(rows_seen, side="right")
+    if len(rows_seen) == 1:  # NumPy takes longer to start than Python to finish
+        is_usual = max(opinions.surprise[:, 0].tolist()) <= _UNLIKE_SURPRISE
+        return np.array([bisect(_ROWS_SEEN, rows_seen.item()) * is_usual])
+    return choose_accounts(rows_seen) * (opinions.surprise.max(axis=0) <= _UNLIKE_SURPRISE)
 
 
 def starting_weights(experts: list[str], family: Family) -> list[Floats]:

@@ -175,7 +175,7 @@ def _next_stretch(state: PoolState, ahead: Rows, growth: int) -> tuple[int, bool
         n_rows = int(negative.argmax())
     for index, output in enumerate(state.outputs):
         if output.linear.scaling.scale[-1] == 0:
-            observed = state.response(index).observe(ahead.take(slice(n_rows)))
+            observed = state.responses[index].observe(ahead.take(slice(n_rows)))
             moved = has_moved(observed.target - observed.offset, output.linear.units.centre)
             if (moved := moved & (observed.weight > 0)).any():
                 return int(moved.argmax()) + 1, True
@@ -220,4 +220,4 @@ def _step(
         "schedule": schedule.after(rows.task, outputs[0].linear.count_novel(design)),
         "choice": state.choice and state.choice.after(state, design, runs, grouped),
     }
-    return PoolState(**vars(state) | after), served
+    return replace(state, **after), served

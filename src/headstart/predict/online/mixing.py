@@ -21,9 +21,8 @@ def mixture(weights: Floats, opinions: Forecast, is_plain: bool = False) -> Beli
     vague expert with a small weight, which hardly moves the mean, hardly widens the interval.
     If it `is_plain`, they count by the weight alone.
     """
-    mean, variance, surprise = map(np.ascontiguousarray, opinions[:3])
-    value, variance, noise = _moments(weights, mean, variance, surprise, opinions.noise, is_plain)
-    return Belief(value, variance + opinions.doubt, noise)
+    out = _moments(weights, *map(np.ascontiguousarray, opinions[:4]), is_plain)
+    return Belief(out[0], out[1] + opinions.doubt, out[2])
 
 
 @compiled

@@ -1,6 +1,7 @@
 """Everything that a pool of static experts has learned."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from headstart.predict.online.schedule import Schedule
 from headstart.predict.state.buffers import PersistentTable, TaskRuns
 from headstart.predict.state.level_users import LevelUsers
 from headstart.predict.state.row_sample import RowSample
+from headstart.predict.state.scaling import Scaling
 from headstart.predict.state.task_statistics import TaskStatistics
 
 
@@ -134,8 +136,19 @@ class PoolState:
         """The experts that are not resting."""
         return [name for k, name in enumerate(self.experts) if k not in self.weights.resting]
 
-    def response(self, output: int) -> Response:
-        return Response(self.family, output, self.weight_unit)
+    @cached_property
+    def responses(self) -> list[Response]:
+        """What each output is fitted to, before the groups' effects."""
+        return [Response(self.family, k, self.weight_unit) for k in range(len(self.outputs))]
+
+    @cached_property
+    def value_scaling(self) -> Scaling:
+        """The map from the encoder's values to standard units. Categories' codes stay."""
+        scaling, numeric = Scaling.identity(len(self.encoder.sources)), self.encoder.numeric
+        for name in ("centre", "scale", "reach"):
+            known = getattr(self.outputs[0].linear.scaling, name)
+            getattr(scaling, name)[numeric] = known[1 : 1 + len(numeric)]
+        return scaling
 
     def rows_seen(self, tasks: Ints) -> Ints:
         return self.counts.get(tasks)[:, 0]

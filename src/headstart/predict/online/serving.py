@@ -7,6 +7,7 @@ import numpy as np
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.predict.experts.output import Output
 from headstart.predict.families.base import Belief, Forecast
+from headstart.predict.families.likelihood import Observed
 from headstart.predict.inputs.rows import Rows
 from headstart.predict.online.accounts import choose_accounts
 from headstart.predict.online.mixing import mix, mixture
@@ -71,13 +72,15 @@ def consult(state: PoolState, rows: Rows, n_threads: int, n_known: int | None = 
     order, inverse = runs.permutations()
     design, seen = state.encoder.design(rows.values), state.rows_seen(rows.task)
     debuts = design[:, n_known:-1].argmax(axis=0) if learn else ()
-    design, grouped = design[order], rows.take(order)
+    design, grouped = (
+        (design, rows) if isinstance(order, slice) else (design[order], rows.take(order))
+    )
     outputs, forecasts = [], []
     for index, output in enumerate(state.outputs):
-        response = state.response(index)
+        response = state.responses[index]
         observed = response.observe(grouped)
         if not learn:
-            observed = observed._replace(weight=np.zeros(rows.size))
+            observed = Observed(observed.target, np.zeros(len(seen)), observed.offset)
         placed = output.effects.place(grouped, runs, learn) if output.effects else None
         output, forecast = output.run(
             design, runs, observed, response.likelihood, n_threads, remember=learn, placed=placed

@@ -14,6 +14,7 @@ from headstart._utils.arrays import Floats, Ints
 from headstart._utils.compiled import compiled
 
 _ROWS_COPIED_OUTRIGHT = 2048  # a table this short costs less to copy than to patch
+_ONE_RUN = tuple(np.array(part) for part in ([0], [0, 1], [0], [0]))
 
 
 @dataclass
@@ -162,6 +163,8 @@ class TaskRuns(NamedTuple):
 
 def group_rows(tasks: Ints) -> TaskRuns:
     """Group rows by their task."""
+    if len(tasks) == 1:
+        return TaskRuns(tasks, *_ONE_RUN)
     return TaskRuns(*_group(tasks, tasks.argsort(kind="stable")))
 
 

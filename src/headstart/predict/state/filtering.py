@@ -11,6 +11,7 @@ a matrix at a time, padded with zeros, because a short loop costs more to start 
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -91,15 +92,12 @@ class Filters:
         if past is None:
             past = Past(rows[:0], np.zeros(len(starts), np.int64), np.zeros(len(starts), np.int64))
         out, sites = np.empty((3, len(self.means), len(rows))), np.array(observed)
-        priors = self.means, self.roots, self.ranks, self.varying, self.diagonal, self.noises
-        noise = self.task_noise
-        settings = np.array([*self.units, noise.rows, noise.usual])
         rule, shape, derivatives = likelihood.site_arguments
         unsure = np.zeros(len(rows)) if offset_variance is None else offset_variance
 
         def run(tasks: slice) -> None:
-            own = past.rows, past.starts[tasks], past.counts[tasks], rows, starts[tasks], *priors
-            _filter(*own, settings, rule, shape, derivatives, unsure, sites, out)
+            own = past.rows, past.starts[tasks], past.counts[tasks], rows, starts[tasks]
+            _filter(*own, *self._arguments, rule, shape, derivatives, unsure, sites, out)
 
         if n_threads == 1 or len(rows) < _ROWS_WORTH_A_THREAD:
             run(slice(None))
@@ -107,8 +105,17 @@ class Filters:
             step = len(starts) // n_threads + 1
             spans = [slice(first, first + step + 1) for first in range(0, len(starts) - 1, step)]
             in_threads(run, spans, n_threads)
-        forecast = Forecast(out[0], out[1], out[2], self.noises * self.units.scale**2)
+        forecast = Forecast(out[0], out[1], out[2], self._scaled_noises)
         return forecast, Observed(sites[0], sites[1], sites[2])
+
+    @cached_property
+    def _arguments(self) -> tuple[Floats, Floats, Ints, Ints, Bools, Floats, Floats]:
+        priors = self.means, self.roots, self.ranks, self.varying, self.diagonal, self.noises
+        return *priors, np.array([*self.units, self.task_noise.rows, self.task_noise.usual])
+
+    @cached_property
+    def _scaled_noises(self) -> Floats:
+        return self.noises * self.units.scale**2
 
 
 @compiled

@@ -98,12 +98,7 @@ def future_notes(state: PoolState, rows: Rows) -> list[str]:
 
 def may_have_shifted(state: PoolState, rows: Rows) -> bool:
     """Rule out a few ordinary rows quickly."""
-    if rows.size >= FEWEST_ROWS:
-        return True
-    scaling, numeric = state.outputs[0].linear.scaling, state.encoder.numeric
-    own = slice(1, 1 + len(numeric))
-    distances = np.abs(rows.values.take(numeric, axis=1) - scaling.centre[own])
-    return bool((distances * scaling.factor[own] > scaling.reach[own]).any())
+    return rows.size >= FEWEST_ROWS or state.value_scaling.apply(rows.values)[1]
 
 
 def usual_values(state: PoolState) -> Floats:

@@ -19,6 +19,7 @@ Only a column of a 2-D array of strings has a string type: its cells may have be
 """
 
 LARGEST = 1e100  # sums of squares of such numbers stay finite
+_FLOAT = np.dtype(float)
 _FRACTIONS = (float, np.floating, Decimal)
 _QUANTITIES = (Number, np.bool_, date, timedelta, np.datetime64)
 
@@ -93,6 +94,8 @@ def as_numbers(column: Column, name: str) -> Floats:
 
     Dates and durations become days.
     """
+    if column.dtype is _FLOAT:
+        return column
     kind = column.dtype.kind
     if kind == "c":
         raise InputError(f"Complex data not supported, in {name}")
@@ -105,9 +108,11 @@ def as_numbers(column: Column, name: str) -> Floats:
 
 def check_size(numbers: Floats, names: list[str]) -> None:
     """Refuse infinities and numbers past `LARGEST` in a matrix with one name a column."""
-    highest = np.fmax.reduce(numbers, axis=None, initial=0.0)
-    if highest > LARGEST or np.fmin.reduce(numbers, axis=None, initial=0.0) < -LARGEST:
-        row, column = np.argwhere(np.abs(numbers) > LARGEST)[0]
+    flat = numbers.ravel("K")
+    if float(np.vdot(flat, flat)) <= LARGEST**2:  # the usual case, in one quick pass
+        return
+    if (too_large := (numbers > LARGEST) | (numbers < -LARGEST)).any():
+        row, column = np.argwhere(too_large)[0]
         raise InputError(
             f"{names[column]} has {numbers[row, column]} in row {row}: "
             f"infinity and numbers past {LARGEST:g} in size cannot be learned"
