@@ -2,9 +2,10 @@
 
     uv run --group peers python benchmarks/speed.py [SECTION ...]
 
-Each case runs on one thread in a process of its own, after its loops are compiled. A task's
-intercept and slopes are a shared standard normal vector plus normal noise of s.d. 0.5. Features
-and noise are standard normal, and a task has 20 rows.
+Each case runs on one thread in a process of its own, after its loops are compiled. Times are CPU
+time, and methods that are compared take turns. A task's intercept and slopes are a shared standard
+normal vector plus normal noise of s.d. 0.5. Features and noise are standard normal, and a task has
+20 rows.
 """
 
 import argparse
@@ -16,9 +17,11 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from timing import in_turns
 
 ROWS_A_TASK = 20
 COMMAND = [str(Path(sys.executable).with_name("headstart"))]
@@ -39,16 +42,6 @@ def problem(n_tasks, n_features=10, seed=0):
         return x, y
 
     return draw(ROWS_A_TASK), draw(2)
-
-
-def timed(work, repeats=1):
-    """Return the least wall time of `work`, and its last result."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = work()
-        times.append(time.perf_counter() - start)
-    return min(times), result
 
 
 def split(x):
@@ -98,52 +91,54 @@ def fit_gpboost(_, x, y):
     return predict
 
 
-def fit_case(fit, experts, n_tasks, repeats=3):
-    fit(experts, *problem(100)[0])
+def fit_case(fit, experts, n_tasks):
+    """Fit once, so that the process's peak memory is that of one fit."""
+    fit(experts, *problem(100)[0])  # compiles
     (x, y), (asked, truth) = problem(n_tasks)
-    seconds, predict = timed(lambda: fit(experts, x, y), repeats)
-    error = np.sqrt(np.mean((predict(asked) - truth) ** 2))
-    return {"seconds": seconds, "RMSE": error}
+    start = time.process_time()
+    predict = fit(experts, x, y)
+    seconds = time.process_time() - start
+    return {"seconds": seconds, "RMSE": np.sqrt(np.mean((predict(asked) - truth) ** 2))}
 
 
-def beside_river(work, n_rows):
-    """Time `work` and River's Bayesian regression in turns, so a drift in speed affects both."""
+def beside_mixedlm_rs():
+    (x, y), _ = problem(10_000)
+    fits = (fit_mixedlm_rs, None), (fit_headstart, "all"), (fit_headstart, "linear")
+    (theirs, default, linear), _ = in_turns(*(partial(*fit, x, y) for fit in fits))
+    return {"its seconds": theirs, "default's speed": theirs / default, "linear": theirs / linear}
+
+
+def stream_case():
+    """Rows a second. The peers learn one model for all tasks, from fewer of the rows."""
     from river.linear_model import BayesianLinearRegression
-
-    (x, y), _ = problem(2500, 20)
-    rows = [(dict(enumerate(row)), v) for row, v in zip(x[:, 1:].tolist(), y.tolist(), strict=True)]
-    model = BayesianLinearRegression()
-    turns = (work, lambda: [model.learn_one(*row) for row in rows])
-    work()  # compiles
-    ours, river = np.mean([[timed(turn)[0] for turn in turns] for _ in range(12)], axis=0)
-    return {"rows a second": n_rows / ours, "River's": len(rows) / river}
-
-
-def stream_case(experts):
-    (x, y), _ = problem(50_000, 20)
-    return beside_river(lambda: fit_headstart(experts, x, y), len(y))
-
-
-def filter_case():
-    """One expert's compiled loop under a fixed prior, which is all that River's learner does."""
-    from headstart.predict.families.likelihood import Observed
-    from headstart.predict.state.filtering import Filters
-
-    (x, y), _ = problem(50_000, 20)
-    rows, starts = np.column_stack([split(x)[1], y]), np.arange(0, len(y) + 1, ROWS_A_TASK)
-    filters = Filters.stack([np.zeros(21)], [np.eye(21) + 0.1], [1.0])
-    observed = Observed(y, np.ones(len(y)), np.zeros(len(y)))
-    return beside_river(lambda: filters.run(rows, starts, observed), len(y))
-
-
-def vowpal_wabbit_case():
     from vowpalwabbit import Workspace
 
-    (x, y), _ = problem(20_000, 20)
+    (x, y), _ = problem(50_000, 20)
+    sizes = {"linear": len(y), "default": len(y), "Vowpal Wabbit": 400_000, "River": 40_000}
+    table = np.column_stack([y, x[:, 1:]])
+    rows = [(dict(enumerate(row[1:])), row[0]) for row in table[: sizes["River"]].tolist()]
+    river, features = BayesianLinearRegression(), " ".join(f"x{j}:%.6g" for j in range(20))
     with tempfile.TemporaryDirectory() as folder:
-        path, features = Path(folder, "rows"), " ".join(f"x{j}:%.6g" for j in range(20))
-        np.savetxt(path, np.column_stack([y, x[:, 1:]]), fmt=f"%.6g | {features}")
-        return beside_river(lambda: Workspace(data=str(path), quiet=True).finish(), len(y))
+        path = f"{folder}/rows"
+        np.savetxt(path, table[: sizes["Vowpal Wabbit"]], fmt=f"%.6g | {features}")
+        seconds, _ = in_turns(
+            partial(fit_headstart, "linear", x, y),
+            partial(fit_headstart, "all", x, y),
+            lambda: Workspace(data=path, quiet=True).finish(),
+            lambda: [river.learn_one(*row) for row in rows],
+            n_turns=3,
+        )
+    return {name: size / own for (name, size), own in zip(sizes.items(), seconds, strict=True)}
+
+
+def one_row_case(n_tasks):
+    import lightgbm
+
+    (x, y), (asked, _) = problem(n_tasks)
+    booster = lightgbm.train({"verbose": -1, "num_threads": 1}, lightgbm.Dataset(x, y))
+    rows, predicts = np.split(asked[:1000], 1000), (fit_headstart("all", x, y), booster.predict)
+    (ours, theirs), _ = in_turns(*(lambda p=p: list(map(p, rows)) for p in predicts), n_turns=15)
+    return {"µs": 1000 * ours, "LightGBM's": 1000 * theirs, "ratio": ours / theirs}
 
 
 def update_case(experts):
@@ -154,15 +149,34 @@ def update_case(experts):
 
     model = LifelongRegressor(task=0, experts=experts, random_state=0).fit(*problem(10_000)[0])
     (x, y), (rows, targets) = problem(10_000, seed=1)
-    tasks = list(zip(np.split(x, 10_000), np.split(y, 10_000), strict=True))
-    figures = {"ms a task": timed(lambda: [model.partial_fit(*task) for task in tasks])[0] / 10}
+    start = time.process_time()
+    for task in zip(np.split(x, 10_000), np.split(y, 10_000), strict=True):
+        model.partial_fit(*task)
+    figures = {"ms a task": (time.process_time() - start) / 10}
     for name, table in (("array", rows), ("pandas", pd.DataFrame(rows))):
         pairs = [(table[i : i + 1], targets[i : i + 1]) for i in range(2000)]
-        seconds, _ = timed(
-            lambda p=pairs: [(model.predict(r), model.partial_fit(r, v)) for r, v in p]
-        )
-        figures[f"ms a row ({name})"] = seconds / 2
+        start = time.process_time()
+        for row, target in pairs:
+            model.predict(row)
+            model.partial_fit(row, target)
+        figures[f"ms a row ({name})"] = (time.process_time() - start) / 2
     return figures
+
+
+def crossed_case(n_rows):
+    """One task in 20 rows and one item in 50, each with a level of s.d. 0.5, and 5 features."""
+    from headstart import LifelongRegressor
+
+    def fit(n):
+        rng = np.random.default_rng(0)
+        task, item = np.arange(n) // ROWS_A_TASK, rng.integers(n // 50, size=n)
+        x, (own, theirs, noise) = rng.normal(size=(n, 5)), rng.normal(size=(3, n))
+        y = x.sum(axis=1) + (own[task] + theirs[item]) / 2 + noise
+        model = LifelongRegressor(task=0, groups=[1], random_state=0)
+        model.fit(np.column_stack([task, item, x]), y)
+
+    (small, large), _ = in_turns(partial(fit, n_rows // 10), partial(fit, n_rows), n_turns=2)
+    return {"seconds": large, "times a tenth's": large / small}
 
 
 def write_million(path):
@@ -181,8 +195,9 @@ def write_million(path):
 
 def command_case(arguments, repeats=1):
     run = [*COMMAND, *arguments]
-    seconds, _ = timed(lambda: subprocess.run(run, check=True, capture_output=True), repeats)
-    return {"seconds": seconds}
+    for _ in range(repeats):
+        subprocess.run(run, check=True, capture_output=True)
+    return {"seconds": sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) / repeats}
 
 
 def with_memory(case, *arguments):
@@ -197,45 +212,31 @@ def run(name, case, *arguments):
         figures = pool.submit(with_memory, case, *arguments).result()
     shown = (f"{k} {v:,.0f}" if v >= 1e4 else f"{k} {v:.4g}" for k, v in figures.items())
     print(f"  {name:34}{', '.join(shown)}", flush=True)
-    return figures
-
-
-def compare(name, ratio):
-    print(f"{name}: {ratio:,.1f}", flush=True)
 
 
 def mixed_models():
-    fastest = run("mixedlm-rs", fit_case, fit_mixedlm_rs, None, 10_000)["seconds"]
-    gpboost = run("GPBoost with slopes", fit_case, fit_gpboost, None, 10_000, 2)["seconds"]
+    run("mixedlm-rs", fit_case, fit_mixedlm_rs, None, 10_000)
+    run("GPBoost with slopes", fit_case, fit_gpboost, None, 10_000)
     for experts in ("all", "linear"):
-        ours = run(f"experts={experts}", fit_case, fit_headstart, experts, 10_000)["seconds"]
-        added = run(f"experts={experts}, updates", update_case, experts)["ms a task"]
-        compare(f"experts={experts}, times faster than GPBoost", gpboost / ours)
-        compare(f"experts={experts}, times faster than mixedlm-rs", fastest / ours)
-        compare(f"experts={experts}, new tasks for one mixedlm-rs refit", 1000 * fastest / added)
+        run(f"experts={experts}", fit_case, fit_headstart, experts, 10_000)
+    run("in turns with mixedlm-rs", beside_mixedlm_rs)
+
+
+def updates():
+    for experts in ("all", "linear"):
+        run(f"experts={experts}", update_case, experts)
+    for n_tasks in (10_000, 500):
+        run(f"predicting a row, {n_tasks:,} tasks", one_row_case, n_tasks)
 
 
 def streaming():
-    cases = {
-        "Vowpal Wabbit, from a file": (vowpal_wabbit_case,),
-        "experts=linear": (stream_case, "linear"),
-        "experts=full": (stream_case, "full"),
-        "experts=intercept": (stream_case, "intercept"),
-        "one full expert's loop": (filter_case,),
-    }
-    for name, case in cases.items():
-        rates = run(name, *case)
-        compare(f"{name}, times River's rows a second", rates["rows a second"] / rates["River's"])
+    run("rows a second", stream_case)
 
 
 def scaling():
-    for experts in ("all", "linear"):
-        small, middle, large = (
-            run(f"experts={experts}, {n:,} tasks", fit_case, fit_headstart, experts, n, 2)
-            for n in (1000, 10_000, 100_000)
-        )
-        compare("Time from 1,000 to 10,000 tasks", middle["seconds"] / small["seconds"])
-        compare("Time from 10,000 to 100,000 tasks", large["seconds"] / middle["seconds"])
+    for n_tasks in (1000, 10_000, 100_000):
+        run(f"{n_tasks:,} tasks", fit_case, fit_headstart, "all", n_tasks)
+    run("a million crossed rows", crossed_case, 1_000_000)
 
 
 def million():
@@ -254,7 +255,9 @@ def control():
     subprocess.run([sys.executable, Path(__file__).with_name("control_speed.py")], check=True)
 
 
-SECTIONS = {f.__name__: f for f in (mixed_models, streaming, scaling, million, start_up, control)}
+SECTIONS = {
+    f.__name__: f for f in (mixed_models, updates, streaming, scaling, million, start_up, control)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
