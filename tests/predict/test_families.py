@@ -222,3 +222,14 @@ def test_large_counts_do_not_make_a_task_unlike_the_others():
     learned = model._fitted()
     accounts = consult(learned.engine.state, model._rows(learned, x), 1).accounts
     assert np.mean(accounts == UNLIKE) == 0
+
+
+@pytest.mark.parametrize("seed", [3, 5])
+def test_rare_amounts_sorted_by_week_add_up_to_their_total(seed):
+    """Each task then has one row for a while, which its own level can explain entirely."""
+    rng, week = np.random.default_rng(seed), np.tile(np.arange(20.0), 150)
+    x, order = rows(np.repeat(np.arange(150), 20), week), week.argsort(kind="stable")
+    y = (rng.random(3000) < 0.03) * rng.lognormal(0, 0.3, 3000)
+    model = fitted(x.iloc[order], y[order], family="positive")
+    assert model.predict(x).sum() == pytest.approx(y.sum(), rel=0.15)
+    assert max(model.certificate().expert_losses.values()) < 1e4

@@ -113,8 +113,11 @@ class Positive(LogLink):
         shape = typical * max(zero_share * (1 - zero_share), _LEAST_SHAPE)
         squares = (y / mean - 1) ** 2 / (1 + shape / mean)
         dispersion = pearson_dispersion(fitted, squares, mean / shape)
-        freedom = float(np.sum(1 - fitted.leverage))
-        dispersion = (dispersion * freedom + self.dispersion) / (freedom + 1)
+        # Tasks with one row each explain their zeros away, and the dispersion would go to 0.
+        # So one imaginary row has at least the dispersion of zeros that come by chance.
+        freedom = float((1 - fitted.leverage) @ (mean / (mean + shape)))
+        imagined = max(self.dispersion, zero_share / (1 - zero_share))
+        dispersion = (dispersion * freedom + imagined) / (freedom + 1)
         return replace(
             self,
             dispersion=max(dispersion, _LEAST_DISPERSION),
