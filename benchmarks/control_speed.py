@@ -10,6 +10,7 @@ import cvxpy as cp
 import gymnasium
 import numpy as np
 from threadpoolctl import threadpool_limits
+from timing import in_turns
 
 from headstart.control import Policy, Polytope
 from headstart.control.constraints.projection import project, repair
@@ -19,17 +20,10 @@ from headstart.workflows.fleets.simulation import EPISODES_PER_ROUND, built_in_f
 ENVIRONMENTS = {"spring-mass": "SpringMass", "cart-pole": "CartPole", "quadrotor": "Quadrotor"}
 
 
-def seconds(work, repeats):
-    start = time.process_time()
-    for _ in range(repeats):
-        work()
-    return (time.process_time() - start) / repeats
-
-
-def in_turns(ours, repeats, theirs):
-    """Return each call's mean CPU time. They alternate, so a drift in speed affects both alike."""
-    ours(), theirs()  # compiles
-    return np.mean([(seconds(ours, repeats), seconds(theirs, 1)) for _ in range(40)], axis=0)
+def seconds_each(ours, repeats, theirs):
+    """Our call is too quick to time once, so it is repeated in each turn."""
+    times, _ = in_turns(lambda: [ours() for _ in range(repeats)], theirs, n_turns=40)
+    return times / [repeats, 1]
 
 
 def rollout_speed(family, n_episodes):
@@ -47,7 +41,7 @@ def rollout_speed(family, n_episodes):
     def roll_out():
         return sum(len(episode.costs) for episode in plant.rollout(policy, n_episodes))
 
-    fast, slow = in_turns(roll_out, 100, step_through)
+    fast, slow = seconds_each(roll_out, 100, step_through)
     ours, theirs = roll_out() / fast, 100 * n_episodes / slow
     return {"steps a second": ours, "SyncVectorEnv": theirs, "ratio": ours / theirs}
 
@@ -72,7 +66,7 @@ def projection_speed():
             points.append(x.value)
         return points
 
-    fast, slow = in_turns(ours, 50, by_cvxpy) / len(problems)
+    fast, slow = seconds_each(ours, 50, by_cvxpy) / len(problems)
     return {
         "ms": 1e3 * fast,
         "cvxpy ms": 1e3 * slow,

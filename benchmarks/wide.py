@@ -8,7 +8,6 @@ one thread, and times are median seconds of processor time.
 """
 
 import argparse
-import time
 from functools import cache, partial
 from pathlib import Path
 from tempfile import gettempdir
@@ -18,11 +17,12 @@ from joblib import Memory
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import log_loss, root_mean_squared_error
 from threadpoolctl import threadpool_limits
+from timing import in_turns
 
 from headstart import LifelongClassifier, LifelongRegressor
 
 N_ROWS, N_TESTED = 3000, 1000
-N_SEEDS, N_TURNS = 3, 3
+N_SEEDS = 3
 PENALTIES = np.geomspace(1e-3, 1e3, 13)
 EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 
@@ -60,16 +60,6 @@ def text_tables():
     yield "artworks", art["artist"], art["title"] + ". " + art["medium"], art["year"]
     posts = data("dslabs", "trump_tweets").sample(N_ROWS + N_TESTED, random_state=0)
     yield "tweets", posts["created_at"].str[:7], posts["text"], np.log1p(posts["retweet_count"])
-
-
-def in_turns(*works):
-    """Return each work's median time, after a first call that compiles, and its result."""
-    results, times = [work() for work in works], np.empty((N_TURNS, len(works)))
-    for turn, k in np.ndindex(times.shape):
-        start = time.process_time()
-        works[k]()
-        times[turn, k] = time.process_time() - start
-    return np.median(times, axis=0), results
 
 
 def print_row(*cells):
