@@ -8,7 +8,7 @@ from bisect import bisect
 
 import numpy as np
 
-from headstart._utils.arrays import Floats, Ints
+from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.predict.experts.registry import EXPERTS
 from headstart.predict.families.base import Family, Forecast
 
@@ -28,7 +28,8 @@ def choose_accounts(rows_seen: Ints, opinions: Forecast | None = None) -> Ints:
     if len(rows_seen) == 1:  # NumPy takes longer to start than Python to finish
         is_usual = max(opinions.surprise[:, 0].tolist()) <= _UNLIKE_SURPRISE
         return np.array([bisect(_ROWS_SEEN, rows_seen.item()) * is_usual])
-    return choose_accounts(rows_seen) * (opinions.surprise.max(axis=0) <= _UNLIKE_SURPRISE)
+    usual: Bools = opinions.surprise.max(axis=0) <= _UNLIKE_SURPRISE
+    return choose_accounts(rows_seen) * usual
 
 
 def starting_weights(experts: list[str], family: Family) -> list[Floats]:

@@ -21,7 +21,8 @@ def mixture(weights: Floats, opinions: Forecast, is_plain: bool = False) -> Beli
     vague expert with a small weight, which hardly moves the mean, hardly widens the interval.
     If it `is_plain`, they count by the weight alone.
     """
-    out = _moments(weights, *map(np.ascontiguousarray, opinions[:4]), is_plain)
+    means, variances, surprises, noises = map(np.ascontiguousarray, opinions[:4])
+    out = _moments(weights, means, variances, surprises, noises, is_plain)
     return Belief(out[0], out[1] + opinions.doubt, out[2])
 
 

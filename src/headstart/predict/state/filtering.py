@@ -97,7 +97,8 @@ class Filters:
 
         def run(tasks: slice) -> None:
             own = past.rows, past.starts[tasks], past.counts[tasks], rows, starts[tasks]
-            _filter(*own, *self._arguments, rule, shape, derivatives, unsure, sites, out)
+            arguments = own + self._arguments
+            _filter(*arguments, rule, shape, derivatives, unsure, sites, out)
 
         if n_threads == 1 or len(rows) < _ROWS_WORTH_A_THREAD:
             run(slice(None))

@@ -140,8 +140,9 @@ def _following(learner: PolicyLearner | None, fleet: Fleet, model: Path) -> Poli
         raise InputError(f"{model} was learned by method {stored!r}, so it cannot go on by another")
     wanted = rehearse(fleet)
     difference = layout_difference(learner, wanted)
-    scales = (np.append(each._feature_scale, each._action_scale) for each in (learner, wanted))
-    if difference := difference or (not np.array_equal(*scales) and "the scales"):
+    old, given = (np.append(each._feature_scale, each._action_scale) for each in (learner, wanted))
+    if difference or not np.array_equal(old, given):
+        difference = difference or "the scales"
         raise InputError(f"{model} disagrees with the fleet on {difference}: start a new model")
     take_names(learner, wanted)
     known = set(learner.tasks)
