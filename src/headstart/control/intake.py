@@ -13,7 +13,8 @@ from headstart.control.episodes import LARGEST, Episode, checked_steps
 from headstart.control.task import Task
 from headstart.errors import InputError
 
-_MISMATCH = 0.02  # of the actions' size: more than rounding, and less than any trial's change
+_MISMATCH = 0.02  # of the actions' size: less than any trial's change
+_NEARLY_AS_GOOD = 1.1  # times the best fit's error, which coarse rounding makes large
 
 
 def as_batch(task: Task, episode: Episode, position: int) -> EpisodeBatch:
@@ -82,10 +83,13 @@ def _gains_that_acted(task: Task, likely: Floats, features: Floats, actions: Flo
     if task.action_limits is not None:
         free &= ((task.action_limits[0] != actions) & (actions != task.action_limits[1])).all(1)
     features, actions = features[free], actions[free]
+    fitted = np.asarray(likely + np.linalg.lstsq(features, actions - features @ likely.T)[0].T)
+    least = np.linalg.norm(actions - features @ fitted.T)
+    allowed = max(_MISMATCH * np.linalg.norm(actions), _NEARLY_AS_GOOD * least)
     for gains in likely, task.gains, task.safe_gains:
-        if np.linalg.norm(actions - features @ gains.T) <= _MISMATCH * np.linalg.norm(actions):
+        if np.linalg.norm(actions - features @ gains.T) <= allowed:
             return gains
-    return np.asarray(likely + np.linalg.lstsq(features, actions - features @ likely.T)[0].T)
+    return fitted
 
 
 def _differs(given: Floats | None, own: Floats) -> TypeGuard[Floats]:
