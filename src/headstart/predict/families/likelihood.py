@@ -77,6 +77,13 @@ class Observed(NamedTuple):
     def take(self, rows: Ints | Bools | slice) -> Self:
         return type(self)(self.target[rows], self.weight[rows], self.offset[rows])
 
+    def halfway_to(self, other: Self) -> Self:
+        """Return the mean of two sets of sites, as log-likelihoods, with this one's offsets."""
+        total = self.weight + other.weight
+        share = np.divide(other.weight, total, out=np.zeros_like(total), where=total > 0)
+        target = self.target + share * (other.target - self.target)
+        return type(self)(target, total / 2, self.offset)
+
 
 @compiled
 def squared_error(score: float, target: float, shape: float) -> tuple[float, float, float]:

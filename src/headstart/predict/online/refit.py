@@ -203,14 +203,23 @@ class Refit:
     def _make_sites_again(
         self, kept: Rows, group: ExpertGroup, response: Response, old: TaskStatistics
     ) -> tuple[ExpertGroup, TaskStatistics, Response]:
-        """Take turns at making the sites, and fitting the reference and the family to them."""
+        """Take turns at making the sites, and fitting the reference and the family to them.
+
+        Where a line separates the classes, full steps can swing ever wider. So once the level has
+        swung back, each pass goes only halfway from the last one's sites.
+        """
         is_cold = self.is_new or kept.size <= _YOUNG or response.family.has_shifted
         summariser = Summariser(self.encoder, kept, self.n_threads)
         reference = group.only()
         if is_cold and not response.likelihood.has_noise:
             reference = _flat(reference, response.likelihood.flat_score(response.observe(kept)))
+        last, step, has_swung = None, np.zeros(3), False
         for done in range(1, np.clip(_ROWS_IN_ALL_PASSES // kept.size, *_MOST_PASSES) + 1):
             statistics, sites, fitted = summariser.summarise(reference, response)
+            if has_swung and last is not None:
+                sites = sites.halfway_to(last)
+                statistics = summariser.added(reference, sites)
+            last = sites
             if response.effects:
                 response, sites, leverage = self._fit_effects(kept, reference, response, sites)
                 statistics = summariser.added(reference, sites)
@@ -224,8 +233,9 @@ class Refit:
             response = replace(response, family=response.family.tuned(response.output, fitted))
             group = self._fit_linear(group, statistics, response, group.serving[:1])[0]
             reference = group.only()
-            moved = np.abs(_progress(reference, response, fitted) - before)
-            if np.all(moved < _SETTLED) and (done >= _LEAST_COLD_PASSES or not is_cold):
+            earlier, step = step, _progress(reference, response, fitted) - before
+            has_swung |= step[0] * earlier[0] < 0 and abs(step[0]) > max(abs(earlier[0]) / 2, 1.0)
+            if np.all(np.abs(step) < _SETTLED) and (done >= _LEAST_COLD_PASSES or not is_cold):
                 break
         return group, statistics, response
 
