@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import huber
@@ -84,6 +84,8 @@ POSSIBLE = {
 @pytest.mark.parametrize("family", [*POSSIBLE, "classes"])
 @settings(max_examples=6, deadline=None, derandomize=True, database=None)
 @given(st.sampled_from(list(HOSTILE)), st.integers(1, 12), st.integers(0, 1000))
+@example("agree", 1, 413)  # counts that run away, beside a feature far out of range
+@example("agree", 5, 196)  # and such counts beside zeros
 def test_regret_is_under_the_bound_at_every_moment(family, strategy, n_tasks, seed):
     rng = np.random.default_rng(seed)
     chosen = {"task": 0, "experts": "all" if seed % 3 else "linear", "random_state": seed}

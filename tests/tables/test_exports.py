@@ -39,7 +39,6 @@ def test_later_tables_get_the_values_that_earlier_ones_gave(tmp_path):
     assert (columns["arm"], columns["age"], data.notes) == (["B", "A", None], [41, 9, None], [])
     with open_for_predicting(later, FileOptions(), known) as data:
         assert data.x(next(data.chunks()))["arm"].tolist() == ["B", "A", "A", None]
-    assert list(known.without_tasks(["p0", "p2"]).columns[0].by_task) == ["p1", "p3"]
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,11 @@ def test_fits_that_overlap_leave_blas_as_it_was():
 
     _controller.cache_clear()
     with threadpool_limits(2, "blas"):
+        before = blas_threads()  # a solver's own BLAS may be built for one thread
         first, second = one_blas_thread(), one_blas_thread()
         first.__enter__()
         second.__enter__()
         first.__exit__(None, None, None)
         assert blas_threads() == {1}
         second.__exit__(None, None, None)
-        assert blas_threads() == {2}
+        assert blas_threads() == before != {1}

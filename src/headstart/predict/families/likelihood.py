@@ -36,6 +36,7 @@ _LOG_NODE_WEIGHTS = np.log(_NODE_WEIGHTS) + _NODES**2 / 2
 _MOST_NEWTON_STEPS = 200  # enough to cross the range of floats on a log scale
 _LONGEST_STEP = 2.0  # on the link's scale; longer ones overshoot an exponential
 _FARTHEST_SITE = 50.0  # from the mean; a rare event's curvature is raised to keep it within this
+_FARTHEST_SCORE = 1e3  # past the logarithm of any float: only a wild feature's forecast gets there
 
 
 def _by_address(signature: Any) -> Any:
@@ -126,7 +127,8 @@ def match_mean(
         mass, moved = mass + share, moved + share * away
         slopes, bends = slopes + share * slope, bends + share * bend
     bends = max(bends, abs(slopes) / _FARTHEST_SITE, 1e-300)
-    return mode + moved / mass + slopes / bends, weight * bends / mass
+    site = mode + moved / mass + slopes / bends
+    return min(max(site, -_FARTHEST_SCORE), _FARTHEST_SCORE), weight * bends / mass
 
 
 @dataclass(frozen=True)
@@ -175,8 +177,12 @@ class Likelihood:
 
     def slopes(self, scores: Floats, observed: Observed) -> tuple[Floats, Floats]:
         """Return minus each row's weighted loss's slope at its score, and its curvature."""
-        found = _slopes(scores, observed.target, float(self.shape), self.derivatives_address)
-        return observed.weight * found[0], observed.weight * found[1]
+        found = _derivatives(scores, observed.target, float(self.shape), self.derivatives_address)
+        return observed.weight * found[1], observed.weight * found[2]
+
+    def loss(self, scores: Floats, observed: Observed) -> float:
+        found = _derivatives(scores, observed.target, float(self.shape), self.derivatives_address)
+        return float(observed.weight @ found[0])
 
     def flat_score(self, observed: Observed) -> float:
         """Return the one score that fits the rows best, drawn towards 0 if they are all alike."""
@@ -213,8 +219,9 @@ def _sites(
 
 
 @compiled
-def _slopes(scores: Floats, targets: Floats, shape: float, derivatives: int) -> Floats:
-    out = np.empty((2, len(scores)))
+def _derivatives(scores: Floats, targets: Floats, shape: float, derivatives: int) -> Floats:
+    out = np.empty((3, len(scores)))
     for i in range(len(scores)):
-        _, out[0, i], out[1, i] = call_derivatives(derivatives, (scores[i], targets[i], shape))
+        row = scores[i], targets[i], shape
+        out[0, i], out[1, i], out[2, i] = call_derivatives(derivatives, row)
     return out

@@ -18,6 +18,7 @@ from headstart.predict.inputs.rows import Rows
 
 LARGEST_LOG = 240.0  # a little past 1e100, the largest target
 MOST_VARIANCE = 8.0  # of a log mean: past this, the mean would rest on the far tail alone
+_LARGEST_RATIO = 1e3  # of a target to its mean: past this, one row would outweigh all the rest
 
 
 @compiled
@@ -33,6 +34,7 @@ def _deviance(score: float, target: float, shape: float) -> tuple[float, float, 
     if target > 0:
         excess = shape / (target + shape) * (target / mean - 1)
         loss += target / shape * math.log1p(max(excess, -1 + 1e-16))
+    ratio = min(ratio, _LARGEST_RATIO)
     return loss, ratio - 1, share * (1 + ratio) / 2
 
 

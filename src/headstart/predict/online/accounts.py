@@ -17,7 +17,7 @@ from headstart.predict.families.base import Family, Forecast
 _ROWS_SEEN = [0, 1, 32, 256]
 ROWS_SEEN = np.array(_ROWS_SEEN)
 N_ACCOUNTS = 1 + len(ROWS_SEEN)
-UNLIKE = 0
+UNLIKE, NEW = 0, 1
 _UNLIKE_SURPRISE = 8.0  # under any expert: errors nearly three times the usual size
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from headstart._utils.arrays import Floats, Ints
+from headstart.predict.online.accounts import NEW
 
 _SIZES = np.geomspace(1e-3, 1e3, 241)  # bins 6% wide
 _EDGES = np.concatenate([-_SIZES[::-1], [0.0], _SIZES])
@@ -45,6 +46,21 @@ class Calibration:
     def faded(self, share: float = 1.0) -> Self:
         """Count for less the errors made under priors that had seen this share of the rows."""
         return type(self)(self.counts * min(_KEPT_AT_A_REFIT, share))
+
+    def widened(self, growth: float) -> Self:
+        """Return the calibration for a refit that found the noise s.d. `growth` times as large.
+
+        A refit makes no errors larger. So scores that showed the noise to be too small would now
+        widen the intervals a second time. They shrink by the root of `growth`, since noise is only
+        part of a forecast's variance, and not at all for new tasks, where it is the lesser part.
+        """
+        if growth <= 1:
+            return self
+        counts, edges = self.counts.copy(), _EDGES * np.sqrt(growth)
+        for account in np.flatnonzero(np.arange(len(counts)) != NEW):
+            totals = np.append(0, np.cumsum(counts[account]))
+            counts[account] = np.diff(np.interp(edges, _EDGES, totals))
+        return type(self)(counts)
 
     def scores(self, levels: Floats, accounts: Ints, is_symmetric: bool) -> Floats:
         """Return the normal scores that had these shares below them, (n_levels, n_rows).

@@ -13,19 +13,18 @@ from typing import NamedTuple
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
-from headstart.basis.prior import Prior
 from headstart.predict.experts import flexible
 from headstart.predict.experts.fitting import Fitter, affordable_sweeps
 from headstart.predict.experts.group import ExpertGroup
 from headstart.predict.experts.output import FlexibleExperts, Output, Response
 from headstart.predict.experts.registry import fit_experts, flexible_experts, linear_experts
-from headstart.predict.families.base import Fitted
 from headstart.predict.families.likelihood import Observed
 from headstart.predict.features.feature_map import FeatureMap
 from headstart.predict.features.trees import N_FOLDS
 from headstart.predict.inputs.encoding import Encoder
 from headstart.predict.inputs.rows import Rows
 from headstart.predict.online.carrying import Carrier
+from headstart.predict.online.site_passes import Remade, SitePasses
 from headstart.predict.online.summarising import Summariser
 from headstart.predict.state.group_effects import HeldOut
 from headstart.predict.state.row_sample import in_turns
@@ -43,12 +42,6 @@ _ENOUGH_UNSEEN = 200  # tasks left over to try the experts on; with fewer, all a
 _TREE_ROWS = 2**15  # more cost time and gain little
 _TREE_RUN = 16  # rows of a task that show its level
 _YOUNG = 256  # rows: until then the priors may be too crude to make sites from
-_LEAST_COLD_PASSES = 3  # to make sites again from a vague prior
-_MOST_PASSES = 8, 24  # for many rows and few; a rare class, or tasks far apart, take the most
-_ROWS_IN_ALL_PASSES = 2**16
-# Changes in the level's log-odds or log, the log of the sites' weight, and the log of 1 + the
-# tasks' variance. The last creeps: with two rows a task, each pass takes a tenth of the way.
-_SETTLED = np.array([0.1, 0.1, 0.015])
 _SITE_ROUNDS = 2  # in which the flexible sites and their prior settle in turn
 
 
@@ -202,66 +195,22 @@ class Refit:
 
     def _make_sites_again(
         self, kept: Rows, group: ExpertGroup, response: Response, old: TaskStatistics
-    ) -> tuple[ExpertGroup, TaskStatistics, Response]:
-        """Take turns at making the sites, and fitting the reference and the family to them.
-
-        Where a line separates the classes, full steps can swing ever wider. So once the level has
-        swung back, each pass goes only halfway from the last one's sites.
-        """
+    ) -> Remade:
+        passes = SitePasses(
+            Summariser(self.encoder, kept, self.n_threads),
+            old.without(np.unique(kept.task)) if len(self.absent) else None,
+            lambda own, sums, aim: self._fit_linear(own, sums, aim, own.serving[:1])[0],
+        )
         is_cold = self.is_new or kept.size <= _YOUNG or response.family.has_shifted
-        summariser = Summariser(self.encoder, kept, self.n_threads)
-        reference = group.only()
-        if is_cold and not response.likelihood.has_noise:
-            reference = _flat(reference, response.likelihood.flat_score(response.observe(kept)))
-        last, step, has_swung = None, np.zeros(3), False
-        for done in range(1, np.clip(_ROWS_IN_ALL_PASSES // kept.size, *_MOST_PASSES) + 1):
-            statistics, sites, fitted = summariser.summarise(reference, response)
-            if has_swung and last is not None:
-                sites = sites.halfway_to(last)
-                statistics = summariser.added(reference, sites)
-            last = sites
-            if response.effects:
-                response, sites, leverage = self._fit_effects(kept, reference, response, sites)
-                statistics = summariser.added(reference, sites)
-                if fitted:
-                    fitted = fitted._replace(leverage=1 - (1 - fitted.leverage) * (1 - leverage))
-            if len(self.absent):
-                statistics = statistics.joined([statistics, old.without(np.unique(kept.task))])
-            if fitted is None:
-                break
-            before = _progress(reference, response, fitted)
-            response = replace(response, family=response.family.tuned(response.output, fitted))
-            group = self._fit_linear(group, statistics, response, group.serving[:1])[0]
-            reference = group.only()
-            earlier, step = step, _progress(reference, response, fitted) - before
-            has_swung |= step[0] * earlier[0] < 0 and abs(step[0]) > max(abs(earlier[0]) / 2, 1.0)
-            if np.all(np.abs(step) < _SETTLED) and (done >= _LEAST_COLD_PASSES or not is_cold):
-                break
-        return group, statistics, response
-
-    def _fit_effects(
-        self, kept: Rows, group: ExpertGroup, response: Response, sites: Observed
-    ) -> tuple[Response, Observed, Floats]:
-        """Backfit the groups. Return the sites with new offsets, and each's leverage on those."""
-        assert response.effects is not None
-        bare = sites._replace(offset=sites.offset - response.effects.offsets(kept))
-        penalty, has_noise = group.penalty * group.reference.noise, response.likelihood.has_noise
-        features = self._within_reach(kept, group)[:, :-1]
-        effects, leverage = response.effects.refitted(kept, bare, features, penalty, has_noise)
-        sites = bare._replace(offset=bare.offset + effects.offsets(kept))
-        return replace(response, effects=effects), sites, np.minimum(leverage, 1.0)
+        return passes.run(group, response, is_cold)
 
     def _held_out(self, group: ExpertGroup, response: Response) -> HeldOut | None:
         if response.effects is None or self.kept is None:
             return None
         summariser = Summariser(self.encoder, self.kept, self.n_threads)
         sites = summariser.summarise(group.only(), response).sites
-        errors = group.errors(self._within_reach(self.kept, group), sites)
+        errors = group.errors(summariser.within_reach(group.scaling), sites)
         return response.effects.held_out(self.kept, errors, sites.weight)
-
-    def _within_reach(self, rows: Rows, group: ExpertGroup) -> Floats:
-        standard = group.scaling.apply(self.encoder.design(rows.values))[0]
-        return np.clip(standard, -group.scaling.reach, group.scaling.reach, out=standard)
 
     def _fit_flexible(
         self, kept: Rows, output: Output, response: Response, seen: Screen, old: Output
@@ -357,18 +306,3 @@ class Refit:
             replace(output, linear=group, flexible=replace(experts, group=other))
             for group, other in zip(linear, others, strict=True)
         ]
-
-
-def _flat(group: ExpertGroup, level: float) -> ExpertGroup:
-    """Return a vague prior at `level`. Newton's method is safe there, unlike at a sure fit."""
-    d, centre = group.n_features, np.append(group.scaling.centre[:-1], level)
-    priors = {group.serving[0]: Prior.around_zero(np.full(d, d**-0.5))}
-    return replace(group, scaling=replace(group.scaling, centre=centre), priors=priors)
-
-
-def _progress(group: ExpertGroup, response: Response, fitted: Fitted) -> Floats:
-    """Return the three numbers of `_SETTLED`."""
-    curvatures = response.likelihood.slopes(fitted.score, response.observe(fitted.rows))[1]
-    level = group.reference.centre[0, 0] + group.units.centre * (not response.likelihood.has_noise)
-    weight, variance = max(curvatures.sum(), 1e-300), group.reference.spread[0, 0]
-    return np.array([level, math.log(weight), math.log1p(variance)])

@@ -38,6 +38,7 @@ def stack(scorer: Scorer, prior: Floats, tasks: Ints) -> Floats:
             below, at, above = scorer.loss(np.array([mixed - step, mixed, mixed + step]))
         return np.nan_to_num(above - below) / 2, np.nan_to_num(above + below - 2 * at).clip(0)
 
+    @np.errstate(over="ignore", divide="ignore", invalid="ignore")  # such a step is not taken
     def objective(weights: Floats) -> float:
         loss = (1 - _OWN_LOSSES) * scorer.loss(origin + weights @ values).sum()
         return float(loss + _OWN_LOSSES * excess @ weights - counts @ np.log(weights))
@@ -60,6 +61,8 @@ def stack(scorer: Scorer, prior: Floats, tasks: Ints) -> Floats:
         size, before = min(1.0, 0.9 / max(np.max(-move / weights), 1e-9)), objective(weights)
         while size > 1e-6 and not objective(weights + size * move) < before:
             size /= 2
+        if size <= 1e-6:
+            break
         weights = weights + size * move
     found = np.zeros(len(prior))
     found[used] = weights / weights.sum()

@@ -77,6 +77,11 @@ class Summariser:
             statistics = with_sites(statistics, runs, design, sites.take(span), group)
         return statistics
 
+    def within_reach(self, scaling: Scaling) -> Floats:
+        """Return the linear design in standard units, with far features held at the edge."""
+        standard = scaling.apply(self.encoder.design(self.rows.values))[0]
+        return np.clip(standard, -scaling.reach, scaling.reach, out=standard)
+
     def _blocks(self) -> Iterator[tuple[slice, TaskRuns, Floats]]:
         step = max(_VALUES_AT_A_TIME // self.encoder.n_features, 1)
         if self.rows.size <= step:

@@ -62,7 +62,9 @@ def screen(statistics: TaskStatistics, tasks: Ints, gaps: Ints) -> Screen:
     # With a fixed noise a rare event is a large error, and no sign of a fault.
     trust = np.where((modest < 1) | (gaps[-1] >= 0), agrees, 1.0)
 
-    modest = _discount(np.abs(_offsets(moments)[1][:, numbers]), 2 * _MOST_LEVERAGE)
+    # Where all tasks have the same features, a rare event's weight alone moves its task's mean.
+    least = _quantile(spreads, spreads > 0, 0.75) / 2
+    modest = _discount(np.abs(_offsets(moments)[1][:, numbers]), 2 * _MOST_LEVERAGE, least)
     modest = modest.min(axis=1, initial=1.0)
     if modest.min() < 1:
         misfit = np.abs(_errors(means, first.trust * modest))
@@ -126,7 +128,7 @@ def _errors(rows: Floats, weights: Floats) -> Floats:
     return np.asarray(rows[:, -1] - rows[:, :-1] @ np.linalg.solve(gram + ridge, products[:-1, -1]))
 
 
-def _discount(sizes: Floats, limit: float, least: float = 0.0) -> Floats:
+def _discount(sizes: Floats, limit: float, least: Floats | float = 0.0) -> Floats:
     """Return 1, or (most / size)^2 for a size past `limit` times its column's upper quartile."""
     most = limit * np.maximum(_quantile(sizes, sizes > 0, 0.75), least)
     return np.divide(most, sizes, out=np.ones_like(sizes), where=sizes > most) ** 2

@@ -1,0 +1,140 @@
+"""Make every kept row's site again, in turns with fitting the prior and the family to the sites.
+
+Each pass is a step of Newton's method, which can swing or run away, as where a line separates the
+classes. Passes that swing go on at half steps. Those that run away begin again from a flat line.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from headstart._utils.arrays import Floats
+from headstart.basis.prior import Prior
+from headstart.predict.experts.fitting import first_penalty
+from headstart.predict.experts.group import ExpertGroup
+from headstart.predict.experts.output import Response
+from headstart.predict.families.base import Fitted
+from headstart.predict.families.likelihood import Observed
+from headstart.predict.online.summarising import Summariser
+from headstart.predict.state.group_effects import GroupEffects
+from headstart.predict.state.screening import screen_moments
+from headstart.predict.state.task_statistics import TaskStatistics
+
+_LEAST_COLD_PASSES = 3  # to make sites again from a vague prior
+_MOST_PASSES = 8, 24  # for many rows and few; a rare class, or tasks far apart, take the most
+_ROWS_IN_ALL_PASSES = 2**16
+# Changes in the level's log-odds or log, the log of the sites' weight, and the log of 1 + the
+# tasks' variance. The last creeps: with two rows a task, each pass takes a tenth of the way.
+_SETTLED = np.array([0.1, 0.1, 0.015])
+_LEAST_SWING = 1.0  # of the level; smaller ones die down by themselves
+_RUNAWAY = 1.5  # times a flat line's loss, which any sound fit to the same rows stays under
+
+
+class Remade(NamedTuple):
+    group: ExpertGroup
+    statistics: TaskStatistics
+    response: Response
+
+
+@dataclass(frozen=True)
+class SitePasses:
+    """The passes over one output's kept rows.
+
+    Attributes
+    ----------
+    others
+        The summaries of tasks that have left the sample, if there are any.
+    fit_reference
+        Returns the group with its first prior fitted to the summaries.
+    """
+
+    summariser: Summariser
+    others: TaskStatistics | None
+    fit_reference: Callable[[ExpertGroup, TaskStatistics, Response], ExpertGroup]
+
+    def run(self, group: ExpertGroup, response: Response, is_cold: bool) -> Remade:
+        """Start from the last fit or, if it `is_cold`, from a flat line."""
+        remade, has_run_away = self._attempt(group, response, is_cold, is_careful=False)
+        if has_run_away:
+            group = replace(group, penalty=first_penalty(group.n_features))
+            remade = self._attempt(group, response, is_cold=True, is_careful=True)[0]
+        return remade
+
+    def _attempt(
+        self, group: ExpertGroup, response: Response, is_cold: bool, is_careful: bool
+    ) -> tuple[Remade, bool]:
+        """Also say whether it gave up. If it `is_careful` it takes half steps, and never does."""
+        rows, reference, flat = self.summariser.rows, group.only(), None
+        if not response.likelihood.has_noise:
+            flat = response.likelihood.flat_score(replace(response, effects=None).observe(rows))
+            if is_cold:
+                reference, response = self._flat(reference, response, flat)
+        last, step, is_halved = None, np.zeros(3), is_careful
+        for done in range(1, np.clip(_ROWS_IN_ALL_PASSES // rows.size, *_MOST_PASSES) + 1):
+            statistics, sites, fitted = self.summariser.summarise(reference, response)
+            if fitted and flat is not None and not is_careful and _is_lost(response, fitted, flat):
+                return Remade(group, statistics, response), True
+            if is_halved and last is not None:
+                sites = sites.halfway_to(last)
+                statistics = self.summariser.added(reference, sites)
+            last = sites
+            if response.effects:
+                response, sites, leverage = self._fit_effects(reference, response, sites)
+                statistics = self.summariser.added(reference, sites)
+                if fitted:
+                    fitted = fitted._replace(leverage=1 - (1 - fitted.leverage) * (1 - leverage))
+            if self.others is not None:
+                statistics = statistics.joined([statistics, self.others])
+            if fitted is None:
+                break
+            before = _progress(reference, response, fitted)
+            response = replace(response, family=response.family.tuned(response.output, fitted))
+            group = self.fit_reference(group, statistics, response)
+            reference = group.only()
+            earlier, step = step, _progress(reference, response, fitted) - before
+            is_wide = abs(step[0]) > max(abs(earlier[0]) / 2, _LEAST_SWING)
+            is_halved |= is_wide and step[0] * earlier[0] < 0
+            if np.all(np.abs(step) < _SETTLED) and (done >= _LEAST_COLD_PASSES or not is_cold):
+                break
+        return Remade(group, statistics, response), False
+
+    def _flat(
+        self, group: ExpertGroup, response: Response, level: float
+    ) -> tuple[ExpertGroup, Response]:
+        """Return a vague prior at `level`, in the rows' own units and with no groups' effects."""
+        rows, d, gaps = self.summariser.rows, group.n_features, group.scaling.gaps
+        plain = Observed(np.full(rows.size, level), np.ones(rows.size), np.zeros(rows.size))
+        moments = self.summariser.added(group, plain).moments(np.unique(rows.task), gaps)
+        priors = {group.serving[0]: Prior.around_zero(np.full(d, d**-0.5))}
+        effects = response.effects and GroupEffects.empty().with_sources(response.effects.sources)
+        group = replace(group, scaling=screen_moments(moments, gaps).scaling, priors=priors)
+        return group, replace(response, effects=effects)
+
+    def _fit_effects(
+        self, group: ExpertGroup, response: Response, sites: Observed
+    ) -> tuple[Response, Observed, Floats]:
+        """Backfit the groups. Return the sites with new offsets, and each's leverage on those."""
+        assert response.effects is not None
+        rows = self.summariser.rows
+        bare = sites._replace(offset=sites.offset - response.effects.offsets(rows))
+        penalty, has_noise = group.penalty * group.reference.noise, response.likelihood.has_noise
+        features = self.summariser.within_reach(group.scaling)[:, :-1]
+        effects, leverage = response.effects.refitted(rows, bare, features, penalty, has_noise)
+        sites = bare._replace(offset=bare.offset + effects.offsets(rows))
+        return replace(response, effects=effects), sites, np.minimum(leverage, 1.0)
+
+
+def _is_lost(response: Response, fitted: Fitted, flat: float) -> bool:
+    observed, loss = replace(response, effects=None).observe(fitted.rows), response.likelihood.loss
+    return not loss(fitted.score, observed) < _RUNAWAY * loss(flat + observed.offset, observed) + 1
+
+
+def _progress(group: ExpertGroup, response: Response, fitted: Fitted) -> Floats:
+    """Return the three numbers of `_SETTLED`."""
+    curvatures = response.likelihood.slopes(fitted.score, response.observe(fitted.rows))[1]
+    level = group.reference.centre[0, 0] + group.units.centre * (not response.likelihood.has_noise)
+    weight, variance = max(curvatures.sum(), 1e-300), group.reference.spread[0, 0]
+    return np.array([level, math.log(weight), math.log1p(variance)])
