@@ -1,5 +1,7 @@
 """Counts, amounts and rates: their means, their distributions, and how one is chosen."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +15,8 @@ from headstart.errors import InputError
 from headstart.predict.families.base import Belief
 from headstart.predict.families.count import Count
 from headstart.predict.online.accounts import UNLIKE
+from headstart.predict.online.loop import Pool
+from headstart.predict.online.renewal import renewed
 from headstart.predict.online.serving import consult
 from tests.predict.samples import coverage, fitted, rmse, rows, shops_and_mean
 
@@ -156,6 +160,28 @@ def test_predictions_of_rare_skewed_claims_add_up_to_their_total(seed, when, wit
     model = fitted(x, claims)
     assert model.family_ == "positive"
     assert model.predict(x).sum() == pytest.approx(claims.sum(), rel=within)
+
+
+@pytest.mark.parametrize("order", ["task", "x"])
+@pytest.mark.parametrize("family", ["count", "positive"])
+def test_rare_events_add_up_where_every_task_has_the_same_weeks(family, order):
+    rng = np.random.default_rng(3)
+    x = rows(*np.divmod(np.arange(1200), 12)).sort_values(order, kind="stable")
+    y = (rng.random(1200) < 0.03) * rng.integers(1, 20, 1200)
+    assert fitted(x, y, family=family).predict(x).sum() == pytest.approx(y.sum(), rel=0.25)
+
+
+@pytest.mark.parametrize("family", ["count", "binomial"])
+def test_a_refit_recovers_from_a_line_that_has_run_away(family):
+    rng = np.random.default_rng(0)
+    x = rows(np.arange(2000) // 20, rng.normal(size=2000))
+    y = rng.binomial(1, expit(x.x - 1))
+    model = fitted(x, y, family=family, experts="linear")
+    sound, learned = model.predict(x), model._learned
+    for prior in learned.engine.state.outputs[0].linear.priors.values():
+        prior.centre[:] = [[-40.0], [-300.0]]
+    model._learned = replace(learned, engine=Pool(renewed(learned.engine.state, 1)))
+    assert rmse(model.predict(x), sound) < 0.03
 
 
 @pytest.mark.parametrize("family", ["auto", "gaussian"])

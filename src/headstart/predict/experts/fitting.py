@@ -115,6 +115,10 @@ class Fitter:
             name, start, groups=free - 1, anchor=start.residual, strength=strength, correlated=True
         )
 
+    def fix(self, name: str) -> None:
+        """Have an expert tried with the prior that it serves, which no fit would give again."""
+        del self._structures[name]
+
     def without_each(self, name: str, folds: list[Quadratics]) -> list[Prior]:
         """Return about what a fitted expert's prior would be without each of these folds."""
         if name not in self._structures:

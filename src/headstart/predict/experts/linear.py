@@ -67,6 +67,7 @@ def _fit_alone(fitter: Fitter, intercept: Prior) -> Prior:
         penalty=FIXED_AT_ZERO,
     )
     prior.residual[0, 0] = level  # ridge regression leaves its intercept free
+    fitter.fix("no_transfer")
     return replace(prior, centre_covariance=np.zeros_like(wide))
 
 
