@@ -1,7 +1,5 @@
 """Counts, amounts and rates: their means, their distributions, and how one is chosen."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,8 +13,6 @@ from headstart.errors import InputError
 from headstart.predict.families.base import Belief
 from headstart.predict.families.count import Count
 from headstart.predict.online.accounts import UNLIKE
-from headstart.predict.online.loop import Pool
-from headstart.predict.online.renewal import renewed
 from headstart.predict.online.serving import consult
 from tests.predict.samples import coverage, fitted, rmse, rows, shops_and_mean
 
@@ -171,17 +167,14 @@ def test_rare_events_add_up_where_every_task_has_the_same_weeks(family, order):
     assert fitted(x, y, family=family).predict(x).sum() == pytest.approx(y.sum(), rel=0.25)
 
 
-@pytest.mark.parametrize("family", ["count", "binomial"])
-def test_a_refit_recovers_from_a_line_that_has_run_away(family):
+def test_refits_recover_from_running_away_on_rare_counts_sorted_by_size():
     rng = np.random.default_rng(0)
-    x = rows(np.arange(2000) // 20, rng.normal(size=2000))
-    y = rng.binomial(1, expit(x.x - 1))
-    model = fitted(x, y, family=family, experts="linear")
-    sound, learned = model.predict(x), model._learned
-    for prior in learned.engine.state.outputs[0].linear.priors.values():
-        prior.centre[:] = [[-40.0], [-300.0]]
-    model._learned = replace(learned, engine=Pool(renewed(learned.engine.state, 1)))
-    assert rmse(model.predict(x), sound) < 0.03
+    task = np.arange(8000) // 8
+    x = rows(task, rng.normal(size=8000), z=rng.normal(size=8000))
+    y = rng.poisson(np.exp(x.x - 4 + rng.normal(size=8000)[task]))
+    order = y.argsort(kind="stable")
+    model = fitted(x.iloc[order], y[order], family="count", experts="linear")
+    assert model.predict(x).sum() == pytest.approx(y.sum(), rel=0.1)
 
 
 @pytest.mark.parametrize("family", ["auto", "gaussian"])

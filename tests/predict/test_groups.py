@@ -12,7 +12,7 @@ from headstart.errors import InputError, LimitError
 from headstart.predict.inputs import encoding
 from headstart.predict.state import row_sample
 from headstart.predict.state.backfitting import Crossing
-from tests.predict.samples import coverage, fitted, rmse
+from tests.predict.samples import coverage, fitted, rmse, rows
 
 
 def grouped(nested, n_tasks=120, rows_a_task=6, n_levels=20, seed=0):
@@ -153,3 +153,14 @@ def test_bad_groups_are_named(monkeypatch):
     monkeypatch.setattr(encoding, "MAX_LEVELS", 10)
     with pytest.raises(LimitError, match="'level' has more than the limit of 10 levels"):
         fitted(x, y, groups=["level"])
+
+
+@pytest.mark.parametrize("family", ["gaussian", "count"])
+def test_intervals_hold_where_few_tasks_share_each_group(family):
+    rng = np.random.default_rng(0)
+    task = np.arange(4000) // 20
+    x = rows(task, rng.normal(size=4000), school=rng.integers(300, size=200)[task])
+    means = np.exp(6 + rng.normal(size=200)[task] / 2 + rng.normal(size=300)[x.school] / 2)
+    y, later = (rng.poisson(means) if family == "count" else rng.normal(means) for _ in range(2))
+    model = fitted(x, y, groups="school", family=family)
+    assert coverage(model, x, later) == pytest.approx(0.9, abs=0.04)

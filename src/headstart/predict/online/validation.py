@@ -85,7 +85,7 @@ def replay(refit: Refit, refitted: list[Refitted], order_by: int | None) -> Repl
             _, forecast = output.run(
                 *(designs[fold], runs, observed, likelihood, refit.n_threads),
                 folds=folds,
-                offset_variance=held_out.variance[positions] if held_out else None,
+                offset_variance=held_out.variance(positions, runs.ranks) if held_out else None,
             )
             parts.append(forecast.take(scored))
         forecasts.append(_end_to_end(parts))

@@ -67,10 +67,25 @@ class Placed(NamedTuple):
 
 
 class HeldOut(NamedTuple):
-    """What to add to rows' offsets, had their tasks been unseen, and the offsets' variance then."""
+    """What to add to rows' offsets, had their tasks been unseen, and the offsets' variance then.
+
+    Attributes
+    ----------
+    crossed, nested
+        The variance of effects that vary within a task, and of those that all its rows share.
+    uptake : float
+        A usual row's weight, over that of the prior on a task's level.
+    """
 
     offset: Floats
-    variance: Floats
+    crossed: Floats
+    nested: Floats
+    uptake: float
+
+    def variance(self, positions: Ints, rows_seen: Ints) -> Floats:
+        """A task's level takes up a nested effect, as its rows come."""
+        left = self.nested[positions] / (1 + self.uptake * rows_seen) ** 2
+        return np.asarray(self.crossed[positions] + left)
 
 
 @dataclass(frozen=True)
@@ -223,13 +238,17 @@ class GroupEffects:
         crossing = Crossing(np.vstack([rows.task, codes]), weights)
         room = (crossing.sums(0, weights) + self.ridges[0])[crossing.ids[0]]
         errors = errors - crossing.sums(0, weights * errors)[crossing.ids[0]] / room
-        offset, variance = np.zeros((2, rows.size))
+        offset, crossed, nested = np.zeros((3, rows.size))
+        ones = np.ones(rows.size)
+        sizes = crossing.sums(0, ones)[crossing.ids[0]]
         for f, precision in enumerate(precisions, 1):
             own = crossing.cell_sums(0, f, weights) * crossing.loadings[f]
             others = np.maximum(precision - own * (1 - own / room), self.ridges[f])
             offset -= crossing.cell_sums(0, f, weights * errors) * crossing.loadings[f] / others
-            variance += self.noise / others
-        return HeldOut(offset, variance)
+            is_nested = crossing.cell_sums(0, f, ones) == sizes
+            crossed += self.noise / others * ~is_nested
+            nested += self.noise / others * is_nested
+        return HeldOut(offset, crossed, nested, self.usual_weight / self.ridges[0])
 
     def without(self, tasks: Ints, levels: dict[int, Ints]) -> Self:
         """Return the effects with nothing of these tasks' homes, or of each source's `levels`."""
