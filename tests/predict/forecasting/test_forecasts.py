@@ -230,3 +230,22 @@ def test_bad_requests_are_named(model):
         model.predict({"shop": ["s1", "s1"], "t": [50, None]})
     with pytest.raises(InputError, match="holds dates, but the model learned numbers"):
         model.predict({"shop": "s1", "t": "2024-01-01"})
+
+
+def monthly(n_months, pattern, n_shops=30):
+    rng = np.random.default_rng(0)
+    shop, month = np.divmod(np.arange(n_shops * n_months), n_months)
+    y = rng.normal(50, 5, n_shops)[shop] + pattern(month) + rng.normal(size=len(shop))
+    dates = pd.date_range("2017-01-01", periods=n_months, freq="MS")[month]
+    return pd.DataFrame({"shop": shop, "t": dates, "y": y}), month
+
+
+def test_a_lockdown_is_not_forecast_to_come_again():
+    table, month = monthly(84, lambda month: -20.0 * ((month > 32) & (month < 40)))
+    assert rmse(fitted(table[month < 80]), table[month >= 80]) < 2  # by heart, it is near 10
+
+
+@pytest.mark.parametrize("pattern", [lambda m: m / 2, lambda m: 6.0 * (m % 12) ** 4 / 11**4])
+def test_one_year_leaves_room_for_growth_and_for_a_season(pattern):
+    table, month = monthly(14, pattern)
+    assert coverage(fitted(table[month < 12]), table[month >= 12]) > 0.7

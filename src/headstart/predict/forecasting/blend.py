@@ -22,7 +22,7 @@ from headstart.predict.forecasting.replay import Replay
 from headstart.predict.forecasting.series import Queries, Series
 from headstart.predict.forecasting.state_space import Design, StateSpaceExpert
 from headstart.predict.forecasting.targets import RateView
-from headstart.predict.forecasting.weighing import cell_weights, lifts, shared_share
+from headstart.predict.forecasting.weighing import cell_weights, is_shock, lifts, shared_share
 
 EXPERTS = ("with_trend", "without_trend", "lag_trees", "static")
 
@@ -39,6 +39,7 @@ _FEWEST_FOR_TREES = 100  # rows: with fewer, the cases are the same few rows ove
 _ERROR_CAP, _ROBUST_CAP, _SKEWED_CAP = 4.0, 3.0, 30.0
 _SKEWED_ERROR = 0.5  # of the total: with smaller errors, a bias comes from trends and not from skew
 _STATIC_REACH = 3.0  # the static pool may move a forecast by this many s.d. at most
+_RISE_IN_DOUBT = 0.6  # a forecast lies about halfway between the two readings of a rise
 _KEPT_DISTANCE = 0.1  # the share of the way to a limit of the rate that the trees must leave
 
 
@@ -139,10 +140,13 @@ class Blend:
             filtered = blend._filter(regressors, view, None, cases.runs, queries, is_replay=True)
         cap = _SKEWED_CAP if skewed else _ERROR_CAP if view.noise.is_exact else _ROBUST_CAP
         errors = np.clip((targets - filtered.base) / filtered.unit, -cap, cap)
-        if trees and len(np.unique(cases.targets)) >= _FEWEST_FOR_TREES:
-            blend = replace(
-                blend, forests=_grow(filtered.inputs, errors, cases.folds, rng, n_threads)
-            )
+        tame = np.clip(errors, -_ROBUST_CAP, _ROBUST_CAP)
+        # Other tasks give away a shock that all felt, so the trees would learn it by heart and
+        # forecast it again. Only a course that each task follows in its turn does come again.
+        calm = ~is_shock(queries.rows, tame, queries.after > 0) | lags.with_time
+        if trees and len(np.unique(cases.targets[calm])) >= _FEWEST_FOR_TREES:
+            forests = _grow(filtered.inputs[calm], errors[calm], cases.folds[calm], rng, n_threads)
+            blend = replace(blend, forests=forests)
 
         plain = np.sqrt(filtered.variances[0] + filtered.noises[0])
         stakes = np.minimum(filtered.unit / plain, _MOST_STAKE)  # a task's large rates count more
@@ -152,7 +156,6 @@ class Blend:
             return np.asarray(np.clip(moves - errors, -3 * cap, 3 * cap) * stakes)
 
         cells = cells_of(horizons, queries.after, reach)
-        tame = np.clip(errors, -_ROBUST_CAP, _ROBUST_CAP)
         shared = shared_share(queries.rows[queries.after > 0], tame[queries.after > 0])
         blend = replace(blend, widening=min(shared / _CLEARLY_SHARED, 1.0))
         first = blend._mix(view, filtered, queries, cases.folds, static)
@@ -212,7 +215,10 @@ class Blend:
         ahead = np.where(queries.after > 0, filtered.horizons, 0.0)
         span = max(regressors.last - regressors.first, 2.0)
         wider = (1 + self.widening * np.minimum(ahead / span, 1.0)) ** 2 - 1
-        return made._replace(variance=made.variance + wider * (made.variance + made.noise))
+        doubt = wider * (made.variance + made.noise)
+        if (self.lags.periods > span - 0.5).any():
+            doubt += _wrap_doubt(series, queries) * (queries.rows.time > regressors.last)
+        return made._replace(variance=made.variance + doubt)
 
     def _filter(
         self,
@@ -287,6 +293,13 @@ class Blend:
         return Opinions(
             np.vstack([means, dynamic + pull]), blend, total * (1 - noisy), total * noisy
         )
+
+
+def _wrap_doubt(series: Series, queries: Queries) -> Floats:
+    """Within one cycle, a task's rise may be growth or its season. Either may be wholly right."""
+    targets, firsts = np.append(series.rows.target, 0.0), series.starts[queries.run]
+    rises = targets[firsts + np.maximum(queries.after - 1, 0)] - targets[firsts]
+    return np.asarray((_RISE_IN_DOUBT * rises) ** 2)
 
 
 def _is_young(queries: Queries) -> Ints:

@@ -3,12 +3,13 @@
 import numpy as np
 from scipy.optimize import nnls
 
-from headstart._utils.arrays import Floats, Ints
+from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.predict.forecasting.series import Points
 
 _PRIOR_CASES, _PARENT_CASES = 40.0, 100.0  # the pull of the prior, and of a wider set of cells
 _CHANCE_BIAS = 0.05  # of a total: shocks that tasks share can cause this much, however many rows
 _MOST_LIFT = 20.0
+_SHOCK, _CALM_TASKS = 1.35, 3.0  # a mean error in s.d., with this many imaginary tasks at 0
 
 
 def lifts(means: Floats, targets: Floats, rows: Ints) -> Floats:
@@ -27,14 +28,28 @@ def lifts(means: Floats, targets: Floats, rows: Ints) -> Floats:
 
 def shared_share(rows: Points, errors: Floats) -> float:
     """Return the correlation of different tasks' errors at one time."""
-    slots = np.unique(np.round(rows.time), return_inverse=True)[1]
-    cells = np.unique(slots * (rows.task.max(initial=0) + 1) + rows.task, return_inverse=True)[1]
+    slots, cells = _slots_and_cells(rows)
     errors = errors - errors.sum() / max(len(errors), 1)
     products, pairs = (
         np.sum(np.bincount(slots, each) ** 2) - np.sum(np.bincount(cells, each) ** 2)
         for each in (errors, None)
     )
     return max(float(products * len(errors) / max(pairs * (errors @ errors), 1e-300)), 0.0)
+
+
+def is_shock(rows: Points, errors: Floats, counted: Bools) -> Bools:
+    """Flag the cases at times when the tasks' `counted` errors were large, and on one side."""
+    slots, cells = _slots_and_cells(rows)
+    say = counted / np.bincount(cells, counted).clip(1)[cells]  # each task's is 1
+    means = np.bincount(slots, say * errors) / (np.bincount(slots, say) + _CALM_TASKS)
+    return np.asarray(np.abs(means) > _SHOCK)[slots]
+
+
+def _slots_and_cells(rows: Points) -> tuple[Ints, Ints]:
+    """Number the rows' times, and their pairs of time and task."""
+    slots = np.unique(np.round(rows.time), return_inverse=True)[1]
+    cells = np.unique(slots * (rows.task.max(initial=0) + 1) + rows.task, return_inverse=True)[1]
+    return slots, cells
 
 
 def cell_weights(misses: Floats, cells: Ints, parents: Ints, prior: Floats, doubt: float) -> Floats:
