@@ -141,6 +141,13 @@ def test_every_family_follows_a_season_with_exposure_and_weights(family):
     assert totals.mean() == pytest.approx(ahead["prediction"].sum(), rel=0.05)
 
 
+def test_a_task_whose_rows_have_no_weight_is_as_if_left_out():
+    table = shops(4, 24)[::-1]
+    counts = (table.shop != "s3").to_numpy()
+    weighted = regressor().fit(*xy(table), sample_weight=counts)
+    assert_allclose(weighted.predict(xy(FUTURE)[0]), fitted(table[counts]).predict(xy(FUTURE)[0]))
+
+
 def test_a_row_of_little_weight_has_little_say():
     wild = (PAST.t == 47) & (PAST.shop == "s0")
     table, asked = PAST.assign(y=PAST.y + 30 * wild), {"shop": "s0", "t": 48}

@@ -48,6 +48,7 @@ def rows_to_learn(
     if not counts.all():  # a task whose rows all count for nothing is not enrolled
         column = None if roles.task is None else roles.task[counts]
         index, ids[counts] = enrol_tasks(tasks, column, int(counts.sum()), schema.task_name)
+        ids[~counts] = -1
     return index, rows._replace(weight=weight * counts, exposure=exposure)
 
 
