@@ -107,7 +107,9 @@ class TaskStatistics:
     def with_room(self, n_rows: int, n_tasks: int) -> Self:
         """Grow once for rows of new tasks that are about to come, rather than by doubling."""
         needed = n_tasks + min(n_rows, n_tasks * self.width)
-        store = GrowingArray(self.store.rows).extended(0, needed * 9 // 8) if needed else self.store
+        if needed <= len(self.store.rows):  # copying for each such call would take quadratic time
+            return self
+        store = GrowingArray(self.store.rows).extended(0, needed * 9 // 8)
         return type(self)(store, self.spans, self.live)
 
     def added(self, tasks: Ints, design: Floats, starts: Ints, weights: Floats, gaps: Ints) -> Self:
