@@ -48,8 +48,8 @@ def label(value: object) -> str | None:
 
 def as_labels(column: Column) -> tuple[Ints, list[str | None]]:
     """Return each row's position in the column's distinct labels, in order of first appearance."""
-    if len(column) == 1:
-        return np.zeros(1, np.int64), [label(column.tolist()[0])]
+    if len(column) == 1 or (column.dtype != object and len(column) and (column == column[0]).all()):
+        return np.zeros(len(column), np.int64), [label(column[:1].tolist()[0])]
     starts = np.zeros(1, np.int64)
     if column.dtype != object and len(column):  # a run of one number is looked up once
         starts = np.flatnonzero(np.append(True, column[1:] != column[:-1]))

@@ -89,8 +89,9 @@ def warn_if_misaligned(X: Any, **others: Any) -> None:
     if isinstance(X, CheckedColumns):
         return
     parts = {f"X[{key!r}]": part for key, part in X.items()} if isinstance(X, dict) else {"X": X}
-    is_pandas = nw.dependencies.is_pandas_dataframe, nw.dependencies.is_pandas_series
-    indexes = [(k, v.index) for k, v in (parts | others).items() if any(f(v) for f in is_pandas)]
+    pandas = nw.dependencies.get_pandas()
+    kinds = (pandas.DataFrame, pandas.Series) if pandas else ()
+    indexes = [(k, v.index) for k, v in (parts | others).items() if isinstance(v, kinds)]
     for name, index in indexes[1:]:
         first_name, first = indexes[0]
         if len(index) != len(first) or index.equals(first):
