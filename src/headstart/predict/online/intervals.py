@@ -47,7 +47,7 @@ class Calibration:
         """Count for less the errors made under priors that had seen this share of the rows."""
         return type(self)(self.counts * min(_KEPT_AT_A_REFIT, share))
 
-    def widened(self, growth: float) -> Self:
+    def for_more_noise(self, growth: float) -> Self:
         """Return the calibration for a refit that found the noise s.d. `growth` times as large.
 
         A refit makes no errors larger. So scores that showed the noise to be too small would now

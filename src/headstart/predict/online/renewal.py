@@ -40,7 +40,6 @@ def renewed(
             family = _best_family(state, kept, state.choice.has_exposure)
         is_new = family is not state.family
         state, is_new = state.with_family(family) if is_new else state, is_new or afresh
-        old_scale = state.family.loss_scale
         present = np.flatnonzero(state.counts.dense()[:, 0])
         sizes = state.choice.gaussian if is_new and state.choice else None
         absent = present[:0] if state.sample is None else present[~state.sample.holds(present)]
@@ -72,8 +71,8 @@ def renewed(
         outputs = [each.output for each in refitted]
         family = family.refitted([output.noise for output in outputs])
         calibration = state.calibration.faded(schedule.fitted_rows / max(state.n_rows, 1))
-        if family.is_symmetric and old_scale:
-            calibration = calibration.widened(family.loss_scale / old_scale)
+        if family.is_symmetric and state.family.loss_scale:
+            calibration = calibration.for_more_noise(family.loss_scale / state.family.loss_scale)
         state = replace(
             state,
             family=family,

@@ -18,6 +18,7 @@ from headstart.predict.experts.group import ExpertGroup
 from headstart.predict.experts.output import Response
 from headstart.predict.families.base import Fitted
 from headstart.predict.families.likelihood import Observed
+from headstart.predict.inputs.rows import Rows
 from headstart.predict.online.summarising import Summariser
 from headstart.predict.state.group_effects import GroupEffects
 from headstart.predict.state.screening import screen_moments
@@ -57,35 +58,46 @@ class SitePasses:
 
     def run(self, group: ExpertGroup, response: Response, is_cold: bool) -> Remade:
         """Start from the last fit or, if it `is_cold`, from a flat line."""
-        remade, has_run_away = self._attempt(group, response, is_cold, is_careful=False)
-        if has_run_away:
+        flat = None
+        if not response.likelihood.has_noise:
+            flat = response.likelihood.flat_score(_without_effects(response, self.summariser.rows))
+        remade = self._attempt(group, response, flat, is_cold, is_careful=False)
+        if remade is None:
             group = replace(group, penalty=first_penalty(group.n_features))
-            remade = self._attempt(group, response, is_cold=True, is_careful=True)[0]
+            remade = self._attempt(group, response, flat, is_cold=True, is_careful=True)
+        assert remade is not None
         return remade
 
     def _attempt(
-        self, group: ExpertGroup, response: Response, is_cold: bool, is_careful: bool
-    ) -> tuple[Remade, bool]:
-        """Also say whether it gave up. If it `is_careful` it takes half steps, and never does."""
-        rows, reference, flat = self.summariser.rows, group.only(), None
-        if not response.likelihood.has_noise:
-            flat = response.likelihood.flat_score(replace(response, effects=None).observe(rows))
-            if is_cold:
-                reference, response = self._flat(reference, response, flat)
+        self,
+        group: ExpertGroup,
+        response: Response,
+        flat: float | None,
+        is_cold: bool,
+        is_careful: bool,
+    ) -> Remade | None:
+        """Return None on running away. If it `is_careful`, it takes half steps and goes on.
+
+        `flat` is the best constant score, for a likelihood with no noise to fit.
+        """
+        rows, reference = self.summariser.rows, group.only()
+        if is_cold and flat is not None:
+            reference, response = self._flat(reference, response, flat)
         last, step, is_halved = None, np.zeros(3), is_careful
         for done in range(1, np.clip(_ROWS_IN_ALL_PASSES // rows.size, *_MOST_PASSES) + 1):
             statistics, sites, fitted = self.summariser.summarise(reference, response)
             if fitted and flat is not None and not is_careful and _is_lost(response, fitted, flat):
-                return Remade(group, statistics, response), True
+                return None
+            made = sites
             if is_halved and last is not None:
                 sites = sites.halfway_to(last)
-                statistics = self.summariser.added(reference, sites)
             last = sites
             if response.effects:
                 response, sites, leverage = self._fit_effects(reference, response, sites)
-                statistics = self.summariser.added(reference, sites)
                 if fitted:
                     fitted = fitted._replace(leverage=1 - (1 - fitted.leverage) * (1 - leverage))
+            if sites is not made:
+                statistics = self.summariser.added(reference, sites)
             if self.others is not None:
                 statistics = statistics.joined([statistics, self.others])
             if fitted is None:
@@ -99,7 +111,7 @@ class SitePasses:
             is_halved |= is_wide and step[0] * earlier[0] < 0
             if np.all(np.abs(step) < _SETTLED) and (done >= _LEAST_COLD_PASSES or not is_cold):
                 break
-        return Remade(group, statistics, response), False
+        return Remade(group, statistics, response)
 
     def _flat(
         self, group: ExpertGroup, response: Response, level: float
@@ -127,8 +139,13 @@ class SitePasses:
         return replace(response, effects=effects), sites, np.minimum(leverage, 1.0)
 
 
+def _without_effects(response: Response, rows: Rows) -> Observed:
+    return replace(response, effects=None).observe(rows)
+
+
 def _is_lost(response: Response, fitted: Fitted, flat: float) -> bool:
-    observed, loss = replace(response, effects=None).observe(fitted.rows), response.likelihood.loss
+    """Say whether the fit's loss is far above that of the constant score `flat`, or is NaN."""
+    observed, loss = _without_effects(response, fitted.rows), response.likelihood.loss
     return not loss(fitted.score, observed) < _RUNAWAY * loss(flat + observed.offset, observed) + 1
 
 

@@ -141,8 +141,9 @@ def _following(learner: PolicyLearner | None, fleet: Fleet, model: Path) -> Poli
     wanted = rehearse(fleet)
     difference = layout_difference(learner, wanted)
     old, given = (np.append(each._feature_scale, each._action_scale) for each in (learner, wanted))
-    if difference or not np.array_equal(old, given):
-        difference = difference or "the scales"
+    if not difference and not np.array_equal(old, given):
+        difference = "the scales"
+    if difference:
         raise InputError(f"{model} disagrees with the fleet on {difference}: start a new model")
     take_names(learner, wanted)
     known = set(learner.tasks)
