@@ -63,6 +63,10 @@ def test_forget_takes_values_given_once_for_a_task_even_with_no_target_yet(comma
     command("forget waiting-1 patient-2 --model m")
     assert b"waiting-1" not in kept_bytes()
     assert b"patient-2" not in kept_bytes()
+    Path("later.csv").write_text("patient,arm,visit\npatient-1,,9\npatient-1,drug,9")
+    command("predict later.csv --model m --out told.csv")
+    carried, given = pd.read_csv("told.csv")["prediction"]
+    assert carried == given
 
 
 def test_a_mistaken_forget_changes_nothing(command):

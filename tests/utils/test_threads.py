@@ -4,7 +4,8 @@ from headstart._utils.threads import _controller, one_blas_thread
 
 
 def blas_threads():
-    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+    pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+    return {pool["filepath"]: pool["num_threads"] for pool in pools}
 
 
 def test_fits_that_overlap_leave_blas_as_it_was():
@@ -17,6 +18,7 @@ def test_fits_that_overlap_leave_blas_as_it_was():
         first.__enter__()
         second.__enter__()
         first.__exit__(None, None, None)
-        assert blas_threads() == {1}
+        assert set(blas_threads().values()) == {1}
         second.__exit__(None, None, None)
-        assert blas_threads() == before != {1}
+        assert blas_threads() == before
+        assert 2 in before.values()
