@@ -19,9 +19,9 @@ import polars as pl
 import xlsxwriter
 
 from headstart.predict.classifier import MAX_CLASSES
-from headstart.predict.inputs.encoding import MAX_COLUMNS as MAX_FEATURES
-from headstart.predict.inputs.encoding import MAX_LEVELS, MAX_UNREDUCED
-from headstart.predict.wide.columns import MOST_NARROW
+from headstart.predict.hierarchical.reduction.columns import MOST_NARROW
+from headstart.predict.preprocessing.encoder import MAX_COLUMNS as MAX_FEATURES
+from headstart.predict.preprocessing.encoder import MAX_LEVELS, MAX_UNREDUCED
 from headstart.storage.files import MAX_MODEL_BYTES
 from headstart.tables.formats.grid import MAX_COLUMNS
 from headstart.tables.formats.workbooks import MAX_SHEET_CELLS, MAX_WORKBOOK_BYTES

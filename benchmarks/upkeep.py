@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from headstart import LifelongClassifier, LifelongRegressor
-from headstart.predict.online.renewal import renewed
+from headstart.predict.hierarchical.renewal import renewed
 
 KINDS = {
     "default": (LifelongRegressor, {}, lambda y, rng: y),

@@ -14,7 +14,7 @@ import numpy as np
 
 from headstart.errors import InputError, MissingExtraError
 from headstart.predict import LifelongClassifier, LifelongRegressor
-from headstart.predict.base import several
+from headstart.predict.estimator import several
 from headstart.predict.timed import Season
 from headstart.tables.memory.columns import Column, label
 from headstart.tables.memory.frames import CheckedColumns

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from headstart import LifelongClassifier, LifelongRegressor, load
 from headstart.errors import InputError
-from headstart.predict.online.refit import Refit
-from headstart.predict.state import row_sample as sample
+from headstart.predict.hierarchical import reservoir as sample
+from headstart.predict.hierarchical.refit import Refit
 from tests.predict.samples import fitted, messy, random_slopes, rmse, rows, staircase
 
 

@@ -7,9 +7,9 @@ from scipy.special import huber
 
 from headstart import LifelongClassifier, LifelongRegressor
 from headstart.predict.families.gaussian import Gaussian
-from headstart.predict.inputs.rows import Rows
-from headstart.predict.online.accounts import N_ACCOUNTS
-from headstart.predict.online.expert_weights import ExpertWeights
+from headstart.predict.hierarchical.accounts import N_ACCOUNTS
+from headstart.predict.hierarchical.weights import ExpertWeights
+from headstart.predict.preprocessing.rows import Rows
 from tests.predict.samples import messy
 
 

@@ -12,7 +12,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from headstart import LifelongClassifier, LifelongRegressor, load
 from headstart.errors import InputError, LimitError
-from headstart.predict.online.refit import Refit
+from headstart.predict.hierarchical.refit import Refit
 from tests.predict.samples import messy, random_slopes, rmse, rows, staircase
 
 

@@ -12,8 +12,8 @@ from headstart import load
 from headstart.errors import InputError
 from headstart.predict.families.base import Belief
 from headstart.predict.families.count import Count
-from headstart.predict.online.accounts import UNLIKE
-from headstart.predict.online.serving import consult
+from headstart.predict.hierarchical.accounts import UNLIKE
+from headstart.predict.hierarchical.serving import consult
 from tests.predict.samples import coverage, fitted, rmse, rows, shops_and_mean
 
 TARGETS = {

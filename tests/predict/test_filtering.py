@@ -5,8 +5,8 @@ from scipy.special import expit
 
 from headstart.predict.families.classes import BERNOULLI, moderated
 from headstart.predict.families.likelihood import Observed
-from headstart.predict.state.filtering import Filters
-from headstart.predict.state.task_statistics import Past
+from headstart.predict.hierarchical.filter import Filters
+from headstart.predict.hierarchical.statistics import Past
 from tests.reference.mixed_model import posterior
 
 

@@ -9,9 +9,9 @@ from statsmodels.formula.api import mixedlm
 
 from headstart import LifelongClassifier, load
 from headstart.errors import InputError, LimitError
-from headstart.predict.inputs import encoding
-from headstart.predict.state import row_sample
-from headstart.predict.state.backfitting import Crossing
+from headstart.predict.hierarchical import reservoir as row_sample
+from headstart.predict.hierarchical.backfitting import Crossing
+from headstart.predict.preprocessing import encoder as encoding
 from tests.predict.samples import coverage, fitted, rmse, rows
 
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import log_loss
 
 from headstart import LifelongClassifier
-from headstart.predict.online.refit import Refit
+from headstart.predict.hierarchical.refit import Refit
 
 N_CLASSES = 8
 

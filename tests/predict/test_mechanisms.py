@@ -9,19 +9,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm
 
 from headstart import LifelongRegressor, load
+from headstart.aggregation.calibration import Calibration
+from headstart.aggregation.stacking import stack
 from headstart.errors import InputError
-from headstart.predict.experts.fitting import Expert
-from headstart.predict.experts.registry import EXPERTS
 from headstart.predict.families.gaussian import Gaussian
 from headstart.predict.families.likelihood import GAUSSIAN, Observed
 from headstart.predict.families.registry import FAMILIES
-from headstart.predict.features.trees import N_FOLDS, Forests
-from headstart.predict.inputs.rows import Rows
-from headstart.predict.online.intervals import Calibration
-from headstart.predict.online.schedule import Schedule
-from headstart.predict.online.stacking import stack
-from headstart.predict.state.screening import screen
-from headstart.predict.state.task_statistics import TaskStatistics
+from headstart.predict.hierarchical.boosting import N_FOLDS, Forests
+from headstart.predict.hierarchical.experts.fitting import Expert
+from headstart.predict.hierarchical.experts.registry import EXPERTS
+from headstart.predict.hierarchical.schedule import Schedule
+from headstart.predict.hierarchical.screening import screen
+from headstart.predict.hierarchical.statistics import TaskStatistics
+from headstart.predict.preprocessing.rows import Rows
 from tests.predict.samples import (
     coverage,
     fitted,

@@ -3,9 +3,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from headstart import LifelongClassifier, load
-from headstart.predict.online import loop, resting
-from headstart.predict.online.accounts import N_ACCOUNTS
-from headstart.predict.online.expert_weights import ExpertWeights
+from headstart.predict.hierarchical import model as loop
+from headstart.predict.hierarchical import resting
+from headstart.predict.hierarchical.accounts import N_ACCOUNTS
+from headstart.predict.hierarchical.weights import ExpertWeights
 from tests.predict.samples import fitted, random_slopes, rmse
 from tests.predict.test_certificate import huber_scorer
 

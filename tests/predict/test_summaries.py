@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from headstart.predict.inputs.rows import Rows
-from headstart.predict.online.validation import _rows_like
-from headstart.predict.state import row_sample as sample
-from headstart.predict.state.buffers import group_rows
-from headstart.predict.state.scaling import Scaling
-from headstart.predict.state.task_statistics import Past, TaskStatistics
+from headstart._utils.buffers import group_rows
+from headstart.predict.hierarchical import reservoir as sample
+from headstart.predict.hierarchical.statistics import Past, TaskStatistics
+from headstart.predict.hierarchical.validation import _rows_like
+from headstart.predict.preprocessing.rows import Rows
+from headstart.predict.preprocessing.scaler import Scaling
 
 
 def test_summaries_keep_the_cross_products_of_standardised_rows():

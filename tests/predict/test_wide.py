@@ -11,11 +11,11 @@ from sklearn.metrics import log_loss
 
 import headstart
 from headstart import LifelongClassifier, LifelongRegressor
+from headstart._utils.buffers import group_rows
 from headstart.errors import InputError, LimitError
-from headstart.predict.state.buffers import group_rows
-from headstart.predict.wide import sample
-from headstart.predict.wide.columns import MOST_NARROW
-from headstart.predict.wide.ridge import Precision, Ridge
+from headstart.predict.hierarchical.reduction import sample
+from headstart.predict.hierarchical.reduction.columns import MOST_NARROW
+from headstart.predict.hierarchical.reduction.ridge import Precision, Ridge
 
 WIDTH, N_TASKS, N = MOST_NARROW + 10, 30, 900
 OLD, NEW = slice(N), slice(N, None)

@@ -13,7 +13,7 @@ from headstart.cli.terminal import progress, say, show_json, show_table, warn
 from headstart.errors import InputError
 
 if TYPE_CHECKING:
-    from headstart.predict.upkeep.records import TableCheck
+    from headstart.predict.monitoring.records import TableCheck
     from headstart.report.page import Section
     from headstart.tables.options import TableOptions
     from headstart.workflows.tabular.learning import LearnOutcome

@@ -8,12 +8,12 @@ from sklearn.base import ClassifierMixin
 
 from headstart._utils.arrays import Floats, Ints
 from headstart.errors import InputError, LimitError
-from headstart.predict.base import FittedModel, refuse_missing_targets
+from headstart.predict.estimator import FittedModel, refuse_missing_targets
 from headstart.predict.families.classes import Classes
-from headstart.predict.inputs.rows import Rows
-from headstart.predict.online.serving import NO_LEVELS, Served
+from headstart.predict.hierarchical.serving import NO_LEVELS, Served
+from headstart.predict.maintained import MaintainedEstimator
+from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.timed import Season
-from headstart.predict.upkeep.maintained import MaintainedEstimator
 from headstart.tables.memory import columns
 from headstart.tables.memory.columns import Column
 from headstart.tables.memory.frames import read_column

@@ -16,28 +16,28 @@ import numpy as np
 from scipy.special import softmax
 
 from headstart._utils.arrays import Floats, Ints
+from headstart._utils.buffers import PersistentTable, group_rows
 from headstart._utils.threads import one_blas_thread
 from headstart.basis.evidence import Evidence, weigh_evidence
 from headstart.basis.prior import Prior
 from headstart.basis.quadratics import Quadratics
-from headstart.predict.base import FittedModel
-from headstart.predict.experts.fitting import Fitter
-from headstart.predict.experts.group import ExpertGroup
-from headstart.predict.experts.registry import choose_pool, fit_experts
+from headstart.predict.estimator import FittedModel
 from headstart.predict.families.gaussian import Gaussian
-from headstart.predict.inputs.encoding import MAX_COLUMN_LEVEL_FEATURES, Encoder
-from headstart.predict.inputs.labels import LabelIndex, enrol_tasks
-from headstart.predict.inputs.schema import InputSchema
-from headstart.predict.online.accounts import N_ACCOUNTS
-from headstart.predict.online.loop import Pool
-from headstart.predict.online.pool_state import PoolState
-from headstart.predict.online.schedule import Schedule
+from headstart.predict.hierarchical.accounts import N_ACCOUNTS
+from headstart.predict.hierarchical.experts.fitting import Fitter
+from headstart.predict.hierarchical.experts.group import ExpertGroup
+from headstart.predict.hierarchical.experts.registry import choose_pool, fit_experts
+from headstart.predict.hierarchical.model import Pool
+from headstart.predict.hierarchical.reduction.columns import MOST_NARROW
+from headstart.predict.hierarchical.schedule import Schedule
+from headstart.predict.hierarchical.screening import screen_moments
+from headstart.predict.hierarchical.state import PoolState
+from headstart.predict.hierarchical.statistics import Moments, TaskStatistics
+from headstart.predict.preprocessing.encoder import MAX_COLUMN_LEVEL_FEATURES, Encoder
+from headstart.predict.preprocessing.labels import LabelIndex, enrol_tasks
+from headstart.predict.preprocessing.scaler import Scaling
+from headstart.predict.preprocessing.schema import InputSchema
 from headstart.predict.regressor import LifelongRegressor, read_targets
-from headstart.predict.state.buffers import PersistentTable, group_rows
-from headstart.predict.state.scaling import Scaling
-from headstart.predict.state.screening import screen_moments
-from headstart.predict.state.task_statistics import Moments, TaskStatistics
-from headstart.predict.wide.columns import MOST_NARROW
 from headstart.tables.memory.columns import Column, as_labels
 from headstart.tables.memory.frames import Frame
 

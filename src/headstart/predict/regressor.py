@@ -10,12 +10,12 @@ from sklearn.base import RegressorMixin
 from headstart._utils.arrays import Floats
 from headstart._utils.settings import count, fraction
 from headstart.errors import InputError, LimitError
-from headstart.predict.base import refuse_missing_targets, several
+from headstart.predict.estimator import refuse_missing_targets, several
 from headstart.predict.families.registry import named_family
-from headstart.predict.inputs.schema import InputSchema
-from headstart.predict.online.serving import Served
+from headstart.predict.hierarchical.serving import Served
+from headstart.predict.maintained import MaintainedEstimator
+from headstart.predict.preprocessing.schema import InputSchema
 from headstart.predict.timed import Season
-from headstart.predict.upkeep.maintained import MaintainedEstimator
 from headstart.tables.memory.columns import Column, as_numbers, check_size
 from headstart.tables.memory.frames import Frame
 

@@ -11,18 +11,18 @@ from headstart._utils.arrays import Floats
 from headstart._utils.callers import callers_level
 from headstart._utils.settings import count
 from headstart.errors import InputError
-from headstart.predict.base import FittedModel, LifelongEstimator
+from headstart.predict.estimator import FittedModel, LifelongEstimator
 from headstart.predict.families.base import Family
-from headstart.predict.forecasting.engine import Forecaster
 from headstart.predict.forecasting.future import FutureTable, future_rows
+from headstart.predict.forecasting.model import Forecaster
 from headstart.predict.forecasting.seasons import SeasonSetting
 from headstart.predict.forecasting.shapes import seasonal_shapes
 from headstart.predict.forecasting.state import ForecastState
-from headstart.predict.inputs.reading import rows_to_predict
-from headstart.predict.inputs.schema import InputSchema
-from headstart.predict.inputs.times import TimeColumn, with_zone
-from headstart.predict.online.loop import Pool
-from headstart.predict.online.serving import Served
+from headstart.predict.hierarchical.model import Pool
+from headstart.predict.hierarchical.serving import Served
+from headstart.predict.preprocessing.reading import rows_to_predict
+from headstart.predict.preprocessing.schema import InputSchema
+from headstart.predict.preprocessing.times import TimeColumn, with_zone
 from headstart.tables.memory.columns import as_labels
 from headstart.tables.memory.frames import Frame
 

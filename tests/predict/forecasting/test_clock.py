@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from headstart.errors import InputError
-from headstart.predict.inputs.times import Clock, TimeColumn
+from headstart.predict.preprocessing.times import Clock, TimeColumn
 
 
 def fitted(times):

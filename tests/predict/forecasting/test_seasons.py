@@ -5,7 +5,7 @@ import pytest
 from headstart.errors import InputError
 from headstart.predict.forecasting.seasons import Seasons, SeasonSetting
 from headstart.predict.forecasting.series import Points, Series
-from headstart.predict.inputs.times import Clock, TimeColumn
+from headstart.predict.preprocessing.times import Clock, TimeColumn
 
 
 def periods_found(times, targets, season="auto"):

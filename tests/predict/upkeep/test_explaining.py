@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from headstart import LifelongClassifier, LifelongRegressor
 from headstart.errors import InputError
-from headstart.predict.upkeep import shares
+from headstart.predict.inspection import shapley as shares
 from headstart.report import plot_explanation, plot_importances
 from tests.predict.samples import shops
 

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 
 from headstart import LifelongClassifier, LifelongRegressor, load
 from headstart.errors import InputError
-from headstart.predict.online.carrying import _restandardising
-from headstart.predict.state.scaling import Scaling
+from headstart.predict.hierarchical.carrying import _restandardising
+from headstart.predict.preprocessing.scaler import Scaling
 from tests.predict.samples import rmse, shops
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.predict.families.likelihood import Likelihood, Observed
-from headstart.predict.inputs.rows import Rows, refuse_rows
+from headstart.predict.preprocessing.rows import Rows, refuse_rows
 
 
 class Forecast(NamedTuple):

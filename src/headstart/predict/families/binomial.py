@@ -12,8 +12,8 @@ from headstart.predict.families.base import Belief, Family, Fitted, Forecast, Sc
 from headstart.predict.families.classes import log_loss, moderated
 from headstart.predict.families.count import to_normal
 from headstart.predict.families.likelihood import Likelihood, Observed
-from headstart.predict.families.log_link import pearson_dispersion
-from headstart.predict.inputs.rows import Rows
+from headstart.predict.families.links import pearson_dispersion
+from headstart.predict.preprocessing.rows import Rows
 
 _LIKELIHOOD = Likelihood(log_loss)
 _LEAST_CORRELATION, _MOST_CORRELATION = 1e-9, 0.99  # a beta distribution exists between them

@@ -11,7 +11,7 @@ from headstart.predict.families.base import Family
 from headstart.predict.families.count import Count
 from headstart.predict.families.gaussian import Gaussian
 from headstart.predict.families.positive import Positive
-from headstart.predict.inputs.rows import Rows
+from headstart.predict.preprocessing.rows import Rows
 
 LEAST_ROWS = 24  # with fewer, any family fits
 _CLEAR_GAIN = 0.05  # in log likelihood a row: under this, the plain scale predicts as well

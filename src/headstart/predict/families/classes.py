@@ -10,7 +10,7 @@ from headstart._utils.arrays import Floats
 from headstart._utils.compiled import compiled
 from headstart.predict.families.base import Family, Forecast, Scorer
 from headstart.predict.families.likelihood import Likelihood, Observed
-from headstart.predict.inputs.rows import Rows
+from headstart.predict.preprocessing.rows import Rows
 
 _SUREST = 1e-4  # the least probability that a site is built around
 _LARGEST_LOG_ODDS = 20.0  # keeps the log loss finite

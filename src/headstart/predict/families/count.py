@@ -10,13 +10,13 @@ from scipy.special import betainc, ndtr, ndtri
 
 from headstart._utils.arrays import Bools, Floats
 from headstart.predict.families.base import Belief, Fitted
-from headstart.predict.families.log_link import (
+from headstart.predict.families.links import (
     LARGEST_LOG,
     MOST_VARIANCE,
     LogLink,
     pearson_dispersion,
 )
-from headstart.predict.inputs.rows import Rows
+from headstart.predict.preprocessing.rows import Rows
 
 _LEAST_DISPERSION, _MOST_DISPERSION = 1e-8, 100.0  # Poisson, as near as matters; nearly all zeros
 _LARGEST_EXACT = 1e12  # past this mean, whole numbers are too close to tell apart

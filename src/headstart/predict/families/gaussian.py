@@ -10,7 +10,7 @@ from headstart._utils.arrays import Floats
 from headstart._utils.compiled import compiled
 from headstart.predict.families.base import Belief, Family, Scorer
 from headstart.predict.families.likelihood import GAUSSIAN, Likelihood, Observed
-from headstart.predict.inputs.rows import Rows
+from headstart.predict.preprocessing.rows import Rows
 
 HUBER_THRESHOLD = 2.0  # in noise s.d.: 95% of normal errors are scored by their square
 _WILD = 2.5  # in s.d. of the forecast: 99% of normal errors keep their whole weight

@@ -12,13 +12,13 @@ from headstart._utils.arrays import Floats
 from headstart.predict.families.base import Belief, Fitted, Forecast
 from headstart.predict.families.count import to_normal
 from headstart.predict.families.likelihood import GAUSSIAN, Likelihood, Observed
-from headstart.predict.families.log_link import (
+from headstart.predict.families.links import (
     LARGEST_LOG,
     MOST_VARIANCE,
     LogLink,
     pearson_dispersion,
 )
-from headstart.predict.inputs.rows import Rows
+from headstart.predict.preprocessing.rows import Rows
 
 _GAMMA, _LOGARITHM = 0, 1
 _LEAST_SHAPE = 1e-6  # of a typical amount: the deviance is the gamma's, but stays finite at 0

@@ -7,7 +7,6 @@ import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
 from headstart.predict.families.likelihood import GAUSSIAN, Observed
-from headstart.predict.features.trees import Forests
 from headstart.predict.forecasting.horizons import (
     AGES,
     BANDS,
@@ -23,6 +22,7 @@ from headstart.predict.forecasting.series import Queries, Series
 from headstart.predict.forecasting.state_space import Design, StateSpaceExpert
 from headstart.predict.forecasting.targets import RateView
 from headstart.predict.forecasting.weighing import cell_weights, is_shock, lifts, shared_share
+from headstart.predict.hierarchical.boosting import Forests
 
 EXPERTS = ("with_trend", "without_trend", "lag_trees", "static")
 

@@ -21,8 +21,8 @@ from headstart.predict.forecasting.seasons import Seasons, SeasonSetting
 from headstart.predict.forecasting.series import Points, Queries, Series, bisect
 from headstart.predict.forecasting.state_space import StateSpaceExpert
 from headstart.predict.forecasting.targets import RateView, view_of
-from headstart.predict.inputs.rows import Rows
-from headstart.predict.inputs.times import Clock
+from headstart.predict.preprocessing.rows import Rows
+from headstart.predict.preprocessing.times import Clock
 
 _SAMPLE_TASKS, _SAMPLE_ROWS = 1000, 100_000  # more hardly improve what is shared
 _MOST_HELD = 8  # of a task's last rows, on which the static pool is tried

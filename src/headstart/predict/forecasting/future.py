@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
+from headstart._utils.buffers import ranges
 from headstart._utils.callers import callers_level
 from headstart._utils.words import counted
 from headstart.errors import InputError, LimitError
 from headstart.predict.forecasting.history import stamps_of, with_exposure
 from headstart.predict.forecasting.series import bisect
 from headstart.predict.forecasting.state import ForecastState
-from headstart.predict.inputs.rows import Rows
-from headstart.predict.inputs.times import TimeColumn
-from headstart.predict.state.buffers import ranges
+from headstart.predict.preprocessing.rows import Rows
+from headstart.predict.preprocessing.times import TimeColumn
 from headstart.tables.memory.names import listed
 
 MOST_ROWS = 20_000_000

@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
+from headstart._utils.buffers import ranges
 from headstart._utils.words import counted
 from headstart.predict.forecasting.series import bisect
-from headstart.predict.inputs.rows import Rows
-from headstart.predict.state.buffers import ranges
+from headstart.predict.preprocessing.rows import Rows
 
 
 @dataclass(frozen=True)

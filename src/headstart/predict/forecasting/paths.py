@@ -3,12 +3,12 @@
 import numpy as np
 
 from headstart._utils.arrays import Floats
+from headstart._utils.buffers import group_rows
 from headstart.predict.forecasting import kalman
 from headstart.predict.forecasting.fleet import FleetModel
 from headstart.predict.forecasting.kalman import DEVIATION, LEVEL, N_MOVING, SLOPE, Dynamics
 from headstart.predict.forecasting.state_space import Design
-from headstart.predict.inputs.rows import Rows
-from headstart.predict.state.buffers import group_rows
+from headstart.predict.preprocessing.rows import Rows
 
 
 def path_scores(

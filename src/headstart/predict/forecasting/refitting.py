@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
+from headstart._utils.buffers import PersistentTable, ranges
 from headstart._utils.threads import one_blas_thread
-from headstart.predict.experts.registry import flexible_experts
+from headstart.aggregation.calibration import Calibration
 from headstart.predict.families.base import Family
 from headstart.predict.families.classes import Classes
 from headstart.predict.families.gaussian import Gaussian
@@ -17,12 +18,11 @@ from headstart.predict.forecasting.horizons import AGES, N_CELLS
 from headstart.predict.forecasting.regressors import ColumnRoles
 from headstart.predict.forecasting.serving import normal_scores, static_rates
 from headstart.predict.forecasting.state import LEAST_WINDOW, ForecastState
-from headstart.predict.inputs.rows import Rows
-from headstart.predict.inputs.times import Clock
-from headstart.predict.online.intervals import Calibration
-from headstart.predict.online.loop import Feed, Pool
-from headstart.predict.online.pool_state import PoolState
-from headstart.predict.state.buffers import PersistentTable, ranges
+from headstart.predict.hierarchical.experts.registry import flexible_experts
+from headstart.predict.hierarchical.model import Feed, Pool
+from headstart.predict.hierarchical.state import PoolState
+from headstart.predict.preprocessing.rows import Rows
+from headstart.predict.preprocessing.times import Clock
 
 _CYCLES_KEPT = 4  # of the longest season that is named, or that the calendar offers
 _STATIC_ROWS = 24  # of each task: older ones say little of its present level

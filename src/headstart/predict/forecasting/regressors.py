@@ -7,7 +7,7 @@ import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.predict.forecasting.series import Points, Series
-from headstart.predict.inputs.encoding import level_codes
+from headstart.predict.preprocessing.encoder import level_codes
 
 _CURVE_PIECES = 6
 _MOST_FEATURES = 32  # a row costs the filter the square of its columns

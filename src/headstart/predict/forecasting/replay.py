@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from headstart._utils.arrays import Bools, Ints
-from headstart.predict.features.trees import N_FOLDS
 from headstart.predict.forecasting.series import Queries, Series
+from headstart.predict.hierarchical.boosting import N_FOLDS
 
 _MOST_CASES, _CASES_A_ROW = 12_000, 6  # the trees take most of a fit's time, in proportion to these
 _YOUNG_SHARE = 0.4

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
-from headstart.predict.state.buffers import ranges
+from headstart._utils.buffers import ranges
 
 
 @dataclass(frozen=True)

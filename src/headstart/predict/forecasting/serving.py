@@ -10,10 +10,10 @@ from headstart.predict.forecasting.fleet import FleetModel, Outlook
 from headstart.predict.forecasting.paths import path_scores
 from headstart.predict.forecasting.state import ForecastState
 from headstart.predict.forecasting.targets import view_of
-from headstart.predict.inputs.rows import Rows
-from headstart.predict.online.loop import Pool
-from headstart.predict.online.mixing import mix
-from headstart.predict.online.serving import NO_LEVELS, Served
+from headstart.predict.hierarchical.mixing import mix
+from headstart.predict.hierarchical.model import Pool
+from headstart.predict.hierarchical.serving import NO_LEVELS, Served
+from headstart.predict.preprocessing.rows import Rows
 
 
 class Forecasts(NamedTuple):

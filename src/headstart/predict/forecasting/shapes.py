@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from headstart.predict.forecasting.state import ForecastState
-from headstart.predict.inputs.times import TimeColumn
+from headstart.predict.preprocessing.times import TimeColumn
 
 _FEW = 8  # with more tasks, their prior means are averaged, which takes in their categories
 

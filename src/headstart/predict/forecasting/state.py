@@ -6,14 +6,14 @@ from typing import Self
 import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
+from headstart._utils.buffers import PersistentTable
+from headstart.aggregation.calibration import Calibration
 from headstart.predict.forecasting.fleet import FleetModel
 from headstart.predict.forecasting.hedging import HorizonWeights
 from headstart.predict.forecasting.history import Arrivals, History
 from headstart.predict.forecasting.horizons import N_CELLS
 from headstart.predict.forecasting.seasons import SeasonSetting
-from headstart.predict.online.intervals import Calibration
-from headstart.predict.online.loop import Pool
-from headstart.predict.state.buffers import PersistentTable
+from headstart.predict.hierarchical.model import Pool
 
 LEAST_WINDOW = 2000  # rows kept of each task
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from headstart._utils.arrays import Floats, Ints
+from headstart._utils.buffers import ranges
 from headstart.predict.families.likelihood import Likelihood, Observed
 from headstart.predict.forecasting import kalman
 from headstart.predict.forecasting.crossed import CrossedEffects
@@ -23,8 +24,7 @@ from headstart.predict.forecasting.regressors import TREND, Regressors
 from headstart.predict.forecasting.scales import Moments, Scale
 from headstart.predict.forecasting.series import Points, Queries, Series
 from headstart.predict.forecasting.targets import RateView
-from headstart.predict.inputs.encoding import level_codes
-from headstart.predict.state.buffers import ranges
+from headstart.predict.preprocessing.encoder import level_codes
 
 _MEMORY = 0.98  # a task's scale and its choice of dynamics rest on about its last 50 rows
 _HALF_LIFE = 0.3  # of a row's say in the fleet's prior, as a share of the span: fleets change too

@@ -18,9 +18,9 @@ from headstart.predict.families.binomial import Binomial
 from headstart.predict.families.classes import Classes
 from headstart.predict.families.count import Count
 from headstart.predict.families.likelihood import GAUSSIAN, Likelihood
-from headstart.predict.families.log_link import LARGEST_LOG, LogLink
+from headstart.predict.families.links import LARGEST_LOG, LogLink
 from headstart.predict.forecasting.series import Series
-from headstart.predict.inputs.rows import Rows
+from headstart.predict.preprocessing.rows import Rows
 
 _TINY = 1e-100
 _SUREST = 1e-9  # the least chance of a class or of a success

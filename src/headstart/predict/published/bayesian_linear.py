@@ -9,10 +9,10 @@ from headstart._utils.settings import choice, positive
 from headstart.predict.families.base import Forecast
 from headstart.predict.families.classes import BERNOULLI, moderated
 from headstart.predict.families.likelihood import GAUSSIAN, Observed
+from headstart.predict.hierarchical.filter import Filters
+from headstart.predict.hierarchical.statistics import Past
 from headstart.predict.published.hindsight import best_loss
 from headstart.predict.published.task_learner import Hindsight
-from headstart.predict.state.filtering import Filters
-from headstart.predict.state.task_statistics import Past
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from headstart._utils.words import counted
-from headstart.predict.upkeep.errors import LEVEL
-from headstart.predict.upkeep.records import TableCheck
+from headstart.predict.monitoring.errors import LEVEL
+from headstart.predict.monitoring.records import TableCheck
 from headstart.report.axes import BLUE, GREY, RED, legend_above, prepared, scale_y
 from headstart.report.monitoring.verdict import answer, figures, findings
 from headstart.report.page import Change, Picture, Section, Table, Tile

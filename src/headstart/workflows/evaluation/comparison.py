@@ -15,8 +15,8 @@ from headstart._results.evaluation import Evaluation as Evaluation
 from headstart._utils.settings import choice, count
 from headstart.errors import InputError
 from headstart.predict import LifelongClassifier, LifelongRegressor
-from headstart.predict.experts.registry import choose_pool
-from headstart.predict.inputs.encoding import MAX_COLUMNS
+from headstart.predict.hierarchical.experts.registry import choose_pool
+from headstart.predict.preprocessing.encoder import MAX_COLUMNS
 from headstart.tables.dataset import Dataset, TableBatch
 from headstart.tables.loading import open_for_learning
 from headstart.tables.memory.columns import as_labels

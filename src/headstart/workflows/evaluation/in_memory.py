@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import clone
 
 from headstart._results.evaluation import POOLED
-from headstart.predict.base import several
+from headstart.predict.estimator import several
 from headstart.tables.dataset import TableBatch
 from headstart.tables.memory.columns import as_numbers
 from headstart.tables.memory.frames import CheckedColumns, read_column

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from headstart._results.evaluation import FEW_TASKS
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.predict.forecasting.series import bisect
-from headstart.predict.inputs.times import CALENDAR, Clock, TimeColumn
+from headstart.predict.preprocessing.times import CALENDAR, Clock, TimeColumn
 from headstart.tables.dataset import TableBatch
 from headstart.tables.memory.columns import as_labels
 from headstart.workflows.tabular.batches import part

@@ -13,7 +13,7 @@ from sklearn.base import clone
 from headstart._results.backtest import Backtest
 from headstart._results.evaluation import Evaluation
 from headstart.errors import InputError
-from headstart.predict.inputs.encoding import MAX_COLUMNS
+from headstart.predict.preprocessing.encoder import MAX_COLUMNS
 from headstart.tables.loading import open_for_learning
 from headstart.tables.options import TableOptions
 from headstart.workflows.evaluation.comparison import backtest_file, reading_notes, target_name

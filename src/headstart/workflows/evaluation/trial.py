@@ -9,7 +9,7 @@ import numpy as np
 from headstart._results.evaluation import BASELINES, LEVEL, WEIGHTS_AFTER, Evaluation, Trace
 from headstart._utils.arrays import Floats, Ints
 from headstart.predict.families.registry import AUTO
-from headstart.predict.inputs.labels import LabelIndex, enrol_tasks
+from headstart.predict.preprocessing.labels import LabelIndex, enrol_tasks
 from headstart.tables.dataset import TableBatch
 from headstart.workflows.evaluation.scores import LastValue, Scorecard, Truth, summarise
 from headstart.workflows.evaluation.terms import Terms, is_fitted, learning_arguments, weights_of

@@ -19,7 +19,7 @@ from headstart._results.reproductions import BY_ELLA, EACH_ALONE, EllaExperiment
 from headstart._utils.arrays import Floats, Ints
 from headstart.errors import InputError
 from headstart.predict import ELLA
-from headstart.predict.inputs.encoding import MAX_COLUMNS
+from headstart.predict.preprocessing.encoder import MAX_COLUMNS
 from headstart.predict.published.ella import MAX_BASIS_ENTRIES, fit_alone
 from headstart.tables.dataset import TableBatch
 from headstart.tables.loading import open_for_learning

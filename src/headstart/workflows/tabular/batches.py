@@ -7,7 +7,7 @@ import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
 from headstart.errors import RowError
-from headstart.predict.inputs.encoding import Encoder
+from headstart.predict.preprocessing.encoder import Encoder
 from headstart.tables.dataset import TableBatch
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from headstart._utils.settings import count
 from headstart._utils.words import counted
 from headstart.errors import InputError
-from headstart.predict.upkeep.shifts import future_notes
+from headstart.predict.monitoring.shifts import future_notes
 from headstart.tables.loading import open_for_predicting
 from headstart.tables.memory.frames import CheckedColumns
 from headstart.tables.memory.names import listed, quoted

@@ -10,11 +10,11 @@ from typing import Any
 
 from headstart._utils.settings import count
 from headstart.errors import InputError
-from headstart.predict.inputs.encoding import MAX_COLUMNS
-from headstart.predict.state.row_sample import LEAST_CEILING, LEAST_ROWS_A_TASK
-from headstart.predict.upkeep.monitor import TableMonitor
-from headstart.predict.upkeep.records import TableCheck
-from headstart.predict.wide.columns import MOST_NARROW
+from headstart.predict.hierarchical.reduction.columns import MOST_NARROW
+from headstart.predict.hierarchical.reservoir import LEAST_CEILING, LEAST_ROWS_A_TASK
+from headstart.predict.monitoring.monitor import TableMonitor
+from headstart.predict.monitoring.records import TableCheck
+from headstart.predict.preprocessing.encoder import MAX_COLUMNS
 from headstart.storage.files import MAX_MODEL_BYTES, check_size
 from headstart.storage.lock import locked
 from headstart.tables.dataset import Dataset

@@ -8,9 +8,9 @@ from typing import Any
 from headstart._loading import load
 from headstart.errors import InputError
 from headstart.predict import LifelongClassifier, LifelongRegressor
-from headstart.predict.base import several
+from headstart.predict.estimator import several
 from headstart.predict.families.registry import AUTO
-from headstart.predict.upkeep.maintained import TABLES_KEY
+from headstart.predict.maintained import TABLES_KEY
 from headstart.storage.files import interpreting, write_model
 from headstart.storage.records import from_plain, to_plain
 from headstart.tables.dataset import TableBatch

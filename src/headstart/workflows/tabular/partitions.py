@@ -14,10 +14,10 @@ from typing import Any
 
 from headstart.errors import InputError, RowError
 from headstart.predict.distributed import Batches, Census, fit_in_batch
-from headstart.predict.experts.registry import choose_pool, flexible_experts
-from headstart.predict.inputs.encoding import MAX_COLUMNS
-from headstart.predict.upkeep.monitor import TableMonitor
-from headstart.predict.upkeep.records import TableCheck
+from headstart.predict.hierarchical.experts.registry import choose_pool, flexible_experts
+from headstart.predict.monitoring.monitor import TableMonitor
+from headstart.predict.monitoring.records import TableCheck
+from headstart.predict.preprocessing.encoder import MAX_COLUMNS
 from headstart.storage.lock import locked
 from headstart.tables.dataset import TableBatch
 from headstart.tables.formats.grid import chunk_rows

@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from headstart.errors import InputError
-from headstart.predict.upkeep.shifts import ColumnCounts, is_unsettling
-from headstart.predict.upkeep.watched import ranked, share_names
+from headstart.predict.monitoring.shifts import ColumnCounts, is_unsettling
+from headstart.predict.watched import ranked, share_names
 from headstart.tables.dataset import Dataset
 from headstart.tables.loading import open_for_predicting
 from headstart.tables.memory.names import quoted

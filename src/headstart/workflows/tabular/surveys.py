@@ -7,7 +7,7 @@ from pathlib import Path
 
 from headstart.errors import InputError
 from headstart.predict.distributed import Census
-from headstart.predict.inputs.encoding import MAX_COLUMNS
+from headstart.predict.preprocessing.encoder import MAX_COLUMNS
 from headstart.tables.fingerprints import Fingerprint, digest
 from headstart.tables.loading import NoRowsError, open_for_learning
 from headstart.tables.options import TableOptions

@@ -1,1 +1,0 @@
-"""The pool of hierarchical models, and how each is fitted."""

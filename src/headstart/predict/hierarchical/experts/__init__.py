@@ -1,0 +1,1 @@
+"""The forms of prior in the pool, and how each is fitted."""

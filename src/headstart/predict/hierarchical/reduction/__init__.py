@@ -1,0 +1,1 @@
+"""Reduce hundreds of columns to a few directions that tasks share."""

@@ -1,1 +1,0 @@
-"""From a user's table to rows of numbers."""

@@ -1,0 +1,1 @@
+"""Check tables against a model that has not learned them."""

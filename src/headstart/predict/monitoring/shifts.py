@@ -1,0 +1,126 @@
+"""Notice columns whose values are unlike those that the model has learned."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from headstart._utils.arrays import Floats, Ints
+from headstart._utils.words import counted, rounded
+from headstart.predict.hierarchical.state import PoolState
+from headstart.predict.monitoring.records import ColumnShift
+from headstart.predict.preprocessing.rows import Rows
+from headstart.tables.memory.names import quoted
+
+FEWEST_ROWS = 5  # with fewer, a gap or a new level is an everyday event
+_MOVED = 3.0  # in s.d., for half of the rows: a season can do this, so it is shown and not flagged
+_FAR_SHARE = 0.2  # of rows out of reach: a long tail has a few
+_OTHER_UNIT = 5.0  # times the usual size: tens are the nearest units
+_SHRUNK = 20.0  # more, since a column can be small for a while
+_ALIKE_SPREAD = 3.0  # a change of unit keeps the s.d. over the mean, within this factor
+_ROWS_A_LEVEL = 8  # with fewer, a column's levels are ids, and new ones are no news
+
+
+@dataclass(frozen=True)
+class ColumnCounts:
+    """Sums over rows, with an entry for each of the values' columns. Tables' counts add up."""
+
+    n_rows: int
+    absent: Ints
+    moved: Ints
+    far: Ints
+    total: Floats
+    squares: Floats
+
+    @classmethod
+    def of(cls, state: PoolState, rows: Rows) -> Self:
+        (centre, scale, reach), absent = usual_values(state), np.isnan(rows.values)
+        # A new task may well bring a new group.
+        absent[:, state.encoder.pooled] &= rows.task[:, None] >= 0
+        distance, known = np.abs(rows.values - centre), np.nan_to_num(rows.values)
+        moved, far = ((distance > limit * scale).sum(axis=0) for limit in (_MOVED, reach))
+        sums = known.sum(axis=0), (known**2).sum(axis=0)
+        return cls(rows.size, absent.sum(axis=0), moved, far, *sums)
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+    def shifts(self, state: PoolState) -> list[ColumnShift]:
+        """Return at most one finding for each column."""
+        centre, scale, _ = usual_values(state)
+        present = np.maximum(self.n_rows - self.absent, 1)
+        mean = self.total / present
+        spread = np.sqrt(np.maximum(self.squares / present - mean**2, 0))
+        most_moved = 2 * self.moved >= present
+        is_far = (self.far >= _FAR_SHARE * present) | (most_moved & (self.far > 0))
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            ratio = mean / centre
+            alike = np.abs(np.log(spread / scale / ratio)) < np.log(_ALIKE_SPREAD)
+        is_larger = np.hypot(mean, spread) > _OTHER_UNIT * np.hypot(centre, scale)
+        has_grown = is_far & most_moved & is_larger
+        has_shrunk = alike & (ratio < 1 / _SHRUNK) & (np.abs(centre) > scale / 2)
+        is_table = self.n_rows >= FEWEST_ROWS
+        is_absent = (2 * self.absent >= self.n_rows) & is_table
+
+        found = []
+        for j in np.flatnonzero(
+            is_far | (is_table & (most_moved | has_shrunk)) | is_absent
+        ).tolist():
+            usual = f"{rounded(centre[j])} ± {rounded(scale[j])} that the model learned"
+            level = f"averaging {rounded(mean[j])} against the {usual}"
+            if is_absent[j] and (absence := _absence(state, j, self.absent[j] / self.n_rows)):
+                finding = absence[0], self.absent[j], absence[1]
+            elif has_grown[j] or has_shrunk[j]:
+                size = f"{'larger' if has_grown[j] else 'smaller'}, {level}"
+                finding = "rescaled", present[j], f"is far {size}: is it in another unit?"
+            elif is_far[j]:
+                finding = "far", self.far[j], f"is far from the {usual}"
+            elif most_moved[j]:
+                finding = "moved", self.moved[j], f"has moved, {level}"
+            else:
+                continue
+            name, (kind, n_rows, words) = state.encoder.sources[j].name, finding
+            note = f"in {n_rows:,} of {counted(self.n_rows, 'row')}, column {quoted(name)} {words}"
+            found.append(ColumnShift(name, kind, int(n_rows), note))
+        return found
+
+
+def is_unsettling(shift: ColumnShift) -> bool:
+    """Say whether a shift makes predictions less sure than their intervals say."""
+    return shift.kind != "moved"
+
+
+def future_notes(state: PoolState, rows: Rows) -> list[str]:
+    """Note changes of unit alone: future values may lack columns, or leave the past's range."""
+    shifts = ColumnCounts.of(state, rows).shifts(state)
+    return [shift.note for shift in shifts if shift.kind == "rescaled"]
+
+
+def may_have_shifted(state: PoolState, rows: Rows) -> bool:
+    """Rule out a few ordinary rows quickly."""
+    return rows.size >= FEWEST_ROWS or state.value_scaling.apply(rows.values)[1]
+
+
+def usual_values(state: PoolState) -> Floats:
+    """Return each column's mean, s.d. and reach, or NaN unless it is a number that has varied."""
+    encoder, scaling = state.encoder, state.outputs[0].linear.scaling
+    usual, own = np.full((3, len(encoder.sources)), np.nan), slice(1, 1 + len(encoder.numeric))
+    usual[:, encoder.numeric] = scaling.centre[own], scaling.scale[own], scaling.reach[own]
+    is_number = [
+        s.is_text is False and not s.is_derived and j != state.time_column
+        for j, s in enumerate(encoder.sources)
+    ]
+    return np.where((usual[1] > 0) & np.array(is_number, bool), usual, np.nan)
+
+
+def _absence(state: PoolState, column: int, share: float) -> tuple[str, str] | None:
+    """Return the kind and the words for a column without known values, unless that is usual."""
+    encoder, source = state.encoder, state.encoder.sources[column]
+    if not source.is_text:
+        was_whole = source.is_text is False and not encoder.gaps[encoder.numeric == column].any()
+        return ("empty", "is empty, which it never was before") if was_whole else None
+    if source.levels.size * _ROWS_A_LEVEL > state.n_rows or (
+        column in encoder.pooled and share < 1
+    ):
+        return None
+    return "unseen", "has a category that the model has never seen, or none"

@@ -1,1 +1,0 @@
-"""Forecast, score and learn each row, and refit now and then."""

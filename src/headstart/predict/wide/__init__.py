@@ -1,1 +1,0 @@
-"""Hundreds or thousands of numeric columns, read through a few directions that tasks share."""
