@@ -30,7 +30,7 @@ def forget(
     json
         Print the result as JSON.
     """
-    from headstart.workflows.tabular.forgetting import forget_tasks
+    from headstart.workflows.tabular.maintenance import forget_tasks
 
     done = forget_tasks(
         model, tasks, on_wait=lambda: warn(f"Waiting for another writer of {model} to finish.")

@@ -24,7 +24,7 @@ def inspect(file: Path, /, *, json: Switch = False) -> None:
 
     summary = summarise(file)
     if summary.get("groups"):
-        from headstart.workflows.tabular.grouping import grouping_of
+        from headstart.workflows.tabular.models import grouping_of
 
         if grouping := grouping_of(load(file)):
             summary |= {"variances": grouping.variances, "extreme_effects": grouping.effects}

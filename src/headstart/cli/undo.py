@@ -19,7 +19,7 @@ def undo(*, model: Path, json: Switch = False) -> None:
     json
         Print the result as JSON.
     """
-    from headstart.workflows.tabular.undoing import undo_learning
+    from headstart.workflows.tabular.maintenance import undo_learning
 
     done = undo_learning(
         model, on_wait=lambda: warn(f"Waiting for another writer of {model} to finish.")

@@ -20,7 +20,7 @@ from headstart.workflows.evaluation.scores import compare
 from headstart.workflows.evaluation.terms import Terms, is_fitted, learning_arguments, weights_of
 from headstart.workflows.progress import Advance
 from headstart.workflows.tabular.batches import naming_rows, part
-from headstart.workflows.tabular.grouping import shown_class
+from headstart.workflows.tabular.models import shown_class
 
 _ONE_NEW_IN = 5  # of this many tasks, one is kept from the model to stand for a new one
 _MOST_GIVEN = 5  # rows of a new task

@@ -16,7 +16,7 @@ from headstart.workflows.evaluation.terms import Terms, is_fitted, learning_argu
 from headstart.workflows.evaluation.views import basis_of, unusual_tasks
 from headstart.workflows.progress import Advance
 from headstart.workflows.tabular.batches import joined, naming_rows, part
-from headstart.workflows.tabular.grouping import grouping_of
+from headstart.workflows.tabular.models import grouping_of
 
 _N_STEPS = 60
 _GROWTH = 1 / 12

@@ -9,7 +9,7 @@ from headstart._results.evaluation import Basis
 from headstart.tables.dataset import TableBatch
 from headstart.tables.memory.columns import as_labels
 from headstart.workflows.tabular.batches import design, standardised
-from headstart.workflows.tabular.grouping import shown_class
+from headstart.workflows.tabular.models import shown_class
 
 _N_UNUSUAL = 10
 _N_DRAWS = 12

@@ -25,17 +25,18 @@ from headstart.tables.options import TableOptions
 from headstart.tables.readings import Reading, readings
 from headstart.tables.schema import TableSchema
 from headstart.workflows.progress import Watch, unwatched
-from headstart.workflows.tabular.adding import add_columns, new_columns
+from headstart.workflows.tabular.maintenance import correction_notes
 from headstart.workflows.tabular.models import (
     History,
+    add_columns,
     check_unchanged,
     learn_batch,
+    new_columns,
     new_model,
     open_model,
     save_model,
 )
 from headstart.workflows.tabular.repeats import Repeats, batch_hashes, rows_to_skip
-from headstart.workflows.tabular.undoing import correction_notes
 
 
 @dataclass(frozen=True, kw_only=True)

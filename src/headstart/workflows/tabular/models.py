@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from headstart._loading import load
+from headstart._results.evaluation import Grouping
 from headstart.errors import InputError
 from headstart.predict import LifelongClassifier, LifelongRegressor
 from headstart.predict.estimator import several
@@ -16,7 +19,7 @@ from headstart.storage.records import from_plain, to_plain
 from headstart.tables.dataset import TableBatch
 from headstart.tables.fingerprints import Fingerprint
 from headstart.tables.memory.frames import CheckedColumns
-from headstart.tables.memory.names import listed, name_order
+from headstart.tables.memory.names import Header, listed, name_order, quoted, tidy
 from headstart.tables.options import TableOptions
 from headstart.tables.parsing.roles import too_late
 from headstart.tables.schema import ColumnSpec, TableSchema
@@ -147,3 +150,55 @@ def _own_layout(model: Any) -> TableSchema:
         time=time,
         classes=tuple(summary.get("classes", ())),
     )
+
+
+def new_columns(known: TableSchema, asked: Sequence[str]) -> list[str]:
+    """Return those of the `asked` columns that the model does not use yet."""
+    target = known.target.name if known.target else None
+    roles = Header(filter(None, [known.task, target, known.time, known.weight]))
+    used = Header(known.named("number", "date", "category", "empty"))
+    ignored, names = known.named("ignored"), list[str]()
+    for name in used.lacks(asked):
+        if roles.positions(name):
+            raise InputError(f"--add-column {quoted(name)}: that column has another role")
+        if not Header(names).positions(name):
+            names.append(next((ignored[at] for at in Header(ignored).positions(name)), tidy(name)))
+    return sorted(names, key=name_order)
+
+
+def add_columns(model: Any, layout: TableSchema, names: Sequence[str], table: str) -> None:
+    """Give the model these columns, of the kinds that the `table` has shown them to be."""
+    for name in names:
+        if name not in layout.named("number", "date", "category"):
+            raise InputError(f"--add-column {quoted(name)}: {table} has no values in such a column")
+    for is_category in (False, True):
+        if some := [name for name in names if (name in layout.named("category")) == is_category]:
+            model.add_columns(some, categorical=is_category)
+
+
+_N_AT_EACH_END = 5
+
+
+def shown_class(model: Any) -> Any:
+    """Return the `label` for a model's views: of three classes or more, the last."""
+    classes = list(getattr(model, "classes_", []))
+    return classes[-1] if len(classes) > 2 else None
+
+
+def grouping_of(model: Any) -> Grouping | None:
+    """Return each source's variance, and each group's highest and lowest levels."""
+    label, effects = shown_class(model), {}
+    for group in model.summary()["groups"]:
+        table = model.group_effects(group, label=label)
+        order = np.argsort(-table["effect"], kind="stable")
+        if len(order) > 2 * _N_AT_EACH_END:
+            order = np.append(order[:_N_AT_EACH_END], order[-_N_AT_EACH_END:])
+        effects[group] = _records({k: v[order] for k, v in table.items() if k != "group"})
+    if not effects:
+        return None
+    return Grouping(variances=_records(model.variance_components(label=label)), effects=effects)
+
+
+def _records(columns: dict[str, Any]) -> list[dict[str, Any]]:
+    rows = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
