@@ -4,7 +4,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from headstart.errors import InputError
-from headstart.predict.preprocessing.times import Clock, TimeColumn
+from headstart.predict.forecasting.calendar import Clock
+from headstart.predict.preprocessing.times import TimeColumn
 
 
 def fitted(times):

@@ -3,9 +3,10 @@ import pandas as pd
 import pytest
 
 from headstart.errors import InputError
+from headstart.predict.forecasting.calendar import Clock
 from headstart.predict.forecasting.seasons import Seasons, SeasonSetting
 from headstart.predict.forecasting.series import Points, Series
-from headstart.predict.preprocessing.times import Clock, TimeColumn
+from headstart.predict.preprocessing.times import TimeColumn
 
 
 def periods_found(times, targets, season="auto"):

@@ -11,6 +11,7 @@ import numpy as np
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.predict.families.base import Family
 from headstart.predict.forecasting.blend import Blend, Opinions
+from headstart.predict.forecasting.calendar import Clock
 from headstart.predict.forecasting.history import History, stamps_of
 from headstart.predict.forecasting.horizons import YOUNG_ROWS, cells_of
 from headstart.predict.forecasting.lags import LagInputs
@@ -22,7 +23,6 @@ from headstart.predict.forecasting.series import Points, Queries, Series, bisect
 from headstart.predict.forecasting.state_space import StateSpaceExpert
 from headstart.predict.forecasting.targets import RateView, view_of
 from headstart.predict.preprocessing.rows import Rows
-from headstart.predict.preprocessing.times import Clock
 
 _SAMPLE_TASKS, _SAMPLE_ROWS = 1000, 100_000  # more hardly improve what is shared
 _MOST_HELD = 8  # of a task's last rows, on which the static pool is tried

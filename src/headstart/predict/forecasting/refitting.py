@@ -11,6 +11,7 @@ from headstart.aggregation.calibration import Calibration
 from headstart.predict.families.base import Family
 from headstart.predict.families.classes import Classes
 from headstart.predict.families.gaussian import Gaussian
+from headstart.predict.forecasting.calendar import Clock
 from headstart.predict.forecasting.fleet import FleetModel, FleetSettings, Outlook
 from headstart.predict.forecasting.hedging import HorizonWeights
 from headstart.predict.forecasting.history import History, stamps_of
@@ -22,7 +23,6 @@ from headstart.predict.hierarchical.experts.registry import flexible_experts
 from headstart.predict.hierarchical.model import Feed, Pool
 from headstart.predict.hierarchical.state import PoolState
 from headstart.predict.preprocessing.rows import Rows
-from headstart.predict.preprocessing.times import Clock
 
 _CYCLES_KEPT = 4  # of the longest season that is named, or that the calendar offers
 _STATIC_ROWS = 24  # of each task: older ones say little of its present level

@@ -12,9 +12,10 @@ import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
 from headstart.errors import InputError
+from headstart.predict.forecasting.calendar import Clock
 from headstart.predict.forecasting.series import Series
 from headstart.predict.forecasting.spectrum import Spectrum
-from headstart.predict.preprocessing.times import CALENDAR, DAY, Clock
+from headstart.predict.preprocessing.times import CALENDAR, DAY
 from headstart.tables.parsing.durations import to_seconds
 
 LONGEST_SEASON = 10_000  # steps

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from headstart._results.evaluation import FEW_TASKS
 from headstart._utils.arrays import Bools, Floats, Ints
+from headstart.predict.forecasting.calendar import Clock
 from headstart.predict.forecasting.series import bisect
-from headstart.predict.preprocessing.times import CALENDAR, Clock, TimeColumn
+from headstart.predict.preprocessing.times import CALENDAR, TimeColumn
 from headstart.tables.dataset import TableBatch
 from headstart.tables.memory.columns import as_labels
 from headstart.workflows.tabular.batches import part
