@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose
 
 from headstart.control.pid.advice import Goal, advise
 from headstart.control.pid.controller import recover
+from headstart.control.pid.excitation import at_scan_rate
 from headstart.control.pid.identification import Fit
 from headstart.control.pid.logs import LoopLog, on_grid
 from headstart.control.pid.process import Process
-from headstart.control.pid.scans import at_scan_rate
 from headstart.control.pid.tuner import LoopTuner
 from headstart.workflows.fleets.tuning_plant import SimulatedLoop, lags
 from tests.control.pid import heater

@@ -8,9 +8,9 @@ from scipy.linalg import expm
 
 from headstart.control.pid import kernels
 from headstart.control.pid.advice import predict
-from headstart.control.pid.closed_loop import margins
 from headstart.control.pid.likelihood import Likelihood
 from headstart.control.pid.logs import on_grid
+from headstart.control.pid.margins import margins
 from headstart.control.pid.process import Process
 from headstart.workflows.fleets.tuning_plant import SimulatedLoop
 from tests.control.pid.loops import (

@@ -8,12 +8,12 @@ import numpy as np
 
 from headstart._utils.arrays import Floats
 from headstart.control.pid import uncertainty
-from headstart.control.pid.closed_loop import Margins, StepTests, margins
 from headstart.control.pid.controller import FILTER_SAMPLES, Settings
 from headstart.control.pid.design import SLACK, Limits, cost, design
 from headstart.control.pid.excitation import feedback_sign
 from headstart.control.pid.identification import Fit
 from headstart.control.pid.logs import Series, extent, noise_level
+from headstart.control.pid.margins import Margins, StepTests, margins
 from headstart.control.pid.process import Process
 from headstart.errors import InputError
 

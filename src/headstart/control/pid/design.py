@@ -12,8 +12,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from headstart._utils.arrays import Floats
-from headstart.control.pid.closed_loop import Nyquist, StepTests, frequency_grid
 from headstart.control.pid.controller import Settings, term_responses
+from headstart.control.pid.margins import Nyquist, StepTests, frequency_grid
 from headstart.control.pid.process import Process
 
 SLACK = 1.25  # by which the peak may pass its limit on a model at the edge of what is plausible

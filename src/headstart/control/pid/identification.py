@@ -1,17 +1,32 @@
-"""Choose and fit a process model, with no order, dead time or sign assumed."""
+"""Choose and fit a process model, with no order, dead time or sign assumed.
+
+Drive a fitted model with the logged output, so that it can be laid over the measurement.
+"""
 
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from itertools import product
 
 import numpy as np
-from scipy.signal import correlate
+from scipy.signal import correlate, fftconvolve
 
 from headstart._utils.arrays import Floats
-from headstart.control.pid import upsets
+from headstart.control.pid import kernels
 from headstart.control.pid.controller import Settings
 from headstart.control.pid.kernels import AT_REST, Marks
-from headstart.control.pid.likelihood import DELAY, INERTIA, LAG, LEAK, WALKS, ZERO, Likelihood
+from headstart.control.pid.likelihood import (
+    DELAY,
+    INERTIA,
+    LAG,
+    LEAK,
+    WALKS,
+    ZERO,
+    Likelihood,
+    price_of_upsets,
+    pruned,
+    unprompted,
+    with_upsets,
+)
 from headstart.control.pid.logs import Series, extent
 from headstart.control.pid.process import Process
 
@@ -61,7 +76,7 @@ class _Candidate:
 
     @property
     def score(self) -> float:
-        return self.deviance + _PER_PARAMETER * len(self.free) + upsets.price(self.likelihood)
+        return self.deviance + _PER_PARAMETER * len(self.free) + price_of_upsets(self.likelihood)
 
     @property
     def process(self) -> Process:
@@ -85,7 +100,7 @@ def identify(series: Series, current: Settings | None) -> Fit:
         best, second = passes[0][0], passes[1][0]
         if second.score < best.score + _RIVAL:  # Two searches agree.
             break
-        fresh = upsets.unprompted(best.likelihood, 2 * plain.rise + best.process.apparent_delay)
+        fresh = unprompted(best.likelihood, 2 * plain.rise + best.process.apparent_delay)
         passes.append(_pass(fresh.rested(), plain))
         if passes[-1][0].score > best.score - _PER_PARAMETER:
             break
@@ -254,9 +269,9 @@ def _with_upsets(best: _Candidate, plain: Likelihood) -> _Candidate:
 
     for _ in range(_UPSET_ROUNDS):
         # Random walks that were fitted to the steps would hide them.
-        marked = upsets.with_upsets(best.likelihood, best.point - _walks(3, 2))
+        marked = with_upsets(best.likelihood, best.point - _walks(3, 2))
         trial = best if marked is best.likelihood else refitted(marked, best.point)
-        trial = refitted(upsets.pruned(trial.likelihood, plain, trial.point), trial.point)
+        trial = refitted(pruned(trial.likelihood, plain, trial.point), trial.point)
         if trial.score > best.score - 1:
             break
         best = trial
@@ -283,3 +298,34 @@ def _covariance(best: _Candidate) -> Floats:
     covariance = np.zeros((6, 6))
     covariance[np.ix_(at, at)] = relative * np.outer(scales, scales)
     return covariance
+
+
+_MOST_GROWTH = 4.0  # time constants, after which a runaway's replay is started again
+
+
+def replayed(fit: Fit, series: Series) -> Floats:
+    """Return the model's measurement. Each stretch's start and each load step's size are fitted."""
+    process, n = fit.process.rescaled(1 / series.step), len(series)
+    starts = np.flatnonzero(fit.marks >= kernels.RESTART).tolist()
+    if process.leak * n < -_MOST_GROWTH:
+        length = max(_MOST_GROWTH / -process.leak, 3 * process.apparent_delay + 10)
+        starts = sorted({*starts, *range(0, n, int(length))})
+    longest = int(np.diff([*starts, n]).max())
+    late, prompt = (_step(p, longest) for p in (process, replace(process, delay=0.0, lag=0.0)))
+    modelled = np.full(n, np.nan)
+    for first, end in zip(starts, [*starts[1:], n], strict=True):
+        y, u, size = series.measurement[first:end], series.output[first:end], end - first
+        driven = fftconvolve(np.diff(u, prepend=u[0]), late[:size])[:size]
+        loads = [0, *np.flatnonzero(fit.marks[first:end] == kernels.LOAD_STEP)]
+        steps = [np.append(np.zeros(at), prompt[: size - at]) for at in loads]
+        free = np.column_stack([late[:size], np.diff(prompt)[:size], *steps])
+        free = np.column_stack([free / (np.abs(free).max(axis=0) + 1e-300), np.ones(size)])
+        seen = ~np.isnan(y)
+        modelled[first:end] = driven + free @ np.linalg.lstsq(free[seen], (y - driven)[seen])[0]
+    return modelled
+
+
+def _step(process: Process, n: int) -> Floats:
+    path = np.empty((2, n + 1))
+    kernels.respond(process.sampled(), process.rate, (0.0, 0.0, 0.0, 1.0, 1.0), 0.0, 1.0, path)
+    return np.array(path[0])

@@ -20,12 +20,10 @@ from headstart.control.pid.advice import (
     setpoint_weight,
 )
 from headstart.control.pid.controller import Settings, recover
-from headstart.control.pid.excitation import shortfall
-from headstart.control.pid.identification import Fit, identify
+from headstart.control.pid.excitation import at_scan_rate, shortfall
+from headstart.control.pid.identification import Fit, identify, replayed
 from headstart.control.pid.logs import LoopLog, Series, condensed, on_grid
 from headstart.control.pid.process import Process
-from headstart.control.pid.replay import replayed
-from headstart.control.pid.scans import at_scan_rate
 from headstart.errors import InputError
 from headstart.storage.files import write_model
 from headstart.storage.records import from_plain, to_plain
