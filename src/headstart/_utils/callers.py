@@ -1,6 +1,12 @@
 """Point a warning at the user's own line."""
 
 import inspect
+import warnings
+
+
+def warn(warning: Warning) -> None:
+    """Give a warning at the line of the nearest caller outside headstart."""
+    warnings.warn(warning, stacklevel=callers_level())
 
 
 def callers_level() -> int:

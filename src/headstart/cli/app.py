@@ -12,6 +12,7 @@ from headstart._utils.garbage import collecting_rarely
 from headstart.cli.control import control
 from headstart.cli.demo import demo
 from headstart.cli.evaluate import evaluate
+from headstart.cli.flags import with_flags
 from headstart.cli.forecast import forecast
 from headstart.cli.forget import forget
 from headstart.cli.inspect import inspect
@@ -54,13 +55,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings(), collecting_rarely(), announcing_compilation():
-            warnings.showwarning = lambda message, *_, **__: warn(f"Note: {message}")
+            warnings.showwarning = lambda message, *_, **__: warn(f"Note: {with_flags(message)}")
             app(arguments, print_error=False, exit_on_error=False)
         sys.stdout.flush()
     except CycloptsError as error:
         return _fail(f"{error} See --help.", 2)
     except HeadstartError as error:
-        return _fail(str(error))
+        return _fail(with_flags(error))
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would complain when it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

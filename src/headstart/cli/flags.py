@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-from headstart.errors import InputError
+from headstart.errors import InputError, Message, Setting
 from headstart.tables.options import FileOptions, TableOptions
 
 _READING = Parameter(
@@ -24,6 +24,27 @@ Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
 
 NO_FILE_FLAGS = FileOptions()
 NO_TABLE_FLAGS = TableOptions()
+
+_FLAGS = {
+    "add_columns": "add-column",
+    "categorical": "category",
+    "groups": "group",
+    "n_jobs": "jobs",
+    "random_state": "seed",
+    "sample_weight": "weight",
+}
+
+
+def with_flags(message: object) -> str:
+    """Return an error or a note, with the settings that it names spelled as flags."""
+    return message.worded(_flag) if isinstance(message, Message) else str(message)
+
+
+def _flag(setting: Setting) -> str:
+    name, value = _FLAGS.get(setting.name, setting.name.replace("_", "-")), setting.value
+    if value is None or isinstance(value, bool):
+        return f"--no-{name}" if value is False else f"--{name}"
+    return f"--{name} {','.join(map(str, value)) if isinstance(value, list | tuple) else value}"
 
 
 def quantile_levels(flag: str | None) -> list[float]:
