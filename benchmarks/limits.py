@@ -23,8 +23,8 @@ from headstart.predict.hierarchical.reduction.columns import MOST_NARROW
 from headstart.predict.preprocessing.encoder import MAX_COLUMNS as MAX_FEATURES
 from headstart.predict.preprocessing.encoder import MAX_LEVELS, MAX_UNREDUCED
 from headstart.storage.files import MAX_MODEL_BYTES
-from headstart.tables.formats.grid import MAX_COLUMNS
-from headstart.tables.formats.workbooks import MAX_SHEET_CELLS, MAX_WORKBOOK_BYTES
+from headstart.tables.readers.grid import MAX_COLUMNS
+from headstart.tables.readers.workbooks import MAX_SHEET_CELLS, MAX_WORKBOOK_BYTES
 
 CAPPED = """
 import atexit, resource, sys

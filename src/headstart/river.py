@@ -16,8 +16,8 @@ from headstart.errors import InputError, MissingExtraError
 from headstart.predict import LifelongClassifier, LifelongRegressor
 from headstart.predict.estimator import several
 from headstart.predict.timed import Season
-from headstart.tables.memory.columns import Column, label
-from headstart.tables.memory.frames import CheckedColumns
+from headstart.tables.columns import Column, label
+from headstart.tables.frames import CheckedColumns
 
 try:
     from river import base

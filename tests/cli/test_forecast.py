@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from headstart import load
-from headstart.tables.formats import grid
+from headstart.tables.readers import grid
 from tests.predict.forecasting.panels import fitted, shops
 
 NEW = "--task shop --target y --time t --model m"

@@ -18,8 +18,8 @@ from headstart import LifelongRegressor, load
 from headstart.cli import main
 from headstart.predict import ELLA
 from headstart.storage import files
-from headstart.tables.formats import grid
 from headstart.tables.options import TableOptions
+from headstart.tables.readers import grid
 from headstart.workflows.tabular import learning
 
 STORED = Path(__file__).parents[1] / "stored" / "format1"

@@ -55,7 +55,7 @@ def slip(table):
 
 def test_the_figures_are_those_of_the_model_before_the_whole_table(command, monkeypatch):
     teach(command, "--ignore day --experts linear")
-    monkeypatch.setattr("headstart.tables.formats.grid._CHUNK_ROWS", 30)
+    monkeypatch.setattr("headstart.tables.readers.grid._CHUNK_ROWS", 30)
     table = pd.read_csv(week(4, change=slip))
     errors = table.sales - load("m").predict(table)
     result = json.loads(command("learn week4.csv --model m --json").out)
@@ -104,7 +104,7 @@ def test_classes_are_checked_by_log_loss(command):
 )
 def test_predict_names_a_shifted_column_and_counts_its_rows(command, monkeypatch, change, note):
     command(f"learn {week(0)} {START} --ignore day --experts linear")
-    monkeypatch.setattr("headstart.tables.formats.grid._CHUNK_ROWS", 30)
+    monkeypatch.setattr("headstart.tables.readers.grid._CHUNK_ROWS", 30)
     assert not command(f"predict {week(1)} --model m").err
     [line] = command(
         f"predict {week(1, change=lambda t: t.assign(**change))} --model m"

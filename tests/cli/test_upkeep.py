@@ -102,7 +102,7 @@ def test_a_corrected_file_of_a_forgotten_task_gets_no_note(command):
 
 def test_explain_adds_shares_that_add_up(command, monkeypatch):
     teach(command, n_weeks=2)
-    monkeypatch.setattr("headstart.tables.formats.grid._CHUNK_ROWS", 30)
+    monkeypatch.setattr("headstart.tables.readers.grid._CHUNK_ROWS", 30)
     printed = command(f"predict {week(2)} --model m --explain --out out.csv").out
     table = pd.read_csv("out.csv")
     shares = table.filter(like="share_").rename(columns=lambda name: name.removeprefix("share_"))

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from headstart import LifelongClassifier, LifelongRegressor, load
 from headstart.errors import InputError
-from headstart.tables.memory.columns import as_labels, as_numbers
-from headstart.tables.memory.frames import read_column, read_frame
+from headstart.tables.columns import as_labels, as_numbers
+from headstart.tables.frames import read_column, read_frame
 from tests.predict.samples import rows, staircase
 
 NOON = datetime(1970, 1, 3, 12, tzinfo=UTC)

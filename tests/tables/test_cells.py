@@ -3,7 +3,7 @@
 import pytest
 
 from headstart.errors import InputError
-from headstart.tables.formats import grid
+from headstart.tables.readers import grid
 from tests.tables.helpers import read, save, save_column
 
 

@@ -6,10 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headstart.errors import InputError
-from headstart.tables.formats import delimited, grid
-from headstart.tables.formats.clean_lines import read_clean_lines
-from headstart.tables.formats.source import TableSource
 from headstart.tables.options import FileOptions
+from headstart.tables.readers import grid
+from headstart.tables.readers import text as delimited
+from headstart.tables.readers.source import TableSource
+from headstart.tables.readers.text import read_clean_lines
 
 PLAIN = ["a", "1.5", "é ", '"a,b"', '"say ""a"""', "", '""', "NA", "#", "\\", "\0", "Total"]
 ODD = [" a", '"a\nb"', 'a"b', '"a"b', '"', "a,b", "\n", "\r", "\ufeffa", "\t", '"\r"', "\x1c"]

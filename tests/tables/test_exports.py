@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 
 from headstart.errors import InputError
-from headstart.tables.formats import grid
 from headstart.tables.loading import open_for_predicting
 from headstart.tables.options import FileOptions
+from headstart.tables.readers import grid
 from tests.tables.helpers import read, save, save_workbook
 
 

@@ -9,7 +9,7 @@ from numpy.dtypes import StringDType
 
 from headstart import LifelongRegressor
 from headstart.errors import InputError
-from headstart.tables.memory.frames import read_frame, warn_if_misaligned
+from headstart.tables.frames import read_frame, warn_if_misaligned
 
 X = {"shop": ["a", "a", "b", "b"], "price": [1.0, 2.0, None, 3.0], "kind": ["u", None, "v", "u"]}
 Y = [5.0, 4.0, 9.0, 7.0]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from headstart.errors import InputError, LimitError
-from headstart.tables.formats import grid
 from headstart.tables.loading import open_for_predicting
 from headstart.tables.options import FileOptions
+from headstart.tables.readers import grid
 from tests.tables.helpers import read, save, save_column
 
 

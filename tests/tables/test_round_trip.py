@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from headstart.tables.dtypes import MISSING
 from headstart.tables.fingerprints import row_hashes
-from headstart.tables.formats import grid
-from headstart.tables.parsing.cells import MISSING
-from headstart.tables.writing import write_table
+from headstart.tables.readers import grid
+from headstart.tables.writers import write_table
 from tests.tables.helpers import read, save, save_workbook
 
 HEADER = ["shop", "label", "x", "day", "sales"]

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from headstart.errors import InputError
-from headstart.tables.parsing.dates import to_days
-from headstart.tables.times import read_times
+from headstart.tables.dates import to_days
+from headstart.tables.time import read_times
 
 APRIL = datetime(2015, 4, 1, tzinfo=UTC).timestamp()
 DAY = 86_400

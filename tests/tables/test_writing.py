@@ -9,8 +9,8 @@ import pytest
 from python_calamine import CalamineWorkbook
 
 from headstart.errors import LimitError
-from headstart.tables import writing
-from headstart.tables.writing import write_table
+from headstart.tables import writers as writing
+from headstart.tables.writers import write_table
 
 
 def test_text_cannot_become_a_formula_and_numbers_stay_numbers(tmp_path):

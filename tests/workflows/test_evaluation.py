@@ -15,8 +15,8 @@ from headstart import LifelongClassifier, LifelongRegressor
 from headstart._results.evaluation import is_clear
 from headstart.errors import InputError
 from headstart.report.prediction.verdict import answer
-from headstart.tables.formats import grid
 from headstart.tables.options import TableOptions
+from headstart.tables.readers import grid
 from headstart.workflows import evaluate
 from headstart.workflows.evaluation import trial
 from headstart.workflows.evaluation.comparison import evaluate_file

@@ -38,7 +38,7 @@ def forecast(
     json
         Print JSON: the number of rows and, without --out, the forecasts.
     """
-    from headstart.tables.writing import write_table
+    from headstart.tables.writers import write_table
     from headstart.workflows.tabular.forecasting import forecast_file
 
     out = None if str(out) == "-" else out

@@ -49,7 +49,7 @@ def predict(
     json
         Print JSON: the counts and, without --out, the predictions.
     """
-    from headstart.tables.writing import keeps_types, write_table
+    from headstart.tables.writers import keeps_types, write_table
     from headstart.workflows.progress import unwatched
     from headstart.workflows.tabular.predicting import predict_file
 

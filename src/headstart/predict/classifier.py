@@ -14,9 +14,9 @@ from headstart.predict.hierarchical.serving import NO_LEVELS, Served
 from headstart.predict.maintained import MaintainedEstimator
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.timed import Season
-from headstart.tables.memory import columns
-from headstart.tables.memory.columns import Column
-from headstart.tables.memory.frames import read_column
+from headstart.tables import columns
+from headstart.tables.columns import Column
+from headstart.tables.frames import read_column
 
 MAX_CLASSES = 100
 

@@ -38,8 +38,8 @@ from headstart.predict.preprocessing.labels import LabelIndex, enrol_tasks
 from headstart.predict.preprocessing.scaler import Scaling
 from headstart.predict.preprocessing.schema import InputSchema
 from headstart.predict.regressor import LifelongRegressor, read_targets
-from headstart.tables.memory.columns import Column, as_labels
-from headstart.tables.memory.frames import Frame
+from headstart.tables.columns import Column, as_labels
+from headstart.tables.frames import Frame
 
 Batches = Iterable[tuple[dict[str, Column], Column]]
 

@@ -45,8 +45,8 @@ from headstart.predict.preprocessing.schema import InputSchema
 from headstart.storage.files import write_model
 from headstart.storage.pickles import PickledAsState
 from headstart.storage.records import from_plain, refuse_unknown, store_by_tag, to_plain
-from headstart.tables.memory.columns import Column
-from headstart.tables.memory.frames import Frame, read_column, read_frame, warn_if_misaligned
+from headstart.tables.columns import Column
+from headstart.tables.frames import Frame, read_column, read_frame, warn_if_misaligned
 
 store_by_tag(Engine, {engine.tag: engine for engine in (Pool, Forecaster)})
 

@@ -18,9 +18,9 @@ from headstart.predict.hierarchical.reservoir import CEILING, LEAST_CEILING
 from headstart.predict.hierarchical.serving import Served
 from headstart.predict.preprocessing.encoder import MAX_UNREDUCED
 from headstart.predict.watched import WatchedEstimator
-from headstart.tables.memory.columns import label
-from headstart.tables.memory.frames import Frame
-from headstart.tables.memory.names import listed
+from headstart.tables.columns import label
+from headstart.tables.frames import Frame
+from headstart.tables.names import listed
 
 TABLES_KEY = "tables"  # of `metadata_`, where the commands keep what they know of the files
 _SHORTEST_ID = 3  # in a file's name: the 7 of week-7.csv is no task

@@ -16,8 +16,8 @@ from headstart.predict.hierarchical.serving import Served
 from headstart.predict.maintained import MaintainedEstimator
 from headstart.predict.preprocessing.schema import InputSchema
 from headstart.predict.timed import Season
-from headstart.tables.memory.columns import Column, as_numbers, check_size
-from headstart.tables.memory.frames import Frame
+from headstart.tables.columns import Column, as_numbers, check_size
+from headstart.tables.frames import Frame
 
 MAX_DRAWS = 2**27  # numbers in one sample: 1 GB
 

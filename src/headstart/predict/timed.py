@@ -23,8 +23,8 @@ from headstart.predict.hierarchical.serving import Served
 from headstart.predict.preprocessing.reading import rows_to_predict
 from headstart.predict.preprocessing.schema import InputSchema
 from headstart.predict.preprocessing.times import TimeColumn, with_zone
-from headstart.tables.memory.columns import as_labels
-from headstart.tables.memory.frames import Frame
+from headstart.tables.columns import as_labels
+from headstart.tables.frames import Frame
 
 Season: TypeAlias = str | float | Sequence[str | float] | None
 

@@ -24,8 +24,8 @@ from headstart.predict.preprocessing.reading import read_weights
 from headstart.predict.preprocessing.remarks import warn_of
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.timed import TimedEstimator
-from headstart.tables.memory.columns import Column
-from headstart.tables.memory.frames import CheckedColumns, Frame
+from headstart.tables.columns import Column
+from headstart.tables.frames import CheckedColumns, Frame
 
 MOST_CHECKED = 100_000  # rows of a table that is checked on request
 _MOST_CHECKED_UNASKED = 2048

@@ -1,8 +1,11 @@
 """A table whose cells have been checked, served in batches."""
 
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,16 +14,15 @@ from numpy.typing import NDArray
 
 from headstart._utils.arrays import Floats, Ints
 from headstart.errors import RowError
-from headstart.tables.formats.grid import Chunk, Grid
-from headstart.tables.memory.frames import CheckedColumns
-from headstart.tables.ordering import in_order, ties_together
-from headstart.tables.parsing import notes as remarks
-from headstart.tables.parsing.classes import (
+from headstart.tables import diagnostics
+from headstart.tables.classes import (
     class_key,
 )
-from headstart.tables.parsing.profiling import ColumnReader
-from headstart.tables.parsing.task_ids import TaskReader
-from headstart.tables.parsing.time_column import TimeReader
+from headstart.tables.dtypes import DURATION
+from headstart.tables.frames import CheckedColumns
+from headstart.tables.inference import MOST_LABELS, ColumnReader, TaskReader, TimeReader
+from headstart.tables.names import listed
+from headstart.tables.readers.grid import Chunk, Grid, chunk_rows
 from headstart.tables.schema import TableSchema
 
 
@@ -67,11 +69,11 @@ class Dataset:
             labels[self.target.name] = tuple(map(str, self.layout.classes))
             earlier[self.target.name] = labels[self.target.name] * self.target.is_remembered
         new = [r for r in self.features if self.target and not r.is_remembered]
-        notes = [*self.grid.notes.values(), *remarks.rounded(labels)]
-        notes += remarks.lookalikes(labels, earlier)
+        notes = [*self.grid.notes.values(), *diagnostics.rounded(labels)]
+        notes += diagnostics.lookalikes(labels, earlier)
         if self.target is not None and not self.target.is_remembered:
-            notes += remarks.times_as_classes(self.target)
-        return notes + remarks.constants(new)
+            notes += diagnostics.times_as_classes(self.target)
+        return notes + diagnostics.constants(new)
 
     @property
     def exposure(self) -> ColumnReader | None:
@@ -154,3 +156,110 @@ class Dataset:
         if self.target is None:
             return pl.repeat(True, len(chunk.rows), eager=True)
         return self.target.present(chunk.columns[self.target.position]).is_not_null()
+
+
+_UNITS = {"": "", "%": "percentages, as fractions", DURATION: "lengths of time, in days"}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One column: `kind` is its role, or else number, date, category, empty or ignored."""
+
+    column: str
+    kind: str
+    n_missing: int
+    detail: str
+
+
+def readings(data: Dataset) -> list[Reading]:
+    """Return a line for the task, the target and each of the other columns."""
+    lines = [Reading(data.task.name, "task", 0, "")] if data.task else []
+    if (target := data.target) is not None:
+        classes = data.layout.classes
+        detail = f"classes {listed(classes)}" if classes else _detail(target) or "a number"
+        lines.append(Reading(target.name, "target", data.n_dropped, detail))
+    if (time := data.time) is not None:
+        lines.append(Reading(time.name, "time", 0, _time_detail(time)))
+    if (weight := data.weight) is not None:
+        lines.append(Reading(weight.name, "weight", 0, _detail(weight)))
+    role = dict.fromkeys(data.layout.groups, "group") | {data.layout.exposure or "": "exposure"}
+    return lines + [
+        Reading(r.name, role.get(r.name, r.kind), r.n_missing, _detail(r)) for r in data.features
+    ]
+
+
+def _time_detail(reader: ColumnReader) -> str:
+    if reader.kind == "date":
+        return "; ".join(["dates", *(reader.styles if len(reader.styles) == 1 else [])])
+    return "lengths of time" if reader.unit == DURATION else ""
+
+
+def _detail(reader: ColumnReader) -> str:
+    parts = [reader.remark, "" if reader.by_task is None else "one value a task"]
+    if reader.kind == "category":
+        count = len(reader.labels)
+        many = f"over {MOST_LABELS:,}" if count > MOST_LABELS else count
+        parts.append(f"{many} {'value' if count == 1 else 'values'}: {listed([*reader.labels], 3)}")
+    elif reader.kind == "number":
+        parts.append("decimal comma" if reader.styles == ["comma"] else "")
+        parts.append(_UNITS.get(reader.unit, f"in {reader.unit}"))
+    elif reader.kind == "date":
+        parts += ["days since 1970", *(reader.styles if len(reader.styles) == 1 else [])]
+    return "; ".join(filter(None, parts))
+
+
+_PIECE_ROWS = 4096  # What is read back from disk at least, for each slice.
+
+
+def in_order(chunks: Iterator[Chunk], key: Callable[[Chunk], pl.Series]) -> Iterator[Chunk]:
+    """Yield the rows by rising `key`; ties keep their order. Only the keys stay in memory.
+
+    Each chunk is sorted and set aside on disk. A chunk of the result is then one slice from each.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        keys = []
+        paths: list[Path] = []
+        for chunk in chunks:
+            values = key(chunk).to_numpy()
+            order = np.argsort(values, kind="stable")
+            frame = pl.DataFrame({str(i): c for i, c in enumerate([*chunk.columns, chunk.rows])})
+            paths.append(Path(folder) / f"{len(paths)}.parquet")
+            frame[order].write_parquet(paths[-1], compression="lz4", row_group_size=_PIECE_ROWS)
+            keys.append(values[order])
+        if not keys:
+            return
+        starts = np.cumsum([0, *map(len, keys)])
+        order = np.argsort(np.concatenate(keys), kind="stable")
+        del keys
+        size = chunk_rows(frame.width - 1)
+        for start in range(0, len(order), size):
+            wanted = order[start : start + size]
+            stored = np.sort(wanted)
+            pieces = [
+                pl.scan_parquet(path).slice(int(stored[low] - first), int(high - low)).collect()
+                for path, first, (low, high) in zip(
+                    paths, starts, pairwise(np.searchsorted(stored, starts)), strict=False
+                )
+                if low < high
+            ]
+            frame = pl.concat(pieces, how="vertical_relaxed")[np.searchsorted(stored, wanted)]
+            *columns, rows = frame.get_columns()
+            yield Chunk(columns, rows.to_numpy())
+
+
+def ties_together(chunks: Iterator[Chunk], key: Callable[[Chunk], pl.Series]) -> Iterator[Chunk]:
+    """Cut sorted chunks again, so that the rows of one `key` are never in two."""
+    held = next(chunks, None)
+    if held is None:
+        return
+    for chunk in chunks:
+        n_earlier = int((key(held) < key(chunk)[0]).sum())
+        earlier, tied = held.split(n_earlier)
+        if n_earlier:
+            yield earlier
+        pairs = zip(tied.columns, chunk.columns, strict=True)
+        columns = [
+            pl.concat([a.to_frame(), b.to_frame()], how="vertical_relaxed") for a, b in pairs
+        ]
+        held = Chunk([each.to_series() for each in columns], np.append(tied.rows, chunk.rows))
+    yield held

@@ -15,7 +15,7 @@ from headstart.predict.forecasting.series import bisect
 from headstart.predict.forecasting.state import ForecastState
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.preprocessing.times import TimeColumn
-from headstart.tables.memory.names import listed
+from headstart.tables.names import listed
 
 MOST_ROWS = 20_000_000
 

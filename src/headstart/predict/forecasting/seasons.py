@@ -16,7 +16,7 @@ from headstart.predict.forecasting.calendar import Clock
 from headstart.predict.forecasting.series import Series
 from headstart.predict.forecasting.spectrum import Spectrum
 from headstart.predict.preprocessing.times import CALENDAR, DAY
-from headstart.tables.parsing.durations import to_seconds
+from headstart.tables.dates import to_seconds
 
 LONGEST_SEASON = 10_000  # steps
 _LONGEST_UNNAMED = 2100  # a week of five-minute steps

@@ -16,7 +16,7 @@ from headstart.basis.prior import Prior
 from headstart.predict.families.likelihood import Likelihood, Observed
 from headstart.predict.hierarchical.boosting import N_FOLDS, Forests
 from headstart.predict.preprocessing.encoder import CATEGORIES, GAPS, NUMBERS, Encoder
-from headstart.tables.memory.names import name_order
+from headstart.tables.names import name_order
 
 _PIECES = 7  # enough for a rise and a fall or two; each costs every task a coefficient
 _ROWS_TO_CHOOSE_BY = 4096  # the choice is plain well before this

@@ -17,7 +17,7 @@ from headstart.predict.hierarchical.reduction.columns import WideColumns
 from headstart.predict.hierarchical.reduction.matrices import Matrix, dense
 from headstart.predict.hierarchical.state import PoolState
 from headstart.predict.preprocessing.rows import Rows
-from headstart.tables.memory.names import name_order
+from headstart.tables.names import name_order
 
 _MOST_EXACT = 6  # columns whose every order is taken, for 64 predictions a row
 _PREDICTIONS_A_ROW = 64  # with more columns, orders are drawn until they cost about this many

@@ -20,8 +20,8 @@ from headstart.predict.monitoring.records import (
 )
 from headstart.predict.monitoring.shifts import FEWEST_ROWS, ColumnCounts
 from headstart.predict.preprocessing.rows import Rows
-from headstart.tables.memory.columns import Column, as_labels
-from headstart.tables.memory.names import quoted
+from headstart.tables.columns import Column, as_labels
+from headstart.tables.names import quoted
 
 _USUAL_TABLES = 20
 _FEWEST_LEARNED = 32  # rows: until then a model expects nothing in particular

@@ -9,7 +9,7 @@ from headstart._utils.arrays import Floats, Ints
 from headstart.predict.monitoring.records import TableCheck
 from headstart.predict.monitoring.typos import usual_size_if_dwarfed
 from headstart.predict.watched import MOST_CHECKED, WatchedEstimator, recorded
-from headstart.tables.memory.frames import read_column
+from headstart.tables.frames import read_column
 
 
 class TableMonitor:

@@ -10,7 +10,7 @@ from headstart._utils.words import counted, rounded
 from headstart.predict.hierarchical.state import PoolState
 from headstart.predict.monitoring.records import ColumnShift
 from headstart.predict.preprocessing.rows import Rows
-from headstart.tables.memory.names import quoted
+from headstart.tables.names import quoted
 
 FEWEST_ROWS = 5  # with fewer, a gap or a new level is an everyday event
 _MOVED = 3.0  # in s.d., for half of the rows: a season can do this, so it is shown and not flagged

@@ -11,7 +11,7 @@ from headstart.predict.monitoring.errors import Errors
 from headstart.predict.monitoring.shifts import usual_values
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.rows import Rows
-from headstart.tables.memory.columns import Column, as_labels
+from headstart.tables.columns import Column, as_labels
 
 _MOST_PAIRS = 28  # all those of eight columns; among more, the likeliest
 _LEAST_GAIN = 0.2  # of the loss

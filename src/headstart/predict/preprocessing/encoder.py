@@ -19,7 +19,7 @@ import numpy as np
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.errors import LimitError
 from headstart.predict.preprocessing.labels import LabelIndex
-from headstart.tables.memory.columns import (
+from headstart.tables.columns import (
     Column,
     as_labels,
     as_numbers,

@@ -10,7 +10,7 @@ import numpy as np
 
 from headstart._utils.arrays import Ints
 from headstart.errors import InputError
-from headstart.tables.memory.columns import Column, as_labels
+from headstart.tables.columns import Column, as_labels
 
 _ONLY_TASK = "all rows"
 

@@ -8,7 +8,7 @@ import numpy as np
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.labels import LabelIndex
 from headstart.predict.preprocessing.rows import Rows
-from headstart.tables.memory.columns import Column, as_labels
+from headstart.tables.columns import Column, as_labels
 
 
 def with_sorted_levels(encoder: Encoder, columns: Sequence[Column]) -> Encoder:

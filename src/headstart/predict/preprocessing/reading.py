@@ -10,8 +10,8 @@ from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.labels import LabelIndex, enrol_tasks, find_tasks
 from headstart.predict.preprocessing.rows import Rows, refuse_rows
 from headstart.predict.preprocessing.schema import InputSchema, Roles
-from headstart.tables.memory.columns import Column, as_numbers
-from headstart.tables.memory.frames import read_column
+from headstart.tables.columns import Column, as_numbers
+from headstart.tables.frames import read_column
 
 _LARGEST_FACTOR = 1e30  # of a weight or an exposure, so that its products with data stay finite
 

@@ -11,12 +11,10 @@ from headstart._utils.arrays import Floats
 from headstart._utils.callers import callers_level
 from headstart.predict.preprocessing.labels import LabelIndex, enrol_tasks
 from headstart.predict.preprocessing.schema import InputSchema
-from headstart.tables.memory.columns import Column
-from headstart.tables.memory.frames import Frame
-from headstart.tables.memory.names import listed
-from headstart.tables.memory.rounded_ids import rounded_ids
-from headstart.tables.memory.row_numbers import counts_rows, is_row_number, row_number_note
-from headstart.tables.memory.sparse import SparseColumns
+from headstart.tables.columns import Column
+from headstart.tables.diagnostics import counts_rows, is_row_number, rounded_ids, row_number_note
+from headstart.tables.frames import Frame, SparseColumns
+from headstart.tables.names import listed
 
 
 def warn_of(notes: Iterable[str | None]) -> None:

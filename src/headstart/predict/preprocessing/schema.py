@@ -9,9 +9,8 @@ import numpy as np
 from headstart._utils.arrays import Floats
 from headstart.errors import InputError
 from headstart.predict.preprocessing.times import TimeColumn
-from headstart.tables.memory.columns import Column
-from headstart.tables.memory.frames import Frame
-from headstart.tables.memory.sparse import SparseColumns
+from headstart.tables.columns import Column
+from headstart.tables.frames import Frame, SparseColumns
 
 
 class Roles(NamedTuple):

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from headstart._utils.arrays import Floats
 from headstart.errors import InputError
-from headstart.tables.memory.frames import Frame
-from headstart.tables.times import Times, read_times
+from headstart.tables.frames import Frame
+from headstart.tables.time import Times, read_times
 
 HOUR, DAY, WEEK, YEAR = 3600.0, 86_400.0, 604_800.0, 365.25 * 86_400.0
 CALENDAR = {"hour": HOUR, "day": DAY, "week": WEEK, "year": YEAR}

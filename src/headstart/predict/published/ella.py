@@ -16,7 +16,7 @@ from headstart.predict.published.hindsight import best_codes
 from headstart.predict.published.inputs import read_features, read_task
 from headstart.storage.files import write_model
 from headstart.storage.records import from_plain, to_plain
-from headstart.tables.memory.columns import label
+from headstart.tables.columns import label
 
 MAX_BASIS_ENTRIES = 5000  # each task solves a system of this order
 

@@ -33,8 +33,8 @@ from headstart.predict.published.representations import (
 )
 from headstart.storage.files import write_model
 from headstart.storage.records import from_plain, refuse_unknown, to_plain
-from headstart.tables.memory.columns import as_labels
-from headstart.tables.memory.frames import read_column
+from headstart.tables.columns import as_labels
+from headstart.tables.frames import read_column
 
 Penalty: TypeAlias = Callable[[str, int, float], float]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from headstart._utils.words import counted
 from headstart.predict.monitoring.records import TableCheck
 from headstart.report.words import Answer, figure
-from headstart.tables.memory.names import quoted
+from headstart.tables.names import quoted
 
 
 def answer(check: TableCheck) -> Answer:

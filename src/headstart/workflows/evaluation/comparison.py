@@ -17,9 +17,9 @@ from headstart.errors import InputError
 from headstart.predict import LifelongClassifier, LifelongRegressor
 from headstart.predict.hierarchical.experts.registry import choose_pool
 from headstart.predict.preprocessing.encoder import MAX_COLUMNS
+from headstart.tables.columns import as_labels
 from headstart.tables.dataset import Dataset, TableBatch
 from headstart.tables.loading import open_for_learning
-from headstart.tables.memory.columns import as_labels
 from headstart.tables.options import TableOptions
 from headstart.tables.schema import TableSchema
 from headstart.workflows.evaluation.backtest import backtest

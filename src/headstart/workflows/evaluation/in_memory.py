@@ -8,9 +8,9 @@ from sklearn.base import clone
 
 from headstart._results.evaluation import POOLED
 from headstart.predict.estimator import several
+from headstart.tables.columns import as_numbers
 from headstart.tables.dataset import TableBatch
-from headstart.tables.memory.columns import as_numbers
-from headstart.tables.memory.frames import CheckedColumns, read_column
+from headstart.tables.frames import CheckedColumns, read_column
 from headstart.workflows.evaluation.terms import is_fitted
 
 

@@ -11,8 +11,8 @@ from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.predict.forecasting.calendar import Clock
 from headstart.predict.forecasting.series import bisect
 from headstart.predict.preprocessing.times import CALENDAR, TimeColumn
+from headstart.tables.columns import as_labels
 from headstart.tables.dataset import TableBatch
-from headstart.tables.memory.columns import as_labels
 from headstart.workflows.tabular.batches import part
 
 _MOST_CUTOFFS = 8  # spread over the second half of the times, so that they meet several seasons

@@ -11,8 +11,8 @@ from headstart._results.evaluation import ALONE, POOLED
 from headstart._utils.arrays import Floats
 from headstart.predict.families.registry import AUTO
 from headstart.predict.hierarchical.experts.registry import choose_pool, flexible_experts
+from headstart.tables.columns import as_labels, as_numbers, label
 from headstart.tables.dataset import TableBatch
-from headstart.tables.memory.columns import as_labels, as_numbers, label
 from headstart.workflows.evaluation.metrics import BY_FAMILY, LOG_LOSS, RMSE, TWEEDIE, Metric
 from headstart.workflows.tabular.batches import naming_rows, part
 from headstart.workflows.tabular.models import role_names

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from headstart._results.evaluation import Basis
+from headstart.tables.columns import as_labels
 from headstart.tables.dataset import TableBatch
-from headstart.tables.memory.columns import as_labels
 from headstart.workflows.tabular.batches import design, standardised
 from headstart.workflows.tabular.models import shown_class
 

@@ -11,11 +11,11 @@ import polars as pl
 from headstart._utils.arrays import Floats, Ints
 from headstart.control import Episode
 from headstart.errors import InputError, LimitError
-from headstart.tables.formats.grid import Grid
-from headstart.tables.formats.opening import open_grid
-from headstart.tables.formats.source import open_source
+from headstart.tables.inference import ColumnReader, settle_styles
 from headstart.tables.options import FileOptions
-from headstart.tables.parsing.profiling import ColumnReader, settle_styles
+from headstart.tables.readers.formats import open_grid
+from headstart.tables.readers.grid import Grid
+from headstart.tables.readers.source import open_source
 
 COST, EPISODE = "cost", "episode"
 MOST_CELLS = 5_000_000  # in the columns that are used, which are held in memory

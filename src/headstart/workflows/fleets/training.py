@@ -13,7 +13,7 @@ from headstart.control.base import AskAndTell
 from headstart.control.plants.families import FAMILIES
 from headstart.errors import InputError
 from headstart.storage.lock import locked
-from headstart.tables.writing import write_table
+from headstart.tables.writers import write_table
 from headstart.workflows.fleets.fleet_file import open_fleet
 from headstart.workflows.fleets.simulation import Fleet, built_in_fleet, introduce, run_fleet
 

@@ -13,9 +13,9 @@ from headstart.control.pid.advice import Advice, Goal
 from headstart.control.pid.tuner import LoopTuner, Outcome
 from headstart.errors import InputError
 from headstart.storage.lock import locked
-from headstart.tables.memory.names import quoted
+from headstart.tables.names import quoted
 from headstart.tables.options import FileOptions
-from headstart.tables.writing import write_table
+from headstart.tables.writers import write_table
 from headstart.workflows.fleets.tuning_logs import Export, LogColumns, read_export
 from headstart.workflows.progress import Watch, unwatched
 

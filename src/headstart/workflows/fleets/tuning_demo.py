@@ -10,7 +10,7 @@ from headstart._results.tuning import Tuning
 from headstart.control.pid.advice import Goal
 from headstart.control.pid.controller import FILTER_SAMPLES, Settings
 from headstart.tables.options import FileOptions
-from headstart.tables.writing import write_table
+from headstart.tables.writers import write_table
 from headstart.workflows.fleets.tuning import tune_file
 from headstart.workflows.fleets.tuning_logs import LogColumns
 from headstart.workflows.fleets.tuning_plant import SimulatedLoop, lags

@@ -12,14 +12,13 @@ from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.words import counted
 from headstart.control.pid.logs import FEWEST_SAMPLES, LoopLog
 from headstart.errors import InputError, LimitError
-from headstart.tables.formats.grid import Grid
-from headstart.tables.formats.opening import open_grid
-from headstart.tables.formats.source import open_source
-from headstart.tables.memory.names import quoted
+from headstart.tables import dtypes
+from headstart.tables.inference import ColumnReader, TaskReader, settle_styles
+from headstart.tables.names import quoted
 from headstart.tables.options import FileOptions
-from headstart.tables.parsing import cells
-from headstart.tables.parsing.profiling import ColumnReader, settle_styles
-from headstart.tables.parsing.task_ids import TaskReader
+from headstart.tables.readers.formats import open_grid
+from headstart.tables.readers.grid import Grid
+from headstart.tables.readers.source import open_source
 from headstart.workflows.fleets.tuning_times import (
     Clock,
     in_runs,
@@ -89,7 +88,7 @@ def read_export(table: str | os.PathLike[str], columns: LogColumns, options: Fil
     if not kept.any():
         raise InputError(f"{grid.label} has no numbers in the column {quoted(signals[0])}")
     if columns.loop is not None:
-        kept |= cells.stripped(raw[columns.time]).cast(pl.String).str.contains(r"^\W*\d")
+        kept |= dtypes.stripped(raw[columns.time]).cast(pl.String).str.contains(r"^\W*\d")
     kept = kept.fill_null(False)
     raw, rows = {name: column.filter(kept) for name, column in raw.items()}, rows[kept.to_numpy()]
     numbers = {name: column.filter(kept) for name, column in numbers.items()}
@@ -158,18 +157,18 @@ def _numbers(reader: ColumnReader, raw: pl.Series, with_unit: bool = True) -> pl
         )
         return text.set(~text.is_finite().fill_null(True), None)
     sample = text.drop_nulls().gather_every(len(text) // 500 + 1)
-    unit = cells.common_unit(sample) if with_unit and len(sample) else ""
-    if unit and unit != cells.DURATION:  # Gains are for the numbers as written, percentages too.
+    unit = dtypes.common_unit(sample) if with_unit and len(sample) else ""
+    if unit and unit != dtypes.DURATION:  # Gains are for the numbers as written, percentages too.
         text, sample = (
             c.str.replace(unit, "", literal=True).str.strip_chars() for c in (text, sample)
         )
-    styles = [reader.options.decimal] if reader.options.decimal else cells.DECIMAL_MARKS
-    style = min(styles, key=lambda style: cells.to_numbers(sample, style).null_count())
-    if not with_unit and 2 * cells.to_numbers(sample, style).null_count() > len(sample):
+    styles = [reader.options.decimal] if reader.options.decimal else dtypes.DECIMAL_MARKS
+    style = min(styles, key=lambda style: dtypes.to_numbers(sample, style).null_count())
+    if not with_unit and 2 * dtypes.to_numbers(sample, style).null_count() > len(sample):
         return text.clear(len(text))
-    unfit = cells.to_numbers(text, style).is_null()
+    unfit = dtypes.to_numbers(text, style).is_null()
     if len(styles) > 1 and unfit.sum() > text.null_count():
-        others = (cells.to_numbers(text, other).is_null() for other in styles if other != style)
+        others = (dtypes.to_numbers(text, other).is_null() for other in styles if other != style)
         unfit = min(unfit, *others, key=lambda nulls: nulls.sum())
     return text.set(unfit, None)
 

@@ -8,11 +8,11 @@ import polars as pl
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.control.pid.logs import FEWEST_SAMPLES, LoopLog
 from headstart.errors import InputError
-from headstart.tables.formats.grid import Grid
-from headstart.tables.memory.names import quoted
+from headstart.tables.dates import DATE_ORDERS, to_moment
+from headstart.tables.names import quoted
 from headstart.tables.options import FileOptions
-from headstart.tables.parsing.dates import DATE_ORDERS, to_moment
-from headstart.tables.times import TimeKind, read_times
+from headstart.tables.readers.grid import Grid
+from headstart.tables.time import TimeKind, read_times
 
 _DAY, _HOUR = 86_400.0, 3600.0
 _CLOCK = r"^(.*?\d)[T ]+(\d\d?):([0-5]\d):([0-5]\d(?:[.,]\d+)?)( ?[AaPp][Mm])?(.*)$"

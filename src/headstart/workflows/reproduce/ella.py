@@ -21,9 +21,9 @@ from headstart.errors import InputError
 from headstart.predict import ELLA
 from headstart.predict.preprocessing.encoder import MAX_COLUMNS
 from headstart.predict.published.ella import MAX_BASIS_ENTRIES, fit_alone
+from headstart.tables.columns import as_labels
 from headstart.tables.dataset import TableBatch
 from headstart.tables.loading import open_for_learning
-from headstart.tables.memory.columns import as_labels
 from headstart.tables.options import TableOptions
 from headstart.tables.schema import TableSchema
 from headstart.workflows.evaluation.published import rows_by_task

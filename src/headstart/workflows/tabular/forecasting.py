@@ -12,9 +12,9 @@ from headstart._utils.settings import count
 from headstart._utils.words import counted
 from headstart.errors import InputError
 from headstart.predict.monitoring.shifts import future_notes
+from headstart.tables.frames import CheckedColumns
 from headstart.tables.loading import open_for_predicting
-from headstart.tables.memory.frames import CheckedColumns
-from headstart.tables.memory.names import listed, quoted
+from headstart.tables.names import listed, quoted
 from headstart.tables.options import FileOptions
 from headstart.tables.schema import TableSchema
 from headstart.workflows.tabular.models import open_model

@@ -17,12 +17,11 @@ from headstart.predict.monitoring.records import TableCheck
 from headstart.predict.preprocessing.encoder import MAX_COLUMNS
 from headstart.storage.files import MAX_MODEL_BYTES, check_size
 from headstart.storage.lock import locked
-from headstart.tables.dataset import Dataset
+from headstart.tables.dataset import Dataset, Reading, readings
 from headstart.tables.fingerprints import Fingerprint, digest
-from headstart.tables.formats.grid import Chunk
 from headstart.tables.loading import open_for_learning
 from headstart.tables.options import TableOptions
-from headstart.tables.readings import Reading, readings
+from headstart.tables.readers.grid import Chunk
 from headstart.tables.schema import TableSchema
 from headstart.workflows.progress import Watch, unwatched
 from headstart.workflows.tabular.maintenance import correction_notes

@@ -11,7 +11,7 @@ from headstart.storage.lock import locked
 from headstart.storage.undo import restore_previous
 from headstart.tables.dataset import Dataset
 from headstart.tables.fingerprints import Fingerprint
-from headstart.tables.memory.names import quoted
+from headstart.tables.names import quoted
 from headstart.workflows.tabular.models import open_model
 from headstart.workflows.tabular.repeats import rows_of_other_tasks
 

@@ -18,10 +18,10 @@ from headstart.storage.files import interpreting, write_model
 from headstart.storage.records import from_plain, to_plain
 from headstart.tables.dataset import TableBatch
 from headstart.tables.fingerprints import Fingerprint
-from headstart.tables.memory.frames import CheckedColumns
-from headstart.tables.memory.names import Header, listed, name_order, quoted, tidy
+from headstart.tables.frames import CheckedColumns
+from headstart.tables.names import Header, listed, name_order, quoted, tidy
 from headstart.tables.options import TableOptions
-from headstart.tables.parsing.roles import too_late
+from headstart.tables.roles import too_late
 from headstart.tables.schema import ColumnSpec, TableSchema
 
 

@@ -19,13 +19,12 @@ from headstart.predict.monitoring.monitor import TableMonitor
 from headstart.predict.monitoring.records import TableCheck
 from headstart.predict.preprocessing.encoder import MAX_COLUMNS
 from headstart.storage.lock import locked
-from headstart.tables.dataset import TableBatch
+from headstart.tables.classes import OneClassError, class_key, is_binary
+from headstart.tables.dataset import Reading, TableBatch, readings
 from headstart.tables.fingerprints import Fingerprint, digest
-from headstart.tables.formats.grid import chunk_rows
 from headstart.tables.loading import NoRowsError, open_for_learning
 from headstart.tables.options import TableOptions
-from headstart.tables.parsing.classes import OneClassError, class_key, is_binary
-from headstart.tables.readings import Reading, readings
+from headstart.tables.readers.grid import chunk_rows
 from headstart.tables.schema import TableSchema
 from headstart.workflows.parallel import InProcess, OnDask
 from headstart.workflows.progress import Watch, unwatched

@@ -15,7 +15,7 @@ from headstart.predict.monitoring.shifts import ColumnCounts, is_unsettling
 from headstart.predict.watched import ranked, share_names
 from headstart.tables.dataset import Dataset
 from headstart.tables.loading import open_for_predicting
-from headstart.tables.memory.names import quoted
+from headstart.tables.names import quoted
 from headstart.tables.options import FileOptions
 from headstart.workflows.progress import Advance, Watch, unwatched
 from headstart.workflows.tabular.models import open_model

@@ -9,8 +9,8 @@ from headstart._utils.words import counted
 from headstart.errors import InputError
 from headstart.tables.dataset import Dataset, TableBatch
 from headstart.tables.fingerprints import Fingerprint, Hashes, digest, row_hashes
-from headstart.tables.formats.grid import Chunk
-from headstart.tables.memory.names import quoted
+from headstart.tables.names import quoted
+from headstart.tables.readers.grid import Chunk
 
 Repeats = Literal["refuse", "skip", "learn"]
 

@@ -16,8 +16,8 @@ from headstart.predict.preprocessing.encoder import MAX_COLUMNS, EncodedColumn, 
 from headstart.predict.preprocessing.labels import LabelIndex
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.preprocessing.schema import Roles
-from headstart.tables.memory.columns import Column, holds_text
-from headstart.tables.memory.sparse import SparseColumns
+from headstart.tables.columns import Column, holds_text
+from headstart.tables.frames import SparseColumns
 
 # Up to here every task has a slope for every column, at a cost that grows with their square.
 MOST_NARROW = 200

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from headstart._utils.arrays import Floats, Ints
-from headstart.tables.memory.columns import Column, as_numbers, check_size
-from headstart.tables.memory.sparse import SparseColumns
+from headstart.tables.columns import Column, as_numbers, check_size
+from headstart.tables.frames import SparseColumns
 
 Matrix: TypeAlias = Any
 """(n_rows, n_columns) floats: an array, or a `csr_array`."""

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from headstart.errors import InputError
-from headstart.tables.formats.grid import Grid
-from headstart.tables.memory.names import Header, listed, quoted
+from headstart.tables.inference import ColumnReader
+from headstart.tables.names import Header, listed, quoted
 from headstart.tables.options import FileOptions, TableOptions
-from headstart.tables.parsing.profiling import ColumnReader
+from headstart.tables.readers.grid import Grid
 from headstart.tables.schema import Kind, TableSchema
 
 # The names that R, pandas and their readers give to a column of row names.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from headstart.tables.parsing.durations import to_seconds
+from headstart.tables.dates import to_seconds
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N")
 # These are missing among numbers and dates, and may be real values of a category.

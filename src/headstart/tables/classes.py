@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence, Set
 import polars as pl
 
 from headstart.errors import InputError, LimitError
-from headstart.tables.formats.grid import Chunk
-from headstart.tables.memory.names import listed, quoted
+from headstart.tables.dtypes import stripped
+from headstart.tables.inference import MOST_LABELS, ColumnReader
+from headstart.tables.names import listed, quoted
 from headstart.tables.options import TableOptions
-from headstart.tables.parsing.cells import stripped
-from headstart.tables.parsing.profiling import MOST_LABELS, ColumnReader
+from headstart.tables.readers.grid import Chunk
 
 _OPPOSITES = (("0", "1"), ("no", "yes"), ("false", "true"), ("n", "y"))
 _TRUTH = {word: str(value) for pair in _OPPOSITES for value, word in enumerate(pair)}

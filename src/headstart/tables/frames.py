@@ -1,16 +1,18 @@
-"""Take the columns out of a dataframe, an array or a dict."""
+"""Take the columns out of a dataframe, a matrix or a dict."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from headstart._utils.arrays import Ints
 from headstart._utils.callers import callers_level
 from headstart.errors import InputError
-from headstart.tables.memory.columns import Column, as_labels
+from headstart.tables.columns import LARGEST, Column, as_labels, check_size
 
 _LARGEST_EXACT = 2**53  # of the whole numbers that a float holds
 
@@ -45,8 +47,6 @@ def read_frame(table: Any, *, kinds_known: bool = False) -> Frame:
         matrix = _as_matrix(_unmasked(table))
         return Frame(None, list(matrix.T if matrix.dtype.kind in "fU" else map(_read, matrix.T)))
     if hasattr(table, "tocsr"):
-        from headstart.tables.memory.sparse import SparseColumns  # SciPy is slow to import
-
         return Frame(None, SparseColumns(table))
     if isinstance(table, Mapping):
         names, columns = list(map(str, table)), list(map(_read, table.values()))
@@ -188,3 +188,46 @@ def _as_objects(series: nw.Series[Any]) -> Column:
 
 def _with_nulls(column: Column, series: nw.Series[Any]) -> Column:
     return np.where(series.is_null().to_numpy(), None, column)  # type: ignore[call-overload,no-any-return]
+
+
+class SparseColumns(Sequence[Column]):
+    """A SciPy matrix's columns, each made dense when it is asked for. NaN is missing."""
+
+    def __init__(self, matrix: Any) -> None:
+        if matrix.ndim != 2 or not all(matrix.shape):
+            raise InputError(
+                f"X needs at least one row and one column, not the shape {matrix.shape}"
+            )
+        if matrix.dtype.kind == "c":
+            raise InputError("Complex data not supported, in X")
+        from scipy.sparse import csr_array  # slow to import
+
+        self._matrix = csr_array(matrix, copy=True)
+        self._matrix.sum_duplicates()
+        self._kept: Ints = np.arange(matrix.shape[1])
+        self._dense: dict[int, Column] = {}
+
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def __getitem__(self, position: Any) -> Any:
+        j = int(self._kept[position])
+        if j not in self._dense:
+            self._dense[j] = self._matrix[:, [j]].toarray()[:, 0]
+        return self._dense[j]
+
+    def __iter__(self) -> Any:
+        return iter(self._matrix[:, self._kept].toarray().T)
+
+    def without(self, positions: Collection[int]) -> Self:
+        rest = copy(self)
+        rest._kept = np.delete(self._kept, list(positions))
+        return rest
+
+    def block(self, positions: Ints, names: list[str]) -> Any:
+        """Return these columns as a `csr_array` of floats. Refuse a number that is too large."""
+        block = self._matrix[:, self._kept[positions]].astype(float)
+        if (large := np.abs(block.data) > LARGEST).any():
+            j = int(block.indices[large.argmax()])
+            check_size(block[:, [j]].toarray(), [f"column {names[j]!r}"])
+        return block

@@ -9,10 +9,10 @@ from typing import IO, Any
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from headstart.errors import InputError, LimitError
-from headstart.tables.formats.grid import HEADER_ROWS, Grid, Row, chunks_of, likeliest
-from headstart.tables.formats.source import BROKEN_ARCHIVE, TableSource
-from headstart.tables.memory.names import Header, listed, quoted
+from headstart.tables.names import Header, listed, quoted
 from headstart.tables.options import FileOptions
+from headstart.tables.readers.grid import HEADER_ROWS, Grid, Row, chunks_of, likeliest
+from headstart.tables.readers.source import BROKEN_ARCHIVE, TableSource
 
 MAX_SHEET_CELLS = 50_000_000
 MAX_WORKBOOK_BYTES = 2 * 2**30

@@ -13,9 +13,9 @@ import numpy as np
 import polars as pl
 
 from headstart.errors import InputError
-from headstart.tables.formats.grid import Chunk, Grid, chunk_rows
-from headstart.tables.formats.source import TableSource
-from headstart.tables.memory.names import Header, quoted
+from headstart.tables.names import Header, quoted
+from headstart.tables.readers.grid import Chunk, Grid, chunk_rows
+from headstart.tables.readers.source import TableSource
 
 _CHUNKS_A_READ = 5
 # Without this, polars panics on a zone that is an offset, such as +05:30.

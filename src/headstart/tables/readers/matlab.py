@@ -11,9 +11,9 @@ from scipy.io import loadmat
 from scipy.sparse import issparse
 
 from headstart.errors import InputError
-from headstart.tables.formats.grid import Chunk, Grid, chunk_rows
-from headstart.tables.formats.source import TableSource
-from headstart.tables.memory.names import Header, listed
+from headstart.tables.names import Header, listed
+from headstart.tables.readers.grid import Chunk, Grid, chunk_rows
+from headstart.tables.readers.source import TableSource
 
 Cells = list[NDArray[Any]]
 

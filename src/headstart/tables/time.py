@@ -15,16 +15,15 @@ import polars as pl
 
 from headstart._utils.arrays import Floats
 from headstart.errors import InputError
-from headstart.tables.memory.columns import label
-from headstart.tables.memory.frames import read_column
-from headstart.tables.memory.names import quoted
-from headstart.tables.parsing import cells
-from headstart.tables.parsing.dates import DATE_ORDERS, to_moment
-from headstart.tables.parsing.durations import is_pair, to_seconds
+from headstart.tables import dtypes
+from headstart.tables.columns import label
+from headstart.tables.dates import DATE_ORDERS, is_pair, to_moment, to_seconds
+from headstart.tables.frames import read_column
+from headstart.tables.names import quoted
 
 TimeKind: TypeAlias = Literal["number", "date", "duration"]
 
-_ABSENT = frozenset((*cells.MISSING, *cells.NO_NUMBER))
+_ABSENT = frozenset((*dtypes.MISSING, *dtypes.NO_NUMBER))
 _COUNTED = re.compile(r"([^\W\d_]+)[ _]?(-?\d+(?:\.\d+)?)")  # "week 3", "V12"
 _EXAMPLES = "such as 12, 2024-01-31, 2024-01-31 08:00, 2024 Q1, 2024 Jan or 3 days"
 
@@ -132,7 +131,7 @@ def _read_cells(
     for k, cell in enumerate(text):
         if pairs is None and cell is not None and is_pair(cell):
             raise fault(k, "which could be hours or minutes: write it as h:mm:ss")
-    numbers = cells.to_numbers(text, decimal).to_list()
+    numbers = dtypes.to_numbers(text, decimal).to_list()
     readings = {
         style: [
             _read_cell(cell, style, pairs or "") if number is None else _Time(number, "number")

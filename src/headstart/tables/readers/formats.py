@@ -5,15 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from headstart.errors import InputError
-from headstart.tables.formats.delimited import open_delimited
-from headstart.tables.formats.grid import Grid
-from headstart.tables.formats.headings import without_headings
-from headstart.tables.formats.json_lines import open_json_lines
-from headstart.tables.formats.matlab import open_matlab
-from headstart.tables.formats.parquet import open_parquet
-from headstart.tables.formats.source import TableSource
-from headstart.tables.formats.workbooks import open_workbook
 from headstart.tables.options import FileOptions
+from headstart.tables.readers.grid import Grid, without_headings
+from headstart.tables.readers.matlab import open_matlab
+from headstart.tables.readers.parquet import open_parquet
+from headstart.tables.readers.source import TableSource
+from headstart.tables.readers.text import open_delimited, open_json_lines
+from headstart.tables.readers.workbooks import open_workbook
 
 CELL_NUMBER = "task"  # The default name for the column that numbers a MATLAB file's cells.
 

@@ -1,30 +1,33 @@
-"""Read CSV and its relatives."""
+"""Read tables that are text: CSV and its relatives, and JSON Lines."""
 
 import csv
 import io
+import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
+import polars as pl
 
 from headstart.errors import InputError
-from headstart.tables.formats.clean_lines import read_clean_lines
-from headstart.tables.formats.grid import (
+from headstart.tables.names import Header
+from headstart.tables.options import FileOptions
+from headstart.tables.readers.grid import (
     ABOVE_TOTALS,
     HEADER_ROWS,
+    MAX_COLUMNS,
     Chunk,
     Grid,
     Row,
     chunk_rows,
     chunks_of,
     likeliest,
+    names_totals,
 )
-from headstart.tables.formats.source import TableSource
-from headstart.tables.memory.names import Header
-from headstart.tables.options import FileOptions
+from headstart.tables.readers.source import TableSource
 
 _SEPARATORS = "\t;|,"
 _REMARK = "lines with no separator, left out as remarks"
@@ -160,3 +163,81 @@ def _has_row_names(lines: list[str], separator: str) -> bool:
             and len({row[0] for row in rows}) == len(rows)
         )
     return False
+
+
+_LONGEST_LINE = 131_072  # The csv module's limit on a field, which has its own error.
+
+
+def read_clean_lines(lines: list[str], separator: str, width: int) -> list[pl.Series] | None:
+    """Return the cells as the csv module reads them, or None unless each line is one full row."""
+    if not lines or separator == " " or not separator.isascii():
+        return None
+    mark = rf"\x{ord(separator):02x}"
+    rows = pl.Series(lines, dtype=pl.String).str.strip_suffix("\n").str.strip_suffix("\r")
+    # The csv module skips the spaces that a field starts with, and polars skips a byte-order mark.
+    field = rf'(?:"(?:[^"]|"")*"|[^" \x{{feff}}{mark}][^"{mark}]*)?'
+    unquoted = rows.str.replace_all('"[^"]*"', "") if rows.str.contains('"').any() else rows
+    is_clean = (
+        rows.str.contains(rf"^{field}(?:{mark}{field})*$")
+        & rows.str.contains(rf'[^\s"\x1c-\x1f{mark}]')
+        & (unquoted.str.count_matches(separator, literal=True) == width - 1)
+        & (rows.str.len_bytes() < _LONGEST_LINE)
+    )
+    if not is_clean.all():
+        return None
+    frame = pl.read_csv(
+        rows.str.join("\n").cast(pl.Binary).item() + b"\n",
+        has_header=False,
+        separator=separator,
+        schema={str(at): pl.String for at in range(width)},
+    ).fill_null("")
+    if frame.height != len(lines) or names_totals(frame.row(-1)):
+        return None
+    return [column.alias("") for column in frame.get_columns()]
+
+
+def open_json_lines(source: TableSource, options: FileOptions) -> Grid:
+    """Open the file. A key that a line lacks is a missing value."""
+    keys: dict[str, Any] = {}
+    for _, record in _records(source, options):
+        keys.update(record)
+        if len(keys) > MAX_COLUMNS:
+            break
+    notes: dict[str, str] = {}
+
+    def rows() -> Iterator[Row]:
+        for number, record in _records(source, options):
+            yield number, [_cell(record.get(key)) for key in keys]
+
+    return Grid(
+        source.label,
+        Header(keys),
+        lambda: chunks_of(rows(), len(keys), notes),
+        row_word="line",
+        notes=notes,
+    )
+
+
+def _records(source: TableSource, options: FileOptions) -> Iterator[tuple[int, dict[str, Any]]]:
+    with open_text(source, options) as text:
+        for number, line in enumerate(text, 1):
+            if not line.strip():
+                continue
+            try:
+                record = json.loads(line)
+            except (RecursionError, ValueError):
+                record = None
+            if not isinstance(record, dict):
+                raise InputError(
+                    f"{source.label}, line {number}: JSON Lines needs one whole object on each line"
+                )
+            yield number, record
+
+
+def _cell(value: object) -> str | float:
+    """Whole numbers become text, which keeps every digit of a long id."""
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()  # JSON allows half a character.
+    return value if isinstance(value, float) else json.dumps(value)

@@ -1,0 +1,155 @@
+"""Recognise columns that are probably not what the user meant."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from headstart._utils.arrays import Floats, Ints
+from headstart.tables.columns import Column
+from headstart.tables.dates import is_pair
+from headstart.tables.inference import ColumnReader
+from headstart.tables.names import listed, quoted
+
+_MOST_REMARKS = 5
+# What a word processor puts in place of typed quotation marks and hyphens.
+_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")
+
+
+def lookalikes(
+    columns: Mapping[str, Iterable[str]], earlier: Mapping[str, Sequence[str]]
+) -> list[str]:
+    """Point out new labels that differ from another only in case, width or punctuation.
+
+    They are not merged: Aa and aa are two genotypes, and many ids are case-sensitive.
+    """
+    remarks = [
+        f"in column {quoted(name)}, {' and '.join(map(quoted, pair))} count as different values"
+        for name, labels in columns.items()
+        if (pair := next(_alike(labels, earlier.get(name, ())), None))
+    ]
+    return remarks[:_MOST_REMARKS]
+
+
+def rounded(columns: Mapping[str, Iterable[str]]) -> list[str]:
+    """Point out labels that were long numbers, and have lost digits."""
+    return list(filter(None, map(rounded_ids, columns, columns.values())))[:_MOST_REMARKS]
+
+
+def times_as_classes(target: ColumnReader) -> list[str]:
+    """Point out a target of times such as 12:30, which could be in hours or in minutes."""
+    if target.kind != "category" or not all(map(is_pair, target.labels)):
+        return []
+    return [
+        f"the times in {quoted(target.name)} are read as classes, since 12:30 could be in hours or "
+        "in minutes: to predict a length of time, write them as h:mm:ss"
+    ]
+
+
+def constants(features: Sequence[ColumnReader]) -> list[str]:
+    """Point out categories that have one value, which every later table will have to bring."""
+    names = [r.name for r in features if len(r.labels) == 1 and not r.n_missing]
+    advice = "kept in case later tables vary it, unless you give --ignore"
+    return [f"one value fills all of {listed(names)}: {advice}"] if names else []
+
+
+def _alike(labels: Iterable[str], earlier: Sequence[str]) -> Iterator[tuple[str, str]]:
+    known = set(earlier)
+    new = [label for label in labels if label not in known]
+    spellings = {_plain(label): label for label in earlier} if new else {}
+    for label in new:
+        if (other := spellings.setdefault(_plain(label), label)) != label:
+            yield other, label
+
+
+def _plain(label: str) -> str:
+    if not label.isascii():
+        label = unicodedata.normalize("NFKC", label).translate(_TYPED)
+    return label.casefold().removesuffix(".")
+
+
+# A spreadsheet shows a number of 12 digits or more with an exponent, and keeps only 15 digits.
+_WITH_EXPONENT = re.compile(r"\d([.,]\d+)?e\+0?(1[1-9]|[2-9]\d)", re.IGNORECASE)
+_LONG = re.compile(r"[1-9]\d{14}(\d+)")
+_SUSPICIOUS_ZEROS = 4  # in all: honest ids would have them once in 10,000 tables
+
+
+def rounded_ids(name: str, ids: Iterable[str] | Column) -> str | None:
+    """Return a note if the ids, as distinct texts or as a column of floats, have been rounded."""
+    if isinstance(ids, np.ndarray) and ids.dtype.kind == "f":
+        inexact = ids[np.abs(ids) >= 2.0 ** (np.finfo(ids.dtype).nmant + 1)]
+        example = f"{inexact[0]:g}" if len(inexact) else None
+    else:
+        texts = [text for text in ids if isinstance(text, str)]
+        example = next(filter(_WITH_EXPONENT.fullmatch, texts), None)
+        long = list(filter(None, map(_LONG.fullmatch, texts)))
+        if "".join(match[1] for match in long).strip("0") == "":
+            is_cut = sum(len(match[1]) for match in long) >= _SUSPICIOUS_ZEROS
+            example = example or (long[0][0] if is_cut else None)
+    return example and (
+        f"column {quoted(name)} has ids such as {quoted(example)}, which a spreadsheet or a "
+        "floating-point type has rounded, so different ids may count as one: export them as text"
+    )
+
+
+_COUNTER_NAME = re.compile(
+    r"(row|record|line|obs|observation|entry|serial|sr|s)?[\s._]*"
+    r"(id|idx|index|n|no|nr|num|number|#)?\.?|rownames|unnamed: \d+",
+    re.IGNORECASE,
+)
+_FEWEST_ROWS = 20
+_LEAST_DENSITY = 0.25  # of the whole numbers in its range: rows may have been filtered out
+# n whole numbers of density d are all different by chance with probability about exp(-n d / 2).
+_BEYOND_CHANCE = 30
+_N_BINS = 10
+_CLEAR_F = 5.0  # With ten bins, noise passes it about once in a million tables.
+_CLEAR_T = 4.0
+
+
+def counts_rows(values: Floats) -> bool:
+    """Say whether `values` are different whole numbers that lie as close as row numbers do."""
+    if len(values) < _FEWEST_ROWS or not np.isfinite(values).all() or (values % 1).any():
+        return False
+    density, steps = len(values) / (np.ptp(values) + 1), np.diff(values)
+    if not _LEAST_DENSITY <= density <= 1:
+        return False
+    if (steps > 0).all() or (steps < 0).all():
+        return True
+    return bool(len(values) * density >= _BEYOND_CHANCE) and len(np.unique(values)) == len(values)
+
+
+def is_row_number(name: str, values: Floats, tasks: Ints, target: Floats) -> bool:
+    """Say whether a column that `counts_rows` is no more than that. `tasks` count up from 0.
+
+    It may be a clock, such as the day on which each row came. So, unless its name gives it away,
+    it stays where the target follows it within tasks, or where there is only one task.
+    """
+    if _COUNTER_NAME.fullmatch(name) and name.lower() not in ("n", "s"):
+        return True
+    sizes = np.bincount(tasks)
+    if np.count_nonzero(sizes) < 2:
+        return False
+    x, y = values - values.mean(), target - target.mean()
+    x_within, y_within = (v - (np.bincount(tasks, v) / np.maximum(sizes, 1))[tasks] for v in (x, y))
+    freedom = len(y) - int(np.count_nonzero(sizes))
+    if freedom <= _N_BINS or not y_within.any():
+        return not _is_clear_slope(x, y, len(y))
+    overall, within = x @ y / (x @ x), x_within @ y_within / (x_within @ x_within)
+    has_one_trend = _is_clear_slope(x_within, y_within, freedom) and 0.5 < overall / within < 2
+    return not (has_one_trend or _varies_by_bin(values, y_within, freedom))
+
+
+def row_number_note(name: str, advice: str) -> str:
+    return f"column {quoted(name)} only numbers the rows, so it is left out; {advice}"
+
+
+def _is_clear_slope(x: Floats, y: Floats, freedom: int) -> bool:
+    explained = float((x @ y) ** 2 / (x @ x))
+    return bool(explained * (freedom - 1) > _CLEAR_T**2 * max(float(y @ y) - explained, 0))
+
+
+def _varies_by_bin(values: Floats, y: Floats, freedom: int) -> bool:
+    bins = np.array_split(y[np.argsort(values)], _N_BINS)
+    explained = sum(len(part) * part.mean() ** 2 for part in bins)
+    return bool(explained / (_N_BINS - 1) > _CLEAR_F * (y @ y - explained) / (freedom - _N_BINS))

@@ -1,1 +1,0 @@
-"""Tables that are already in memory."""
