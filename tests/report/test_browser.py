@@ -6,10 +6,10 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from headstart import LifelongRegressor
-from headstart.report.control.section import control_section
-from headstart.report.forecast.section import forecast_section
+from headstart.report.control import control_section
+from headstart.report.forecast import forecast_section
 from headstart.report.page import write_page
-from headstart.report.prediction.section import prediction_section
+from headstart.report.prediction import prediction_section
 from headstart.workflows import evaluate
 from tests.report.samples import fleet_run, shops, split
 

@@ -9,8 +9,7 @@ from numpy.testing import assert_allclose
 
 from headstart import LifelongRegressor, report
 from headstart.errors import InputError
-from headstart.report.control.section import control_section
-from headstart.report.control.verdict import fleet_answer, saving
+from headstart.report.control import control_section, fleet_answer, saving
 from headstart.report.words import less_or_more
 from headstart.workflows import evaluate
 from tests.report.samples import fleet_run, shops, split

@@ -32,8 +32,8 @@ def demo(*, out: Path = Path("headstart-demo"), json: Switch = False) -> None:
     json
         Print the figures as JSON.
     """
-    from headstart.report.forecast.section import forecast_section
-    from headstart.report.prediction.section import prediction_section
+    from headstart.report.forecast import forecast_section
+    from headstart.report.prediction import prediction_section
     from headstart.report.tuning.section import tuning_sections
     from headstart.workflows.demo import SUBJECT, run_demo
 

@@ -64,8 +64,8 @@ def evaluate(
     json
         Print all figures and curves as JSON.
     """
-    from headstart.report.forecast.verdict import remarks as backtest_remarks
-    from headstart.report.prediction.verdict import remarks
+    from headstart.report.forecast import remarks as backtest_remarks
+    from headstart.report.prediction import remarks
     from headstart.workflows.evaluation.comparison import evaluate_file
     from headstart.workflows.parallel import open_engine
 

@@ -39,7 +39,7 @@ def dictionary(
     json
         Print the figures, and each method's mean loss on each task, as JSON.
     """
-    from headstart.report.reproduce.sections import dictionary_section
+    from headstart.report.reproduce import dictionary_section
     from headstart.workflows.reproduce.dictionary import PROBLEMS, reproduce_dictionary
 
     check_report(report)
@@ -100,7 +100,7 @@ def ella(
     json
         Print every split's scores and settings as JSON.
     """
-    from headstart.report.reproduce.sections import ella_section
+    from headstart.report.reproduce import ella_section
     from headstart.workflows.reproduce.ella import read_table, reproduce_ella
 
     check_report(report, table)
@@ -149,7 +149,7 @@ def safe_control(
     json
         Print the whole curves as JSON.
     """
-    from headstart.report.reproduce.safe_control import safe_control_section
+    from headstart.report.reproduce import safe_control_section
     from headstart.workflows.reproduce.safe_control import METHODS, SYSTEMS, reproduce_safe_control
 
     check_report(report)

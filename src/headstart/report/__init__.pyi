@@ -1,11 +1,12 @@
-from .control.plots import plot_costs, plot_margins, plot_trajectories
-from .forecast.plots import plot_forecast, plot_horizon_coverage, plot_horizon_errors, plot_season
-from .prediction.explanations import plot_explanation, plot_importances
-from .prediction.plots import (
+from .control import plot_costs, plot_margins, plot_trajectories
+from .forecast import plot_forecast, plot_horizon_coverage, plot_horizon_errors, plot_season
+from .prediction import (
     plot_basis,
     plot_coverage,
     plot_errors,
+    plot_explanation,
     plot_group_effects,
+    plot_importances,
     plot_regret,
     plot_unusual_tasks,
     plot_variances,

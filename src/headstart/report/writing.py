@@ -4,9 +4,9 @@ import os
 
 from headstart._results.backtest import Backtest
 from headstart._results.evaluation import Evaluation
-from headstart.report.forecast.section import forecast_section
+from headstart.report.forecast import forecast_section
 from headstart.report.page import Section, write_page
-from headstart.report.prediction.section import prediction_section
+from headstart.report.prediction import prediction_section
 
 
 def write_report(evaluation: Evaluation | Backtest, path: str | os.PathLike[str]) -> None:
