@@ -12,9 +12,9 @@ from headstart.control import (
     gain_bound,
     norm_bounds,
 )
-from headstart.control.batch import EpisodeBatch
-from headstart.control.methods.gradients import Likelihood
-from headstart.control.published.updates import chain_rule
+from headstart.control.episodes import EpisodeBatch
+from headstart.control.published.policy_gradient import Likelihood
+from headstart.control.published.safe_search import chain_rule
 from headstart.errors import InputError
 
 LIMITS = {"max_gains": 2, "max_action": 1.5, "max_features": 3, "noise": 0.4, "horizon": 20}

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.signal import StateSpace
 
 from headstart.control import Episode, Policy, PolicyLearner, Polytope, certify_stable, run_episodes
-from headstart.control.estimators import newton
+from headstart.control.critic import estimator as newton
 from headstart.errors import InputError
 from tests.control.helpers import one_task, spectral_radius, train
 from tests.control.test_driver import POLICY, Counter

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from headstart.control import PolicyLearner, Polytope, certify_stable
 from headstart.control.constraints.projection import project, repair
 from headstart.control.plants.envs import Quadrotor, SpringMass
-from headstart.control.plants.scoring import ExactCost, lqr_gains
+from headstart.control.plants.families import ExactCost, lqr_gains
 from headstart.errors import InputError, MissingExtraError
 from tests.control.helpers import spectral_radius, train
 

@@ -8,11 +8,10 @@ from numpy.testing import assert_allclose
 
 from benchmarks.loops import draw_loops
 from headstart.control import Episode, PolicyLearner
-from headstart.control.estimators.lagged.costs import CostFormula
-from headstart.control.estimators.lagged.fitting import fit_lags
-from headstart.control.estimators.lagged.operating_point import held_integrals
-from headstart.control.estimators.lagged.rules import derived_rules, set_point_changes
-from headstart.control.estimators.lagged.saturation import stated_limits, with_hidden_limits
+from headstart.control.arx.costs import CostFormula, with_hidden_limits
+from headstart.control.arx.identification import derived_rules, fit_arx, set_point_changes
+from headstart.control.arx.log import held_integrals
+from headstart.control.arx.model import applied_actions, stated_limits
 from tests.control.helpers import one_task, train, tuned
 
 
@@ -29,7 +28,7 @@ def logged(loop, n_episodes=6):
 def fitted():
     [loop] = draw_loops("two lags", 1)
     log, limits = logged(loop)
-    return loop, log, fit_lags(log, limits, np.random.default_rng(0)).model
+    return loop, log, fit_arx(log, limits, np.random.default_rng(0)).model
 
 
 def test_replaying_the_gains_that_ran_gives_the_log_back(fitted):
@@ -58,7 +57,7 @@ def test_the_model_has_the_loops_stability_and_peak_sensitivity(size, fitted):
 def test_changes_of_set_point_are_read_from_the_slope(options):
     [loop] = draw_loops("one lag", 1, wandering=True, sensor=0.002, **options)
     log, limits = logged(loop, 3)
-    rules, error = derived_rules(log, log.applied(limits)), 0
+    rules, error = derived_rules(log, applied_actions(log, limits)), 0
     found = np.diff(log.split(set_point_changes(log, rules)[:, error]))
 
     assert np.flatnonzero(~rules.any(axis=1)).tolist() == [error]

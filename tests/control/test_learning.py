@@ -8,12 +8,11 @@ from numpy.testing import assert_allclose
 from scipy.linalg import solve_discrete_lyapunov
 
 from headstart.control import Episode, Policy, PolicyLearner
-from headstart.control.batch import EpisodeBatch
-from headstart.control.estimators.critic import criticise
-from headstart.control.methods.transfer import Transfer
+from headstart.control.critic.lstd import fit_critic
+from headstart.control.episodes import EpisodeBatch
 from headstart.control.plants.envs import SpringMass
-from headstart.control.plants.families import draw_family
-from headstart.control.plants.scoring import ExactCost
+from headstart.control.plants.families import ExactCost, draw_family
+from headstart.control.transfer import Transfer
 from tests.control.helpers import add, one_task, train
 
 
@@ -33,7 +32,7 @@ def test_the_critic_finds_the_policy_iteration_step(offset):
     loop = np.sqrt(0.995) * (a + b @ gains)
     value = 0.995 * solve_discrete_lyapunov(loop.T, np.eye(3) + gains.T @ r @ gains)
     expected = -np.linalg.solve(r + b.T @ value @ b, b.T @ value @ a)
-    assert_allclose(criticise(batch, gains, np.full(2, 0.3)).target, expected.ravel(), atol=1e-4)
+    assert_allclose(fit_critic(batch, gains, np.full(2, 0.3)).target, expected.ravel(), atol=1e-4)
 
 
 @pytest.mark.parametrize("family", ["spring-mass", "cart-pole", "quadrotor"])

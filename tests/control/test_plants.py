@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from headstart.control import Policy, run_episodes
 from headstart.control.plants.envs import CartPole, Quadrotor, SpringMass
-from headstart.control.plants.scoring import ExactCost, lqr_gains
+from headstart.control.plants.families import ExactCost, lqr_gains
 
 PLANTS = [SpringMass, CartPole, Quadrotor]
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from benchmarks.loops import draw_loops
 from headstart.control import PolicyLearner
-from headstart.control.history import DIVERGED, FINE, History, is_cycling
+from headstart.control.safety import DIVERGED, FINE, EpisodeHistory, is_cycling
 from headstart.errors import InputError
 from tests.control.helpers import tuned
 
@@ -113,9 +113,9 @@ def test_only_a_sustained_swing_is_a_limit_cycle():
 def test_a_solvers_rounding_does_not_bar_a_gain_that_never_moved():
     safe, failed = np.array([1.0, 0]), np.array([5, 1e-17])
     outcomes = np.array([FINE, DIVERGED])
-    rows, ends = History(np.array([safe, failed]), np.ones(2), 0 * outcomes, outcomes).barriers(
-        safe
-    )
+    rows, ends = EpisodeHistory(
+        np.array([safe, failed]), np.ones(2), 0 * outcomes, outcomes
+    ).barriers(safe)
     assert [bool(rows @ point <= ends) for point in ([3.9, 2], [4.1, -2])] == [True, False]
 
 

@@ -10,16 +10,16 @@ from scipy.optimize import approx_fprime
 
 from headstart.basis.kronecker import clip_spectrum
 from headstart.control import PolicyLearner, Polytope, Published, UnconstrainedLearner
-from headstart.control.batch import EpisodeBatch
-from headstart.control.methods.gradients import Likelihood, cost_gradient
+from headstart.control.episodes import EpisodeBatch
 from headstart.control.plants.families import draw_family
-from headstart.control.published.safe_codes import safe_code
-from headstart.control.published.updates import (
+from headstart.control.published.policy_gradient import Likelihood, cost_gradient
+from headstart.control.published.safe_search import (
     alternate,
     chain_rule,
     fit_basis,
     fit_codes,
     natural_chain_rule,
+    safe_code,
 )
 from headstart.errors import InputError
 from tests.control.helpers import noise_episode, one_task, train

@@ -9,7 +9,7 @@ from sklearn.gaussian_process.kernels import Matern
 
 from benchmarks.loops import draw_loops
 from headstart.control import PolicyLearner, Polytope
-from headstart.control.estimators.gaussian_process import GaussianProcess, evidence_loss
+from headstart.control.bayesopt.gaussian_process import GaussianProcess, evidence_loss
 from headstart.errors import InputError
 from tests.control.helpers import saved_bytes, tuned
 

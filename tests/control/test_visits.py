@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 from headstart.control import Episode, PolicyLearner, Polytope
-from headstart.control.batch import EpisodeBatch
-from headstart.control.estimators.state_distribution import TransitionMoments, Visits
+from headstart.control.critic.state_distribution import StateDistribution, TransitionMoments
+from headstart.control.episodes import EpisodeBatch
 
 CONDUCTION = np.array([[-0.6, 0.5, 0], [0.5, -1.1, 0.5], [0, 0.5, -0.6]])
 HEATERS = np.array([[2.0, 0], [0, 0], [0, 2]])
@@ -44,8 +44,10 @@ def test_the_moments_of_gains_that_never_ran():
     record, gains = TransitionMoments.empty(3, 2).extended(batch, 1.0), -0.3 * np.eye(2, 3)
 
     expected = exact_moments(a, b, gains) + 0.01 * batch.features.T @ batch.features / costs.size
-    assert_allclose(Visits(record, gains).moments(), expected, atol=0.04 * expected.max())
-    assert Visits(record, np.ones((2, 3))).moments() is None
+    assert_allclose(
+        StateDistribution(record, gains).moments(), expected, atol=0.04 * expected.max()
+    )
+    assert StateDistribution(record, np.ones((2, 3))).moments() is None
 
 
 @pytest.mark.parametrize("seed", range(3))

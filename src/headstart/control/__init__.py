@@ -7,14 +7,11 @@ from headstart.control import plants as plants
 from headstart.control.constraints.polytope import Polytope
 from headstart.control.constraints.stability import certify_stable
 from headstart.control.episodes import Episode
-from headstart.control.learner import PolicyLearner
-from headstart.control.policy import Policy
-from headstart.control.published.bounds import gain_bound, norm_bounds
-from headstart.control.published.frozen import FrozenBasis
-from headstart.control.published.settings import Published
-from headstart.control.rollout import run_episodes
+from headstart.control.learner import PolicyLearner, UnconstrainedLearner
+from headstart.control.policy import Policy, run_episodes
+from headstart.control.published.regret import FrozenBasis, gain_bound, norm_bounds
+from headstart.control.published.safe_search import Published
 from headstart.control.status import Status
-from headstart.control.unconstrained import UnconstrainedLearner
 
 __all__ = [
     "Episode",

@@ -1,9 +1,14 @@
-"""How a task is doing, in words and with the evidence."""
+"""How a task is doing, in words and with the evidence, and the warnings that it may call for."""
 
+import warnings
 from dataclasses import dataclass
 
+import numpy as np
+
+from headstart._utils.callers import callers_level
 from headstart._utils.words import counted
-from headstart.control.history import DIVERGED, FINE, MOST_KEPT, OSCILLATED, Comparison
+from headstart.control.episodes import EpisodeBatch
+from headstart.control.safety import DIVERGED, FINE, MOST_KEPT, OSCILLATED, Comparison
 from headstart.control.task import HELD, MOVING, SETTLED, UNEXCITED, Task
 
 UNTRIED, IMPROVING, OSCILLATING = "untried", "improving", "oscillating"
@@ -20,6 +25,9 @@ _TOO_CURVED = (
     "Unless it began at its best, the plant may be too far from linear: try other features, or "
     "safe gains that hold it near its set point"
 )
+
+_FAINTEST_EXPLORATION = 1e-3  # of the task's noise
+_FAINTEST_VARIATION = 3e-4  # of a feature's size; its square nears the solvers' ridges
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +86,7 @@ def status_of(task: Task, estimator: str) -> Status:
     )
 
 
-def lasting_trouble(task: Task) -> tuple[str, str] | None:
+def _lasting_trouble(task: Task) -> tuple[str, str] | None:
     """Return a state and its reason that deserve a warning, if the task has not had one.
 
     What the guard mends by itself deserves none, nor does a start that may yet come good.
@@ -146,3 +154,42 @@ def _verdict(task: Task, change: Comparison | None) -> tuple[str, list[str]]:
         ]
     states = {SETTLED: SETTLED, HELD: STALLED}
     return states.get(finding.kind, IMPROVING), [finding.reason or "The gains still move"]
+
+
+def warn_of_round(
+    task: Task, usable: list[EpisodeBatch], runaways: list[EpisodeBatch], is_quick: bool
+) -> None:
+    """Warn once the round has been learned. A trouble that `status` names is said only once.
+
+    A method that is not quick is expected to show no gain for a long time.
+    """
+    messages = _of_episode(task, usable[0], task.n_episodes <= len(usable)) if usable else []
+    if runaways and task.history.under(task.safe_coefficients)[-1]:
+        messages.append(
+            "its safe gains diverged, and nothing is learned from such an episode: give safe_gains "
+            "that are stable, or report a fall as terminated"
+        )
+    if is_quick and not messages and (trouble := _lasting_trouble(task)) is not None:
+        task.warned = True
+        messages.append(": ".join(trouble))
+    for message in messages:
+        warnings.warn(f"task {task.name!r}: {message}", stacklevel=callers_level())
+
+
+def _of_episode(task: Task, episode: EpisodeBatch, is_first: bool) -> list[str]:
+    """Say if the actions never left the policy's mean, or if an offset drowns a feature."""
+    messages = []
+    if task.finding.kind == UNEXCITED and episode.noise.all() and len(episode.costs) > 1:
+        departures = (episode.actions - episode.features @ episode.gains[0].T) / episode.noise
+        if np.vdot(departures, departures) < _FAINTEST_EXPLORATION**2:
+            messages.append(
+                "an episode has no exploration, and teaches nothing: record policy.sample, or set "
+                "noise=0 and run what ask hands out"
+            )
+    if is_first:
+        spread, size = np.ptp(episode.features, axis=0), np.abs(episode.features).max(axis=0)
+        drowned = np.flatnonzero((1e-12 * size < spread) & (spread < _FAINTEST_VARIATION * size))
+        messages += [
+            f"feature {j} barely varies beside its size: subtract its set point" for j in drowned
+        ]
+    return messages

@@ -16,7 +16,7 @@ from headstart.control import Episode, Policy, Polytope, _checks, run_episodes
 from headstart.control.constraints.polytope import no_limits
 from headstart.control.learner import METHODS
 from headstart.control.plants.envs import Plant
-from headstart.control.rollout import box_sizes
+from headstart.control.policy import box_sizes
 from headstart.errors import InputError, LimitError
 from headstart.workflows.fleets.simulation import Fleet, FleetTask, Simulator
 

@@ -26,7 +26,7 @@ from headstart.workflows.fleets.simulation import Fleet, introduce
 from headstart.workflows.fleets.training import (
     layout_difference,
     open_learner,
-    rehearse,
+    spare_learner,
     take_names,
 )
 
@@ -147,7 +147,7 @@ def _following(learner: PolicyLearner | None, fleet: Fleet, model: Path) -> Poli
         )
     elif fleet.method not in (None, stored := learner.summary()["method"]):
         raise InputError(f"{model} was learned by method {stored!r}, so it cannot go on by another")
-    wanted = rehearse(fleet)
+    wanted = spare_learner(fleet)
     difference = layout_difference(learner, wanted)
     old, given = (np.append(each._feature_scale, each._action_scale) for each in (learner, wanted))
     if not difference and not np.array_equal(old, given):

@@ -12,7 +12,7 @@ from headstart._results.fleets import FleetResult, TaskRun, Trajectories
 from headstart._utils.arrays import Floats
 from headstart._utils.settings import count
 from headstart.control import Episode, Policy, PolicyLearner, Polytope
-from headstart.control.base import AskAndTell
+from headstart.control.learner import Learner
 from headstart.control.plants.families import draw_family
 
 EPISODES_PER_ROUND = 4
@@ -55,8 +55,8 @@ class Fleet:
         return self.tasks[0].safe_gains.shape
 
     def learner(
-        self, seed: int, kind: Callable[..., AskAndTell] = PolicyLearner, **options: Any
-    ) -> AskAndTell:
+        self, seed: int, kind: Callable[..., Learner] = PolicyLearner, **options: Any
+    ) -> Learner:
         n_actions, n_features = self.shape
         return kind(n_features, n_actions, random_state=seed, **self.options, **options)
 
@@ -80,7 +80,7 @@ def built_in_fleet(family: str, n_tasks: int, seed: int) -> Fleet:
 
 def run_fleet(
     fleet: Fleet,
-    learner: AskAndTell,
+    learner: Learner,
     *,
     episodes: int,
     seed: int,
@@ -113,7 +113,7 @@ def run_fleet(
 
 def train_in_turn(
     fleet: Fleet,
-    learner: AskAndTell,
+    learner: Learner,
     *,
     episodes: int,
     seed: int,
@@ -146,7 +146,7 @@ def train_in_turn(
         )
 
 
-def introduce(learner: AskAndTell, task: FleetTask) -> None:
+def introduce(learner: Learner, task: FleetTask) -> None:
     learner.add_task(
         task.name,
         constraint=task.constraint,
@@ -157,7 +157,7 @@ def introduce(learner: AskAndTell, task: FleetTask) -> None:
     learner._find(task.name).plant = task.plant
 
 
-def play_round(learner: AskAndTell, task: FleetTask, n_episodes: int, seed: int) -> list[Episode]:
+def play_round(learner: Learner, task: FleetTask, n_episodes: int, seed: int) -> list[Episode]:
     """Run what the task asks for, tell the learner, and return the episodes."""
     # The plant's draws depend on nothing but the place in the run, so a resumed run repeats them.
     place = hashlib.sha256(f"{seed} {learner.n_episodes(task.name)} {task.name}".encode()).digest()

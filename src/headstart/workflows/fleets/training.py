@@ -9,7 +9,7 @@ from headstart._loading import load
 from headstart._results.fleets import FleetResult
 from headstart._utils.arrays import Floats
 from headstart.control import PolicyLearner
-from headstart.control.base import AskAndTell
+from headstart.control.learner import Learner
 from headstart.control.plants.families import FAMILIES
 from headstart.errors import InputError
 from headstart.storage.lock import locked
@@ -47,7 +47,7 @@ def control_fleet(
     """Run the fleet, going on from `model` if it exists, and saving to it as the run proceeds."""
     with nullcontext() if model is None else locked(model, on_wait=on_wait):
         method = method or fleet.method
-        if not _suits_lqr(rehearse(fleet)):
+        if not _suits_lqr(spare_learner(fleet)):
             baselines = [name for name in baselines if name != "lqr"]
         if model is not None and model.exists():
             learner = _resumed(model, fleet, method)
@@ -98,7 +98,7 @@ def write_gains(
     write_table(path, ["task", "action", *(features or [f"gain_{j}" for j in range(n)])], rows)
 
 
-def rehearse(fleet: Fleet, method: str | None = None) -> AskAndTell:
+def spare_learner(fleet: Fleet, method: str | None = None) -> Learner:
     """Tell a spare learner of every task, so that a bad one is refused before any runs."""
     learner = fleet.learner(0, method="scores" if method == "scores" else "alone")
     for task in fleet.tasks:
@@ -113,7 +113,7 @@ def open_learner(model: Path) -> PolicyLearner:
     return learner
 
 
-def layout_difference(learner: AskAndTell, other: AskAndTell) -> str | None:
+def layout_difference(learner: Learner, other: Learner) -> str | None:
     """Name a way in which the two learners' gains differ in meaning, if there is one."""
     if (learner.n_features, learner.n_actions) != (other.n_features, other.n_actions):
         return "the number of features or actions"
@@ -123,35 +123,35 @@ def layout_difference(learner: AskAndTell, other: AskAndTell) -> str | None:
     return None
 
 
-def take_names(learner: AskAndTell, other: AskAndTell) -> None:
+def take_names(learner: Learner, other: Learner) -> None:
     """Name the features and actions of a model that was begun without names."""
     learner.feature_names = learner.feature_names or other.feature_names
     learner.action_names = learner.action_names or other.action_names
 
 
-def _resumed(model: Path, fleet: Fleet, method: str | None) -> AskAndTell:
+def _resumed(model: Path, fleet: Fleet, method: str | None) -> Learner:
     """Open `model`, unless it knows a task of the fleet on other terms, such as older limits."""
     learner = open_learner(model)
     stored = learner.summary()["method"]
     if method not in (None, stored):
         raise InputError(f"{model} was learned by method {stored!r}, so it cannot go on by another")
-    rehearsal = rehearse(fleet, stored)
-    difference = layout_difference(learner, rehearsal) or _task_difference(learner, rehearsal)
+    spare = spare_learner(fleet, stored)
+    difference = layout_difference(learner, spare) or _task_difference(learner, spare)
     if difference is not None:
         raise InputError(
             f"{model} disagrees with the fleet on {difference}: "
             "give a changed task a new name, or start a new model"
         )
-    take_names(learner, rehearsal)
+    take_names(learner, spare)
     return learner
 
 
-def _task_difference(learner: AskAndTell, other: AskAndTell) -> str | None:
+def _task_difference(learner: Learner, other: Learner) -> str | None:
     for name in sorted(set(learner.tasks) & set(other.tasks)):
         if difference := learner._find(name).difference_from(other._find(name)):
             return f"the {difference} of task {name!r}"
     return None
 
 
-def _suits_lqr(learner: AskAndTell) -> bool:
+def _suits_lqr(learner: Learner) -> bool:
     return all(task.noise.all() and not task.limits_behaviour for task in learner._tasks)

@@ -12,9 +12,8 @@ from headstart._results.reproductions import MethodCurves, SystemComparison
 from headstart._utils import settings as _settings
 from headstart._utils.arrays import Floats
 from headstart.control import Polytope, Published, UnconstrainedLearner
-from headstart.control.base import AskAndTell
-from headstart.control.plants.families import FAMILIES, Member, draw_family
-from headstart.control.plants.scoring import lqr_gains
+from headstart.control.learner import Learner
+from headstart.control.plants.families import FAMILIES, FamilyMember, draw_family, lqr_gains
 from headstart.workflows.fleets.simulation import (
     Fleet,
     FleetTask,
@@ -65,7 +64,7 @@ def reproduce_safe_control(
 
 
 def _curves(
-    system: str, members: list[Member], method: str, n_visits: int, batch: int, seed: int
+    system: str, members: list[FamilyMember], method: str, n_visits: int, batch: int, seed: int
 ) -> MethodCurves:
     def visit(tasks: list[FleetTask]) -> Floats:
         """Return the gains that each visit, and one more, found on each task."""
@@ -101,7 +100,7 @@ def _curves(
     )
 
 
-def _limited(task: FleetTask, member: Member, obeys: bool) -> FleetTask:
+def _limited(task: FleetTask, member: FamilyMember, obeys: bool) -> FleetTask:
     """Limit the task to the half-space beyond a quarter of the way from its start to its LQR.
 
     As in the paper, the common start is unsafe and the optimum is safe. A method that obeys
@@ -113,7 +112,7 @@ def _limited(task: FleetTask, member: Member, obeys: bool) -> FleetTask:
     return replace(task, constraint=constraint, safe_gains=edge if obeys else task.safe_gains)
 
 
-def _learner(fleet: Fleet, method: str, n_visits: int, seed: int) -> AskAndTell:
+def _learner(fleet: Fleet, method: str, n_visits: int, seed: int) -> Learner:
     if method in _IGNORE_LIMITS:
         return fleet.learner(seed, UnconstrainedLearner, method=method, step=_STEPS[fleet.name])
     if method == "published":

@@ -1,0 +1,1 @@
+"""Local Bayesian optimisation of gains, from one score an episode."""

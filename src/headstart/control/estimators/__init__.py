@@ -1,1 +1,0 @@
-"""From a task's episodes to the gains that they point to."""

@@ -1,1 +1,0 @@
-"""Ways to improve policies, and to transfer between tasks."""
