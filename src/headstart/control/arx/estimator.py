@@ -293,7 +293,7 @@ def _finding(evaluator: Evaluator, task: Task, change: float, refusal: str) -> F
     if task.cost is None and evaluator.formula.unexplained > _POOR_FORMULA:
         kind = HELD if kind == SETTLED else kind
         reason += (
-            f". Its formula for the cost misses {evaluator.formula.unexplained:.0%} of the variance: "
-            "give the cost as a function"
+            f". Its formula for the cost misses {evaluator.formula.unexplained:.0%} of the "
+            "variance: give the cost as a function"
         )
     return Finding(kind, reason, saving, peak)
