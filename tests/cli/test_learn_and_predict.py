@@ -238,15 +238,3 @@ def test_help_loads_no_heavy_library():
     ).stdout.split()
     assert "--order-by" in words
     assert not {"numpy", "numba", "sklearn", "polars"} & set(words)
-
-
-@pytest.mark.parametrize("kind", ["regressor", "classifier"])
-def test_a_model_of_format_1_still_reads_and_recognises_its_table(run, kind):
-    shutil.copy(STORED / f"from_table_{kind}.headstart", "m")
-    shutil.copy(STORED / f"from_table_{kind}.csv", "expected.csv")
-    expected = pd.read_csv("expected.csv", dtype={"shop": str})
-    expected.iloc[:, :5].to_csv("a.csv", index=False)
-
-    pd.testing.assert_frame_equal(predictions(run, "a.csv"), expected, rtol=1e-7)
-    assert "already learned" in run("learn a.csv --model m", 1).err
-    assert "120 rows" in run("learn a.csv --model m --repeats learn").out

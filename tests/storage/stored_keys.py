@@ -3,80 +3,47 @@
 `python -m tests.storage.stored_keys [KIND ...]` rewrites the lists in tests/stored/keys/.
 """
 
+import json
 import sys
 import tempfile
-from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import get_args, get_origin, get_type_hints
-from unittest import mock
 
-from headstart import _loading, load
-from headstart.storage import records
-from headstart.storage.files import read_model
-from headstart.workflows.tabular.models import open_model
+import numpy as np
+
 from tests.storage.kinds import KINDS, TASKS, taught
+from tests.storage.released import STORED, opened
 
-STORED = Path(__file__).parents[1] / "stored"
 LISTS = STORED / "keys"
+# Stored samples that have parts which a small new model lacks.
+RICHER = {
+    "LifelongRegressor": "groups wide binomial robust positive timed_groups learned_timed",
+    "PolicyLearner": "control_critic control_pid control_scores control_lqr control_published "
+    "control_frozen",
+}
 
 
 def stored_keys(name):
-    """Return the paths of the keys in a new model of this kind, and in the old ones saved again."""
+    """Return each key of a new model and of the richer ones, under the key that holds it."""
     kind = KINDS[name]
-    models = [taught(kind.start(0), kind, TASKS[:1], 0)]
-    if not kind.callables:
-        paths = STORED.glob("format1/*.headstart")
-        models += [load(path) for path in paths if read_model(path)[0] == name]
+    models = [opened(f"d3ce1d6/{sample}.headstart") for sample in RICHER.get(name, "").split()]
+    keys = set()
     with tempfile.TemporaryDirectory() as folder:
-        return sorted({key for model in models for key in _keys(model, name, Path(folder, "m"))})
+        for number, model in enumerate([taught(kind.start(0), kind, TASKS[:1], 0), *models]):
+            model.save(path := Path(folder, str(number)))
+            with np.load(path) as archive:
+                keys.update(_keys(json.loads(archive["manifest"].tobytes())["state"], "state"))
+    return sorted(keys)
 
 
-def _keys(model, name, path):
-    """Records are listed from their annotations, which also show parts that this model lacks."""
-    model.save(path)
-    _, state = read_model(path)
-    with (
-        mock.patch.object(_loading, "read_model", return_value=(name, state)),
-        mock.patch.object(records, "_rebuild", wraps=records._rebuild) as rebuild,
-    ):
-        open_model(path) if name.startswith("Lifelong") else load(path, **KINDS[name].callables)
-    calls = [call.args for call in reversed(rebuild.call_args_list)]  # the outermost wins
-    annotations = {id(plain): kind for kind, plain in calls if isinstance(plain, dict | list)}
-    return {key.removeprefix(".") for key in _in_data(state, "", annotations)}
-
-
-def _in_data(value, path, annotations):
-    if id(value) in annotations:
-        yield from _in_annotation(annotations[id(value)], path, ())
+def _keys(value, holder):
+    if isinstance(value, list):
+        for item in value:
+            yield from _keys(item, holder)
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield f"{path}.{key}"
-            yield from _in_data(item, f"{path}.{key}", annotations)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _in_data(item, f"{path}[]", annotations)
-
-
-def _in_annotation(kind, path, outer):
-    if members := records.tagged_members(kind):
-        for tag, member in members.items():
-            if member.__module__.startswith("headstart."):  # other tests register their own
-                yield f"{path}<{tag}>"
-                yield from _in_record(member, f"{path}<{tag}>", outer)
-    elif is_dataclass(kind):
-        yield from _in_record(kind, path, outer)
-    else:
-        is_container = hasattr(get_origin(kind), "__len__")
-        for argument in get_args(kind):
-            yield from _in_annotation(argument, path + "[]" * is_container, outer)
-
-
-def _in_record(kind, path, outer):
-    hints = get_type_hints(kind)
-    for field in () if kind in outer else fields(kind):
-        if field.init:
-            yield f"{path}.{field.name}"
-            yield from _in_annotation(hints[field.name], f"{path}.{field.name}", (*outer, kind))
+            if key not in ("$array", "$float"):
+                yield f"{holder}.{key}" + (f"={item}" if key == "tag" else "")
+                yield from _keys(item, key)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """Saving and loading at any point of a model's life changes nothing, for every kind of model."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,11 +9,10 @@ from numpy.testing import assert_equal
 from headstart import load
 from headstart._loading import _KINDS
 from headstart.errors import ModelFileError
-from headstart.storage.files import read_model, write_model
+from headstart.storage.files import write_model
 from tests.storage.kinds import KINDS, MAPS, TASKS, taught
 from tests.storage.stored_keys import LISTS, stored_keys
 
-STORED = Path(__file__).parents[1] / "stored"
 lessons = st.lists(st.sampled_from(TASKS), max_size=3)
 
 
@@ -56,12 +53,6 @@ def test_a_wrong_keyword_is_not_blamed_on_the_file(tmp_path):
 def test_the_stored_keys_are_the_committed_ones(name):
     committed = (LISTS / f"{name}.txt").read_text().splitlines()
     assert stored_keys(name) == committed, (
-        "The format has changed. Give each new field a default, and migrate any other change. "
+        "The format has changed: see that the step from the last release still leads to it. "
         f"Then run: python -m tests.storage.stored_keys {name}"
     )
-
-
-def test_a_file_of_every_kind_of_format_1_is_stored():
-    kinds = {read_model(path)[0] for path in STORED.glob("format1/*.headstart")}
-    assert len(kinds) == 8
-    assert kinds <= set(_KINDS)

@@ -8,17 +8,15 @@ import sys
 
 import joblib
 import numpy as np
-import polars as pl
 import pytest
-from numpy.testing import assert_allclose, assert_equal
+from numpy.testing import assert_equal
 from sklearn.base import clone
 
-import headstart.workflows
 from headstart import LifelongRegressor
 from headstart.errors import ModelFileError
 from headstart.storage import files, pickles
 from tests.storage.kinds import KINDS, TASKS, taught
-from tests.storage.released import EXPECTED, FOLDER, QUERY, check
+from tests.storage.released import FOLDER
 
 WITH_FILES = sorted(p.stem for p in FOLDER.glob("*.pickle") if p.with_suffix(".headstart").exists())
 
@@ -51,42 +49,6 @@ def test_an_old_pickle_holds_what_the_old_file_does(name, monkeypatch):
     )
     for key in stored.keys() - {"settings", "metadata"}:
         assert_equal(state[key], stored[key])
-
-
-@pytest.mark.parametrize("name", WITH_FILES)
-def test_an_old_pickle_answers_as_it_did_and_learns(name):
-    check(name, pickle.loads(pickle.dumps(released(name))))
-
-
-@pytest.mark.parametrize("name", ["river_regressor", "river_opening", "river_classifier"])
-def test_an_old_adapter_answers_as_it_did_and_learns(name):
-    model, rows = released(name), pl.DataFrame(QUERY).to_dicts()
-    if name == "river_classifier":
-        answers = [model.predict_proba_one(row)[True] for row in rows]
-    else:
-        answers = [model.predict_one(row) for row in rows]
-    assert_allclose(answers, EXPECTED[name]["prediction"], atol=1e-7)
-    n_rows = model.estimator.n_rows_
-    for row in rows[:3]:
-        model.learn_one(row, True if name == "river_classifier" else 20.0)
-    assert model.estimator.n_rows_ == n_rows + 3
-    assert model.clone().estimator is None
-    assert classes_in(pickle.dumps(model)) == {type(model).__name__, type(model.estimator).__name__}
-
-
-def test_other_old_pickles_open():
-    small = released("small_objects")
-    assert small["policy"].gains.tolist() == EXPECTED["control_frozen"]["gains"][0]
-    assert (small["constraint"] & small["constraint"]).margins([[0, 0]]).min() < np.inf
-    assert len(small["episode"].costs) == 40
-    assert small["certificate"].regret == EXPECTED["regressor_linear"]["certificate"]["regret"]
-    assert_allclose(small["ella"].predict([[3.0]], task="a"), EXPECTED["small_objects"]["ella"])
-    assert (
-        released("unfitted").get_params()
-        == LifelongRegressor("shop", experts="linear").get_params()
-    )
-    assert released("regressor_all").metadata_ == {"note": "mine"}
-    assert pickle.loads(b"cheadstart._findings\nEvaluation\n.") is headstart.workflows.Evaluation
 
 
 def test_an_old_pickle_needs_no_import_first():

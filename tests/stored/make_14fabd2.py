@@ -15,9 +15,7 @@ import polars as pl
 import headstart
 from headstart import LifelongClassifier, LifelongRegressor, control, predict
 from headstart.cli import main
-from headstart.control.plants.families import draw_family
 from headstart.river import RiverClassifier, RiverRegressor
-from headstart.storage.files import FORMAT
 
 FOLDER = Path(__file__).with_name("14fabd2")
 EXPECTED = {}
@@ -44,7 +42,7 @@ def table(seed, n_rows, n_tasks, colours=("red", "green", "blue")):
 
 
 FIRST, SECOND = table(0, 200, 12), table(1, 12, 13)
-QUERY = table(2, 40, 15, ("red", "green", "blue", "unseen"))[0]
+QUERY, TRUTH = table(2, 40, 15, ("red", "green", "blue", "unseen"))
 
 
 def answers(model):
@@ -112,6 +110,8 @@ def adapters():
 
 
 def controllers():
+    from headstart.control.plants.families import draw_family
+
     frozen = control.FrozenBasis(basis=np.eye(2), rounds=20, distance=3, gradient_bound=50)
     methods = {name: name for name in ("default", "alone", "warm_start", "lqr", "pg_ella")}
     for name, method in (methods | {"published": control.Published(), "frozen": frozen}).items():
@@ -146,6 +146,8 @@ def controllers():
 
 
 if __name__ == "__main__":
+    from headstart.storage.files import FORMAT
+
     assert FORMAT == 1, "put the source of 14fabd2 on the path"
     predictors(), from_commands(), adapters(), controllers()
     (FOLDER / "expected.json").write_text(json.dumps({"query": QUERY, "samples": EXPECTED}) + "\n")

@@ -10,7 +10,7 @@ from typing import Any
 
 from headstart.storage.migrations import control, predictor
 
-FORMAT = 2
+FORMAT = 3
 
 Step = Callable[[str, dict[str, Any]], dict[str, Any]]
 
