@@ -1,8 +1,10 @@
 """Read a whole table, as `learn` would, into plain lists."""
 
 import numpy as np
+import pytest
 import xlsxwriter
 
+from headstart.errors import InputError
 from headstart.tables.loading import open_for_learning
 from headstart.tables.options import TableOptions
 
@@ -15,6 +17,13 @@ def read(path, known=None, **flags):
     columns = {name: np.concatenate([b[name] for b in batches]).tolist() for name in batches[0]}
     columns[data.task.name] = list(map(str, columns[data.task.name]))
     return {k.lower(): [v if v == v else None for v in vs] for k, vs in columns.items()}, data
+
+
+def refusal(path, known=None, **flags):
+    """Return the error with which the table is refused."""
+    with pytest.raises(InputError) as caught:
+        read(path, known, **flags)
+    return caught.value
 
 
 def save(folder, text, name="table.csv"):

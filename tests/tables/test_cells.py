@@ -2,9 +2,8 @@
 
 import pytest
 
-from headstart.errors import InputError
 from headstart.tables.readers import grid
-from tests.tables.helpers import read, save, save_column
+from tests.tables.helpers import read, refusal, save, save_column
 
 
 @pytest.mark.parametrize(
@@ -51,10 +50,9 @@ def test_cells_mean_what_their_writer_meant(tmp_path, cells, expected):
 )
 def test_a_stray_cell_is_named_and_either_flag_settles_it(tmp_path, cells):
     path = save_column(tmp_path, cells)
-    with pytest.raises(
-        InputError, match=f"line 4, column 'x': '{cells[2]}'.*--missing.*--category"
-    ):
-        read(path)
+    error = refusal(path)
+    assert (error.row, error.column, error.value) == (4, "x", cells[2])
+    assert {"missing", "categorical"} <= error.settings.keys()
     assert read(path, category=("x",))[0]["x"] == cells
     values = read(path, missing=(cells[2],))[0]["x"]
     assert isinstance(values[0], float)
@@ -71,8 +69,9 @@ def test_a_stray_cell_is_named_and_either_flag_settles_it(tmp_path, cells):
 )
 def test_an_ambiguous_cell_names_its_flag(tmp_path, cell, separator, flag, meanings):
     path = save_column(tmp_path, [cell], separator)
-    with pytest.raises(InputError, match=f"line 2, column 'x': '{cell}'.*--{flag}"):
-        read(path)
+    error = refusal(path)
+    assert (error.row, error.column, error.value, error.readings) == (2, "x", cell, (*meanings,))
+    assert flag in error.settings
     for choice, meaning in meanings.items():
         columns, data = read(path, **{flag: choice})
         assert columns["x"] == [meaning]
@@ -87,8 +86,8 @@ def test_the_last_chunk_can_settle_or_spoil_a_column(tmp_path, monkeypatch):
     monkeypatch.setattr(grid, "_CHUNK_ROWS", 4)
     cells = [""] * 5 + ["1,234"] * 10
     assert read(save_column(tmp_path, [*cells, "1,5"]))[0]["x"][-2:] == [1.234, 1.5]
-    with pytest.raises(InputError, match="line 17, column 'x': 'oops'"):
-        read(save_column(tmp_path, [*["1.5"] * 15, "oops"]))
+    error = refusal(save_column(tmp_path, [*["1.5"] * 15, "oops"]))
+    assert (error.row, error.value) == (17, "oops")
 
 
 def test_a_missing_code_is_missing_among_plain_numbers(tmp_path):

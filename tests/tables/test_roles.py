@@ -23,7 +23,7 @@ def test_task_ids_stay_text(tmp_path):
 def test_na_is_a_task_only_among_codes(tmp_path):
     assert read(table(tmp_path, shop=["EMEA", "NA"], sales=[2, 3]))[0]["shop"] == ["EMEA", "NA"]
     for gap in ("NA", ""):
-        with pytest.raises(InputError, match=r"line 3, column 'shop'.*task is missing"):
+        with pytest.raises(InputError, match=r"line 3, column 'shop'.*id is missing"):
             read(table(tmp_path, shop=["12", gap], sales=[2, 3]))
 
 

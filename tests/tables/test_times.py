@@ -114,22 +114,34 @@ def test_other_rows_or_the_caller_settle_what_is_ambiguous():
 
 
 @pytest.mark.parametrize(
-    ("values", "message"),
+    ("values", "row", "readings"),
     [
-        (["01/01/2015", "01/04/2015"], "01/04/2015. in row 1, which could start with the day"),
-        (["13/04/2015", "14/04/2015", "04/15/2015"], "row 2, which is not a day-first date"),
-        (["2015-02-28", "2015-02-30"], "row 1, which is not a time such as"),
-        (["2015-02-28", "7"], "row 1, which is not a time of the same kind"),
-        (["week 1", "month 1"], "not a time of the same kind"),
-        (["2015-01-01 10:00Z", "2015-01-01 11:00"], "only some of its times have a zone"),
-        (["12:30"], "hours or minutes"),
-        ([1.0, np.inf], "inf in row 1"),
-        ([True, False], "not a time"),
+        (["01/01/2015", "01/04/2015"], 1, ("day-first", "month-first")),
+        (["13/04/2015", "14/04/2015", "04/15/2015"], 2, ()),
+        (["2015-02-28", "2015-02-30"], 1, ()),
+        (["2015-02-28", "7"], 1, ()),
+        (["week 1", "month 1"], 1, ()),
+        (["2015-01-01 10:00Z", "2015-01-01 11:00"], 1, ()),
+        (["12:30"], 0, ("h:mm", "m:ss")),
+        ([1.0, np.inf], 1, ()),
+        ([True, False], 0, ()),
     ],
 )
-def test_a_refusal_names_the_cell_and_the_cause(values, message):
-    with pytest.raises(InputError, match=message):
-        read_times(values)
+def test_a_refusal_names_the_cell_and_any_readings(values, row, readings):
+    with pytest.raises(InputError) as caught:
+        read_times(values, "t")
+    error = caught.value
+    assert (error.column, error.row, error.value) == ("t", row, values[row])
+    assert getattr(error, "readings", ()) == readings
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%dT%H:%M:%S.%f%z", "%d/%m/%Y %I:%M:%S.%f %p %z"])
+def test_many_stamps_are_read_as_one_is(form):
+    stamps = pd.date_range("2024-10-26 22:00", periods=300, freq="97500ms", tz="Europe/Berlin")
+    times = read_times([*stamps.strftime(form), "Bad"], is_lenient=True)
+    assert_array_equal(times.values[:-1], [stamp.timestamp() for stamp in stamps])
+    assert_array_equal(times.offsets[:-1], [s.utcoffset().total_seconds() for s in stamps])
+    assert np.flatnonzero(times.unread).tolist() == [300]
 
 
 @pytest.mark.parametrize("code", ["4711M2", "2015-Box", "Q5 2015", "2015W60"])

@@ -7,7 +7,8 @@ import polars as pl
 
 DATE_ORDERS = ("day-first", "month-first")
 
-_SECONDS_A_DAY = 86_400
+_DAY = 86_400.0
+_STAMP = r"^(.*?[0-9]),?[T ]+([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9](?:[.,][0-9]+)?))?(.*)$"
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
     name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)
@@ -53,11 +54,22 @@ _FORMS += [
 def to_days(column: pl.Series, order: str) -> pl.Series:
     """Return days since 1970-01-01 UTC, or null. A time with no zone is taken as UTC."""
     if column.dtype in (pl.Date, pl.Datetime):
-        return column.dt.epoch("us") / (_SECONDS_A_DAY * 1e6)
-    text = column.cast(pl.String)
+        return column.dt.epoch("us") / (_DAY * 1e6)
+    text, past = split_at_hours(column.cast(pl.String))
     distinct = text.drop_nulls().unique()
-    days = pl.Series([_days(cell, order) for cell in distinct.to_list()], dtype=pl.Float64)
-    return text.replace_strict(distinct, days, default=None, return_dtype=pl.Float64)
+    seconds = pl.Series([_timestamp(cell, order) for cell in distinct.to_list()], dtype=pl.Float64)
+    seconds = text.replace_strict(distinct, seconds, default=None, return_dtype=pl.Float64)
+    return pl.Series((seconds + past).to_numpy() / _DAY, nan_to_null=True)
+
+
+def split_at_hours(text: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Return dates cut to the hour, and the seconds past it: far fewer are then left to parse."""
+    if not text.str.contains(":", literal=True).any():
+        return text, pl.zeros(len(text), eager=True)
+    date, hour, minute, second, rest = text.str.extract_groups(_STAMP).struct.unnest()
+    seconds = second.str.replace(",", ".").cast(pl.Float64).fill_null(0.0)
+    past = 60 * minute.cast(pl.Float64) + seconds
+    return (date + " " + hour + ":00:00" + rest).fill_null(text), past.fill_null(0.0)
 
 
 def to_moment(cell: str, order: str) -> datetime | None:
@@ -88,14 +100,13 @@ def to_moment(cell: str, order: str) -> datetime | None:
         return None
 
 
-def _days(cell: str, order: str) -> float | None:
+def _timestamp(cell: str, order: str) -> float | None:
     moment = to_moment(cell, order)
     if moment is None:
         return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / _SECONDS_A_DAY
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-_DAY = 86_400.0
 _UNITS = {
     name: seconds
     for names, seconds in (

@@ -13,7 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from headstart._utils.arrays import Floats, Ints
-from headstart.errors import InputError
+from headstart.errors import InputError, Setting
 from headstart.tables import dtypes
 from headstart.tables.columns import label
 from headstart.tables.dates import DATE_ORDERS, to_days
@@ -35,7 +35,8 @@ class ColumnReader:
     """Learns how one column is spelled from `observe`, and then reads it.
 
     A column has one style: a decimal mark if it holds numbers, an order if it holds dates.
-    `styles` keeps those that fit every cell so far.
+    `styles` keeps those that fit every cell so far. A "signal" keeps those that fit most cells,
+    reads the others as null, and drops any unit without converting it.
     """
 
     grid: Grid
@@ -45,7 +46,7 @@ class ColumnReader:
     kind: Kind = "empty"
     unit: str = ""
     remark: str = ""
-    role: Literal["feature", "target", "clock", "weight"] = "feature"
+    role: Literal["feature", "target", "clock", "weight", "signal"] = "feature"
     is_remembered: bool = False
     may_be_dates: bool = False
     n_missing: int = 0
@@ -117,6 +118,9 @@ class ColumnReader:
     def _parse(self, text: pl.Series, kind: Kind, style: str) -> pl.Series:
         if kind == "date":
             return to_days(text, style)
+        if self.role == "signal" and self.unit and text.dtype == pl.String:
+            bare = text.str.replace(self.unit, "", literal=True).str.strip_chars()
+            return dtypes.to_numbers(bare, style)
         return dtypes.to_numbers(text, style, self.unit)
 
     def _allowed(self, kind: Kind) -> list[str]:
@@ -168,10 +172,12 @@ class ColumnReader:
         if is_text and self.kind == "number" and not self.styles and not self.unit:
             sample = _spread(text.drop_nulls())
             unit = dtypes.common_unit(sample) if dtypes.as_plain_numbers(sample) is None else ""
-            self.unit = unit if unit and dtypes.is_symbol(unit) else ""
+            self.unit = unit if unit and (self.role == "signal" or dtypes.is_symbol(unit)) else ""
         self.styles = self.styles or self._allowed(self.kind)
         readings = {style: self._parse(text, self.kind, style) for style in self.styles}
-        fitting = [s for s, values in readings.items() if values.null_count() == text.null_count()]
+        n_nulls = {style: values.null_count() for style, values in readings.items()}
+        allowed = min(n_nulls.values()) if self.role == "signal" else text.null_count()
+        fitting = [style for style in readings if n_nulls[style] == allowed]
         if not fitting:
             best = min(readings.values(), key=lambda values: values.null_count())
             raise self._stray(text, rows, best.is_null() & text.is_not_null())
@@ -185,17 +191,22 @@ class ColumnReader:
         index = unfit.arg_true()[0]
         noun = "date" if self.kind == "date" else "finite number"
         problem = f"is not a {noun} like the rest of the column"
-        advice = "Correct it, or name it with --missing"
+        advice: list[str | Setting] = ["Correct it, or name it with ", Setting("missing")]
         if self.is_remembered:
             problem = f"is not a {noun} like those that the model has learned"
         elif self.role == "target":
-            advice += "; if the target holds classes, give --kind classification"
+            advice += ["; if the target holds classes, give ", Setting("kind", "classification")]
         elif self.role == "feature":
-            advice += "; or give the column to --category or --ignore"
+            advice += [
+                "; or give the column to ",
+                Setting("categorical"),
+                " or ",
+                Setting("ignore"),
+            ]
         if index == 0 and not self._has_values:
-            advice += ". If this is a row of units, delete it"
+            advice.append(". If this is a row of units, delete it")
         return self.grid.fault(
-            rows[index], self.position, f"{quoted(text[index])} {problem}. {advice}"
+            rows[index], self.position, f"{problem}. ", *advice, value=text[index]
         )
 
 
@@ -246,15 +257,19 @@ def settle_styles(
         row, cell = reader.open_cell
         if reader.kind == "date":
             style = dates or (known.dates if known else None)
-            problem = "could start with the day or the month: give --dates day-first or month-first"
+            problem: list[str | Setting] = ["could start with the day or the month"]
         else:
             # Semicolons are the mark of a spreadsheet in which 1.234 may be over a thousand.
             plain = "point" if "." in cell and grid.separator != ";" else None
             earlier = known.decimal if known and known.separator == grid.separator else None
             style = decimal or earlier or plain
-            problem = "could have decimals or thousands: give --decimal point or --decimal comma"
+            problem = [
+                "could have decimals or thousands: give ",
+                Setting("decimal", "point"),
+                " or comma",
+            ]
         if style is None:
-            raise grid.fault(row, reader.position, f"{quoted(cell)} {problem}")
+            raise grid.fault(row, reader.position, *problem, value=cell, readings=reader.styles)
         reader.styles = [style]
     return decimal, dates
 
@@ -264,7 +279,7 @@ def _shown(readers: Sequence[ColumnReader]) -> str | None:
     return shown.pop() if len(shown) == 1 else None
 
 
-_NO_ID = "the task is missing. Fill it in, or delete the row"
+_NO_ID = "the id is missing. Fill it in, or delete the row"
 _TIME = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d|$)"
 
 
@@ -425,11 +440,8 @@ class TimeReader(ColumnReader):
     def observe(self, raw: pl.Series, rows: Ints) -> None:
         super().observe(raw, rows)
         if self.kind == "category":  # such as "week 3"
-            word = self.grid.row_word
-            name = f"{self.grid.label}, column {quoted(self.name)},"
-            read_times(
-                self.present(raw), name, pairs=_PAIRS, where=lambda row: f"{word} {rows[row]}"
-            )
+            refuse = self.grid.refusal(self.position, rows)
+            read_times(self.present(raw), self.name, pairs=_PAIRS, refuse=refuse)
 
     def read(self, raw: pl.Series) -> pl.Series:
         if self.kind == "category":
@@ -452,7 +464,7 @@ class TimeReader(ColumnReader):
 
     def _times(self, raw: pl.Series) -> Times:
         order = self.styles[0] if self.kind == "date" and self.styles else None
-        return read_times(self.present(raw), quoted(self.name), order=order, pairs=_PAIRS)
+        return read_times(self.present(raw), self.name, order=order, pairs=_PAIRS)
 
 
 def _typed(seconds: Floats, dtype: str) -> NDArray[Any]:

@@ -2,27 +2,34 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from numbers import Real
-from typing import Any, Literal, NamedTuple, TypeAlias
+from types import NoneType
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import polars as pl
 
-from headstart._utils.arrays import Floats
-from headstart.errors import InputError
+from headstart._utils.arrays import Bools, Floats, Ints
+from headstart.errors import AmbiguousDatesError, InputError
 from headstart.tables import dtypes
-from headstart.tables.columns import label
-from headstart.tables.dates import DATE_ORDERS, is_pair, to_moment, to_seconds
+from headstart.tables.columns import Column, label
+from headstart.tables.dates import DATE_ORDERS, is_pair, split_at_hours, to_moment, to_seconds
 from headstart.tables.frames import read_column
 from headstart.tables.names import quoted
 
 TimeKind: TypeAlias = Literal["number", "date", "duration"]
+Refusal: TypeAlias = Callable[[int, object, str, Sequence[str]], InputError]
+"""From a row's position, its cell, what is wrong with it and its readings if several, an error."""
 
+_PAIRS = ("h:mm", "m:ss")
+_FEW_CELLS = 100  # are read quicker one by one
 _ABSENT = frozenset((*dtypes.MISSING, *dtypes.NO_NUMBER))
 _COUNTED = re.compile(r"([^\W\d_]+)[ _]?(-?\d+(?:\.\d+)?)")  # "week 3", "V12"
 _EXAMPLES = "such as 12, 2024-01-31, 2024-01-31 08:00, 2024 Q1, 2024 Jan or 3 days"
@@ -46,6 +53,8 @@ class Times:
         The zone's name, where the column's type gives one.
     order
         "day-first" or "month-first", where the text showed it or the caller gave it.
+    unread
+        The cells that hold something other than a time, where the caller allowed them.
     """
 
     values: Floats
@@ -53,6 +62,7 @@ class Times:
     offsets: Floats | None = None
     zone: str | None = None
     order: str | None = None
+    unread: Bools | None = None
 
 
 class _Time(NamedTuple):
@@ -64,19 +74,20 @@ class _Time(NamedTuple):
 
 def read_times(
     values: Any,
-    name: str = "the time column",
+    name: str = "time",
     *,
     order: str | None = None,
     decimal: str = "point",
     pairs: str | None = None,
-    where: Callable[[int], str] = "row {}".format,
+    is_lenient: bool = False,
+    refuse: Refusal | None = None,
 ) -> Times:
     """Return the times in a series, list or array, or name the first cell that is not one.
 
     Parameters
     ----------
-    name, where
-        What messages call the column, and the row at a position.
+    name
+        The column's, for messages.
     order
         "day-first" or "month-first", for dates such as 01/02/2024. Without it, the column's other
         dates must settle the order.
@@ -84,6 +95,10 @@ def read_times(
         "point" or "comma", for numbers written as text.
     pairs
         "h:mm" or "m:ss", for durations such as 12:30. Without it, they are refused.
+    is_lenient
+        Whether cells that are not times like the rest are marked as `unread`, and not refused.
+    refuse
+        Makes the error for a cell, where rows are not to be named by their positions.
     """
     if nw.dependencies.is_into_series(values):
         series = nw.from_native(values, series_only=True)
@@ -93,79 +108,117 @@ def read_times(
             return Times(universal, "date", np.round(local - universal), zone)
     column = read_column(values)
     if column.ndim != 1:
-        raise InputError(f"{name} must be one column")
+        raise InputError(f"the time column {quoted(name)} must be one column", column=name)
     if column.dtype.kind in "Mm":
         seconds = np.where(np.isnat(column), np.nan, column.astype(np.int64) / 1e6)
         return Times(seconds, "date" if column.dtype.kind == "M" else "duration")
+
+    def fault(row: int, problem: str, readings: Sequence[str] = ()) -> InputError:
+        return (refuse or partial(refuse_time, name))(row, column[row], problem, readings)
+
     if column.dtype.kind in "fiu":
         times = Times(column.astype(float), "number")
     else:
-        times = _read_cells(column.tolist(), name, order, decimal, pairs, where)
+        times = _read_cells(_Cells.of(column, name), order, decimal, pairs, is_lenient, fault)
     for row in np.flatnonzero(np.isinf(times.values))[:1].tolist():
-        raise InputError(f"{name} has {times.values[row]} in {where(row)}, which is not a time")
+        raise fault(row, "is not a time")
     return times
 
 
+def refuse_time(
+    name: str, row: int, cell: object, problem: str, readings: Sequence[str] = ()
+) -> InputError:
+    """Return the error for a cell of a time column in memory."""
+    message = f"the time column {quoted(name)}, row {row}: {quoted(cell)} {problem}"
+    if readings:
+        message += ": write it as 2024-01-31" if readings == DATE_ORDERS else ""
+        return AmbiguousDatesError(message, readings=readings, column=name, row=row, value=cell)
+    return InputError(message, column=name, row=row, value=cell)
+
+
+class _Cells(NamedTuple):
+    """A column as its `distinct` cells, each with its first row, and seconds to add to each row."""
+
+    distinct: list[Any]
+    rows: list[int]
+    codes: Ints
+    past: Floats | float
+
+    @classmethod
+    def of(cls, column: Column, name: str) -> Self:
+        cells = column.tolist()
+        past: Floats | float = 0.0
+        if len(cells) > _FEW_CELLS and {*map(type, cells)} <= {str, NoneType}:
+            hours, seconds = split_at_hours(pl.Series(cells, dtype=pl.String))
+            cells, past = hours.to_list(), seconds.to_numpy()
+        positions: dict[Any, int] = {}
+        try:
+            codes = np.array([positions.setdefault(_key(c), len(positions)) for c in cells], int)
+        except TypeError:
+            problem = f"a cell of {quoted(name)} must hold one time, not a collection"
+            raise InputError(problem, column=name) from None
+        rows = np.unique(codes, return_index=True)[1].tolist()
+        return cls([cells[row] for row in rows], rows, codes, past)
+
+
 def _read_cells(
-    column: list[Any],
-    name: str,
+    cells: _Cells,
     order: str | None,
     decimal: str,
     pairs: str | None,
-    where: Callable[[int], str],
+    is_lenient: bool,
+    fault: Callable[..., InputError],
 ) -> Times:
-    positions: dict[Any, int] = {}
-    try:
-        codes = np.array([positions.setdefault(_key(cell), len(positions)) for cell in column], int)
-    except TypeError:
-        raise InputError(f"a cell of {name} must hold one time, not a collection") from None
-    rows = np.unique(codes, return_index=True)[1].tolist()
-    present = [k for k, row in enumerate(rows) if not _is_absent(column[row])]
-    distinct = [column[rows[k]] for k in present]
-
-    def fault(k: int, problem: str) -> InputError:
-        cell = quoted(str(distinct[k]))
-        return InputError(f"{name} has {cell} in {where(rows[present[k]])}, {problem}")
-
-    text = pl.Series([c.strip() if isinstance(c, str) else None for c in distinct], dtype=pl.String)
-    for k, cell in enumerate(text):
-        if pairs is None and cell is not None and is_pair(cell):
-            raise fault(k, "which could be hours or minutes: write it as h:mm:ss")
-    numbers = dtypes.to_numbers(text, decimal).to_list()
+    present = {k: cell for k, cell in enumerate(cells.distinct) if not _is_absent(cell)}
+    for k, cell in present.items():
+        if pairs is None and isinstance(cell, str) and is_pair(cell.strip()):
+            raise fault(cells.rows[k], "could be hours or minutes: write it as h:mm:ss", _PAIRS)
+    text = [cell.strip() if isinstance(cell, str) else None for cell in present.values()]
+    numbers = dtypes.to_numbers(pl.Series(text, dtype=pl.String), decimal).to_list()
     readings = {
-        style: [
-            _read_cell(cell, style, pairs or "") if number is None else _Time(number, "number")
-            for cell, number in zip(distinct, numbers, strict=True)
-        ]
+        style: {
+            k: reading
+            for (k, cell), number in zip(present.items(), numbers, strict=True)
+            if (
+                reading := _read_cell(cell, style, pairs or "")
+                if number is None
+                else _Time(number, "number")
+            )
+        }
         for style in ([order] if order else DATE_ORDERS)
     }
-    style = min(readings, key=lambda style: readings[style].count(None))
-    found = [reading for reading in readings[style] if reading is not None]
-    if len(found) < len(distinct):
-        k = readings[style].index(None)
-        swapped = any(_read_cell(distinct[k], other, "") for other in DATE_ORDERS)
-        problem = f"a {style} date like the others" if swapped else f"a time {_EXAMPLES}"
-        raise fault(k, f"which is not {problem}")
+    style = max(readings, key=lambda style: len(readings[style]))
+    found = readings[style]
+    for k in (k for k in present if k not in found):
+        if any(_read_cell(present[k], other, "") for other in DATE_ORDERS):
+            raise fault(cells.rows[k], f"is not a {style} date like the others")
+        if not is_lenient:
+            raise fault(cells.rows[k], f"is not a time {_EXAMPLES}")
     for other in readings.values():
-        if other != found and None not in other:
-            k = next(k for k, reading in enumerate(found) if reading != other[k])
-            raise fault(k, "which could start with the day or the month: write it as 2024-01-31")
+        if other != found and len(other) == len(found):
+            k = next(k for k in found if found[k] != other.get(k))
+            raise fault(cells.rows[k], "could start with the day or the month", DATE_ORDERS)
         order = style if other != found else order
-    for k, reading in enumerate(found):
-        if (reading.kind, reading.word) != (found[0].kind, found[0].word):
-            raise fault(k, f"which is not a time of the same kind as {quoted(str(distinct[0]))}")
-        if (reading.offset is None) != (found[0].offset is None):
-            raise fault(k, "and only some of its times have a zone: give one to all, or to none")
-
-    def spread(numbers: Sequence[float | None]) -> Floats:
-        table = np.full(len(rows), np.nan)
-        table[present] = numbers
-        return table.take(codes)
-
-    times = Times(spread([t.value for t in found]), found[0].kind if found else "number")
-    if found and found[0].offset is not None:
-        times = replace(times, offsets=spread([t.offset for t in found]))
-    return replace(times, order=order)
+    if not found:
+        usual = _Time(0.0, "number")
+    else:
+        sort = Counter((t.kind, t.word) for t in found.values()).most_common(1)[0][0]
+        first, usual = next((k, t) for k, t in found.items() if (t.kind, t.word) == sort)
+    table = np.full((2, len(cells.rows)), np.nan)
+    for k, reading in found.items():
+        if (reading.kind, reading.word) != (usual.kind, usual.word):
+            if not is_lenient:
+                raise fault(
+                    cells.rows[k], f"is not the same kind of time as {quoted(present[first])}"
+                )
+        elif (reading.offset is None) != (usual.offset is None):
+            raise fault(cells.rows[k], "is among times of which only some have a zone")
+        else:
+            table[:, k] = reading.value, reading.offset or 0.0
+    values, offsets = table[:, cells.codes]
+    unread = np.isnan(values) & np.isin(cells.codes, list(present)) if is_lenient else None
+    zoned = None if usual.offset is None else offsets
+    return Times(values + cells.past, usual.kind, zoned, order=order, unread=unread)
 
 
 def _key(cell: Any) -> Any:

@@ -143,7 +143,7 @@ def with_zone(frame: Frame, table: Any, time: str | int | None) -> Frame:
 
 def _read(column: Any, name: str, order: str | None) -> Times:
     title = f"the time column {name!r}"
-    times = read_times(column, title, order=order, pairs="h:mm")
+    times = read_times(column, name, order=order, pairs="h:mm")
     if len(missing := np.flatnonzero(np.isnan(times.values))):
         raise InputError(
             f"{title} is missing in row {missing[0]} ({len(missing):,} in all): "

@@ -11,8 +11,11 @@ import polars as pl
 
 from headstart._utils.arrays import Ints
 from headstart._utils.words import counted
-from headstart.errors import InputError, LimitError
+from headstart.errors import AmbiguityError, AmbiguousDatesError, InputError, LimitError, Setting
+from headstart.tables.dates import DATE_ORDERS
+from headstart.tables.dtypes import DECIMAL_MARKS
 from headstart.tables.names import Header, quoted
+from headstart.tables.time import Refusal
 
 MAX_COLUMNS = 20_000
 HEADER_ROWS = 100  # The header is looked for in this many rows.
@@ -87,10 +90,47 @@ class Grid:
         """Return the position of the one column that `name` means."""
         return self.usable(self.header.find(name, self.label))
 
-    def fault(self, row: int, position: int, problem: str) -> InputError:
-        """Return the error for one cell."""
-        name = quoted(self.header.names[position])
-        return InputError(f"{self.label}, {self.row_word} {row}, column {name}: {problem}")
+    def fault(
+        self,
+        row: int,
+        position: int,
+        *problem: str | Setting,
+        value: object = None,
+        readings: Sequence[str] = (),
+    ) -> InputError:
+        """Return the error for one cell, whose `value` is quoted before the problem."""
+        name, cell = self.header.names[position], "" if value is None else f"{quoted(value)} "
+        where = f"{self.label}, {self.row_word} {row}, column {quoted(name)}: {cell}"
+        about: dict[str, Any] = {"column": name, "row": int(row), "value": value}
+        if not readings:
+            return InputError(where, *problem, **about)
+        if tuple(readings) == DATE_ORDERS:
+            problem += (": give ", Setting("dates", readings[0]), f" or {readings[1]}")
+        kind = AmbiguityError if tuple(readings) == DECIMAL_MARKS else AmbiguousDatesError
+        return kind(where, *problem, readings=readings, **about)
+
+    def refusal(self, position: int, rows: Ints) -> Refusal:
+        """Return what names a time in this column by its line, given its position in `rows`."""
+        return lambda at, cell, problem, readings: self.fault(
+            rows[at], position, problem, value=cell, readings=readings
+        )
+
+    def whole(self, names: Sequence[str], most_cells: int) -> Chunk:
+        """Return all rows of these columns, which are held in memory."""
+        positions, pieces, rows = [self.find(name) for name in names], [], []
+        for chunk in self.read():
+            pieces.append(
+                pl.DataFrame({str(j): chunk.columns[at] for j, at in enumerate(positions)})
+            )
+            rows.append(chunk.rows)
+            if sum(map(len, rows)) * len(positions) > most_cells:
+                raise LimitError(
+                    f"{self.label} is past the limit of {most_cells:,} cells in the columns that "
+                    "are used: export fewer columns, or a shorter time"
+                )
+        if not sum(map(len, rows)):
+            raise InputError(f"{self.label} has no rows under its header")
+        return Chunk(pl.concat(pieces, how="vertical_relaxed").get_columns(), np.concatenate(rows))
 
 
 def chunk_rows(n_columns: int) -> int:

@@ -1,68 +1,17 @@
-"""Read a log's time stamps, and put its rows in order."""
+"""Put a log's rows in order of time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from headstart._utils.arrays import Bools, Floats, Ints
+from headstart._utils.arrays import Floats, Ints
 from headstart.control.pid.logs import FEWEST_SAMPLES, LoopLog
 from headstart.errors import InputError
-from headstart.tables.dates import DATE_ORDERS, to_moment
-from headstart.tables.names import quoted
-from headstart.tables.options import FileOptions
-from headstart.tables.readers.grid import Grid
-from headstart.tables.time import TimeKind, read_times
+from headstart.tables.time import TimeKind
 
 _DAY, _HOUR = 86_400.0, 3600.0
-_CLOCK = r"^(.*?\d)[T ]+(\d\d?):([0-5]\d):([0-5]\d(?:[.,]\d+)?)( ?[AaPp][Mm])?(.*)$"
 _MOST_REPEATS = 0.05  # of a loop's rows, whose time is that of another row with other values
-
-
-@dataclass(frozen=True)
-class Clock:
-    values: Floats
-    kind: TimeKind
-    unread: Bools
-
-
-def read_clock(
-    grid: Grid, position: int, stamps: pl.Series, rows: Ints, options: FileOptions
-) -> Clock:
-    """Return dates or durations in seconds. Cells that are neither are marked as unread."""
-    name = f"{grid.label}, column {quoted(grid.header.names[position])},"
-    seconds, unread = np.zeros(len(stamps)), np.zeros(len(stamps), bool)
-    if stamps.dtype == pl.String:
-        hours, seconds = _split_at_hours(stamps)
-        unread = _strays(hours)
-        stamps = hours.set(pl.Series(unread), None)
-
-    # Each distinct cell is read once, where it first stands.
-    firsts = stamps.arg_unique().to_numpy()
-    which = stamps.rank("dense").fill_null(0).to_numpy()
-
-    def read(order: str | None) -> Clock:
-        found = read_times(
-            stamps[firsts],
-            name,
-            order=order,
-            decimal=options.decimal or "point",
-            where=lambda at: f"{grid.row_word} {rows[firsts[at]]}",
-        )
-        values = np.empty(len(firsts) + 1)
-        values[which[firsts]] = found.values
-        return Clock(values[which] + seconds, found.kind, unread)
-
-    try:
-        return read(options.dates)
-    except InputError as error:
-        if "the day or the month" not in str(error):
-            raise
-        one, other = map(read, DATE_ORDERS)
-        if np.nanmax(one.values - other.values) - np.nanmin(one.values - other.values) < 1:
-            return one  # Only the times between rows matter.
-        problem = str(error).partition(": write it as")[0]
-        raise InputError(f"{problem}: give --dates day-first or month-first") from None
 
 
 def looks_like_day_numbers(time: Floats) -> bool:
@@ -70,25 +19,6 @@ def looks_like_day_numbers(time: Floats) -> bool:
     distinct = np.unique(time[~np.isnan(time)])
     is_recent = len(distinct) > 1 and 30_000 < np.median(distinct) < 60_000
     return bool(is_recent and np.median(np.diff(distinct)) < 0.011)
-
-
-def _split_at_hours(stamps: pl.Series) -> tuple[pl.Series, Floats]:
-    """Return dates cut to the hour, and the seconds past it: far fewer are then left to parse."""
-    parts = stamps.str.extract_groups(_CLOCK).struct.unnest()
-    date, hour, minute, second, half, zone = parts.get_columns()
-    cut = date + " " + hour + ":00:00" + half.fill_null("") + zone
-    past = 60 * minute.cast(pl.Float64) + second.str.replace(",", ".").cast(pl.Float64)
-    return cut.fill_null(stamps), past.fill_null(0.0).to_numpy()
-
-
-def _strays(stamps: pl.Series) -> Bools:
-    """Mark the cells that are no date in either order, in a column that mostly holds dates."""
-    distinct = stamps.drop_nulls().unique().to_list()
-    bad = [c for c in distinct if not any(to_moment(" ".join(c.split()), o) for o in DATE_ORDERS)]
-    marked = stamps.is_in(bad).fill_null(False)
-    if 2 * marked.sum() > len(stamps):
-        marked = ~stamps.str.contains(r"\d").fill_null(True)
-    return marked.to_numpy()
 
 
 def in_runs(log: LoopLog, kind: TimeKind, *, may_restart: bool) -> list[LoopLog]:

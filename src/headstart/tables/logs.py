@@ -1,0 +1,142 @@
+"""A log of signals, as a plant's historian exports it.
+
+Its cells are typed as any table's are. But a historian writes "Bad" or "I/O Timeout" for a failed
+reading, so a cell that does not fit is marked as unread, and its caller decides how many may be.
+"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from headstart._utils.arrays import Bools, Floats, Ints
+from headstart.errors import AmbiguousDatesError, InputError
+from headstart.tables import dtypes
+from headstart.tables.dates import DATE_ORDERS
+from headstart.tables.inference import ColumnReader, TaskReader, settle_styles
+from headstart.tables.names import quoted
+from headstart.tables.options import FileOptions
+from headstart.tables.readers.formats import open_grid
+from headstart.tables.readers.grid import Grid
+from headstart.tables.readers.source import open_source
+from headstart.tables.time import TimeKind, Times, read_times
+
+MAX_CELLS = 50_000_000  # in the named columns, which are held in memory
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A column: its cells, their `values` or NaN, and which of them are filled but `unread`."""
+
+    name: str
+    text: pl.Series
+    values: Floats
+    unread: Bools
+
+
+@dataclass(frozen=True)
+class Log:
+    """The rows that hold a reading.
+
+    Attributes
+    ----------
+    rows
+        Each row's number in the file.
+    time
+        In seconds, unless `time_kind` is "number".
+    signals
+        The numbers as they are written: 12% is 12.
+    texts
+        The other columns that were asked for, as the file has them.
+    """
+
+    grid: Grid
+    options: FileOptions
+    rows: Ints
+    time: Signal
+    time_kind: TimeKind
+    signals: dict[str, Signal]
+    texts: dict[str, pl.Series]
+
+    def rows_by_id(self, name: str) -> dict[str, Ints]:
+        """Return the positions of each id's rows, for one of the `texts`. Every row needs an id."""
+        reader = TaskReader(self.grid, self.grid.find(name), name, self.options)
+        reader.observe(self.texts[name], self.rows)
+        ids = reader.read(self.texts[name]).cast(pl.String).to_frame("id").with_row_index("at")
+        groups = ids.group_by("id", maintain_order=True).agg("at")
+        return {label: at.to_numpy().astype(np.int64) for label, at in zip(*groups, strict=True)}
+
+
+def read_log(
+    table: str | os.PathLike[str],
+    options: FileOptions,
+    time: str,
+    signals: Sequence[str],
+    texts: Sequence[str] = (),
+) -> Log:
+    """Read these columns of a file, less rows of units and remarks."""
+    names = list(dict.fromkeys([*texts, time, *signals]))
+    with open_source(table) as source:
+        grid = open_grid(source, options, names, next(iter(texts), None))
+        whole = grid.whole(names, MAX_CELLS)
+    cells = dict(zip(names, whole.columns, strict=True))
+    readers = {
+        name: ColumnReader(grid, grid.find(name), name, options, "number", role="signal")
+        for name in signals
+    }
+    timer = ColumnReader(grid, grid.find(time), time, options, role="clock")
+    timer.present(cells[time].gather_every(len(whole.rows) // 500 + 1))
+    if timer.kind == "number" and not timer.unit:
+        readers[time] = replace(timer, role="signal")
+    for name, reader in readers.items():
+        reader.observe(cells[name], whole.rows)
+    settle_styles(list(readers.values()), grid, None)
+    numbers = pl.DataFrame({name: reader.read(cells[name]) for name, reader in readers.items()})
+    kept = numbers[list(dict.fromkeys(signals))].select(pl.any_horizontal(pl.all().is_not_null()))
+    is_reading = kept.to_series()
+    if not is_reading.any():
+        problem = f"{grid.label} has no numbers in the column {quoted(signals[0])}"
+        raise InputError(problem, column=signals[0])
+    if texts:  # one whose readings have all failed is still to be reported
+        stamps = dtypes.stripped(cells[time]).cast(pl.String)
+        is_reading |= stamps.str.contains(r"^\W*\d").fill_null(False)
+    whole, numbers = whole.where(is_reading), numbers.filter(is_reading)
+    cells = dict(zip(names, whole.columns, strict=True))
+    read = {name: _signal(reader, cells[name], numbers[name]) for name, reader in readers.items()}
+    kind: TimeKind = "number"
+    if time not in read:
+        times = _times(timer, cells[time], whole.rows)
+        unread = np.zeros(len(whole.rows), bool) if times.unread is None else times.unread
+        read[time], kind = Signal(time, cells[time], times.values, unread), times.kind
+    clock = read[time]
+    return Log(grid, options, whole.rows, clock, kind, read, {name: cells[name] for name in texts})
+
+
+def _signal(reader: ColumnReader, cells: pl.Series, numbers: pl.Series) -> Signal:
+    unread = numbers.is_null() & reader.present(cells).is_not_null()
+    return Signal(reader.name, cells, numbers.fill_null(np.nan).to_numpy(), unread.to_numpy())
+
+
+def _times(reader: ColumnReader, cells: pl.Series, rows: Ints) -> Times:
+    def read(order: str | None) -> Times:
+        return read_times(
+            reader.present(cells),
+            reader.name,
+            order=order,
+            decimal=reader.options.decimal or "point",
+            is_lenient=True,
+            refuse=reader.grid.refusal(reader.position, rows),
+        )
+
+    try:
+        return read(reader.options.dates)
+    except AmbiguousDatesError as error:
+        if error.readings != DATE_ORDERS:
+            raise
+        one, other = map(read, error.readings)
+        shift = one.values - other.values
+        if np.nanmax(shift) - np.nanmin(shift) >= 1:
+            raise
+        return one  # Only the times between rows matter.
