@@ -1,4 +1,4 @@
-from ._loading import load, updating
 from .predict import LifelongClassifier, LifelongRegressor
+from .storage.store import load, updating
 
 __all__ = ["LifelongClassifier", "LifelongRegressor", "load", "updating"]

@@ -11,6 +11,7 @@ __all__ = [
     "AmbiguityError",
     "AmbiguousDatesError",
     "ColumnWarning",
+    "ConflictError",
     "HeadstartError",
     "HeadstartWarning",
     "InputError",
@@ -128,6 +129,10 @@ class RowError(InputError):
 
 class ModelFileError(HeadstartError, ValueError):
     """A model file that is damaged, foreign or from a newer release."""
+
+
+class ConflictError(HeadstartError):
+    """A save that would overwrite another writer's change. The file is left as it was."""
 
 
 class MissingExtraError(HeadstartError, ImportError):

@@ -1,16 +1,14 @@
 """Taking back a table, and taking turns with the commands from Python."""
 
-import os
-import shutil
 import threading
 import warnings
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from headstart import LifelongRegressor, load, updating
 from headstart.cli import main
+from headstart.errors import ConflictError
 from headstart.predict import ELLA
 
 ROW = {"shop": ["z"], "price": [1.0]}
@@ -35,50 +33,17 @@ def undo():
     return main(["undo", "--model", "model"])
 
 
-def kept():
-    return list(Path().glob(".model.undo/*"))
-
-
-@pytest.mark.parametrize("has_links", [True, False])
-def test_undo_puts_back_the_same_bytes_twice(model, capsys, monkeypatch, has_links):
-    def refuse(*_):
-        raise OSError("no hard links here")
-
-    if not has_links:
-        monkeypatch.setattr(os, "link", refuse)
-    model.chmod(0o600)
-    second, third, fourth = map(learn, (2, 3, 4))
-    assert [path.stat().st_mode & 0o777 for path in kept()] == [0o600] * 2
-    assert (undo(), model.read_bytes()) == (0, third)
-    assert "9 rows of week4.csv. model now holds 3 tasks and 27 rows" in capsys.readouterr().out
-    assert learn(4) == fourth
-    assert (undo(), undo(), model.read_bytes()) == (0, 0, second)
-    assert (undo(), model.read_bytes(), kept()) == (1, second, [])
-    assert "nothing to undo" in capsys.readouterr().err
-
-
-def test_a_file_that_learn_did_not_write_is_never_undone(model):
-    shutil.copy(model, "other")
-    learn(2)
-    load(model).partial_fit(ROW, [1.0]).save("other")
-    Path("other").replace(model)
-    assert undo() == 1
+def test_undo_puts_back_the_same_model_twice(model):
+    first = model.read_bytes()
+    second = learn(2)
     learn(3)
+    assert (undo(), model.read_bytes(), undo(), model.read_bytes()) == (0, second, 0, first)
+    assert (undo(), model.read_bytes()) == (1, first)
+
+
+def test_any_other_save_ends_the_chance_to_undo(model):
+    learn(2)
     load(model).save(model)
-    assert (kept(), undo()) == ([], 1)
-
-
-@pytest.mark.parametrize("step", ["link", "replace"])
-def test_a_learn_that_dies_leaves_the_model_and_its_undo(model, monkeypatch, step):
-    def die(*_):
-        raise SystemExit
-
-    first, second = model.read_bytes(), learn(2)
-    with monkeypatch.context() as patch, suppress(SystemExit):
-        patch.setattr(os, step, die)
-        learn(3)
-    assert model.read_bytes() == second
-    assert (undo(), model.read_bytes()) == (0, first)
     assert undo() == 1
 
 
@@ -117,7 +82,7 @@ def test_programs_that_update_one_file_lose_no_row(tmp_path):
     assert load(tmp_path / "model").n_rows_ == 4
 
 
-def test_a_save_over_anothers_changes_warns_first(tmp_path):
+def test_a_save_over_anothers_changes_is_refused(tmp_path):
     path = tmp_path / "model"
     mine = ELLA(n_features=1, n_atoms=1)
     with warnings.catch_warnings(action="error"):
@@ -128,6 +93,6 @@ def test_a_save_over_anothers_changes_warns_first(tmp_path):
         other.save(path)
         other.save(path)
         theirs = path.read_bytes()
-        with pytest.raises(UserWarning, match="has changed since"):
+        with pytest.raises(ConflictError):
             mine.save(path)
     assert path.read_bytes() == theirs

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_equal
 
 from headstart import load
-from headstart._loading import _KINDS
 from headstart.errors import ModelFileError
 from headstart.storage.files import write_model
+from headstart.storage.store import _KINDS
 from tests.storage.kinds import KINDS, MAPS, TASKS, taught
 from tests.storage.stored_keys import LISTS, stored_keys
 

@@ -10,17 +10,17 @@ import pytest
 
 from headstart.errors import InputError
 from headstart.storage.files import read_model, write_model
-from headstart.storage.lock import locked
+from headstart.storage.store import ModelStore
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and rlimits")
 
 WRITER = """
 import os, resource, signal, sys
 from headstart.storage.files import read_model, write_model
-from headstart.storage.lock import locked
+from headstart.storage.store import ModelStore
 
 def add_one():
-    with locked(sys.argv[1]):
+    with ModelStore(sys.argv[1]).transaction():
         _, state = read_model(sys.argv[1])
         write_model(sys.argv[1], "Kind", {name: array + 1 for name, array in state.items()})
 """
@@ -61,7 +61,7 @@ def start(path, code):
 
 
 def visible(path):
-    return sorted(file.name for file in path.parent.iterdir() if file.suffix != ".lock")
+    return sorted(file.name for file in path.parent.iterdir())
 
 
 def test_a_kill_at_any_step_of_a_save_leaves_the_old_model_or_the_new(path):
@@ -100,10 +100,12 @@ def test_writers_take_turns_and_a_reader_always_sees_a_whole_model(path):
 
 
 def test_a_waiting_writer_is_told_so(path):
-    holder = start(path, "with locked(sys.argv[1]): print(flush=True); signal.pause()")
+    holder = start(
+        path, "with ModelStore(sys.argv[1]).transaction(): print(flush=True); signal.pause()"
+    )
     try:
         holder.stdout.readline()
-        with locked(path, on_wait=holder.kill):
+        with ModelStore(path, on_wait=holder.kill).transaction():
             assert holder.wait(60) == -signal.SIGKILL
     finally:
         holder.kill()
@@ -111,6 +113,9 @@ def test_a_waiting_writer_is_told_so(path):
 
 
 def test_a_missing_folder_is_named_and_not_created(tmp_path):
-    with pytest.raises(InputError, match="does not exist"), locked(tmp_path / "typo" / "model"):
+    with (
+        pytest.raises(InputError, match="typo"),
+        ModelStore(tmp_path / "typo" / "model").transaction(),
+    ):
         pass
     assert not list(tmp_path.iterdir())

@@ -20,9 +20,9 @@ def inspect(file: Path, /, *, json: Switch = False) -> None:
     json
         Print all of it as JSON, with kind, n_tasks and n_rows.
     """
-    from headstart._loading import load, summarise
+    from headstart.storage.store import ModelStore, load
 
-    summary = summarise(file)
+    summary = ModelStore(file).summary()
     if summary.get("groups"):
         from headstart.workflows.tabular.models import grouping_of
 

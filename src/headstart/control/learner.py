@@ -49,9 +49,9 @@ from headstart.control.task import (
 )
 from headstart.control.transfer import STARTS
 from headstart.errors import InputError, LimitError
-from headstart.storage.files import write_model
 from headstart.storage.pickles import PickledAsState
 from headstart.storage.records import from_plain, refuse_unknown, to_plain
+from headstart.storage.store import ModelStore
 
 _MOST_SIGNALS = 64  # features and actions; the critic has half their square in unknowns
 _MOST_GAINS = 256  # the fleet's prior is cubic in them
@@ -269,7 +269,7 @@ class Learner(PickledAsState):
     def save(self, path: str | PathLike[str]) -> None:
         """Write everything to one file, which `headstart.load` opens to go on from here."""
         with self._lock:
-            write_model(path, self._KIND, self._state())
+            ModelStore(path).write(self, self._KIND, self._state())
 
     def _state(self) -> dict[str, Any]:
         with self._lock:

@@ -42,9 +42,9 @@ from headstart.predict.preprocessing.remarks import (
 )
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.preprocessing.schema import InputSchema
-from headstart.storage.files import write_model
 from headstart.storage.pickles import PickledAsState
 from headstart.storage.records import from_plain, refuse_unknown, store_by_tag, to_plain
+from headstart.storage.store import ModelStore
 from headstart.tables.columns import Column
 from headstart.tables.frames import Frame, read_column, read_frame, warn_if_misaligned
 
@@ -210,11 +210,11 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to `path`, atomically. `headstart.load` opens it.
 
-        It warns if another writer has changed the file since this model loaded or saved it.
-        `headstart.updating` takes turns with them.
+        It raises `ConflictError` if another writer has changed the file since this model loaded or
+        saved it. `headstart.updating` takes turns with them.
         """
         with self._turn():
-            write_model(path, self._kind, self._state(), owner=self)
+            ModelStore(path).write(self, self._kind, self._state())
 
     def _state(self) -> dict[str, Any]:
         learned, settings = self._fitted(), self.get_params()

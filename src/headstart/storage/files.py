@@ -6,11 +6,13 @@ docs/model-format.md describes the layout.
 import json
 import math
 import os
+import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from hashlib import blake2b
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -20,11 +22,10 @@ from headstart._utils.replacing import replacing
 from headstart.errors import HeadstartError, LimitError, ModelFileError
 from headstart.storage.migrations import FORMAT, migrate
 from headstart.storage.records import UnknownPartError
-from headstart.storage.stamps import remember, stamp, warn_if_changed
-from headstart.storage.undo import discard_undo, keep_for_undo
 
 MAX_MODEL_BYTES = 32 * 2**30
 
+_EARLIER = "undo/"  # before a member's name, once for each step back
 _NUMERIC = "biuf"
 _MEMBER_OVERHEAD = 1024  # More than a member's headers take: what we write, we can read.
 _ZIP_START = b"PK\x03\x04"
@@ -32,42 +33,55 @@ _ZIP_START = b"PK\x03\x04"
 _MALFORMED = (zipfile.BadZipFile, EOFError, LookupError, RuntimeError, TypeError, ValueError)
 
 
+class Version(NamedTuple):
+    """One state of a model: the members of the archive at `path` that are `depth` steps old."""
+
+    path: Path
+    depth: int = 0
+
+    def members(self) -> list[zipfile.ZipInfo]:
+        """Return none if there is no such version, or no archive."""
+        if not self.path.is_file():
+            return []
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                return [x for x in archive.infolist() if x.filename.count("/") == self.depth]
+        except (*_MALFORMED, OSError):
+            return []
+
+    def stamp(self) -> str | None:
+        """Return a digest of the members' checksums, which is quick at any size."""
+        checksums = [(member.CRC, member.file_size) for member in self.members()]
+        return blake2b(repr(checksums).encode(), digest_size=8).hexdigest() if checksums else None
+
+
 def write_model(
-    path: str | os.PathLike[str],
-    kind: str,
-    state: dict[str, Any],
-    *,
-    owner: object = None,
-    undoable: bool = False,
+    path: str | os.PathLike[str], kind: str, state: dict[str, Any], earlier: Sequence[Version] = ()
 ) -> None:
     """Replace `path` atomically. `state` nests dicts, lists, JSON scalars and numeric arrays.
 
-    `owner` is the model, which is warned if the file has changed behind its back. Unless the save
-    is `undoable` it deletes the files kept for undo, so that what a model has forgotten is gone.
+    The `earlier` versions, latest first, are kept in the file as far as its limit leaves room.
     """
     arrays: dict[str, NDArray[Any]] = {}
     manifest = {"format": FORMAT, "kind": kind, "state": _encode(state, arrays)}
     members = {"manifest": np.frombuffer(json.dumps(manifest).encode(), np.uint8), **arrays}
     size = sum(array.nbytes + _MEMBER_OVERHEAD for array in members.values())
     check_size(size, f"the model for {path}")
-    stamps: list[str | None] = []
-
-    def prepare(target: Path, draft: Path) -> None:
-        if owner is not None:
-            warn_if_changed(owner, path)
-            stamps.append(stamp(draft))
-        if undoable:
-            keep_for_undo(target, draft)
-        else:
-            discard_undo(target)
-
-    with replacing(path, prepare) as file, zipfile.ZipFile(file, "w") as archive:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in members.items():
-            # A bare ZipInfo has a fixed date, so equal models give equal files.
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+            with _new_member(archive, f"{name}.npy") as member:
                 npy.write_array(member, array, version=(1, 0), allow_pickle=False)
-    if stamps:
-        remember(owner, path, stamps[0])
+        for depth, version in enumerate(earlier, 1):
+            size += sum(member.file_size + _MEMBER_OVERHEAD for member in version.members())
+            if size <= MAX_MODEL_BYTES:
+                _copy(version, archive, depth)
+
+
+def write_versions(path: str | os.PathLike[str], versions: Sequence[Version]) -> None:
+    """Replace `path` atomically with these versions, of which the first is the model."""
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for depth, version in enumerate(versions):
+            _copy(version, archive, depth)
 
 
 def read_model(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
@@ -116,6 +130,28 @@ def damaged(path: str | os.PathLike[str], cause: Exception) -> ModelFileError:
     return ModelFileError(f"{path} is damaged or cut short; restore it from a copy ({reason})")
 
 
+def _new_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
+    # A bare ZipInfo has a fixed date, so equal models give equal files.
+    return archive.open(zipfile.ZipInfo(name), "w", force_zip64=True)
+
+
+def _copy(version: Version, archive: zipfile.ZipFile, depth: int) -> None:
+    try:
+        with zipfile.ZipFile(version.path) as source:
+            for member in version.members():
+                _check_stored(member, MAX_MODEL_BYTES)
+                name = _EARLIER * depth + member.filename.rpartition("/")[2]
+                with source.open(member) as old, _new_member(archive, name) as new:
+                    shutil.copyfileobj(old, new, 2**20)
+    except _MALFORMED as error:
+        raise damaged(version.path, error) from error
+
+
+def _check_stored(member: zipfile.ZipInfo, room: int) -> None:
+    if member.file_size > room or member.compress_type != zipfile.ZIP_STORED:
+        raise ValueError(f"{member.filename} is compressed, or declares more than the file has")
+
+
 def _encode(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
     """Return `value` as strict JSON, with its arrays moved to `arrays`."""
     if isinstance(value, np.generic):
@@ -154,9 +190,8 @@ def _read_archive(
         # Each member is read once, and all of them together cannot outweigh the file.
         nonlocal budget
         member = unread.pop(f"{name}.npy")
+        _check_stored(member, budget)
         budget -= member.file_size
-        if budget < 0 or member.compress_type != zipfile.ZIP_STORED:
-            raise ValueError(f"{name} is compressed, or declares more bytes than the file has")
         return _read_array(archive, member)
 
     def decode(entry: dict[str, Any]) -> Any:

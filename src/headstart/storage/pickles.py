@@ -66,7 +66,7 @@ _CACHES = {
     "Task": "limits",
 }
 _SETTINGS = ("task", "experts", "categorical", "random_state", "n_jobs")
-_SKLEARN_SETTINGS = ("_metadata_request", "_sklearn_output_config")
+_KEPT_ATTRIBUTES = ("_metadata_request", "_sklearn_output_config", "_file_stamps")
 
 
 class PickledAsState:
@@ -79,7 +79,7 @@ class PickledAsState:
         plain = object.__new__(kind)  # A subclass may have settings that `kind` does not take.
         vars(plain).update(own)
         state = plain._state() if getattr(plain, "__sklearn_is_fitted__", lambda: True)() else None
-        others = {k: v for k, v in own.items() if not k.startswith("_") or k in _SKLEARN_SETTINGS}
+        others = {k: v for k, v in own.items() if not k.startswith("_") or k in _KEPT_ATTRIBUTES}
         if type(self) is not kind:  # A user's subclass may have private attributes of its own.
             ours = vars(kind() if state is None else kind._from_state(state))
             others |= {name: value for name, value in own.items() if name not in ours}

@@ -25,8 +25,8 @@ from headstart.control.pid.identification import Fit, identify, replayed
 from headstart.control.pid.logs import LoopLog, Series, condensed, on_grid
 from headstart.control.pid.process import Process
 from headstart.errors import InputError
-from headstart.storage.files import write_model
 from headstart.storage.records import from_plain, to_plain
+from headstart.storage.store import ModelStore
 
 _MOST_LOGS, _MOST_ROWS = 6, 100_000  # that are kept of a loop: the latest
 _FEWEST_SAMPLES = 30  # for up to six parameters and two variances
@@ -168,7 +168,7 @@ class LoopTuner:
         return {"kind": "LoopTuner", "n_tasks": len(loops), "n_rows": n_rows, "loops": loops}
 
     def save(self, path: str | PathLike[str]) -> None:
-        write_model(path, "LoopTuner", to_plain(self), owner=self)
+        ModelStore(path).write(self, "LoopTuner", to_plain(self))
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:

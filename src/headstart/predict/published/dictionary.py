@@ -28,8 +28,8 @@ from headstart.predict.published.online_gradient import OnlineGradient
 from headstart.predict.published.replay import Rows, replay
 from headstart.predict.published.representations import TaskPredictor
 from headstart.predict.published.samplers import Population, rejuvenate, walk
-from headstart.storage.files import write_model
 from headstart.storage.records import from_plain, refuse_unknown, to_plain
+from headstart.storage.store import ModelStore
 
 MAX_ENTRIES = 10**8  # n_features * n_atoms * n_particles
 
@@ -233,7 +233,7 @@ class DictionaryLearner:
         """Write the model, with every row that it has learned."""
         history = [Rows.join(self._history)] if self._history else []
         state = {"settings": self._settings, "run": self._run, "history": history}
-        write_model(path, "DictionaryLearner", to_plain(state), owner=self)
+        ModelStore(path).write(self, "DictionaryLearner", to_plain(state))
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:

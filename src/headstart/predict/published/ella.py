@@ -14,8 +14,8 @@ from headstart.basis.ella import Ella
 from headstart.errors import InputError, LimitError
 from headstart.predict.published.hindsight import best_codes
 from headstart.predict.published.inputs import read_features, read_task
-from headstart.storage.files import write_model
 from headstart.storage.records import from_plain, to_plain
+from headstart.storage.store import ModelStore
 from headstart.tables.columns import label
 
 MAX_BASIS_ENTRIES = 5000  # each task solves a system of this order
@@ -138,7 +138,7 @@ class ELLA:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model. With the logistic loss, the file holds every row."""
-        write_model(path, "ELLA", to_plain(self._state), owner=self)
+        ModelStore(path).write(self, "ELLA", to_plain(self._state))
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:

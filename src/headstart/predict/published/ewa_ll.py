@@ -27,8 +27,8 @@ from headstart.predict.published.losses import row_losses
 from headstart.predict.published.representations import Maps, Representations, TaskPredictor
 from headstart.predict.published.stored_learners import read_learner, restore_learner, store_learner
 from headstart.predict.published.task_learner import TaskLearner
-from headstart.storage.files import write_model
 from headstart.storage.records import from_plain, refuse_unknown, to_plain
+from headstart.storage.store import ModelStore
 
 FORMS = ("integrated", "randomised", "monte_carlo")
 
@@ -241,7 +241,7 @@ class EWALL(Chooser):
         It asks for `learner` too, if that holds your own code.
         """
         state = {"run": self._run, "learner": store_learner(self._learner)}
-        write_model(path, "EWALL", to_plain(self._state(self.summary()) | state), owner=self)
+        ModelStore(path).write(self, "EWALL", to_plain(self._state(self.summary()) | state))
 
     @classmethod
     def _from_state(

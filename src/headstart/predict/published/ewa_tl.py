@@ -31,8 +31,8 @@ from headstart.predict.published.representations import (
     TaskPredictor,
     seeded_copy,
 )
-from headstart.storage.files import write_model
 from headstart.storage.records import from_plain, refuse_unknown, to_plain
+from headstart.storage.store import ModelStore
 from headstart.tables.columns import as_labels
 from headstart.tables.frames import read_column
 
@@ -179,7 +179,7 @@ class EWATL(Chooser):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model. `headstart.load` asks for your functions and estimator again."""
         state = {"run": self._run}
-        write_model(path, "EWATL", to_plain(self._state(self.summary()) | state), owner=self)
+        ModelStore(path).write(self, "EWATL", to_plain(self._state(self.summary()) | state))
 
     @classmethod
     def _from_state(

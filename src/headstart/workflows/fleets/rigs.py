@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from headstart._utils.arrays import Floats, Ints
 from headstart.control import Episode, Policy, PolicyLearner, Status, _checks
 from headstart.errors import InputError, LimitError
-from headstart.storage.lock import locked
+from headstart.storage.store import ModelStore
 from headstart.tables.inference import ColumnReader, settle_styles
 from headstart.tables.options import FileOptions
 from headstart.tables.readers.formats import open_grid
@@ -124,7 +124,7 @@ def _updating(
     task: str, model: Path, fleet: Path | None, on_wait: OnWait
 ) -> Iterator[PolicyLearner]:
     """Yield the model, brought into line with the fleet file, and save it if all goes well."""
-    with locked(model, on_wait=on_wait):
+    with ModelStore(model, on_wait=on_wait).transaction():
         learner = open_learner(model) if model.exists() else None
         if fleet is not None:
             with open_fleet(fleet, simulated=False) as rigs:

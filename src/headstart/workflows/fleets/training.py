@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from headstart._loading import load
 from headstart._results.fleets import FleetResult
 from headstart._utils.arrays import Floats
 from headstart.control import PolicyLearner
 from headstart.control.learner import Learner
 from headstart.control.plants.families import FAMILIES
 from headstart.errors import InputError
-from headstart.storage.lock import locked
+from headstart.storage.store import ModelStore, load
 from headstart.tables.writers import write_table
 from headstart.workflows.fleets.fleet_file import open_fleet
 from headstart.workflows.fleets.simulation import Fleet, built_in_fleet, introduce, run_fleet
@@ -45,7 +44,7 @@ def control_fleet(
     on_wait: Callable[[], None] | None = None,
 ) -> FleetResult:
     """Run the fleet, going on from `model` if it exists, and saving to it as the run proceeds."""
-    with nullcontext() if model is None else locked(model, on_wait=on_wait):
+    with nullcontext() if model is None else ModelStore(model, on_wait=on_wait).transaction():
         method = method or fleet.method
         if not _suits_lqr(spare_learner(fleet)):
             baselines = [name for name in baselines if name != "lqr"]

@@ -6,13 +6,12 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from headstart._loading import load
 from headstart._results.tuning import TunedLoop, Tuning
 from headstart._utils.threads import one_blas_thread
 from headstart.control.pid.advice import Advice, Goal
 from headstart.control.pid.tuner import LoopTuner, Outcome
 from headstart.errors import InputError
-from headstart.storage.lock import locked
+from headstart.storage.store import ModelStore, load
 from headstart.tables.names import quoted
 from headstart.tables.options import FileOptions
 from headstart.tables.writers import write_table
@@ -37,7 +36,7 @@ def tune_file(
         others = len(export.faults) - 1
         rest = f" (and {others:,} more with faults: no loop can be tuned)" if others else ""
         raise InputError(f"loop {quoted(name)}, {fault}{rest}")
-    with nullcontext() if model is None else locked(model, on_wait=on_wait):
+    with nullcontext() if model is None else ModelStore(model, on_wait=on_wait).transaction():
         tuner = _opened(model, export)
         result = tune_export(export, tuner, goal, watch)
         if model is not None:

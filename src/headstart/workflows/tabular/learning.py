@@ -16,7 +16,7 @@ from headstart.predict.monitoring.monitor import TableMonitor
 from headstart.predict.monitoring.records import TableCheck
 from headstart.predict.preprocessing.encoder import MAX_COLUMNS
 from headstart.storage.files import MAX_MODEL_BYTES, check_size
-from headstart.storage.lock import locked
+from headstart.storage.store import ModelStore
 from headstart.tables.dataset import Dataset, Reading, readings
 from headstart.tables.fingerprints import Fingerprint, digest
 from headstart.tables.loading import open_for_learning
@@ -82,7 +82,7 @@ def learn_file(
 ) -> LearnOutcome:
     """Learn `table` into the model at `path`. The file changes once, at the end, or not at all."""
     check_settings(seed, n_jobs, max_kept_rows)
-    with locked(path, on_wait=on_wait), ExitStack() as stack:
+    with ModelStore(path, on_wait=on_wait).transaction(undoable=True), ExitStack() as stack:
         model, history, added = resumed(path, experts, options, add)
         known, earlier = (history.layout, history.learned) if history else (None, ())
         with watch("Checking", None) as advance:
@@ -105,7 +105,7 @@ def learn_file(
         if n_new and not is_refused:
             if repeats != "learn" and not n_skipped:
                 notes += correction_notes(data, fingerprint.name, earlier, model)
-            save_model(model, History(data.layout, (*earlier, fingerprint)), path, undoable=True)
+            save_model(model, History(data.layout, (*earlier, fingerprint)), path)
     return LearnOutcome(
         model=before if is_refused else model,
         created=history is None,

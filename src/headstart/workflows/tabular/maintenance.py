@@ -5,10 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from headstart._loading import load
 from headstart.errors import InputError
-from headstart.storage.lock import locked
-from headstart.storage.undo import restore_previous
+from headstart.storage.store import ModelStore, load
 from headstart.tables.dataset import Dataset
 from headstart.tables.fingerprints import Fingerprint
 from headstart.tables.names import quoted
@@ -32,11 +30,11 @@ def undo_learning(
     path: str | os.PathLike[str], *, on_wait: Callable[[], None] | None = None
 ) -> UndoOutcome:
     """Put back the model that the last `learn` replaced."""
-    with locked(path, on_wait=on_wait):
+    with ModelStore(path, on_wait=on_wait).transaction():
         model, history = open_model(path)
         n_before = model.n_rows_
         del model
-        restore_previous(path)
+        ModelStore(path).undo()
         model, _ = open_model(path)
     table = history.learned[-1].name
     return UndoOutcome(table, n_before - model.n_rows_, model.n_tasks_, model.n_rows_)
@@ -77,7 +75,7 @@ def forget_tasks(
     path: str | os.PathLike[str], tasks: Sequence[str], *, on_wait: Callable[[], None] | None = None
 ) -> ForgetOutcome:
     """Forget `tasks`. Taking the lock deletes old drafts, and saving deletes the files for undo."""
-    with locked(path, on_wait=on_wait):
+    with ModelStore(path, on_wait=on_wait).transaction():
         model = load(path)
         if not hasattr(model, "forget"):
             raise InputError(f"{path} holds a {type(model).__name__}, which cannot forget tasks")

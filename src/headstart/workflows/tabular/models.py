@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from headstart._loading import load
 from headstart._results.evaluation import Grouping
 from headstart.errors import InputError
 from headstart.predict import LifelongClassifier, LifelongRegressor
 from headstart.predict.estimator import several
 from headstart.predict.families.registry import AUTO
 from headstart.predict.maintained import TABLES_KEY
-from headstart.storage.files import interpreting, write_model
+from headstart.storage.files import interpreting
 from headstart.storage.records import from_plain, to_plain
+from headstart.storage.store import load
 from headstart.tables.dataset import TableBatch
 from headstart.tables.fingerprints import Fingerprint
 from headstart.tables.frames import CheckedColumns
@@ -115,14 +115,11 @@ def open_model(path: str | os.PathLike[str]) -> tuple[Any, History]:
     return model, replace(history, layout=replace(layout, known_tasks=(*model.tasks_,)))
 
 
-def save_model(
-    model: Any, history: History, path: str | os.PathLike[str], *, undoable: bool = False
-) -> None:
-    """Save `model` with its `history`. Only an `undoable` save keeps the earlier file."""
+def save_model(model: Any, history: History, path: str | os.PathLike[str]) -> None:
     model.metadata_[TABLES_KEY] = to_plain(
         replace(history, layout=replace(history.layout, known_tasks=()))
     )
-    write_model(path, model._kind, model._state(), undoable=undoable)
+    model.save(path)
 
 
 def role_names(model: Any) -> tuple[str | None, tuple[str, ...], str | None]:

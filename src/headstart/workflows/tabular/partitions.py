@@ -18,7 +18,7 @@ from headstart.predict.hierarchical.experts.registry import choose_pool, flexibl
 from headstart.predict.monitoring.monitor import TableMonitor
 from headstart.predict.monitoring.records import TableCheck
 from headstart.predict.preprocessing.encoder import MAX_COLUMNS
-from headstart.storage.lock import locked
+from headstart.storage.store import ModelStore
 from headstart.tables.classes import OneClassError, class_key, is_binary
 from headstart.tables.dataset import Reading, TableBatch, readings
 from headstart.tables.fingerprints import Fingerprint, digest
@@ -98,7 +98,7 @@ def learn_partitions(
         raise InputError(f"no file matches {table}")
     if options.order_by is not None:
         raise InputError("a batch goes in the order of its files' names: drop --order-by")
-    with locked(path, on_wait=on_wait):
+    with ModelStore(path, on_wait=on_wait).transaction(undoable=True):
         model, history, added = resumed(path, experts, options, add)
         with watch("Checking", len(files)) as advance:
             surveys = survey_all(files, options, history, repeats, engine, advance, added)
@@ -125,7 +125,7 @@ def learn_partitions(
         is_refused = strict and check is not None and check.is_far_off
         if fresh and not is_refused:
             learned = *(history.learned if history else ()), *(s.fingerprint for s in fresh)
-            save_model(model, History(layout, learned), path, undoable=True)
+            save_model(model, History(layout, learned), path)
     return LearnOutcome(
         model=monitor.before if is_refused else model,
         created=history is None,
