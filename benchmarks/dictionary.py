@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from headstart.predict.published.replay import Rows, replay
+from headstart.predict.published.descent import Rows, replay
 from headstart.predict.published.samplers import unit_columns
 from headstart.workflows.reproduce.dictionary import PROBLEMS, STEP, reproduce_dictionary
 

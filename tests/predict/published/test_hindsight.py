@@ -4,8 +4,8 @@ from scipy.optimize import minimize
 
 from headstart.errors import InputError
 from headstart.predict import best_dictionary
+from headstart.predict.published.descent import CLASS_LOSSES, LINEAR_LOSSES
 from headstart.predict.published.hindsight import best_loss
-from headstart.predict.published.losses import CLASS_LOSSES, LINEAR_LOSSES
 from headstart.workflows.reproduce.dictionary import Problem
 from tests.reference.lifelong import LOSSES
 

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 from headstart.predict import DictionaryLearner
-from headstart.predict.published.replay import Rows, replay
+from headstart.predict.published.descent import Rows, replay
 from headstart.predict.published.samplers import Population, unit_columns, walk
 from headstart.workflows.reproduce.dictionary import Problem
 from tests.reference.lifelong import gradient_predictions
@@ -36,7 +36,7 @@ def learned(n_tasks=12, **settings):
 
 
 def test_replaying_many_dictionaries_equals_replaying_each(monkeypatch):
-    monkeypatch.setattr("headstart.predict.published.replay._CHUNK", 1)  # chunks cut across tasks
+    monkeypatch.setattr("headstart.predict.published.descent._CHUNK", 1)  # chunks cut across tasks
     rng = np.random.default_rng(0)
     tasks = [(rng.normal(size=(n, 4)), rng.normal(size=n), 0.5 / n) for n in (7, 1, 40, 13)]
     dictionaries = unit_columns(rng.normal(size=(4, 2, 9)))

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from headstart.aggregation import gradient_bound
 from headstart.errors import InputError
 from headstart.predict import BayesianLinear, FiniteHypotheses, OnlineGradient, TaskLearner
-from headstart.predict.published.losses import CLASS_LOSSES, KINDS, LINEAR_LOSSES, row_losses
+from headstart.predict.published.descent import CLASS_LOSSES, KINDS, LINEAR_LOSSES, row_losses
 from tests.reference.lifelong import LOSSES, gradient_predictions
 
 CORNERS = np.array([[0.5, 0.5], [0.5, -0.5], [-0.5, 0.5], [-0.5, -0.5], [0.1, 0.0]])

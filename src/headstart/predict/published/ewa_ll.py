@@ -13,20 +13,26 @@ from headstart._utils.settings import choice, count, fraction
 from headstart.aggregation.bounds import monte_carlo_bound
 from headstart.aggregation.certificate import Certificate
 from headstart.errors import InputError
-from headstart.predict.published.account import (
+from headstart.predict.published.descent import row_losses
+from headstart.predict.published.inputs import read_seed, read_targets, stream
+from headstart.predict.published.representations import (
     LARGEST_LOSS,
     Account,
+    Chooser,
+    Maps,
     PriorWeights,
+    Representations,
+    TaskPredictor,
     require_tasks,
     vacuous_notes,
 )
-from headstart.predict.published.bayesian_linear import BayesianLinear
-from headstart.predict.published.chooser import Chooser
-from headstart.predict.published.inputs import read_seed, read_targets, stream
-from headstart.predict.published.losses import row_losses
-from headstart.predict.published.representations import Maps, Representations, TaskPredictor
-from headstart.predict.published.stored_learners import read_learner, restore_learner, store_learner
-from headstart.predict.published.task_learner import TaskLearner
+from headstart.predict.published.task_learners import (
+    BayesianLinear,
+    TaskLearner,
+    read_learner,
+    restore_learner,
+    store_learner,
+)
 from headstart.storage.records import from_plain, refuse_unknown, to_plain
 from headstart.storage.store import ModelStore
 

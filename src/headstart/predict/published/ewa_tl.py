@@ -15,21 +15,19 @@ from headstart._utils.settings import choice, fraction, non_negative, positive
 from headstart.aggregation.bounds import vc_penalty
 from headstart.aggregation.certificate import Certificate
 from headstart.errors import InputError
-from headstart.predict.published.account import (
+from headstart.predict.published.descent import CLASS_LOSSES, KINDS, row_losses
+from headstart.predict.published.inputs import read_seed, read_targets, stream
+from headstart.predict.published.representations import (
     LARGEST_LOSS,
     Account,
-    PriorWeights,
-    require_tasks,
-    vacuous_notes,
-)
-from headstart.predict.published.chooser import Chooser
-from headstart.predict.published.inputs import read_seed, read_targets, stream
-from headstart.predict.published.losses import CLASS_LOSSES, KINDS, row_losses
-from headstart.predict.published.representations import (
+    Chooser,
     Maps,
+    PriorWeights,
     Representations,
     TaskPredictor,
+    require_tasks,
     seeded_copy,
+    vacuous_notes,
 )
 from headstart.storage.records import from_plain, refuse_unknown, to_plain
 from headstart.storage.store import ModelStore

@@ -12,8 +12,8 @@ from headstart._utils.settings import choice, count, positive
 from headstart._utils.threads import one_blas_thread
 from headstart.basis.quadratics import task_grams, task_products
 from headstart.errors import InputError
+from headstart.predict.published.descent import LINEAR_LOSSES, losses_and_slopes, row_losses
 from headstart.predict.published.inputs import read_features, read_seed, read_task, stream
-from headstart.predict.published.losses import LINEAR_LOSSES, losses_and_slopes, row_losses
 from headstart.predict.published.samplers import unit_columns
 
 _SWEEPS = 60

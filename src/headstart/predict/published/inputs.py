@@ -8,7 +8,7 @@ from scipy.sparse import issparse
 from headstart._utils.arrays import Floats
 from headstart._utils.settings import count
 from headstart.errors import InputError
-from headstart.predict.published.losses import CLASS_LOSSES
+from headstart.predict.published.descent import CLASS_LOSSES
 from headstart.tables.columns import LARGEST
 
 _STREAM = 2017  # keeps a model's draws apart from those of a generator with the same seed
