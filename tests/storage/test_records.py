@@ -79,7 +79,8 @@ def test_a_field_from_a_later_release_asks_for_an_upgrade(name, tmp_path):
 
 def test_a_file_passes_through_each_step_from_its_own_format_on(tmp_path, monkeypatch):
     steps = {n: lambda kind, state, n=n: {"steps": [*state["steps"], n]} for n in (1, 2, 4)}
-    monkeypatch.setitem(migrations._STEPS, "Kind", steps)
+    monkeypatch.setitem(migrations._MODULES, "Kind", "control")
+    monkeypatch.setattr("headstart.storage.migrations.control.STEPS", steps)
     monkeypatch.setattr(migrations, "FORMAT", 5)
     for version, expected in {1: [1, 2, 4], 2: [2, 4], 3: [4], 5: []}.items():
         monkeypatch.setattr(files, "FORMAT", version)

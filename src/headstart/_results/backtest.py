@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 from headstart._results.evaluation import Comparison
 from headstart._utils.arrays import Floats
 from headstart.aggregation.certificate import Certificate
+from headstart.storage.pickles import public
 
 
+@public("headstart.workflows")
 @dataclass(frozen=True, kw_only=True)
 class HorizonScores:
     """The errors of the forecasts for some tasks.
@@ -68,6 +70,7 @@ class SeasonShape:
     directions: Floats
 
 
+@public("headstart.workflows")
 @dataclass(frozen=True, kw_only=True)
 class Backtest:
     """How forecasts from several cut-offs did. Each used only the rows up to its cut-off.

@@ -8,6 +8,7 @@ from scipy.special import stdtrit
 
 from headstart._utils.arrays import Floats, Ints
 from headstart.aggregation.certificate import Certificate
+from headstart.storage.pickles import public
 
 ALONE, POOLED = "no_transfer", "pooled"
 BASELINES = (ALONE, POOLED)
@@ -32,6 +33,7 @@ def is_clear(saved: float, own: Floats, other: Floats) -> bool:
     return bool(gains.mean() > stdtrit(len(gains) - 1, 0.975) * doubt)
 
 
+@public("headstart.workflows")
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
     """Each method's error on some of the rows.
@@ -121,6 +123,7 @@ class Grouping:
     effects: dict[str, list[dict[str, Any]]]
 
 
+@public("headstart.workflows")
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
     """How a method did on a table, each row predicted before it was learned.

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from headstart.storage.pickles import public
 
+
+@public("headstart.aggregation")
 @dataclass(frozen=True, kw_only=True)
 class Certificate:
     """The loss that a run incurred, its regret, and the bound that covers it.

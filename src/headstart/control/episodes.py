@@ -9,10 +9,12 @@ import numpy as np
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.control._checks import numbers
 from headstart.errors import InputError, LimitError
+from headstart.storage.pickles import public
 
 LARGEST = 1e50  # sums of fourth powers must not overflow
 
 
+@public("headstart.control")
 @dataclass(frozen=True, eq=False)
 class Episode:
     """What was seen, done and paid at each step.

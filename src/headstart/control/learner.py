@@ -49,7 +49,7 @@ from headstart.control.task import (
 )
 from headstart.control.transfer import STARTS
 from headstart.errors import InputError, LimitError
-from headstart.storage.pickles import PickledAsState
+from headstart.storage.pickles import PickledAsState, public
 from headstart.storage.records import from_plain, refuse_unknown, to_plain
 from headstart.storage.store import ModelStore
 
@@ -396,6 +396,7 @@ class Learner(PickledAsState):
         return checked_constraint(name, given, gains)
 
 
+@public("headstart.control")
 class PolicyLearner(Learner):
     """Learn linear feedback for a fleet of similar plants, by ask and tell.
 
@@ -641,6 +642,7 @@ class PolicyLearner(Learner):
         return task
 
 
+@public("headstart.control")
 class UnconstrainedLearner(Learner):
     """A baseline with `PolicyLearner`'s interface that **ignores constraints**.
 

@@ -15,12 +15,14 @@ from headstart._utils.arrays import Floats
 from headstart.control._checks import finite
 from headstart.control.episodes import Episode
 from headstart.errors import InputError
+from headstart.storage.pickles import public
 
 Environment = gymnasium.Env[Any, Any] | VectorEnv[Any, Any, Any]
 Vector = VectorEnv[Any, Any, Any]
 FeatureMap = Callable[[Any], ArrayLike]
 
 
+@public("headstart.control")
 @dataclass(frozen=True, eq=False)
 class Policy:
     """Acts by u = gains @ features + noise * N(0, I), in the user's units.

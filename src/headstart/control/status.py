@@ -10,6 +10,7 @@ from headstart._utils.words import counted
 from headstart.control.episodes import EpisodeBatch
 from headstart.control.safety import DIVERGED, FINE, MOST_KEPT, OSCILLATED, Comparison
 from headstart.control.task import HELD, MOVING, SETTLED, UNEXCITED, Task
+from headstart.storage.pickles import public
 
 UNTRIED, IMPROVING, OSCILLATING = "untried", "improving", "oscillating"
 WORSE, STALLED = "worse than the start", "not improving"
@@ -30,6 +31,7 @@ _FAINTEST_EXPLORATION = 1e-3  # of the task's noise
 _FAINTEST_VARIATION = 3e-4  # of a feature's size; its square nears the solvers' ridges
 
 
+@public("headstart.control")
 @dataclass(frozen=True, kw_only=True)
 class Status:
     """What `PolicyLearner.status` returns. Printed, it is a sentence.

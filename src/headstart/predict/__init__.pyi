@@ -1,4 +1,5 @@
 from .classifier import LifelongClassifier
+from .monitoring.records import TableCheck
 from .published.dictionary import DictionaryLearner
 from .published.ella import ELLA
 from .published.ewa_ll import EWALL
@@ -26,6 +27,7 @@ __all__ = [
     "LifelongClassifier",
     "LifelongRegressor",
     "OnlineGradient",
+    "TableCheck",
     "TaskLearner",
     "TaskPredictor",
     "best_dictionary",

@@ -14,6 +14,7 @@ from headstart.predict.hierarchical.serving import NO_LEVELS, Served
 from headstart.predict.maintained import MaintainedEstimator
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.timed import Season
+from headstart.storage.pickles import public
 from headstart.tables import columns
 from headstart.tables.columns import Column
 from headstart.tables.frames import read_column
@@ -21,6 +22,7 @@ from headstart.tables.frames import read_column
 MAX_CLASSES = 100
 
 
+@public("headstart")
 class LifelongClassifier(ClassifierMixin, MaintainedEstimator):  # type: ignore[misc]
     """Predict a class for many related tasks, each of which may have few rows.
 

@@ -16,12 +16,14 @@ from headstart.predict.hierarchical.serving import Served
 from headstart.predict.maintained import MaintainedEstimator
 from headstart.predict.preprocessing.schema import InputSchema
 from headstart.predict.timed import Season
+from headstart.storage.pickles import public
 from headstart.tables.columns import Column, as_numbers, check_size
 from headstart.tables.frames import Frame
 
 MAX_DRAWS = 2**27  # numbers in one sample: 1 GB
 
 
+@public("headstart")
 class LifelongRegressor(RegressorMixin, MaintainedEstimator):  # type: ignore[misc]
     """Predict a number for many related tasks, each of which may have few rows.
 

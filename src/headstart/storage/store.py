@@ -30,7 +30,7 @@ _KINDS = {
     "EWATL": "headstart.predict",
     "LifelongClassifier": "headstart.predict",
     "LifelongRegressor": "headstart.predict",
-    "LoopTuner": "headstart.control.pid.tuner",
+    "LoopTuner": "headstart.control.pid",
     "PolicyLearner": "headstart.control",
     "UnconstrainedLearner": "headstart.control",
 }

@@ -1,3 +1,3 @@
-from .evaluation.comparison import Backtest, Evaluation, evaluate
+from .evaluation.comparison import Backtest, Comparison, Evaluation, HorizonScores, evaluate
 
-__all__ = ["Backtest", "Evaluation", "evaluate"]
+__all__ = ["Backtest", "Comparison", "Evaluation", "HorizonScores", "evaluate"]

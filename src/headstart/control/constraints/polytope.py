@@ -1,6 +1,7 @@
 """Limits on a policy's gains, as users state them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from headstart._utils.arrays import Floats
 from headstart._utils.settings import count
 from headstart.control._checks import finite, numbers, one_each, positive
 from headstart.errors import InputError
+from headstart.storage.pickles import public
 
 TOLERANCE = 1e-9  # on each row, in the units in which the user wrote it
 
@@ -26,6 +28,7 @@ class Folds:
     offsets: Floats
 
 
+@public("headstart.control")
 @dataclass(init=False, eq=False)
 class Polytope:
     """The gains with A @ gains.ravel() <= b. `first & second` is the intersection.
@@ -55,6 +58,14 @@ class Polytope:
         n_rows, n_gains = self.A.shape
         self._folds = _folds or Folds(np.zeros((n_rows, 0)), np.zeros((0, n_gains)), np.zeros(0))
         self._layouts: list[tuple[int, ...]] = []  # of the boxes in it, to catch a transposed one
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the private class of the folds out of a pickle. Earlier releases kept it in."""
+        return vars(self) | {"_folds": vars(self._folds)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        folds = state["_folds"]
+        vars(self).update(state, _folds=Folds(**getattr(folds, "__dict__", folds)))
 
     @classmethod
     def box(cls, low: ArrayLike, high: ArrayLike) -> "Polytope":

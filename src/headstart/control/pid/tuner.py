@@ -25,6 +25,7 @@ from headstart.control.pid.identification import Fit, identify, replayed
 from headstart.control.pid.logs import LoopLog, Series, condensed, on_grid
 from headstart.control.pid.process import Process
 from headstart.errors import InputError
+from headstart.storage.pickles import PickledAsState, public
 from headstart.storage.records import from_plain, to_plain
 from headstart.storage.store import ModelStore
 
@@ -60,8 +61,9 @@ class _Study:
     doubt: float
 
 
+@public("headstart.control.pid")
 @dataclass(eq=False)
-class LoopTuner:
+class LoopTuner(PickledAsState):
     """The model file of `headstart tune`. `in_seconds` is False while times are plain numbers."""
 
     loops: dict[str, LoopMemory] = field(default_factory=dict)
@@ -168,7 +170,10 @@ class LoopTuner:
         return {"kind": "LoopTuner", "n_tasks": len(loops), "n_rows": n_rows, "loops": loops}
 
     def save(self, path: str | PathLike[str]) -> None:
-        ModelStore(path).write(self, "LoopTuner", to_plain(self))
+        ModelStore(path).write(self, "LoopTuner", self._state())
+
+    def _state(self) -> dict[str, Any]:
+        return dict(to_plain(self))
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:

@@ -21,8 +21,10 @@ from headstart.control.published.policy_gradient import Likelihood
 from headstart.control.published.safe_search import safe_code
 from headstart.control.task import Task
 from headstart.errors import InputError
+from headstart.storage.pickles import public
 
 
+@public("headstart.control")
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FrozenBasis:
     """Policies gains.ravel() = basis @ s, learned at the step D / (G sqrt(R)) of Zinkevich (2003).

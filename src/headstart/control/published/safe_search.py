@@ -23,8 +23,10 @@ from headstart.control.published.policy_gradient import (
 )
 from headstart.control.task import Task
 from headstart.errors import InputError
+from headstart.storage.pickles import public
 
 
+@public("headstart.control")
 @dataclass(frozen=True, kw_only=True)
 class Published:
     """Policies L s_t, with a basis L that all tasks share. No regret bound covers it.

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from headstart.storage.pickles import public
+
 
 @dataclass(frozen=True)
 class TableScore:
@@ -72,6 +74,7 @@ class SurprisingRow:
     surprise: float
 
 
+@public("headstart.predict")
 @dataclass(frozen=True, kw_only=True)
 class TableCheck:
     """How a table compares with what a model had learned before it.

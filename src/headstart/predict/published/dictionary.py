@@ -38,6 +38,7 @@ from headstart.predict.published.representations import (
 )
 from headstart.predict.published.samplers import Population, rejuvenate, walk
 from headstart.predict.published.task_learners import OnlineGradient
+from headstart.storage.pickles import PickledAsState, public
 from headstart.storage.records import from_plain, refuse_unknown, to_plain
 from headstart.storage.store import ModelStore
 
@@ -69,7 +70,8 @@ class _Run:
     n_rows: int = 0
 
 
-class DictionaryLearner:
+@public("headstart.predict")
+class DictionaryLearner(PickledAsState):
     """Learn a few directions that all tasks share, while each task learns its own code online.
 
     A dictionary D is (n_features, n_atoms) with unit columns, and a task predicts x @ D @ code, by
@@ -241,9 +243,11 @@ class DictionaryLearner:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, with every row that it has learned."""
+        ModelStore(path).write(self, "DictionaryLearner", self._state())
+
+    def _state(self) -> dict[str, Any]:
         history = [Rows.join(self._history)] if self._history else []
-        state = {"settings": self._settings, "run": self._run, "history": history}
-        ModelStore(path).write(self, "DictionaryLearner", to_plain(state))
+        return dict(to_plain({"settings": self._settings, "run": self._run, "history": history}))
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:

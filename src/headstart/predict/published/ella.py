@@ -14,6 +14,7 @@ from headstart.basis.ella import Ella
 from headstart.errors import InputError, LimitError
 from headstart.predict.published.hindsight import best_codes
 from headstart.predict.published.inputs import read_features, read_task
+from headstart.storage.pickles import PickledAsState, public
 from headstart.storage.records import from_plain, to_plain
 from headstart.storage.store import ModelStore
 from headstart.tables.columns import label
@@ -31,7 +32,7 @@ class _Task:
 
 
 @dataclass
-class _State:
+class _Run:
     loss: str
     task_ridge: float
     intercept: bool
@@ -39,7 +40,8 @@ class _State:
     tasks: dict[str, _Task] = field(default_factory=dict)
 
 
-class ELLA:
+@public("headstart.predict")
+class ELLA(PickledAsState):
     """Fit each task alone, then write it as a sparse mix of a shared basis and refit the basis.
 
     A task predicts with basis @ its code, so later tasks improve earlier ones. Tasks may return
@@ -78,7 +80,7 @@ class ELLA:
                 "use fewer features or atoms"
             )
         sparsity, ridge = non_negative(sparsity, "sparsity"), positive(ridge, "ridge")
-        self._state = _State(
+        self._run = _Run(
             choice(loss, "loss", ("squared", "logistic")),
             positive(task_ridge, "task_ridge"),
             bool(intercept),
@@ -88,17 +90,17 @@ class ELLA:
     @property
     def basis(self) -> Floats:
         """The shared basis, (n_features, n_atoms), with a last row for the intercept."""
-        return self._state.core.basis.copy()
+        return self._run.core.basis.copy()
 
     @property
     def codes(self) -> dict[str, Floats]:
         """Each task's sparse code, (n_atoms,)."""
-        codes = self._state.core.codes
-        return {name: codes[task.number].copy() for name, task in self._state.tasks.items()}
+        codes = self._run.core.codes
+        return {name: codes[task.number].copy() for name, task in self._run.tasks.items()}
 
     def learn_task(self, x: Any, y: Any, *, task: object) -> None:
         """Learn a batch of rows. A `task` that returns is refitted to all of its rows."""
-        state, name = self._state, _name(task)
+        state, name = self._run, _name(task)
         features, targets = read_task(x, y, state.loss, self._n_features)
         rows = np.column_stack([self._design(features), targets])
         known = state.tasks.get(name) or _Task(len(state.tasks), rows[:0], 0)
@@ -115,7 +117,7 @@ class ELLA:
 
     def predict(self, x: Any, *, task: object) -> Floats:
         """Return numbers, or the log odds of class 1. An unknown `task` takes the mean code."""
-        core, known = self._state.core, self._state.tasks.get(_name(task))
+        core, known = self._run.core, self._run.tasks.get(_name(task))
         if known is None:
             coef = core.basis @ core.codes.sum(axis=0) / max(core.n_tasks, 1)
         else:
@@ -124,7 +126,7 @@ class ELLA:
 
     def summary(self) -> dict[str, Any]:
         """Return the counts and the main settings, ready for JSON."""
-        state = self._state
+        state = self._run
         return {
             "kind": "ELLA",
             "n_tasks": len(state.tasks),
@@ -138,20 +140,23 @@ class ELLA:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model. With the logistic loss, the file holds every row."""
-        ModelStore(path).write(self, "ELLA", to_plain(self._state))
+        ModelStore(path).write(self, "ELLA", self._state())
+
+    def _state(self) -> dict[str, Any]:
+        return dict(to_plain(self._run))
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         model = cls.__new__(cls)
-        model._state = from_plain(_State, state)
+        model._run = from_plain(_Run, state)
         return model
 
     @property
     def _n_features(self) -> int:
-        return len(self._state.core.basis) - self._state.intercept
+        return len(self._run.core.basis) - self._run.intercept
 
     def _design(self, features: Floats) -> Floats:
-        return np.hstack([features, np.ones((len(features), int(self._state.intercept)))])
+        return np.hstack([features, np.ones((len(features), int(self._run.intercept)))])
 
 
 def fit_alone(design: Floats, y: Floats, loss: str, ridge: float) -> Floats:

@@ -33,7 +33,8 @@ from headstart.predict.published.task_learners import (
     restore_learner,
     store_learner,
 )
-from headstart.storage.records import from_plain, refuse_unknown, to_plain
+from headstart.storage.pickles import public
+from headstart.storage.records import from_plain, refuse_unknown
 from headstart.storage.store import ModelStore
 
 FORMS = ("integrated", "randomised", "monte_carlo")
@@ -57,6 +58,7 @@ class _Run:
     lengths_differ: bool = False
 
 
+@public("headstart.predict")
 class EWALL(Chooser):
     """Learn which representation suits a stream of tasks, by exponential weights.
 
@@ -246,8 +248,15 @@ class EWALL(Chooser):
 
         It asks for `learner` too, if that holds your own code.
         """
-        state = {"run": self._run, "learner": store_learner(self._learner)}
-        ModelStore(path).write(self, "EWALL", to_plain(self._state(self.summary()) | state))
+        ModelStore(path).write(self, "EWALL", self._state())
+
+    def _state(self) -> dict[str, Any]:
+        """The summary is stored for a reader who lacks the user's code."""
+        learner = store_learner(self._learner)
+        return self._state_with(summary=self.summary(), run=self._run, learner=learner)
+
+    def _callables(self) -> dict[str, Any]:
+        return {"representations": self.representations, "learner": self._learner}
 
     @classmethod
     def _from_state(

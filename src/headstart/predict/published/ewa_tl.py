@@ -29,7 +29,8 @@ from headstart.predict.published.representations import (
     seeded_copy,
     vacuous_notes,
 )
-from headstart.storage.records import from_plain, refuse_unknown, to_plain
+from headstart.storage.pickles import public
+from headstart.storage.records import from_plain, refuse_unknown
 from headstart.storage.store import ModelStore
 from headstart.tables.columns import as_labels
 from headstart.tables.frames import read_column
@@ -48,6 +49,7 @@ class _Run:
     penalties: Floats
 
 
+@public("headstart.predict")
 class EWATL(Chooser):
     """Learn which representation suits tasks that each arrive as one batch.
 
@@ -176,8 +178,14 @@ class EWATL(Chooser):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model. `headstart.load` asks for your functions and estimator again."""
-        state = {"run": self._run}
-        ModelStore(path).write(self, "EWATL", to_plain(self._state(self.summary()) | state))
+        ModelStore(path).write(self, "EWATL", self._state())
+
+    def _state(self) -> dict[str, Any]:
+        return self._state_with(summary=self.summary(), run=self._run)
+
+    def _callables(self) -> dict[str, Any]:
+        own = {"estimator": self._estimator, "penalty": self._penalty}
+        return {"representations": self.representations, **own}
 
     @classmethod
     def _from_state(

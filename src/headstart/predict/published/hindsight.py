@@ -15,6 +15,7 @@ from headstart.errors import InputError
 from headstart.predict.published.descent import LINEAR_LOSSES, losses_and_slopes, row_losses
 from headstart.predict.published.inputs import read_features, read_seed, read_task, stream
 from headstart.predict.published.samplers import unit_columns
+from headstart.storage.pickles import public
 
 _SWEEPS = 60
 _FINEST_CORNER = 1e-4  # of the targets' size
@@ -107,6 +108,7 @@ def best_loss(features: Floats, y: Floats, loss: str, **limits: Any) -> float:
     return float(best_codes(features, y, np.array([0, len(y)]), loss, **limits).losses[0])
 
 
+@public("headstart.predict")
 @dataclass(frozen=True)
 class BestDictionary:
     """The best dictionary that a search found.

@@ -18,7 +18,8 @@ from headstart.aggregation.bounds import finite_rate, general_bound
 from headstart.aggregation.fixed_rate import FixedRate
 from headstart.errors import InputError
 from headstart.predict.published.inputs import check_lengths, read_features
-from headstart.storage.records import from_plain
+from headstart.storage.pickles import PickledAsState, public
+from headstart.storage.records import from_plain, to_plain
 
 Maps: TypeAlias = Mapping[str, Any] | Sequence[Any]
 PriorWeights: TypeAlias = Mapping[str, float] | Sequence[float] | Floats | None
@@ -27,6 +28,7 @@ RATES = ("auto", "theory")
 LARGEST_LOSS = 1e150  # its square is finite
 
 
+@public("headstart.predict")
 @dataclass(frozen=True)
 class TaskPredictor:
     """A predictor fitted to one task.
@@ -275,7 +277,9 @@ def vacuous_notes(bound: float, loss: float) -> list[str]:
     return [f"A bound of {bound:.6g} is too large to mean anything: the loss itself is {loss:.6g}."]
 
 
-class Chooser:
+class Chooser(PickledAsState):
+    """What EWA-LL and EWA-TL share: a user's representations, and the weights over them."""
+
     _maps: Representations
     _account: Account
 
@@ -292,9 +296,9 @@ class Chooser:
     def _maps_for(self, x: Any) -> Representations:
         return self._maps if self._account.n_tasks else self._maps.fitted_to(x)
 
-    def _state(self, summary: dict[str, Any]) -> dict[str, Any]:
-        """The summary is stored for a reader who lacks the user's code."""
-        return {"representations": self._maps.state(), "account": self._account, "summary": summary}
+    def _state_with(self, **parts: Any) -> dict[str, Any]:
+        shared = {"representations": self._maps.state(), "account": self._account}
+        return dict(to_plain(shared | parts))
 
     @classmethod
     def _restored(cls, state: dict[str, Any], representations: Maps | None) -> Self:

@@ -28,9 +28,11 @@ from headstart.predict.published.descent import (
 )
 from headstart.predict.published.hindsight import best_loss
 from headstart.predict.published.inputs import check_lengths, read_features
+from headstart.storage.pickles import public
 from headstart.storage.records import to_plain
 
 
+@public("headstart.predict")
 class Hindsight(NamedTuple):
     """On one task: the comparator's mean loss, and a proven limit on the learner's excess."""
 
@@ -66,6 +68,7 @@ class TaskLearner(Protocol):
         """Return the mean regret that the settings promise before any data, if they do."""
 
 
+@public("headstart.predict")
 @dataclass(frozen=True, kw_only=True)
 class OnlineGradient:
     """Projected online gradient: from w = 0, w <- P(w - step * gradient).
@@ -160,6 +163,7 @@ class OnlineGradient:
         return predictions[:, 0], coef[:, 0]
 
 
+@public("headstart.predict")
 @dataclass(frozen=True, kw_only=True)
 class BayesianLinear:
     """Bayesian linear regression from w ~ N(0, prior_variance * I); it predicts the mean.
@@ -233,6 +237,7 @@ def _with_target_column(features: Floats) -> Floats:
     return np.column_stack([features, np.zeros(len(features))])
 
 
+@public("headstart.predict")
 @dataclass(frozen=True, eq=False)
 class FiniteHypotheses:
     """Exponential weights over a finite set H of predictors; it predicts their weighted mean.

@@ -5,27 +5,26 @@ change the state that it is given. It works on dicts, lists and arrays alone, an
 models' code, so that it keeps its meaning when that code changes.
 """
 
-from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Any
-
-from headstart.storage.migrations import control, predictor
 
 FORMAT = 3
 
-Step = Callable[[str, dict[str, Any]], dict[str, Any]]
-
-# Each kind's steps, by the format that they read. A format that left a kind alone has no step.
-_STEPS: dict[str, Mapping[int, Step]] = {
-    "LifelongClassifier": predictor.STEPS,
-    "LifelongRegressor": predictor.STEPS,
-    "PolicyLearner": control.STEPS,
-    "UnconstrainedLearner": control.STEPS,
+# The module whose `STEPS` has each kind's steps, by the format that they read. A format that left
+# a kind alone has no step. They are imported when needed, as `import headstart` runs this file.
+_MODULES = {
+    "LifelongClassifier": "predictor",
+    "LifelongRegressor": "predictor",
+    "PolicyLearner": "control",
+    "UnconstrainedLearner": "control",
 }
 
 
 def migrate(kind: str, version: int, state: dict[str, Any]) -> dict[str, Any]:
     """Return `state`, which a model of this kind stored in format `version`, in `FORMAT`."""
-    steps = _STEPS.get(kind, {})
+    if version == FORMAT or kind not in _MODULES:
+        return state
+    steps = import_module(f"{__name__}.{_MODULES[kind]}").STEPS
     for older in range(version, FORMAT):
         if older in steps:
             state = steps[older](kind, state)

@@ -11,6 +11,8 @@ import numpy as np
 from sklearn.base import clone
 
 from headstart._results.backtest import Backtest as Backtest
+from headstart._results.backtest import HorizonScores as HorizonScores
+from headstart._results.evaluation import Comparison as Comparison
 from headstart._results.evaluation import Evaluation as Evaluation
 from headstart._utils.settings import choice, count
 from headstart.errors import InputError
