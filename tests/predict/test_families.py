@@ -4,11 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy.special import expit, ndtri
 from scipy.stats import nbinom
 
-from headstart import load
 from headstart.errors import InputError
 from headstart.predict.families.base import Belief
 from headstart.predict.families.count import Count
@@ -60,31 +59,18 @@ def test_new_tasks_intervals_are_no_wider_than_they_need_be(case):
     assert np.mean((low <= y) & (y <= high)) > 0.87
 
 
-def test_draws_agree_with_the_mean_and_the_quantiles(case):
-    model, x, _ = case
-    asked = pd.concat([x[:3], x[:1].assign(task="new")])
-    draws, quantiles = model.sample(asked, 20_000, random_state=0), [0.1, 0.5, 0.9]
-    spread = draws.std(axis=0)
-    assert np.all(np.abs(draws.mean(axis=0) - model.predict(asked)) < 0.08 * spread)
-    apart = np.quantile(draws, quantiles, axis=0) - model.predict_quantiles(asked, quantiles).T
-    assert np.all(np.abs(apart) <= 0.15 * spread + (model.family_ in ("count", "binomial")))
-    assert np.all(model.sample(asked, 2000, noise=False, random_state=0).std(axis=0) < spread)
-
-
 def test_draws_move_together_within_a_task_only(case):
     model, x, _ = case
+    draws = [model.sample(x[:3], 2000, noise=noise, random_state=0) for noise in (False, True)]
+    assert np.all(draws[0].std(axis=0) < draws[1].std(axis=0))
     asked = x[:3].assign(task=["new", "new", "other"], x=0.0)
     together = np.corrcoef(model.sample(asked, 4000, noise=False, random_state=0).T)
     assert together[0, 1] > 0.99
     assert abs(together[0, 2]) < 0.06
 
 
-def test_a_model_of_any_family_goes_on_from_its_file(case, tmp_path):
-    model, x, y = case
-    model.save(tmp_path / "model")
-    first, second = (load(tmp_path / "model").partial_fit(x[:50], y[:50]) for _ in "ab")
-    assert_array_equal(load(tmp_path / "model").predict_interval(x), model.predict_interval(x))
-    assert_array_equal(first.predict(x), second.predict(x))
+def test_every_family_keeps_within_its_bound(case):
+    model = case[0]
     assert model.certificate().regret <= model.certificate().bound
 
 

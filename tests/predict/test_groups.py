@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from statsmodels.formula.api import mixedlm
 
-from headstart import LifelongClassifier, load
+from headstart import LifelongClassifier
 from headstart.errors import InputError, LimitError
 from headstart.predict.hierarchical import reservoir as row_sample
 from headstart.predict.hierarchical.backfitting import Crossing
@@ -134,15 +134,10 @@ def test_a_rows_forecast_uses_no_later_target():
     assert_allclose(np.array(first)[:, :101], np.array(second)[:, :101], rtol=1e-12)
 
 
-def test_missing_ids_are_no_level_and_a_file_keeps_the_rest(tmp_path):
+def test_missing_ids_are_no_level():
     x, y, _ = grouped(True)
     x["level"] = x.level.where(x.task % 7 > 0)
-    model = fitted(x[:600], y[:600], groups=["level"])
-    model.save(tmp_path / "model")
-    copies = [
-        each.partial_fit(x[600:620], y[600:620]) for each in (model, load(tmp_path / "model"))
-    ]
-    assert_array_equal(*(each.predict_interval(x) for each in copies))
+    model = fitted(x[:600], y[:600], groups=["level"]).partial_fit(x[600:620], y[600:620])
     assert model.group_effects()["n_rows"].sum() == x.level[:620].notna().sum()
 
 

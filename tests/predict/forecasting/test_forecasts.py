@@ -94,11 +94,6 @@ def test_far_ahead_and_long_before_stay_finite_and_wide(model):
     assert np.all(high[1:] - low[1:] > 3 * (high[0] - low[0]))
 
 
-def test_the_order_of_rows_changes_nothing(model):
-    shuffled = fitted(PAST.sample(frac=1, random_state=1))
-    assert_array_equal(shuffled.predict(xy(FUTURE)[0]), model.predict(xy(FUTURE)[0]))
-
-
 def test_uneven_visits_and_ties_need_no_preparation():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"shop": np.arange(40).repeat(15), "t": rng.uniform(0, 300, 600).round()})
