@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from headstart._utils.settings import several
 from headstart.errors import InputError, MissingExtraError
 from headstart.predict import LifelongClassifier, LifelongRegressor
-from headstart.predict.estimator import several
-from headstart.predict.timed import Season
+from headstart.predict.forecasting.seasons import Season
 from headstart.tables.columns import Column, label
 from headstart.tables.frames import CheckedColumns
 

@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 from scipy.special import huber
 
 from headstart import LifelongClassifier, LifelongRegressor
+from headstart.aggregation.hedge import Hedge
 from headstart.predict.families.gaussian import Gaussian
 from headstart.predict.hierarchical.accounts import N_ACCOUNTS
-from headstart.predict.hierarchical.weights import ExpertWeights
 from headstart.predict.preprocessing.rows import Rows
 from tests.predict.samples import messy
 
@@ -114,7 +114,7 @@ def huber_scorer(means, targets):
 
 
 def two_experts():
-    return ExpertWeights.start(["a", "b"], [np.ones(2)] * N_ACCOUNTS)
+    return Hedge.start(["a", "b"], [np.ones(2)] * N_ACCOUNTS)
 
 
 @pytest.mark.parametrize("spread", [1.0, 8.0, 1e6])

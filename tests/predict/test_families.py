@@ -224,8 +224,8 @@ def test_large_counts_do_not_make_a_task_unlike_the_others():
     rng, task = np.random.default_rng(0), np.repeat(np.arange(60), 20)
     x = rows(task, rng.normal(size=1200))
     model = fitted(x, rng.poisson(np.geomspace(10, 1e4, 60)[task] * rng.gamma(20, 0.05, 1200)))
-    learned = model._fitted()
-    accounts = consult(learned.engine.state, model._rows(learned, x), 1).accounts
+    learned = model.pipeline
+    accounts = consult(learned.model.state, learned.rows(learned.frame(x)), 1).accounts
     assert np.mean(accounts == UNLIKE) == 0
 
 

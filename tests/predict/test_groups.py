@@ -8,9 +8,9 @@ from scipy.special import expit
 from statsmodels.formula.api import mixedlm
 
 from headstart import LifelongClassifier
+from headstart.basis.crossed import Crossing
 from headstart.errors import InputError, LimitError
 from headstart.predict.hierarchical import reservoir as row_sample
-from headstart.predict.hierarchical.backfitting import Crossing
 from headstart.predict.preprocessing import encoder as encoding
 from tests.predict.samples import coverage, fitted, rmse, rows
 

@@ -3,10 +3,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from headstart import LifelongClassifier, load
+from headstart.aggregation.hedge import Hedge
 from headstart.predict.hierarchical import model as loop
 from headstart.predict.hierarchical import resting
 from headstart.predict.hierarchical.accounts import N_ACCOUNTS
-from headstart.predict.hierarchical.weights import ExpertWeights
 from tests.predict.samples import fitted, random_slopes, rmse
 from tests.predict.test_certificate import huber_scorer
 
@@ -89,7 +89,7 @@ def test_a_table_in_hand_is_refitted_only_a_few_times(table, monkeypatch):
 def test_the_bound_holds_against_every_expert_whichever_rest(seed):
     """A resting expert's loss is the served one's, and the leader is always wrong."""
     rng, means = np.random.default_rng(seed), np.linspace(-3, 3, 5)
-    weights = ExpertWeights.start(list("abcde"), [np.ones(5)] * N_ACCOUNTS)
+    weights = Hedge.start(list("abcde"), [np.ones(5)] * N_ACCOUNTS)
     losses = np.zeros(5)
     for i in range(600):
         if i % 40 == 0:

@@ -226,7 +226,7 @@ def test_the_kept_rows_stay_within_their_budget(form, monkeypatch):
     y, model = score + X[:, 0] + noise / 10, regressor()
     for rows in np.split(np.arange(2000), 8):
         model.partial_fit(form(X[rows]), y[rows])
-    assert model._learned.wide.sample.narrow.size <= 500
+    assert model.pipeline.model.wide.sample.narrow.size <= 500
     assert (
         model.n_rows_ == model.rows_seen(X[np.unique(X[:, 0], return_index=True)[1]]).sum() == 2000
     )

@@ -1,8 +1,9 @@
 """Check a setting, and return it as the plain Python value that a model file can hold."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
+from typing import Any
 
 from headstart.errors import InputError
 
@@ -44,3 +45,10 @@ def positive_or(value: object, name: str, words: Collection[str]) -> float | str
     if value not in words:
         raise InputError(f"{name} must be a number or one of {', '.join(words)}; got {value!r}")
     return value
+
+
+def several(values: Any) -> list[Any]:
+    """Return a collection as a list, and a lone name or number as a list of one."""
+    return (
+        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    )

@@ -12,10 +12,11 @@ from .bounds import (
     transfer_bound,
     vc_penalty,
 )
-from .certificate import Certificate
+from .certificate import Certificate, Regret
 
 __all__ = [
     "Certificate",
+    "Regret",
     "dictionary_bound",
     "dictionary_rate",
     "finite_bound",

@@ -54,10 +54,17 @@ def _play(
     for i in range(n_rounds):
         rate = _rate(n_experts, gap)
         before = _weigh(totals, log_prior, rate, weights[i])
-        least, expected = _least(losses[i]), 0.0
+        least, expected, n_abstaining = math.inf, 0.0, 0
         for k in range(n_experts):
-            expected += weights[i, k] * (losses[i, k] - least)
-            totals[k] += losses[i, k] - least
+            abstains = math.isnan(losses[i, k])
+            scratch[k], n_abstaining = math.inf if abstains else totals[k], n_abstaining + abstains
+            least = least if abstains else min(least, losses[i, k])
+        if n_abstaining:
+            _weigh(scratch, log_prior, rate, weights[i])
+        for k in range(n_experts):
+            expected += weights[i, k] * (losses[i, k] - least) if scratch[k] < math.inf else 0.0
+        for k in range(n_experts):  # an expert that abstains loses what the others' mean does
+            totals[k] += losses[i, k] - least if scratch[k] < math.inf else expected
         after = _weigh(totals, log_prior, rate, scratch)
         gap += max(0.0, expected - (after - before))
     return weights, totals, gap
@@ -104,12 +111,20 @@ class AdaHedge:
         _weigh(self.totals, self.log_prior, self.rate(), weights)
         return weights
 
+    def log_weights(self) -> Floats:
+        """Return their logarithms, up to a constant. The rate must be finite."""
+        rate = self.rate() if len(self.totals) > 1 else 0.0
+        return np.asarray(self.log_prior - rate * (self.totals - self.totals.min()))
+
     def rate(self) -> float:
         """Return the next round's rate, which is infinite while the gap is 0."""
         return _rate(len(self.totals), self.gap)
 
     def play(self, losses: Floats) -> Floats:
-        """Learn from finite (n_rounds, n_experts) losses; return the weights each round played."""
+        """Learn from (n_rounds, n_experts) losses; return the weights that each round played.
+
+        A loss is finite, or NaN where the expert abstains, which not all may.
+        """
         losses = np.ascontiguousarray(losses, float)
         weights, self.totals, self.gap = _play(losses, self.totals, self.gap, self.log_prior)
         return weights

@@ -6,6 +6,27 @@ from headstart.storage.pickles import public
 
 
 @public("headstart.aggregation")
+@dataclass(frozen=True)
+class Regret:
+    """How a learner fared against one expert, over the rounds in which that expert predicted.
+
+    Attributes
+    ----------
+    loss : float
+        The expert's.
+    regret : float
+        The learner's loss in the same rounds, less the expert's.
+    bound : float
+        A proven upper limit on `regret`.
+    """
+
+    n_rounds: int
+    loss: float
+    regret: float
+    bound: float
+
+
+@public("headstart.aggregation")
 @dataclass(frozen=True, kw_only=True)
 class Certificate:
     """The loss that a run incurred, its regret, and the bound that covers it.
@@ -27,7 +48,9 @@ class Certificate:
     assumptions : tuple of str
         What the bound rests on, and which of it was checked on the data.
     expert_losses : dict of str to float
-        Each expert's summed loss, where the learner has a finite set of them.
+        The summed loss of each expert that predicted in every round.
+    regrets : dict of str to Regret
+        The comparison with each expert that predicted in any, and how many rounds it rests on.
     notes : tuple of str
         What else a reader must know, such as rows that the bound leaves out.
     """
@@ -40,6 +63,7 @@ class Certificate:
     bound: float | None
     assumptions: tuple[str, ...]
     expert_losses: dict[str, float] = field(default_factory=dict)
+    regrets: dict[str, Regret] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:

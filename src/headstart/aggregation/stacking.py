@@ -7,7 +7,7 @@ share of its members' losses. A poor expert then cannot earn weight by cancellin
 import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
-from headstart.predict.families.base import Scorer
+from headstart.aggregation.hedge import Scorer
 
 _OWN_LOSSES = 1 / 3  # their share; anything from a tenth to a half does about as well
 _PSEUDO_COUNT = 1.0  # nats that independent rows must show before weights leave their prior

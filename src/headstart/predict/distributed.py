@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 import numpy as np
 from scipy.special import softmax
+from sklearn.utils import check_random_state
 
 from headstart._utils.arrays import Floats, Ints
 from headstart._utils.buffers import PersistentTable, group_rows
@@ -21,23 +22,24 @@ from headstart._utils.threads import one_blas_thread
 from headstart.basis.evidence import Evidence, weigh_evidence
 from headstart.basis.prior import Prior
 from headstart.basis.quadratics import Quadratics
-from headstart.predict.estimator import FittedModel
 from headstart.predict.families.gaussian import Gaussian
 from headstart.predict.hierarchical.accounts import N_ACCOUNTS
 from headstart.predict.hierarchical.experts.fitting import Fitter
 from headstart.predict.hierarchical.experts.group import ExpertGroup
 from headstart.predict.hierarchical.experts.registry import choose_pool, fit_experts
-from headstart.predict.hierarchical.model import Pool
+from headstart.predict.hierarchical.model import HierarchicalModel
 from headstart.predict.hierarchical.reduction.columns import MOST_NARROW
 from headstart.predict.hierarchical.schedule import Schedule
 from headstart.predict.hierarchical.screening import screen_moments
 from headstart.predict.hierarchical.state import PoolState
 from headstart.predict.hierarchical.statistics import Moments, TaskStatistics
+from headstart.predict.pipeline import Pipeline
 from headstart.predict.preprocessing.encoder import MAX_COLUMN_LEVEL_FEATURES, Encoder
 from headstart.predict.preprocessing.labels import LabelIndex, enrol_tasks
 from headstart.predict.preprocessing.scaler import Scaling
 from headstart.predict.preprocessing.schema import InputSchema
-from headstart.predict.regressor import LifelongRegressor, read_targets
+from headstart.predict.preprocessing.targets import read_targets
+from headstart.predict.regressor import LifelongRegressor
 from headstart.tables.columns import Column, as_labels
 from headstart.tables.frames import Frame
 
@@ -127,7 +129,8 @@ def fit_in_batch(
     """Fit a `model` of linear experts to partitions whose columns are `names`."""
     schema = InputSchema.of(Frame(names, []), model.task)
     encoder = census.encoder(schema.feature_names)
-    state = PoolState.start(encoder, choose_pool(model.experts), Gaussian(), model._draw_seed())
+    seed = int(check_random_state(model.random_state).randint(2**31 - 1))
+    state = PoolState.start(encoder, choose_pool(model.experts), Gaussian(), seed)
     output = state.outputs[0]
     gaps, n_shards = output.linear.scaling.gaps, min(len(partitions), _MOST_SHARDS)
 
@@ -168,7 +171,7 @@ def fit_in_batch(
         schedule=Schedule(n_rows, n_tasks).refitted(),
         batch_rows=n_rows,
     )
-    model._adopt(FittedModel(schema, LabelIndex.of(whole.labels), Pool(state)))
+    model.pipeline = Pipeline(schema, LabelIndex.of(whole.labels), HierarchicalModel(state))
 
 
 def _reduce(

@@ -1,7 +1,7 @@
-"""What the regressor and the classifier share: settings, input checks, views and files."""
+"""What the regressor and the classifier share: read the input, call the model, and commit."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from os import PathLike
 from threading import RLock
 from typing import Any, ClassVar, Self
@@ -13,64 +13,37 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state, column_or_1d
 
-from headstart._utils.arrays import Floats
+from headstart._utils.arrays import Floats, Ints
+from headstart._utils.settings import count, several
 from headstart.aggregation.certificate import Certificate
-from headstart.errors import InputError
+from headstart.errors import InputError, LimitError
+from headstart.predict.erasure import described_tasks, without_names
 from headstart.predict.families.base import Family
-from headstart.predict.forecasting.model import Forecaster
-from headstart.predict.hierarchical.experts.registry import EXPERTS, choose_pool, linear_experts
-from headstart.predict.hierarchical.model import Pool
-from headstart.predict.hierarchical.output import Output
-from headstart.predict.hierarchical.reduction import learning as wide_learning
-from headstart.predict.hierarchical.reduction import views as wide_views
-from headstart.predict.hierarchical.reduction.columns import WideColumns
-from headstart.predict.hierarchical.serving import NO_LEVELS, Served
-from headstart.predict.hierarchical.state import PoolState
-from headstart.predict.inspection.coefficients import population
-from headstart.predict.inspection.variance import group_effects, variance_components
-from headstart.predict.model import Engine
-from headstart.predict.monitoring.records import TableScore
-from headstart.predict.preprocessing.encoder import Encoder
-from headstart.predict.preprocessing.labels import LabelIndex, find_tasks
-from headstart.predict.preprocessing.ordering import with_sorted_levels, with_sorted_tasks
-from headstart.predict.preprocessing.reading import rows_to_learn, rows_to_predict
-from headstart.predict.preprocessing.remarks import (
-    rounded_note,
-    unused_note,
-    warn_of,
-    without_row_numbers,
-)
+from headstart.predict.forecasting.seasons import Season
+from headstart.predict.inspection.shapley import ranked
+from headstart.predict.model import Marginals, Predictive, Table
+from headstart.predict.monitoring.monitor import check_table, learn_checked
+from headstart.predict.monitoring.records import TableCheck
+from headstart.predict.monitoring.shifts import future_notes, shift_notes
+from headstart.predict.pipeline import Pipeline, Settings
+from headstart.predict.preprocessing.labels import find_tasks
+from headstart.predict.preprocessing.remarks import warn_of
 from headstart.predict.preprocessing.rows import Rows
-from headstart.predict.preprocessing.schema import InputSchema
+from headstart.predict.preprocessing.targets import ClassLabels
+from headstart.predict.preprocessing.times import with_zone
 from headstart.storage.pickles import PickledAsState
-from headstart.storage.records import from_plain, refuse_unknown, store_by_tag, to_plain
+from headstart.storage.records import from_plain, refuse_unknown, to_plain
 from headstart.storage.store import ModelStore
-from headstart.tables.columns import Column
+from headstart.tables.columns import Column, label
 from headstart.tables.frames import Frame, read_column, read_frame, warn_if_misaligned
+from headstart.tables.names import listed
 
-store_by_tag(Engine, {engine.tag: engine for engine in (Pool, Forecaster)})
+MAX_DRAWS = 2**27  # numbers in one sample: 1 GB
+
+RandomState = int | np.random.Generator | np.random.RandomState | None
 
 # Kept outside the estimators, which have to be copied and pickled.
 _LOCKS: WeakKeyDictionary[Any, RLock] = WeakKeyDictionary()
-
-
-@dataclass(frozen=True)
-class FittedModel:
-    """All that an estimator has learned.
-
-    It never changes. A call that learns builds another and swaps it in as its last act, so a
-    failed call leaves the model as it was, and a reader needs no lock.
-    """
-
-    schema: InputSchema
-    tasks: LabelIndex
-    engine: Engine
-    wide: WideColumns | None = None
-    history: tuple[TableScore, ...] = ()
-
-    @property
-    def feature_names(self) -> list[str]:
-        return wide_views.feature_names(self.wide, self.engine.state.encoder)
 
 
 class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
@@ -79,9 +52,13 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
     _kind: ClassVar[str]
 
     task: str | int | None
+    time: str | int | None
+    season: Season
     groups: Sequence[str | int] | str | int | None
+    outside: Sequence[str | int] | str | int | None = None
     experts: str | Sequence[str]
     categorical: Sequence[str | int] | None
+    max_kept_rows: int | None
     random_state: int | np.random.RandomState | None
     n_jobs: int | None
 
@@ -91,38 +68,71 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_learned" in vars(self)
+        return "_pipeline" in vars(self)
+
+    def __copy__(self) -> Self:
+        """What has been learned never changes, so a copy shares it."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """All that has been learned, for the rest of headstart. Its parts may change."""
+        if "_pipeline" not in vars(self):
+            raise NotFittedError(f"this {self._kind} has learned nothing yet: call fit first")
+        return self._pipeline
+
+    @pipeline.setter
+    def pipeline(self, pipeline: Pipeline) -> None:
+        if "_pipeline" not in vars(self) or pipeline.schema is not self._pipeline.schema:
+            self.n_features_in_ = len(pipeline.schema.names)
+            self.__dict__.pop("feature_names_in_", None)
+            if pipeline.schema.named:
+                self.feature_names_in_ = np.array(pipeline.schema.names, dtype=object)
+            self.metadata_: dict[str, Any] = vars(self).get("metadata_", {})
+        self._pipeline: Pipeline = pipeline
 
     @property
     def n_rows_(self) -> int:
-        return self._fitted().engine.n_rows
+        return self.pipeline.model.n_rows
 
     @property
     def n_tasks_(self) -> int:
-        tasks = self._fitted().tasks
+        tasks = self.pipeline.tasks
         return tasks.size - tasks.n_dropped
 
     @property
     def tasks_(self) -> list[str]:
-        return self._fitted().tasks.present
+        return self.pipeline.tasks.present
 
-    def rows_seen(self, X: Any) -> np.typing.NDArray[np.int64]:
+    @property
+    def history_(self) -> list[dict[str, Any]]:
+        return [asdict(score) for score in self.pipeline.history]
+
+    @property
+    def n_threads(self) -> int:
+        """The threads that `n_jobs` stands for."""
+        return 1 if self.n_jobs is None else int(effective_n_jobs(self.n_jobs))
+
+    def rows_seen(self, X: Any) -> Ints:
         """Return how many rows each row's task has been given. 0 marks an unknown task."""
-        learned, frame = self._fitted(), self._frame(X)
-        column = learned.schema.split(frame, self._kind).task
-        return learned.engine.rows_seen(find_tasks(learned.tasks, column, len(frame)))
+        pipeline = self.pipeline
+        frame = pipeline.frame(X)
+        tasks = find_tasks(pipeline.tasks, pipeline.roles(frame).task, len(frame))
+        return pipeline.model.rows_seen(tasks)
 
     def certificate(self) -> Certificate:
         """Return the loss incurred so far, the regret to the best expert, and a bound on it."""
-        return self._fitted().engine.certificate()
+        return self.pipeline.model.certificate()
 
     def expert_weights(self, rows_seen: int = 5) -> dict[str, float]:
         """Return the experts' weights for an ordinary task that has seen this many rows."""
-        return self._fitted().engine.expert_weights(rows_seen)
+        return self.pipeline.model.expert_weights(rows_seen)
 
     def coefficients(
         self, tasks: Sequence[Any] | None = None, *, expert: str | None = None, label: Any = None
-    ) -> dict[str, Any]:
+    ) -> Table:
         """Return tasks' linear coefficients in your columns' units, as a table of columns.
 
         Parameters
@@ -140,18 +150,16 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         dict of arrays
             `task`, `feature`, `coefficient` and `std_error`, ready for a dataframe's constructor.
         """
-        learned = self._fitted()
-        output, expert = self._linear_view(learned, expert, label)
-        ids = np.fromiter(learned.tasks.present if tasks is None else several(tasks), object)
-        mean, deviation = wide_views.coefficients(
-            learned.wide, output, expert, find_tasks(learned.tasks, ids, len(ids))
+        pipeline = self.pipeline
+        ids = np.fromiter(pipeline.tasks.present if tasks is None else several(tasks), object)
+        features, mean, std_error = pipeline.model.coefficients(
+            find_tasks(pipeline.tasks, ids, len(ids)), expert, pipeline.output_of(label)
         )
-        features = np.array(learned.feature_names, dtype=object)
         return {
             "task": ids.repeat(len(features)),
-            "feature": np.tile(features, len(ids)),
+            "feature": np.tile(np.array(features, object), len(ids)),
             "coefficient": mean.ravel(),
-            "std_error": deviation.ravel(),
+            "std_error": std_error.ravel(),
         }
 
     def shared_basis(
@@ -163,11 +171,8 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         `direction_1` onwards: one s.d. along each direction in which tasks differ most.
         `expert` and `label` are as in `coefficients`.
         """
-        learned = self._fitted()
-        output, expert = self._linear_view(learned, expert, label)
-        features = np.array(learned.feature_names, dtype=object)
-        mapping = wide_views.to_columns(learned.wide, output.linear.n_features)
-        return {"feature": features} | population(output.linear, expert, n_directions, mapping)
+        pipeline = self.pipeline
+        return pipeline.model.shared_basis(n_directions, expert, pipeline.output_of(label))
 
     def group_effects(self, group: str | None = None, *, label: Any = None) -> dict[str, Any]:
         """Return what each level of the further groups adds, on the link's scale.
@@ -175,7 +180,8 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         The columns are `group`, `level`, `effect`, `std_error` and `n_rows`. Categories with many
         levels count as groups. `label` is as in `coefficients`.
         """
-        return group_effects(self._fitted().engine.state, self._output_of(label), group)
+        pipeline = self.pipeline
+        return pipeline.model.group_effects(group, pipeline.output_of(label))
 
     def variance_components(self, *, label: Any = None) -> dict[str, Any]:
         """Return the variance of the tasks' levels, of each group's, and of the noise if any.
@@ -183,29 +189,149 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         They are those of a random-intercept model, on the link's scale. The columns are `source`,
         `variance`, `n_levels`, and `nested_in`: the finest source that holds each level, or "".
         """
-        learned = self._fitted()
-        task = learned.schema.task_name or "task"
-        return variance_components(learned.engine.state, self._output_of(label), task)
+        pipeline = self.pipeline
+        task = pipeline.schema.task_name or "task"
+        return pipeline.model.variance_components(task, pipeline.output_of(label))
+
+    def explain(self, X: Any, *, label: Any = None) -> dict[str, Floats]:
+        """Split each row's prediction into shares that add up to it.
+
+        Parameters
+        ----------
+        X : table
+        label : optional
+            For a classifier, the class whose probability is explained. By default it is the second
+            of two classes, or each row's most probable one among more.
+
+        Returns
+        -------
+        dict of arrays
+            `base` is the prediction for a new task with a typical row, at this row's time and
+            exposure. `task` is what the task's own past adds to that. Each feature column then has
+            its Shapley value against the typical row. All are in the units of the prediction.
+        """
+        pipeline = self.pipeline
+        return pipeline.explain(_rows(pipeline, X), label, self.n_threads)
+
+    def importances(self, X: Any, *, label: Any = None) -> dict[str, Any]:
+        """Return the mean size of each share in `explain(X)` but the base, largest first.
+
+        The columns are `column` and `importance`, which is in the units of the prediction.
+        """
+        shares = self.explain(X, label=label)
+        return ranked({name: float(np.abs(share).mean()) for name, share in shares.items()})
+
+    def check(self, X: Any, y: Any) -> TableCheck:
+        """Say how the model predicts a table that it has not learned, and what looks wrong in it.
+
+        Nothing is learned. `partial_fit` warns of the same `problems` and `notes`.
+
+        Returns
+        -------
+        TableCheck
+            With `is_far_off`, `problems`, `notes`, the `error`, `bias` and `coverage` beside their
+            usual values, `shifted_columns`, `surprising_tasks` and `surprising_rows`.
+        """
+        pipeline = self.pipeline
+        frame = pipeline.frame(X)
+        targets = pipeline.targets(self._target(frame, X, y, None))
+        return check_table(pipeline, frame, targets, self.n_threads)
+
+    def forecast_weights(self, horizon: float = 1, rows_seen: int = 100) -> dict[str, float]:
+        """Return the experts' weights this many steps ahead, for a task with this many rows."""
+        return self.pipeline.forecaster[0].expert_weights(rows_seen, horizon)
+
+    def seasonal_shapes(self, n_directions: int = 2, *, label: Any = None) -> dict[str, Any]:
+        """Return one cycle of each season that tasks share, as a table of columns.
+
+        They are `season` (its period in steps), `time`, the effect's `mean` and `spread` (s.d.)
+        over tasks, and `direction_1` onwards: one s.d. along each shape in which tasks differ most.
+        `scale` says what the effects add to: "plain" for the target, "log" for its logarithm, or
+        "link" for the family's link. `label` is as in `coefficients`.
+        """
+        pipeline = self.pipeline
+        (model, time), output = pipeline.forecaster, pipeline.output_of(label)
+        return model.seasonal_shapes(time, count(n_directions, "n_directions"), output)
+
+    def time_summary(self) -> dict[str, Any]:
+        """Return what the model has found about time, ready for JSON.
+
+        It has the time `column` and its `kind`, the `step` in words, whether times are `regular`,
+        the `seasons` in steps, the `first` and `last` times kept, the `window` of rows kept for
+        each task, the `future_columns` that `forecast` needs, and the counts of new, late,
+        repeated, corrected and refused rows in the `last_call` and in `all_calls`.
+        """
+        pipeline = self.pipeline
+        model, time = pipeline.forecaster
+        return model.time_summary(time, pipeline.column_names)
 
     def summary(self) -> dict[str, Any]:
-        """Return the model's size, family, weights and certificate, ready for JSON."""
+        """Return the model's size, family, weights, certificate and tables, ready for JSON."""
         with self._turn():
-            schema, state = self._fitted().schema, self._fitted().engine.state
-            texts = {source.name for source in state.encoder.sources if source.is_text}
+            pipeline = self.pipeline
+            schema, model, classes = pipeline.schema, pipeline.model, pipeline.classes
+            texts = {source.name for source in model.encoder.sources if source.is_text}
             return {
                 "kind": self._kind,
-                "family": state.family.tag,
+                "family": model.family.tag,
                 "n_tasks": self.n_tasks_,
                 "n_rows": self.n_rows_,
-                "n_features": len(self._fitted().feature_names),
+                "n_features": len(model.feature_names),
                 "task": None if schema.task is None else schema.task_name,
-                "groups": [source.name for source in state.encoder.sources if source.is_group],
+                "groups": [source.name for source in model.encoder.sources if source.is_group],
                 "columns": {
                     x: "category" if x in texts else "number" for x in schema.feature_names
                 },
                 "weights": self.expert_weights(),
                 "certificate": asdict(self.certificate()),
+                **({"time": self.time_summary()} if schema.time else {}),
+                "tables": self.history_,
+                **({"classes": list(classes.values)} if classes else {}),
             }
+
+    def forget(self, tasks: Any) -> Self:
+        """Erase tasks, and refit what is shared without them.
+
+        Their ids, rows and summaries go, with any label that only they used. Their part in a few
+        totals stays, such as the certificate's sums. A task may be learned again afterwards, which
+        is how its history is corrected. The file loses them at the next `save`.
+
+        Parameters
+        ----------
+        tasks : a task id, or a sequence of them
+
+        Raises
+        ------
+        InputError
+            If the model does not have one of them, or has no others. Nothing is then forgotten.
+        """
+        with self._turn():
+            pipeline, labels = self.pipeline, list(dict.fromkeys(map(label, several(tasks))))
+            ids, described = pipeline.tasks.find(labels), described_tasks(self.metadata_)
+            absent = [name for name, own in zip(labels, ids, strict=True) if own < 0]
+            if unknown := [name for name in absent if name not in described]:
+                raise InputError(f"the model has no task {listed(unknown)}: nothing was forgotten")
+            if labels:
+                pipeline = pipeline.forget(np.sort(ids[ids >= 0]), self.n_threads)
+                names = set(filter(None, labels))
+                self.pipeline, self.metadata_ = without_names(pipeline, self.metadata_, names)
+            return self
+
+    def add_columns(self, columns: Any, *, categorical: bool = False) -> Self:
+        """Learn more feature columns from now on. They count as missing in all earlier rows.
+
+        Every later table must have them. In an array they come last.
+
+        Parameters
+        ----------
+        columns : a name, or a sequence of names
+        categorical : bool, default False
+            Whether their numbers are categories. Text is always read so.
+        """
+        with self._turn():
+            names = list(dict.fromkeys(map(str, several(columns))))
+            self.pipeline = self.pipeline.with_columns(names, categorical, self.n_threads)
+            return self
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to `path`, atomically. `headstart.load` opens it.
@@ -217,177 +343,121 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
             ModelStore(path).write(self, self._kind, self._state())
 
     def _state(self) -> dict[str, Any]:
-        learned, settings = self._fitted(), self.get_params()
+        pipeline, settings = self.pipeline, self.get_params()
         if isinstance(self.random_state, np.random.RandomState):
             settings["random_state"] = None  # the seed that was drawn from it is in the state
         for name, value in settings.items():
             if np.iterable(value) and not isinstance(value, str):
                 settings[name] = list(value)
-        stored = replace(learned, tasks=learned.tasks.packed(), engine=learned.engine.packed())
-        return {"settings": settings, "learned": to_plain(stored), "metadata": self.metadata_}
+        learned = to_plain(pipeline.packed())
+        return {"settings": settings, "learned": learned, "metadata": self.metadata_}
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        settings, learned, metadata = state["settings"], state["learned"], state["metadata"]
         refuse_unknown(state, ("settings", "learned", "metadata"))
-        refuse_unknown(settings, cls._get_param_names())
-        model = cls(**settings)
-        model._adopt(from_plain(FittedModel, learned))
-        refuse_unknown(dict.fromkeys(model._fitted().engine.state.experts), EXPERTS)
-        model.metadata_ = metadata
-        return model
-
-    def __copy__(self) -> Self:
-        """What has been learned never changes, so a copy shares it."""
-        twin = object.__new__(type(self))
-        twin.__dict__.update(vars(self))
-        return twin
+        refuse_unknown(state["settings"], cls._get_param_names())
+        estimator, pipeline = cls(**state["settings"]), from_plain(Pipeline, state["learned"])
+        estimator.pipeline = replace(pipeline, model=pipeline.model.restored())
+        estimator.metadata_ = state["metadata"]
+        return estimator
 
     def _turn(self) -> RLock:
         """Return the lock under which calls that write take turns."""
         return _LOCKS.get(self) or _LOCKS.setdefault(self, RLock())
 
-    def _fitted(self) -> FittedModel:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"this {self._kind} has learned nothing yet: call fit first")
-        return self._learned
+    def _likelihood(self, target: Column, classes: Any) -> tuple[Family | None, ClassLabels | None]:
+        """Return the family, or None to let the data weigh several, and any classes."""
+        raise NotImplementedError
 
-    def _adopt(self, learned: FittedModel) -> None:
-        self.n_features_in_ = len(learned.schema.names)
-        self.metadata_: dict[str, Any] = {}
-        self.__dict__.pop("feature_names_in_", None)
-        if learned.schema.named:
-            self.feature_names_in_ = np.array(learned.schema.names, dtype=object)
-        self._learned: FittedModel = learned
+    def _start(self, frame: Frame, target: Column, classes: Any) -> Pipeline:
+        family, labels = self._likelihood(target, classes)
+        settings = Settings(
+            task=self.task,
+            time=self.time,
+            season=self.season,
+            exposure=getattr(self, "exposure", None),
+            groups=self.groups,
+            categorical=self.categorical,
+            outside=self.outside,
+            experts=self.experts,
+            family=family,
+            seed=int(check_random_state(self.random_state).randint(2**31 - 1)),
+        )
+        return Pipeline.start(frame, target, labels, settings)
 
-    def _keep(self, learned: FittedModel, afresh: bool) -> None:
-        if afresh:
-            self._adopt(learned)
-        self._learned = learned
-
-    @property
-    def _n_threads(self) -> int:
-        return 1 if self.n_jobs is None else int(effective_n_jobs(self.n_jobs))
-
-    def _draw_seed(self) -> int:
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
-
-    def _output_of(self, label: Any) -> int:
-        if label is not None:
-            raise InputError("label= is for a classifier with three classes or more")
-        return 0
-
-    def _linear_view(
-        self, learned: FittedModel, expert: str | None, label: Any
-    ) -> tuple[Output, str]:
-        state = learned.engine.state
-        output = state.outputs[self._output_of(label)]
-        serving = linear_experts(state.experts) or output.linear.serving
-        if expert is None:
-            losses = dict(zip(state.weights.names, state.weights.expert_excess, strict=True))
-            expert = min(serving, key=lambda x: (not EXPERTS[x].has_task_slopes, losses.get(x, 0)))
-        if expert not in serving:
-            raise InputError(f"expert must be one of {', '.join(serving)}; got {expert!r}")
-        return output, expert
-
-    def _frame(self, X: Any, afresh: bool = False) -> Frame:
-        return read_frame(X, kinds_known=not afresh)
-
-    def _read(self, X: Any, y: Any, sample_weight: Any, afresh: bool) -> tuple[Frame, Column]:
+    def _target(self, frame: Frame, X: Any, y: Any, sample_weight: Any) -> Column:
         if y is None:
             raise InputError(f"{self._kind} requires y to be passed, but the target y is None")
-        frame, target = self._frame(X, afresh), read_column(y)
+        target = read_column(y)
         if target.ndim == 2 and target.shape[1] == 1:
             target = column_or_1d(target, warn=True)
         if target.shape != (len(frame),):
             raise InputError(f"X has {len(frame):,} rows, but y has the shape {target.shape}")
         warn_if_misaligned(X, y=y, sample_weight=sample_weight)
-        return frame, target
-
-    def _schema_of(self, frame: Frame) -> InputSchema:
-        return InputSchema.of(frame, self.task)
-
-    def _with_time(self, schema: InputSchema, frame: Frame) -> InputSchema:
-        return schema
-
-    def _begin(self, frame: Frame, targets: Floats, family: Family | None) -> FittedModel:
-        schema = self._with_time(self._schema_of(frame), frame)
-        categorical, groups = (
-            [schema.names[schema.position(x)] for x in ([] if named is None else several(named))]
-            for named in (self.categorical, self.groups)
-        )
-        for name in groups:
-            if name not in schema.feature_names or (schema.time and name == schema.time.name):
-                raise InputError(f"column {name!r} already has another role: take it out of groups")
-        schema = without_row_numbers(schema, frame, targets, {*categorical, *groups})
-        names, features = schema.feature_names, schema.split(frame, "").features
-        wide = None if schema.time else WideColumns.find(names, features, {*categorical, *groups})
-        if wide is not None:
-            names, features = wide.others(names), wide.others(features)
-        encoder = Encoder.start(names, features, categorical, groups)
-        experts, has_exposure = choose_pool(self.experts), schema.exposure is not None
-        state = PoolState.start(
-            encoder, experts, family, self._draw_seed(), has_exposure=has_exposure
-        )
-        return FittedModel(schema, LabelIndex.of(), Pool(state), wide)
+        return target
 
     def _learn(
         self,
-        learned: FittedModel,
-        frame: Frame,
-        targets: Floats,
+        X: Any,
+        y: Any,
         sample_weight: Any,
-        levels: Floats | None,
-    ) -> tuple[FittedModel, Served | None]:
-        """Return the model after these rows and, given `levels`, what it predicted for them."""
-        state, roles = learned.engine.state, learned.schema.split(frame, self._kind)
-        wide = learned.wide
-        roles, matrix = wide.split(roles) if wide else (roles, None)
-        is_timed = roles.time is not None  # the order of the rows then changes nothing
-        encoder = with_sorted_levels(state.encoder, roles.features) if is_timed else state.encoder
-        encoder = encoder.meet(roles.features)
-        tasks, rows = rows_to_learn(
-            learned.schema, learned.tasks, encoder, roles, targets, sample_weight
-        )
-        if is_timed:
-            tasks, rows = with_sorted_tasks(learned.tasks, tasks, rows)
-        if state.choice is None:
-            state.family.check(rows)
-        if not frame.is_checked:
-            rounded = rounded_note(learned.schema.task_name, roles.task, learned.tasks, tasks)
-            warn_of([unused_note(learned.schema, frame), rounded])
-        counts = rows.weight > 0
-        used, engine = slice(None) if counts.all() else counts, learned.engine
-        if wide is None or matrix is None:
-            engine, served = engine.learn(rows.take(used), encoder, levels, self._n_threads)
-        else:
-            wide, engine, served = wide_learning.learn(
-                wide, Pool(state), rows.take(used), matrix[used], encoder, levels, self._n_threads
+        *,
+        classes: Any = None,
+        afresh: bool = False,
+        predicts: bool = False,
+    ) -> Marginals | None:
+        """Learn a table. If it `predicts`, return what was expected of each row just before."""
+        with self._turn():
+            afresh = afresh or not self.__sklearn_is_fitted__()
+            if afresh:
+                frame = with_zone(read_frame(X, kinds_known=False), X, self.time)
+            else:
+                frame = self.pipeline.frame(X)
+            target = self._target(frame, X, y, sample_weight)
+            before = self._start(frame, target, classes) if afresh else self.pipeline
+            if classes is not None and before.classes:
+                before.classes.require(read_column(classes))
+            if (model := before.model.with_ceiling(self.max_kept_rows)) is not before.model:
+                before = replace(before, model=model)
+            self.pipeline, expected = learn_checked(
+                before, frame, before.targets(target), sample_weight, self.n_threads, predicts
             )
-        after = replace(learned, tasks=tasks, engine=engine, wide=wide)
-        return after, served and served.spread(counts)
+            if afresh:
+                self.metadata_ = {}
+            return expected
 
-    def _rows(self, learned: FittedModel, X: Any) -> Rows:
-        frame = self._frame(X)
-        roles, encoder = learned.schema.split(frame, self._kind), learned.engine.state.encoder
-        roles, matrix = learned.wide.split(roles) if learned.wide else (roles, None)
-        rows = rows_to_predict(learned.schema, learned.tasks, encoder, roles, len(frame))
-        return learned.wide.filled(rows, matrix) if learned.wide else rows
+    def _predict(self, X: Any) -> Predictive:
+        pipeline = self.pipeline
+        return pipeline.model.predict(_rows(pipeline, X), self.n_threads)
 
-    def _predict(self, X: Any, levels: Floats = NO_LEVELS) -> Served:
-        learned = self._fitted()
-        return learned.engine.predict(self._rows(learned, X), levels, self._n_threads)
+    def _sample(self, X: Any, n_samples: int, noise: bool, random_state: RandomState) -> Floats:
+        pipeline, n_draws = self.pipeline, count(n_samples, "n_samples")
+        rows = _rows(pipeline, X)
+        if n_draws * rows.size > MAX_DRAWS:
+            raise LimitError(
+                f"{n_draws:,} draws of {rows.size:,} rows are past the limit of {MAX_DRAWS:,} "
+                "numbers: sample a few tasks at a time"
+            )
+        if isinstance(random_state, np.random.RandomState):
+            random_state = random_state.randint(2**31 - 1)
+        rng = np.random.default_rng(random_state)
+        return pipeline.model.predict(rows, self.n_threads).sample(n_draws, rng, noise=noise)
+
+    def _forecast(self, horizon: int, X: Any) -> tuple[Table, Predictive]:
+        """Return the `task` and `time` columns of a forecast, and its rows' distribution."""
+        pipeline, future = self.pipeline, None
+        model, horizon = pipeline.forecaster[0], count(horizon, "horizon")
+        if X is not None:
+            future = pipeline.future(frame := pipeline.frame(X))
+            warn_of(() if frame.is_checked else future_notes(model, future[0].rows))
+        table, rows = pipeline.steps_ahead(horizon, future)
+        return table, model.predict(rows, self.n_threads)
 
 
-def several(values: Any) -> list[Any]:
-    """Return a collection as a list, and a lone name or number as a list of one."""
-    return list(values) if np.iterable(values) and not isinstance(values, str) else [values]
-
-
-def refuse_missing_targets(missing: np.typing.NDArray[np.bool_]) -> None:
-    if missing.any():
-        rows = np.flatnonzero(missing)
-        raise InputError(
-            f"the target y is missing (NaN) in row {rows[0]} ({len(rows)} in all): "
-            "drop such rows first"
-        )
+def _rows(pipeline: Pipeline, X: Any) -> Rows:
+    """Read rows to predict, and warn of columns that are unlike those that were learned."""
+    frame = pipeline.frame(X)
+    rows = pipeline.rows(frame)
+    if not frame.is_checked:
+        warn_of(shift_notes(pipeline.model, rows))
+    return rows

@@ -1,41 +1,147 @@
-"""What an estimator asks of the model inside it."""
+"""What an estimator asks of the model inside it, and what the model answers."""
 
-from typing import Protocol, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from headstart._utils.arrays import Floats, Ints
+from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.aggregation.certificate import Certificate
-from headstart.predict.hierarchical.serving import Served
-from headstart.predict.hierarchical.state import PoolState
+from headstart.predict.families.base import Family
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.rows import Rows
+from headstart.predict.preprocessing.scaler import Scaling
+from headstart.tables.columns import Column
+
+Table: TypeAlias = dict[str, Any]
+"""Columns by name, ready for a dataframe's constructor."""
 
 
-class Engine(Protocol):
-    """A model that never changes: learning returns another."""
+class Marginals(Protocol):
+    """The predictive distribution of each of some rows, taken alone."""
 
     @property
-    def state(self) -> PoolState:
-        """The static experts, with the encoder and the family."""
+    def mean(self) -> Floats:
+        """(n_rows,) means, or (n_rows, n_classes) probabilities."""
+
+    def quantile(self, levels: Floats) -> Floats:
+        """Return the (n_levels, n_rows) targets that have these shares at or below them."""
+
+    def cdf(self, targets: Floats) -> Floats:
+        """Return each row's chance of a target that is at most the given one."""
+
+
+class Predictive(Marginals, Protocol):
+    """The joint predictive distribution of some rows."""
+
+    def sample(self, n_draws: int, rng: np.random.Generator, *, noise: bool = True) -> Floats:
+        """Return (n_draws, n_rows) targets or, without `noise`, their means."""
+
+
+@dataclass(frozen=True)
+class Piecewise:
+    """Marginals that were made in parts, each for the rows at some positions. Others get NaN."""
+
+    shape: tuple[int, ...]
+    parts: Sequence[tuple[Ints | Bools | slice, Marginals]]
 
     @property
-    def n_rows(self) -> int:
-        """All that have been learned."""
+    def mean(self) -> Floats:
+        mean = np.full(self.shape, np.nan)
+        for positions, part in self.parts:
+            mean[positions] = part.mean
+        return mean
+
+    def quantile(self, levels: Floats) -> Floats:
+        quantiles = np.full((len(levels), self.shape[0]), np.nan)
+        for positions, part in self.parts:
+            quantiles[:, positions] = part.quantile(levels)
+        return quantiles
+
+    def cdf(self, targets: Floats) -> Floats:
+        chances = np.full(self.shape[0], np.nan)
+        for positions, part in self.parts:
+            chances[positions] = part.cdf(targets[positions])
+        return chances
+
+
+class Coefficients(NamedTuple):
+    """Tasks' coefficients in the user's units, and their standard errors, (n_tasks, n_features)."""
+
+    features: list[str]
+    mean: Floats
+    std_error: Floats
+
+
+class Shares(NamedTuple):
+    """`base`, `task` and the (n_columns, n_rows) `columns` add up to the prediction."""
+
+    base: Floats
+    task: Floats
+    columns: Floats
+
+
+class Model(Protocol):
+    """A small shared part and many tasks, each of whose states depends on its own rows alone.
+
+    A model never changes: learning returns another. Tasks are the ids in `Rows`. Where there are
+    three classes or more, `output` says which one a view is of.
+    """
+
+    @property
+    def encoder(self) -> Encoder: ...
+
+    @property
+    def family(self) -> Family: ...
+
+    @property
+    def scaling(self) -> Scaling:
+        """The map from the rows' values to standard units. It leaves categories' codes alone."""
+
+    @property
+    def time_column(self) -> int | None:
+        """The column of the rows' values that holds the time."""
+
+    @property
+    def feature_names(self) -> list[str]: ...
+
+    @property
+    def n_rows(self) -> int: ...
+
+    @property
+    def n_tasks(self) -> int: ...
+
+    def meet(self, columns: Sequence[Column]) -> Self:
+        """Return the model that has a code for each level in these feature columns."""
+
+    def encode(self, columns: Sequence[Column], tasks: Ints) -> Rows:
+        """Return feature columns as rows with no target."""
+
+    def check(self, rows: Rows) -> None:
+        """Refuse rows whose targets the model cannot learn, naming the first."""
 
     def learn(
-        self, rows: Rows, encoder: Encoder, levels: Floats | None, n_threads: int
-    ) -> tuple[Self, Served | None]:
-        """Learn rows in order, whose values have the codes of `encoder`.
+        self, rows: Rows, n_threads: int, *, predicts: bool = False
+    ) -> tuple[Self, Marginals | None]:
+        """Learn rows in order. If it `predicts`, also return what it expected just before each."""
 
-        Given `levels`, which may be empty, also return what was predicted for each just before.
-        """
+    def predict(self, rows: Rows, n_threads: int) -> Predictive: ...
 
-    def predict(self, rows: Rows, levels: Floats, n_threads: int) -> Served:
-        """Return the rows' means, and their quantiles at `levels`."""
+    def forget(self, tasks: Ints, n_threads: int) -> Self:
+        """Return the model refitted without these tasks, and the labels that only they used."""
 
-    def sample(self, rows: Rows, n_draws: int, noise: bool, rng: np.random.Generator) -> Floats:
-        """Return (n_draws, n_rows) draws, which are joint within a task."""
+    def with_columns(self, names: list[str], categorical: bool, n_threads: int) -> Self:
+        """Return the model with more feature columns, which were missing in all its rows."""
+
+    def with_ceiling(self, n_rows: int | None) -> Self:
+        """Return the model that keeps at most this many raw rows, or the default for None."""
+
+    def packed(self) -> Self:
+        """Return the model with nothing in it that is no longer current, to be stored."""
+
+    def restored(self) -> Self:
+        """Return a model that was just loaded, with anything that its file left out refitted."""
 
     def rows_seen(self, tasks: Ints) -> Ints: ...
 
@@ -43,11 +149,13 @@ class Engine(Protocol):
 
     def certificate(self) -> Certificate: ...
 
-    def without(self, tasks: Ints, n_threads: int) -> Self:
-        """Return the model refitted without these tasks, and the labels that only they used."""
+    def coefficients(self, tasks: Ints, expert: str | None, output: int) -> Coefficients: ...
 
-    def with_columns(self, encoder: Encoder, n_threads: int) -> Self:
-        """Return the model with the encoder's last columns, which were missing in all its rows."""
+    def shared_basis(self, n_directions: int, expert: str | None, output: int) -> Table: ...
 
-    def packed(self) -> Self:
-        """Return the model with nothing in it that is no longer current, to be stored."""
+    def group_effects(self, group: str | None, output: int) -> Table: ...
+
+    def variance_components(self, task: str, output: int) -> Table: ...
+
+    def explain(self, rows: Rows, classes: Ints | None, n_threads: int) -> Shares:
+        """Split the rows' means or, given each row's class, the probabilities of those."""

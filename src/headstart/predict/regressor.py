@@ -1,6 +1,5 @@
 """The default predictor for a numeric target."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -8,23 +7,18 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from headstart._utils.arrays import Floats
-from headstart._utils.settings import count, fraction
-from headstart.errors import InputError, LimitError
-from headstart.predict.estimator import refuse_missing_targets, several
+from headstart._utils.settings import fraction, several
+from headstart.errors import InputError
+from headstart.predict.estimator import LifelongEstimator, RandomState
+from headstart.predict.families.base import Family
 from headstart.predict.families.registry import named_family
-from headstart.predict.hierarchical.serving import Served
-from headstart.predict.maintained import MaintainedEstimator
-from headstart.predict.preprocessing.schema import InputSchema
-from headstart.predict.timed import Season
+from headstart.predict.forecasting.seasons import Season
 from headstart.storage.pickles import public
-from headstart.tables.columns import Column, as_numbers, check_size
-from headstart.tables.frames import Frame
-
-MAX_DRAWS = 2**27  # numbers in one sample: 1 GB
+from headstart.tables.columns import Column
 
 
 @public("headstart")
-class LifelongRegressor(RegressorMixin, MaintainedEstimator):  # type: ignore[misc]
+class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc]
     """Predict a number for many related tasks, each of which may have few rows.
 
     A pool of hierarchical models is learned as rows arrive, and mixed by exponential weights.
@@ -116,23 +110,23 @@ class LifelongRegressor(RegressorMixin, MaintainedEstimator):  # type: ignore[mi
 
     @property
     def family_(self) -> str:
-        return self._fitted().engine.state.family.tag
+        return self.pipeline.model.family.tag
 
     @property
     def loss_scale_(self) -> float:
-        return self._fitted().engine.state.family.loss_scale
+        return self.pipeline.model.family.loss_scale
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Forget everything, then learn these rows in order.
 
         A row of weight 2 counts as two rows would, and a row of weight 0 is left out.
         """
-        self._learn_numbers(X, y, sample_weight, afresh=True)
+        self._learn(X, y, sample_weight, afresh=True)
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn more rows, of new or old tasks, in any order."""
-        self._learn_numbers(X, y, sample_weight)
+        self._learn(X, y, sample_weight)
         return self
 
     def predict_then_learn(
@@ -143,9 +137,11 @@ class LifelongRegressor(RegressorMixin, MaintainedEstimator):  # type: ignore[mi
         They are NaN for the model's first rows, until the target has varied, and for rows of
         weight 0.
         """
-        served = self._learn_numbers(X, y, sample_weight, levels=_tails(level))
-        assert served is not None
-        return served.mean, served.quantiles[0], served.quantiles[1]
+        tails = _tails(level)
+        expected = self._learn(X, y, sample_weight, predicts=True)
+        assert expected is not None
+        low, high = expected.quantile(tails)
+        return expected.mean, low, high
 
     def predict(self, X: Any) -> Floats:
         """Predict each row's mean. A task never seen gets the population's prediction."""
@@ -157,7 +153,7 @@ class LifelongRegressor(RegressorMixin, MaintainedEstimator):  # type: ignore[mi
         They are calibrated on the model's own past errors, so they are no guarantee for rows that
         are unlike those. For whole numbers they hold at least that share.
         """
-        low, high = self._predict(X, _tails(level)).quantiles
+        low, high = self._predict(X).quantile(_tails(level))
         return low, high
 
     def predict_quantiles(self, X: Any, quantiles: Sequence[float] = (0.1, 0.5, 0.9)) -> Floats:
@@ -165,7 +161,7 @@ class LifelongRegressor(RegressorMixin, MaintainedEstimator):  # type: ignore[mi
         levels = np.array([fraction(level, "each quantile") for level in several(quantiles)])
         if not len(levels):
             raise InputError("quantiles is empty: give at least one, such as [0.5]")
-        return self._predict(X, levels).quantiles.T
+        return self._predict(X).quantile(levels).T
 
     def forecast(self, horizon: int, X: Any = None, *, level: float = 0.9) -> dict[str, Any]:
         """Forecast the `horizon` steps after each task's last row. This needs `time`.
@@ -178,8 +174,9 @@ class LifelongRegressor(RegressorMixin, MaintainedEstimator):  # type: ignore[mi
         dict of arrays
             `task`, `time`, `prediction`, `low` and `high`, ready for a dataframe's constructor.
         """
-        table, (mean, (low, high)) = self._forecast(horizon, X, _tails(level))
-        return table | {"prediction": mean, "low": low, "high": high}
+        tails, (table, predictive) = _tails(level), self._forecast(horizon, X)
+        low, high = predictive.quantile(tails)
+        return table | {"prediction": predictive.mean, "low": low, "high": high}
 
     def sample(
         self,
@@ -187,65 +184,19 @@ class LifelongRegressor(RegressorMixin, MaintainedEstimator):  # type: ignore[mi
         n_samples: int = 1000,
         *,
         noise: bool = True,
-        random_state: int | np.random.Generator | np.random.RandomState | None = None,
+        random_state: RandomState = None,
     ) -> Floats:
         """Return (n_samples, n_rows) draws of the targets or, without `noise`, of their means.
 
         A task's rows move together within a draw, so their sum has the right spread. Different
         tasks are drawn independently.
         """
-        learned, n_draws = self._fitted(), count(n_samples, "n_samples")
-        rows = self._rows(learned, X)
-        if n_draws * rows.size > MAX_DRAWS:
-            raise LimitError(
-                f"{n_draws:,} draws of {rows.size:,} rows are past the limit of {MAX_DRAWS:,} "
-                "numbers: sample a few tasks at a time"
-            )
-        if isinstance(random_state, np.random.RandomState):
-            random_state = random_state.randint(2**31 - 1)
-        return learned.engine.sample(rows, n_draws, noise, np.random.default_rng(random_state))
+        return self._sample(X, n_samples, noise, random_state)
 
-    def _targets(self, column: Column) -> Floats:
-        return read_targets(column)
-
-    def _schema_of(self, frame: Frame) -> InputSchema:
-        return InputSchema.of(frame, self.task, self.exposure)
-
-    def _learn_numbers(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any,
-        *,
-        afresh: bool = False,
-        levels: Floats | None = None,
-    ) -> Served | None:
-        with self._turn():
-            afresh = afresh or not self.__sklearn_is_fitted__()
-            frame, target = self._read(X, y, sample_weight, afresh)
-            targets = read_targets(target)
-            before = (
-                self._begin(frame, targets, named_family(self.family)) if afresh else self._learned
-            )
-            learned, served = self._learn(before, frame, targets, sample_weight, levels)
-            old, new = (model.engine.state.family.tag for model in (before, learned))
-            if not afresh and old != new and targets.min() < 0:
-                warnings.warn(
-                    f"the target y is negative in row {np.argmax(targets < 0)}, so the family "
-                    f"changes from {old!r} to {new!r}: to refuse such rows, name the family",
-                    stacklevel=3,
-                )
-            self._keep(learned, afresh)
-            return served
+    def _likelihood(self, target: Column, classes: Any) -> tuple[Family | None, None]:
+        return named_family(self.family), None
 
 
 def _tails(level: float) -> Floats:
     tail = (1 - fraction(level, "level")) / 2
     return np.array([tail, 1 - tail])
-
-
-def read_targets(column: Column) -> Floats:
-    targets = np.ascontiguousarray(as_numbers(column, "the target y"))
-    refuse_missing_targets(np.isnan(targets))
-    check_size(targets[:, None], ["the target y"])
-    return targets

@@ -72,7 +72,7 @@ def bent(n_tasks, rows_a_task, seed):
 
 
 def sample_of(model):
-    return model._learned.engine.state.sample
+    return model.pipeline.model.state.sample
 
 
 def test_tasks_that_leave_the_sample_keep_their_levels_and_the_trees():

@@ -1,12 +1,12 @@
 """What a family of targets must provide, and the records that pass through it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
+from headstart.aggregation.hedge import Scorer
 from headstart.predict.families.likelihood import Likelihood, Observed
 from headstart.predict.preprocessing.rows import Rows, refuse_rows
 
@@ -37,6 +37,13 @@ class Forecast(NamedTuple):
         return type(self)(*by_row, self.noise, doubt)
 
     @classmethod
+    def end_to_end(cls, parts: list[Self]) -> Self:
+        """Join the forecasts that the same experts made for several sets of rows."""
+        mean, variance, surprise = (np.hstack([part[k] for part in parts]) for k in range(3))
+        doubt = np.concatenate([np.broadcast_to(p.doubt, p.variance.shape[1]) for p in parts])
+        return cls(mean, variance, surprise, np.mean([p.noise for p in parts], axis=0), doubt)
+
+    @classmethod
     def of_all(cls, parts: list[Self]) -> Self:
         """Join the forecasts that several sets of experts made for the same rows."""
         if len(parts) == 1:
@@ -54,20 +61,6 @@ class Belief(NamedTuple):
     value: Floats
     variance: Floats
     noise: Floats
-
-
-class Scorer(NamedTuple):
-    """A row's loss is `shared + loss(value)`, which is convex in the value.
-
-    `values` are the experts' (n_experts, n_rows), reduced to what the loss depends on.
-    """
-
-    values: Floats
-    loss: Callable[[Floats], Floats]
-    shared: Floats | float = 0.0
-
-    def weighted(self, weights: Floats) -> Self:
-        return type(self)(self.values, lambda x: weights * self.loss(x), weights * self.shared)
 
 
 class Fitted(NamedTuple):
@@ -95,6 +88,11 @@ class Family:
     @property
     def n_outputs(self) -> int:
         return 1
+
+    @property
+    def value_shape(self) -> tuple[int, ...]:
+        """The shape of one row's prediction."""
+        return ()
 
     @property
     def loss_scale(self) -> float:

@@ -8,7 +8,8 @@ from scipy.special import betainc, betaincinv, entr, expit, ndtr
 from scipy.stats import betabinom
 
 from headstart._utils.arrays import Bools, Floats
-from headstart.predict.families.base import Belief, Family, Fitted, Forecast, Scorer
+from headstart.aggregation.hedge import Scorer
+from headstart.predict.families.base import Belief, Family, Fitted, Forecast
 from headstart.predict.families.classes import log_loss, moderated
 from headstart.predict.families.count import to_normal
 from headstart.predict.families.likelihood import Likelihood, Observed

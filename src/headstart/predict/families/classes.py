@@ -8,7 +8,8 @@ import numpy as np
 
 from headstart._utils.arrays import Floats
 from headstart._utils.compiled import compiled
-from headstart.predict.families.base import Family, Forecast, Scorer
+from headstart.aggregation.hedge import Scorer
+from headstart.predict.families.base import Family, Forecast
 from headstart.predict.families.likelihood import Likelihood, Observed
 from headstart.predict.preprocessing.rows import Rows
 
@@ -81,6 +82,10 @@ class Classes(Family):
     @property
     def n_outputs(self) -> int:
         return len(self.counts) if len(self.counts) > 2 else 1
+
+    @property
+    def value_shape(self) -> tuple[int, ...]:
+        return self.counts.shape
 
     @property
     def needs_rows(self) -> bool:

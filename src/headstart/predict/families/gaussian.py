@@ -8,7 +8,8 @@ import numpy as np
 
 from headstart._utils.arrays import Floats
 from headstart._utils.compiled import compiled
-from headstart.predict.families.base import Belief, Family, Scorer
+from headstart.aggregation.hedge import Scorer
+from headstart.predict.families.base import Belief, Family
 from headstart.predict.families.likelihood import GAUSSIAN, Likelihood, Observed
 from headstart.predict.preprocessing.rows import Rows
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from headstart._utils.arrays import Bools, Floats
 from headstart._utils.compiled import compiled
-from headstart.predict.families.base import Belief, Family, Fitted, Forecast, Scorer
+from headstart.aggregation.hedge import Scorer
+from headstart.predict.families.base import Belief, Family, Fitted, Forecast
 from headstart.predict.families.likelihood import Likelihood, Observed
 from headstart.predict.preprocessing.rows import Rows
 

@@ -15,7 +15,7 @@ import numpy as np
 from headstart._utils.arrays import Floats, Ints
 from headstart.aggregation.adahedge import AdaHedge
 from headstart.aggregation.certificate import Certificate
-from headstart.predict.families.base import Scorer
+from headstart.aggregation.hedge import Scorer
 from headstart.predict.forecasting.blend import EXPERTS
 from headstart.predict.forecasting.horizons import N_CELLS
 

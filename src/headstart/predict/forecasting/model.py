@@ -4,27 +4,37 @@ A call's rows are first forecast and scored, all by the model as it stood before
 task's filter takes its new rows, and now and then everything is refitted.
 """
 
-from dataclasses import dataclass, replace
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
 
-from headstart._utils.arrays import Floats, Ints
+from headstart._utils.arrays import Ints
+from headstart._utils.callers import callers_level
 from headstart._utils.words import counted
 from headstart.aggregation.certificate import Certificate
 from headstart.errors import InputError
+from headstart.predict.families.base import Family
 from headstart.predict.forecasting import serving
 from headstart.predict.forecasting.blend import EXPERTS
+from headstart.predict.forecasting.future import FutureTable, future_rows
 from headstart.predict.forecasting.history import Arrivals, History, Merge, stamps_of
 from headstart.predict.forecasting.horizons import cells_of
 from headstart.predict.forecasting.refitting import MOST_GROWTH, is_due, refitted, taught
+from headstart.predict.forecasting.seasons import Season, SeasonSetting
+from headstart.predict.forecasting.shapes import seasonal_shapes
 from headstart.predict.forecasting.state import ForecastState
-from headstart.predict.forecasting.targets import view_of
-from headstart.predict.hierarchical.model import Pool
-from headstart.predict.hierarchical.serving import Served
+from headstart.predict.hierarchical.model import HierarchicalModel
 from headstart.predict.hierarchical.state import PoolState
+from headstart.predict.inspection.shapley import shares_of
+from headstart.predict.model import Coefficients, Marginals, Piecewise, Predictive, Shares, Table
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.rows import Rows
+from headstart.predict.preprocessing.scaler import Scaling
+from headstart.predict.preprocessing.times import TimeColumn
+from headstart.tables.columns import Column
 
 # A value that was off by this many typical changes may have bent what tasks share, so correcting
 # it brings the next refit as near as this many new rows would.
@@ -47,28 +57,133 @@ class Forecaster:
     def n_rows(self) -> int:
         return self.dynamic.history.n_rows
 
+    @classmethod
+    def start(
+        cls,
+        encoder: Encoder,
+        experts: list[str],
+        family: Family | None,
+        seed: int,
+        *,
+        time: TimeColumn,
+        season: Season,
+        has_exposure: bool,
+    ) -> Self:
+        static = PoolState.start(encoder, experts, family, seed, has_exposure=has_exposure)
+        position = [source.name for source in encoder.sources].index(time.name)
+        pool = HierarchicalModel(replace(static, time_column=position))
+        setting = SeasonSetting.parse(season, time.kind)
+        return cls(ForecastState.start(pool, time.kind, setting, has_exposure=has_exposure))
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.state.encoder
+
+    @property
+    def family(self) -> Family:
+        return self.state.family
+
+    @property
+    def scaling(self) -> Scaling:
+        return self.state.value_scaling
+
+    @property
+    def time_column(self) -> int:
+        return self.dynamic.time_position
+
+    @property
+    def feature_names(self) -> list[str]:
+        return self.encoder.feature_names
+
+    @property
+    def n_tasks(self) -> int:
+        return self.state.schedule.n_tasks
+
+    def meet(self, columns: Sequence[Column]) -> Self:
+        pool = replace(self.state, encoder=self.encoder.meet(columns, sort=True))
+        return type(self)(replace(self.dynamic, pool=HierarchicalModel(pool)))
+
+    def encode(self, columns: Sequence[Column], tasks: Ints) -> Rows:
+        return Rows.of(self.encoder.values(columns, len(tasks)), tasks)
+
+    def check(self, rows: Rows) -> None:
+        self.dynamic.pool.check(rows)
+
     def learn(
-        self, rows: Rows, encoder: Encoder, levels: Floats | None, n_threads: int
-    ) -> tuple[Self, Served | None]:
-        """Given `levels`, take the rows in time order, and forecast each before learning it."""
-        state = replace(
-            self.dynamic, pool=Pool(replace(self.state, encoder=encoder)), last_call=Arrivals()
-        )
-        if levels is None:
-            return type(self)(_step(state, rows, n_threads, is_last=True)), None
-        batches, parts = _batches(rows), []
+        self, rows: Rows, n_threads: int, *, predicts: bool = False
+    ) -> tuple[Self, Marginals | None]:
+        """If it `predicts`, take the rows in time order, and forecast each before learning it."""
+        state, parts = replace(self.dynamic, last_call=Arrivals()), []
+        batches: list[Ints | slice] = [*_batches(rows)] if predicts else [slice(None)]
         for batch in batches:
-            parts.append(_served_before(state, rows.take(batch), levels, n_threads))
+            if predicts and state.fitted is not None and state.pool.family.loss_scale:
+                parts.append((batch, type(self)(state).predict(rows.take(batch), n_threads)))
             state = _step(state, rows.take(batch), n_threads, is_last=batch is batches[-1])
-        (mean, quantiles), order = Served.joined(parts), np.argsort(np.concatenate(batches))
-        return type(self)(state), Served(mean[order], quantiles[:, order])
+        for note in state.last_call.notes(state.window):
+            warnings.warn(note, stacklevel=callers_level())
+        shape = (rows.size, *self.family.value_shape)
+        return type(self)(state), Piecewise(shape, parts) if predicts else None
 
-    def predict(self, rows: Rows, levels: Floats, n_threads: int) -> Served:
-        made = serving.forecasts(self.dynamic, rows, n_threads)
-        return serving.serve(self.dynamic, made, rows, levels)
+    def predict(self, rows: Rows, n_threads: int) -> Predictive:
+        return serving.Served(self.dynamic, serving.forecasts(self.dynamic, rows, n_threads), rows)
 
-    def sample(self, rows: Rows, n_draws: int, noise: bool, rng: np.random.Generator) -> Floats:
-        return serving.sample(self.dynamic, rows, n_draws, noise, rng)
+    def future_rows(
+        self,
+        column: TimeColumn,
+        horizon: int,
+        given: FutureTable | None,
+        names: list[str],
+        labels: list[str | None],
+    ) -> tuple[Rows, Ints]:
+        return future_rows(self.dynamic, column, horizon, given, names, labels)
+
+    def seasonal_shapes(self, column: TimeColumn, n_directions: int, output: int) -> Table:
+        return seasonal_shapes(self.dynamic, column, n_directions, output)
+
+    def time_summary(self, column: TimeColumn, names: list[str]) -> Table:
+        state, stamps = self.dynamic, self.dynamic.history.time
+        ends = column.write(stamps[[stamps[:, 0].argmin(), stamps[:, 0].argmax()]]).tolist()
+        first, last = (end if isinstance(end, int | float) else str(end) for end in ends)
+        moving = zip(names, state.history.moving(), strict=True)
+        return {
+            "column": column.name,
+            "kind": column.kind,
+            "step": str(state.model.clock),
+            "regular": state.model.clock.is_regular,
+            "seasons": state.model.seasons.periods.tolist(),
+            "first": first,
+            "last": last,
+            "window": state.window,
+            "future_columns": [name for name, moves in moving if moves and name != column.name],
+            "last_call": asdict(state.last_call),
+            "all_calls": asdict(state.all_calls),
+        }
+
+    def coefficients(self, tasks: Ints, expert: str | None, output: int) -> Coefficients:
+        return self.dynamic.pool.coefficients(tasks, expert, output)
+
+    def shared_basis(self, n_directions: int, expert: str | None, output: int) -> Table:
+        return self.dynamic.pool.shared_basis(n_directions, expert, output)
+
+    def group_effects(self, group: str | None, output: int) -> Table:
+        return self.dynamic.pool.group_effects(group, output)
+
+    def variance_components(self, task: str, output: int) -> Table:
+        return self.dynamic.pool.variance_components(task, output)
+
+    def explain(self, rows: Rows, classes: Ints | None, n_threads: int) -> Shares:
+        return shares_of(self, rows, classes, n_threads)
+
+    def with_ceiling(self, n_rows: int | None) -> Self:
+        if n_rows is not None:
+            raise InputError(
+                "a model with a time column is refitted from the rows of every task, so it takes "
+                "no ceiling on the rows kept"
+            )
+        return self
+
+    def restored(self) -> Self:
+        return self
 
     def rows_seen(self, tasks: Ints) -> Ints:
         return self.dynamic.history.rows_seen(tasks)
@@ -80,10 +195,6 @@ class Forecaster:
         online = self.dynamic.weights.weights(cell)[:, 0]
         weights = online[0] * np.mean([b.weights[cell[0]] for b in blends], axis=0) + online[1:]
         return dict(zip(EXPERTS, weights.tolist(), strict=True))
-
-    def notes(self) -> list[str]:
-        """Return what the user should be told of the last call's rows."""
-        return self.dynamic.last_call.notes(self.dynamic.window)
 
     def certificate(self) -> Certificate:
         weights, tag = self.dynamic.weights, self.state.family.tag
@@ -101,7 +212,7 @@ class Forecaster:
             notes.append("each row's loss is multiplied by its weight over the mean weight")
         return weights.certificate(self.state.family.loss_name, tuple(notes))
 
-    def without(self, tasks: Ints, n_threads: int = 1) -> Self:
+    def forget(self, tasks: Ints, n_threads: int) -> Self:
         """Return the model refitted without these tasks. Only totals of their losses remain."""
         history = self.dynamic.history.without(tasks)
         if not len(history.task):
@@ -113,14 +224,15 @@ class Forecaster:
         }
         return self._refitted(history, encoder.without_levels(unused), n_threads)
 
-    def with_columns(self, encoder: Encoder, n_threads: int) -> Self:
+    def with_columns(self, names: list[str], categorical: bool, n_threads: int) -> Self:
         history = self.dynamic.history
+        encoder = self.encoder.with_columns(names, names if categorical else ())
         n_added = len(encoder.sources) - history.values.shape[1]
         values = np.pad(history.values, ((0, 0), (0, n_added)), constant_values=np.nan)
         return self._refitted(replace(history, values=values), encoder, n_threads)
 
     def _refitted(self, history: History, encoder: Encoder, n_threads: int) -> Self:
-        pool = Pool(replace(self.state, encoder=encoder))
+        pool = HierarchicalModel(replace(self.state, encoder=encoder))
         return type(self)(refitted(replace(self.dynamic, history=history, pool=pool), n_threads))
 
     def packed(self) -> Self:
@@ -190,16 +302,6 @@ def _n_gross(state: ForecastState, merge: Merge) -> int:
     typical = np.bincount(owners[1:], changes, len(tasks)) / np.maximum(np.diff(starts) - 1, 1)
     errors = np.abs(merge.replaced.target - merge.replacements.target)
     return int(np.sum(errors > _GROSS_ERROR * typical[run]))
-
-
-def _served_before(state: ForecastState, rows: Rows, levels: Floats, n_threads: int) -> Served:
-    """Return the forecasts of rows that are about to be learned, or NaN while there is no model."""
-    family = state.pool.state.family
-    if state.fitted is not None and family.loss_scale:
-        return Forecaster(state).predict(rows, levels, n_threads)
-    view = view_of(family)
-    unknown = view.values(np.full((view.n_heads, rows.size), np.nan), rows)
-    return Served(unknown, np.full((len(levels), rows.size), np.nan))
 
 
 def _batches(rows: Rows) -> list[Ints]:

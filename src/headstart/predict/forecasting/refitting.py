@@ -20,7 +20,7 @@ from headstart.predict.forecasting.regressors import ColumnRoles
 from headstart.predict.forecasting.serving import normal_scores, static_rates
 from headstart.predict.forecasting.state import LEAST_WINDOW, ForecastState
 from headstart.predict.hierarchical.experts.registry import flexible_experts
-from headstart.predict.hierarchical.model import Feed, Pool
+from headstart.predict.hierarchical.model import Feed, HierarchicalModel
 from headstart.predict.hierarchical.state import PoolState
 from headstart.predict.preprocessing.rows import Rows
 
@@ -99,14 +99,17 @@ class _RareRefits(Feed):
         return state if is_needless else super().renewed(state, n_learned, n_threads)
 
 
-def taught(pool: Pool, rows: Rows, n_threads: int, *, refit: bool = False) -> Pool:
+def taught(
+    pool: HierarchicalModel, rows: Rows, n_threads: int, *, refit: bool = False
+) -> HierarchicalModel:
     """Return the static pool after these rows, of which there may be none."""
     if not rows.size:
         return pool
-    return pool.learn_from(_RareRefits(rows, refit), pool.state.encoder, None, n_threads)[0]
+    pool = HierarchicalModel(pool.state.with_encoder(pool.encoder))
+    return pool.learn_from(_RareRefits(rows, refit), n_threads, False)[0]
 
 
-def _empty_pool(state: ForecastState) -> Pool:
+def _empty_pool(state: ForecastState) -> HierarchicalModel:
     """Return a pool like the state's, with no rows. A chosen family is where its choice starts."""
     old, signed = state.pool.state, state.history.target.min() < 0
     family: Family = (
@@ -120,7 +123,7 @@ def _empty_pool(state: ForecastState) -> Pool:
     )
     if given is None and type(family) is not type(new.family):
         new = new.with_family(family)
-    return Pool(replace(new, time_column=old.time_column))
+    return HierarchicalModel(replace(new, time_column=old.time_column))
 
 
 def _recent(history: History, held: Rows) -> Rows:

@@ -6,7 +6,7 @@ Dates get the calendar's seasons that their step and span allow. Others are look
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,8 @@ _FIRST_HARMONICS = 3  # which a longer one always gets
 _MOST_HARMONICS = 36  # over all seasons, as a row costs the filter the square of its columns
 _CYCLES_SHORT, _CYCLES_LONG = 0.9, 1.5  # that the times must span, for a season of the calendar
 _HARMONIC_RISK = 0.15  # the chance of keeping one needless harmonic
+
+Season: TypeAlias = str | float | Sequence[str | float] | None
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,18 @@
 """Turn the experts' forecasts into the means, quantiles and paths that are served."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
 from headstart._utils.arrays import Floats
+from headstart.aggregation.hedge import mix
 from headstart.predict.forecasting.fleet import FleetModel, Outlook
 from headstart.predict.forecasting.paths import path_scores
 from headstart.predict.forecasting.state import ForecastState
 from headstart.predict.forecasting.targets import view_of
-from headstart.predict.hierarchical.mixing import mix
-from headstart.predict.hierarchical.model import Pool
-from headstart.predict.hierarchical.serving import NO_LEVELS, Served
+from headstart.predict.hierarchical.model import HierarchicalModel
 from headstart.predict.preprocessing.rows import Rows
 
 
@@ -24,12 +24,12 @@ class Forecasts(NamedTuple):
     value: Floats
 
 
-def static_rates(pool: Pool, rows: Rows, n_threads: int) -> Floats:
+def static_rates(pool: HierarchicalModel, rows: Rows, n_threads: int) -> Floats:
     """Return the static pool's (n_heads, n_rows) rates."""
     view = view_of(pool.state.family)
     if not rows.size:
         return np.zeros((view.n_heads, 0))
-    return view.rates_of(pool.predict(rows._replace(time=None), NO_LEVELS, n_threads).mean, rows)
+    return view.rates_of(pool.predict(rows._replace(time=None), n_threads).mean, rows)
 
 
 def forecasts(state: ForecastState, rows: Rows, n_threads: int) -> Forecasts:
@@ -40,11 +40,28 @@ def forecasts(state: ForecastState, rows: Rows, n_threads: int) -> Forecasts:
     return Forecasts(outlook, values, mix(state.weights.weights(outlook.cells).T, values))
 
 
-def serve(state: ForecastState, made: Forecasts, rows: Rows, levels: Floats) -> Served:
-    quantiles = (
-        _quantiles(state, made, rows, levels[:, None]) if len(levels) else np.zeros((0, rows.size))
-    )
-    return Served(state.model.family.mean(made.value, rows), quantiles)
+@dataclass
+class Served:
+    """The predictive distribution of some rows."""
+
+    state: ForecastState
+    made: Forecasts
+    rows: Rows
+
+    @property
+    def mean(self) -> Floats:
+        return self.state.model.family.mean(self.made.value, self.rows)
+
+    def quantile(self, levels: Floats) -> Floats:
+        return _quantiles(self.state, self.made, self.rows, levels[:, None])
+
+    def cdf(self, targets: Floats) -> Floats:
+        model, made, rows = self.state.model, self.made, self.rows._replace(target=targets)
+        scores = normal_scores(model, made.value, made.outlook, rows, np.ones(rows.size))
+        return self.state.calibration.levels(scores, made.outlook.cells, model.family.is_symmetric)
+
+    def sample(self, n_draws: int, rng: np.random.Generator, *, noise: bool = True) -> Floats:
+        return sample(self.state, self.rows, n_draws, noise, rng)
 
 
 def normal_scores(

@@ -13,7 +13,7 @@ from headstart.predict.forecasting.hedging import HorizonWeights
 from headstart.predict.forecasting.history import Arrivals, History
 from headstart.predict.forecasting.horizons import N_CELLS
 from headstart.predict.forecasting.seasons import SeasonSetting
-from headstart.predict.hierarchical.model import Pool
+from headstart.predict.hierarchical.model import HierarchicalModel
 
 LEAST_WINDOW = 2000  # rows kept of each task
 
@@ -47,7 +47,7 @@ class ForecastState:
     season: SeasonSetting
     chooses_family: bool
     has_exposure: bool
-    pool: Pool
+    pool: HierarchicalModel
     stale: Ints
     history: History
     fitted: FleetModel | None
@@ -61,7 +61,9 @@ class ForecastState:
     all_calls: Arrivals = Arrivals()  # noqa: RUF009
 
     @classmethod
-    def start(cls, pool: Pool, kind: str, season: SeasonSetting, *, has_exposure: bool) -> Self:
+    def start(
+        cls, pool: HierarchicalModel, kind: str, season: SeasonSetting, *, has_exposure: bool
+    ) -> Self:
         """Begin with a pool that has no rows, and knows its `time_column`."""
         return cls(
             kind,

@@ -6,6 +6,7 @@ import numpy as np
 
 from headstart._utils.arrays import Ints
 from headstart.aggregation.calibration import Calibration
+from headstart.aggregation.hedge import Hedge
 from headstart.predict.families.classes import Classes
 from headstart.predict.hierarchical.accounts import N_ACCOUNTS, starting_weights
 from headstart.predict.hierarchical.experts.flexible import STARTS_FROM
@@ -13,7 +14,6 @@ from headstart.predict.hierarchical.experts.registry import linear_experts
 from headstart.predict.hierarchical.output import Output
 from headstart.predict.hierarchical.relaying import relaid
 from headstart.predict.hierarchical.state import PoolState
-from headstart.predict.hierarchical.weights import ExpertWeights
 
 _LARGE_SHARE = 0.05  # of the rows: with more gone, the priors and the intervals start again
 
@@ -58,9 +58,7 @@ def _without_sample(state: PoolState) -> PoolState:
         experts=experts,
         outputs=[replace(x, n_experts=len(experts), flexible=None) for x in state.outputs],
         sample=None,
-        weights=ExpertWeights.start(
-            family.expert_names(experts), starting_weights(experts, family)
-        ),
+        weights=Hedge.start(family.expert_names(experts), starting_weights(experts, family)),
     )
 
 

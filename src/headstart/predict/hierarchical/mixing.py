@@ -9,11 +9,6 @@ from headstart.predict.families.base import Belief, Forecast
 _LARGEST = 1e280  # of a variance, so that sums and reciprocals stay finite
 
 
-def mix(weights: Floats, values: Floats) -> Floats:
-    """Return the mean of (n_experts, n_rows, ...) values under (n_rows, n_experts) weights."""
-    return np.asarray(np.einsum("ik,ki...->i...", weights, values))
-
-
 def mixture(weights: Floats, opinions: Forecast, is_plain: bool = False) -> Belief:
     """Return the mixture's mean, and the variances around it.
 

@@ -5,27 +5,40 @@ alone. A stretch of rows is therefore forecast task by task, and then scored in 
 with the result that a row at a time would have.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from headstart._utils.arrays import Floats, Ints
+from headstart._utils.arrays import Ints
+from headstart._utils.settings import count
 from headstart._utils.words import counted
 from headstart.aggregation.certificate import Certificate
+from headstart.errors import InputError
+from headstart.predict.families.base import Family, Forecast
 from headstart.predict.families.gaussian import Gaussian
-from headstart.predict.hierarchical import forgetting, sampling
+from headstart.predict.hierarchical import forgetting
 from headstart.predict.hierarchical.accounts import choose_accounts
-from headstart.predict.hierarchical.mixing import mixture
+from headstart.predict.hierarchical.experts.registry import EXPERTS, linear_experts
+from headstart.predict.hierarchical.output import Output
+from headstart.predict.hierarchical.predictive import Joint, Mixed
 from headstart.predict.hierarchical.relaying import relaid
 from headstart.predict.hierarchical.renewal import renewed
+from headstart.predict.hierarchical.reservoir import CEILING, LEAST_CEILING
 from headstart.predict.hierarchical.schedule import GROWTH
-from headstart.predict.hierarchical.serving import Served, consult, rows_at_a_time, serve
+from headstart.predict.hierarchical.serving import consult, rows_at_a_time
 from headstart.predict.hierarchical.sharing import shared_growth
 from headstart.predict.hierarchical.state import PoolState
+from headstart.predict.inspection.coefficients import population, task_coefficients
+from headstart.predict.inspection.shapley import shares_of
+from headstart.predict.inspection.variance import group_effects, variance_components
+from headstart.predict.model import Coefficients, Marginals, Piecewise, Predictive, Shares, Table
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.rows import Rows
-from headstart.predict.preprocessing.scaler import has_moved
+from headstart.predict.preprocessing.scaler import Scaling, has_moved
+from headstart.storage.records import refuse_unknown
+from headstart.tables.columns import Column
 
 _GOLDEN = 0.6180339887498949  # its multiples spread evenly over [0, 1), like uniform draws
 
@@ -54,55 +67,102 @@ class Feed:
 
 
 @dataclass(frozen=True)
-class Pool:
-    """The engine for rows whose order within a task does not matter."""
+class HierarchicalModel:
+    """The model for rows whose order within a task does not matter."""
 
-    tag: ClassVar[str] = "pool"
+    tag: ClassVar[str] = "hierarchical"
 
     state: PoolState
+
+    @classmethod
+    def start(
+        cls,
+        encoder: Encoder,
+        experts: list[str],
+        family: Family | None,
+        seed: int,
+        *,
+        has_exposure: bool = False,
+    ) -> Self:
+        return cls(PoolState.start(encoder, experts, family, seed, has_exposure=has_exposure))
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.state.encoder
+
+    @property
+    def family(self) -> Family:
+        return self.state.family
+
+    @property
+    def scaling(self) -> Scaling:
+        return self.state.value_scaling
+
+    @property
+    def time_column(self) -> int | None:
+        return self.state.time_column
+
+    @property
+    def feature_names(self) -> list[str]:
+        return self.encoder.feature_names
 
     @property
     def n_rows(self) -> int:
         return self.state.n_rows
 
+    @property
+    def n_tasks(self) -> int:
+        return self.state.schedule.n_tasks
+
+    def meet(self, columns: Sequence[Column]) -> Self:
+        encoder = self.encoder.meet(columns)
+        return self if encoder is self.encoder else type(self)(self.state.with_encoder(encoder))
+
+    def encode(self, columns: Sequence[Column], tasks: Ints) -> Rows:
+        return Rows.of(self.encoder.values(columns, len(tasks)), tasks)
+
+    def check(self, rows: Rows) -> None:
+        if self.state.choice is None:
+            self.family.check(rows)
+
     def learn(
-        self, rows: Rows, encoder: Encoder, levels: Floats | None, n_threads: int
-    ) -> tuple[Self, Served | None]:
-        return self.learn_from(Feed(rows), encoder, levels, n_threads)
+        self, rows: Rows, n_threads: int, *, predicts: bool = False
+    ) -> tuple[Self, Marginals | None]:
+        return self.learn_from(Feed(rows), n_threads, predicts)
 
     def learn_from(
-        self, feed: Feed, encoder: Encoder, levels: Floats | None, n_threads: int
-    ) -> tuple[Self, Served | None]:
+        self, feed: Feed, n_threads: int, predicts: bool
+    ) -> tuple[Self, Marginals | None]:
         rows = feed.rows
-        state, parts, first = _prepared(self.state, rows, encoder), [], 0
-        growth = feed.growth(state) if levels is None else GROWTH
+        state, parts, first = _prepared(self.state, rows), [], 0
+        growth = feed.growth(state) if not predicts else GROWTH
         feed.is_hasty = growth > GROWTH
         while first < rows.size:
             if state.choice is not None and rows.target[first] < 0:
                 state = _for_any_number(state, n_threads)
             ahead = feed.take(slice(first, first + rows_at_a_time(state)))
             n_rows, is_first_move = _next_stretch(state, ahead, growth)
-            state, served = _step(state, ahead.take(slice(n_rows)), levels, n_threads)
-            parts += [served] if served else []
+            state, served = _step(state, ahead.take(slice(n_rows)), n_threads)
+            parts += [(slice(first, first + n_rows), served)] if served and predicts else []
             if is_first_move or state.schedule.has_grown(growth):
                 state = feed.renewed(state, first + n_rows, n_threads)
             first += n_rows
         if state.schedule.is_due_after_call(rows.size):
             state = feed.renewed(state, first, n_threads)
         state = state.capped() if state.family.is_settled else state
-        return type(self)(state), Served.joined(parts) if parts else None
+        shape = (rows.size, *state.family.value_shape)
+        return type(self)(state), Piecewise(shape, parts) if predicts else None
 
-    def predict(self, rows: Rows, levels: Floats, n_threads: int) -> Served:
-        state, parts, step, n_rows = self.state, [], rows_at_a_time(self.state), rows.size
-        for first in range(0, n_rows, step):
-            some = rows if n_rows <= step else rows.take(slice(first, first + step))
-            opinions, accounts = consult(state, some, n_threads)[:2]
-            weights = state.weights.weights_for(accounts)
-            parts.append(serve(state, some, opinions, weights, accounts, levels))
-        return Served.joined(parts)
-
-    def sample(self, rows: Rows, n_draws: int, noise: bool, rng: np.random.Generator) -> Floats:
-        return sampling.sample(self.state, rows, n_draws, noise, rng)
+    def predict(self, rows: Rows, n_threads: int) -> Predictive:
+        state, step = self.state, rows_at_a_time(self.state)
+        spans = (slice(first, first + step) for first in range(0, max(rows.size, 1), step))
+        parts = [consult(state, rows.take(span), n_threads)[:2] for span in spans]
+        opinions, accounts = parts[0]
+        if len(parts) > 1:
+            opinions = Forecast.end_to_end([part[0] for part in parts])
+            accounts = np.concatenate([part[1] for part in parts])
+        weights = state.weights.weights_for(accounts)
+        return Joint(state.family, state.calibration, rows, opinions, weights, accounts, state)
 
     def rows_seen(self, tasks: Ints) -> Ints:
         return self.state.rows_seen(tasks)
@@ -132,20 +192,58 @@ class Pool:
             notes.append(f"each row's loss is multiplied by its weight over {state.weight_unit:g}")
         return state.weights.certificate(state.family.loss_name, tuple(notes))
 
-    def without(self, tasks: Ints, n_threads: int) -> Self:
+    def forget(self, tasks: Ints, n_threads: int) -> Self:
         return type(self)(renewed(forgetting.without(self.state, tasks), n_threads))
 
-    def with_columns(self, encoder: Encoder, n_threads: int) -> Self:
+    def with_columns(self, names: list[str], categorical: bool, n_threads: int) -> Self:
+        encoder = self.encoder.with_columns(names, names if categorical else ())
         return type(self)(renewed(relaid(self.state, encoder), n_threads))
+
+    def with_ceiling(self, n_rows: int | None) -> Self:
+        ceiling = CEILING if n_rows is None else count(n_rows, "max_kept_rows", LEAST_CEILING)
+        if (sample := self.state.sample) is None or sample.ceiling == ceiling:
+            return self
+        return type(self)(replace(self.state, sample=sample.with_ceiling(ceiling)))
 
     def packed(self) -> Self:
         return type(self)(self.state.packed())
 
+    def restored(self) -> Self:
+        refuse_unknown(dict.fromkeys(self.state.experts), EXPERTS)
+        return self
 
-def _prepared(state: PoolState, rows: Rows, encoder: Encoder) -> PoolState:
-    """Take up a call's encoder, and make room for all its rows at once."""
-    if encoder is not state.encoder:
-        state = state.with_encoder(encoder)
+    def coefficients(self, tasks: Ints, expert: str | None, output: int) -> Coefficients:
+        found = task_coefficients(*self.linear_view(expert, output), tasks)
+        return Coefficients(self.feature_names, *found)
+
+    def shared_basis(self, n_directions: int, expert: str | None, output: int) -> Table:
+        own, expert = self.linear_view(expert, output)
+        features = np.array(self.feature_names, object)
+        return {"feature": features} | population(own.linear, expert, n_directions)
+
+    def group_effects(self, group: str | None, output: int) -> Table:
+        return group_effects(self.state, output, group)
+
+    def variance_components(self, task: str, output: int) -> Table:
+        return variance_components(self.state, output, task)
+
+    def explain(self, rows: Rows, classes: Ints | None, n_threads: int) -> Shares:
+        return shares_of(self, rows, classes, n_threads)
+
+    def linear_view(self, expert: str | None, output: int) -> tuple[Output, str]:
+        state = self.state
+        own = state.outputs[output]
+        serving = linear_experts(state.experts) or own.linear.serving
+        if expert is None:
+            losses = dict(zip(state.weights.names, -state.weights.regrets, strict=True))
+            expert = min(serving, key=lambda x: (not EXPERTS[x].has_task_slopes, losses.get(x, 0)))
+        if expert not in serving:
+            raise InputError(f"expert must be one of {', '.join(serving)}; got {expert!r}")
+        return own, expert
+
+
+def _prepared(state: PoolState, rows: Rows) -> PoolState:
+    """Make room for all of a call's rows at once."""
     if not state.schedule.n_rows:
         state = replace(state, weight_unit=float(rows.weight.mean()))
     if rows.size > rows_at_a_time(state):
@@ -182,9 +280,7 @@ def _next_stretch(state: PoolState, ahead: Rows, growth: int) -> tuple[int, bool
     return n_rows, False
 
 
-def _step(
-    state: PoolState, rows: Rows, levels: Floats | None, n_threads: int
-) -> tuple[PoolState, Served | None]:
+def _step(state: PoolState, rows: Rows, n_threads: int) -> tuple[PoolState, Mixed | None]:
     """Score and learn rows among which no refit falls."""
     n_known, schedule, family = state.encoder.n_features, state.schedule, state.family
     encoder = state.encoder.grow(rows.values, schedule.n_rows)
@@ -197,16 +293,11 @@ def _step(
         if (rows.weight != state.weight_unit).any():
             scorer = scorer.weighted(rows.weight / state.weight_unit)
         weights, played = weights.played(scorer, accounts)
-        if levels is not None:
-            served = serve(state, rows, opinions, played, accounts, levels)
+        served = Mixed(family, calibration, rows, opinions, played, accounts)
         if family.has_intervals:
             uniform = (schedule.n_rows + np.arange(rows.size, dtype=np.float64)) * _GOLDEN % 1
-            belief = mixture(played, opinions, calibration.is_plain)
-            scores = family.normal_scores(belief, rows, uniform)
+            scores = family.normal_scores(served.belief, rows, uniform)
             calibration = calibration.counted(scores, accounts)
-    elif levels is not None:
-        unknown = np.full(opinions.mean.shape[1:], np.nan)
-        served = Served(unknown, np.full((len(levels), rows.size), np.nan))
     counts = state.counts.get(runs.tasks) + (runs.starts[1:] - runs.starts[:-1])[:, None]
     n_ever = schedule.n_rows + state.forgotten_rows
     after: dict[str, Any] = {

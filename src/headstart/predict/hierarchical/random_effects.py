@@ -13,8 +13,8 @@ import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
 from headstart._utils.buffers import PersistentTable, TaskRuns, group_rows
+from headstart.basis.crossed import Crossing, next_ridge
 from headstart.predict.families.likelihood import Observed
-from headstart.predict.hierarchical.backfitting import Crossing, next_ridge
 from headstart.predict.preprocessing.encoder import level_codes
 from headstart.predict.preprocessing.rows import Rows
 

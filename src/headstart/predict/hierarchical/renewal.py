@@ -10,6 +10,7 @@ from headstart._utils.threads import one_blas_thread
 from headstart.predict.families.base import Family
 from headstart.predict.families.choice import choose_family
 from headstart.predict.hierarchical import resting, validation
+from headstart.predict.hierarchical.accounts import NEW
 from headstart.predict.hierarchical.experts.registry import flexible_experts
 from headstart.predict.hierarchical.refit import Refit, choose_tasks
 from headstart.predict.hierarchical.reservoir import in_turns
@@ -72,7 +73,9 @@ def renewed(
         family = family.refitted([output.noise for output in outputs])
         calibration = state.calibration.faded(schedule.fitted_rows / max(state.n_rows, 1))
         if family.is_symmetric and state.family.loss_scale:
-            calibration = calibration.for_more_noise(family.loss_scale / state.family.loss_scale)
+            calibration = calibration.for_more_noise(
+                family.loss_scale / state.family.loss_scale, NEW
+            )
         state = replace(
             state,
             family=family,

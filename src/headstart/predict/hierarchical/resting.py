@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
-from headstart.predict.families.base import Scorer
+from headstart.aggregation.hedge import Scorer
 from headstart.predict.hierarchical.accounts import UNLIKE
 from headstart.predict.hierarchical.experts.registry import (
     EXPERTS,
@@ -29,7 +29,7 @@ def may_rest(state: PoolState, n_rows: int) -> bool:
 def leaders(state: PoolState) -> list[str]:
     """Return the experts that have done best in some account, and those that never rest."""
     weights, kept = state.weights, set(_tireless(state))
-    for account, hedge in enumerate(weights.accounts):
+    for account, hedge in enumerate(weights.contexts):
         if account != UNLIKE and hedge.totals.any():
             kept.add(state.experts[weights.awake[hedge.totals.argmin()] % len(state.experts)])
     return [name for name in state.experts if name in kept]

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from headstart._utils.arrays import Floats
+from headstart.aggregation.hedge import Scorer
 from headstart.aggregation.stacking import stack
-from headstart.predict.families.base import Forecast, Scorer
+from headstart.predict.families.base import Forecast
 from headstart.predict.hierarchical import resting
 from headstart.predict.hierarchical.accounts import N_ACCOUNTS, UNLIKE, starting_weights
 from headstart.predict.hierarchical.mixing import mixture

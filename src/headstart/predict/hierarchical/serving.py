@@ -4,42 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headstart._utils.arrays import Bools, Floats, Ints
+from headstart._utils.arrays import Floats, Ints
 from headstart._utils.buffers import TaskRuns, group_rows
-from headstart.predict.families.base import Belief, Forecast
+from headstart.predict.families.base import Forecast
 from headstart.predict.families.likelihood import Observed
 from headstart.predict.hierarchical.accounts import choose_accounts
-from headstart.predict.hierarchical.mixing import mix, mixture
 from headstart.predict.hierarchical.output import Output
 from headstart.predict.hierarchical.state import PoolState
 from headstart.predict.preprocessing.rows import Rows
 
 _VALUES_AT_A_TIME = 2**19  # 4 MB of design rows stay in the cache
 _WIDEST_BLOCK = 128  # past this, a shorter stretch would cost more in overhead than it saves
-NO_LEVELS = np.zeros(0)
-
-
-class Served(NamedTuple):
-    """Each row's mean or probabilities, and its quantiles, (n_levels, n_rows)."""
-
-    mean: Floats
-    quantiles: Floats
-
-    @classmethod
-    def joined(cls, parts: list["Served"]) -> "Served":
-        if len(parts) == 1:
-            return parts[0]
-        means, quantiles = zip(*parts, strict=True)
-        return cls(np.concatenate(means), np.concatenate(quantiles, axis=1))
-
-    def spread(self, where: Bools) -> "Served":
-        """Return these rows in the places that `where` marks, with NaN in the others."""
-        if len(where) == len(self.mean):
-            return self
-        mean = np.full((len(where), *self.mean.shape[1:]), np.nan)
-        quantiles = np.full((len(self.quantiles), len(where)), np.nan)
-        mean[where], quantiles[:, where] = self.mean, self.quantiles
-        return Served(mean, quantiles)
 
 
 class Consulted(NamedTuple):
@@ -95,29 +70,3 @@ def consult(state: PoolState, rows: Rows, n_threads: int, n_known: int | None = 
     opinions = state.family.opinions(forecasts)
     accounts = choose_accounts(seen + runs.ranks[inverse] if learn else seen, opinions)
     return Consulted(opinions, accounts, outputs, runs, design, grouped)
-
-
-def believe(state: PoolState, rows: Rows, n_threads: int) -> tuple[Belief, Floats, Ints]:
-    """Return the mixture's belief about rows with intervals, its weights and their accounts."""
-    opinions, accounts = consult(state, rows, n_threads)[:2]
-    weights = state.weights.weights_for(accounts)
-    return mixture(weights, opinions, state.calibration.is_plain), weights, accounts
-
-
-def serve(
-    state: PoolState,
-    rows: Rows,
-    opinions: Forecast,
-    weights: Floats,
-    accounts: Ints,
-    levels: Floats,
-) -> Served:
-    family = state.family
-    if not family.has_intervals:
-        return Served(mix(weights, opinions.mean), np.zeros((0, rows.size)))
-    belief = mixture(weights, opinions, state.calibration.is_plain)
-    quantiles = np.zeros((0, rows.size))
-    if len(levels):
-        scores = state.calibration.scores(levels[:, None], accounts, family.is_symmetric)
-        quantiles = family.quantiles(belief, rows, scores)
-    return Served(family.mean(belief.value, rows), quantiles)

@@ -9,6 +9,7 @@ import numpy as np
 from headstart._utils.arrays import Floats, Ints
 from headstart._utils.buffers import PersistentTable, TaskRuns
 from headstart.aggregation.calibration import Calibration
+from headstart.aggregation.hedge import Hedge
 from headstart.predict.families.base import Family
 from headstart.predict.families.choice import first_family
 from headstart.predict.families.gaussian import Gaussian
@@ -19,7 +20,6 @@ from headstart.predict.hierarchical.output import Output, Response
 from headstart.predict.hierarchical.reservoir import RowSample
 from headstart.predict.hierarchical.schedule import Schedule
 from headstart.predict.hierarchical.statistics import TaskStatistics
-from headstart.predict.hierarchical.weights import ExpertWeights
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.preprocessing.scaler import Scaling
@@ -86,7 +86,7 @@ class PoolState:
     outputs: list[Output]
     counts: PersistentTable
     sample: RowSample | None
-    weights: ExpertWeights
+    weights: Hedge
     calibration: Calibration
     schedule: Schedule
     seed: int
@@ -200,5 +200,5 @@ def new_outputs(experts: list[str], encoder: Encoder, family: Family) -> list[Ou
     return [Output.start(experts, encoder, likelihood.has_noise) for likelihood in likelihoods]
 
 
-def _new_weights(experts: list[str], family: Family) -> ExpertWeights:
-    return ExpertWeights.start(family.expert_names(experts), starting_weights(experts, family))
+def _new_weights(experts: list[str], family: Family) -> Hedge:
+    return Hedge.start(family.expert_names(experts), starting_weights(experts, family))

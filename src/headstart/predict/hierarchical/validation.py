@@ -88,7 +88,7 @@ def replay(refit: Refit, refitted: list[Refitted], order_by: int | None) -> Repl
                 offset_variance=held_out.variance(positions, runs.ranks) if held_out else None,
             )
             parts.append(forecast.take(scored))
-        forecasts.append(_end_to_end(parts))
+        forecasts.append(Forecast.end_to_end(parts))
     positions = np.concatenate([plan.positions[plan.scored] for plan in plans.values()])
     seen = np.concatenate([plan.runs.ranks[plan.scored] for plan in plans.values()])
     return Replayed(kept.take(positions), forecasts, seen, refitted[-1].response.family, True)
@@ -137,7 +137,9 @@ def _replay_summaries(refitted: list[Refitted], tasks: Ints, rng: np.random.Gene
             ids.append(some[owners[positions[scored]]])
     target = np.concatenate(targets)
     made_up = Rows.of(np.zeros((len(target), 0)), np.concatenate(ids), target)
-    return Replayed(made_up, [_end_to_end(parts)], np.concatenate(seen), Gaussian(1.0), False)
+    return Replayed(
+        made_up, [Forecast.end_to_end(parts)], np.concatenate(seen), Gaussian(1.0), False
+    )
 
 
 def _rows_like(past: Past, rng: np.random.Generator) -> tuple[Floats, Ints]:
@@ -157,8 +159,3 @@ def _rows_like(past: Past, rng: np.random.Generator) -> tuple[Floats, Ints]:
             rows = (level @ rows + np.sqrt(n_rows) * turn @ root) / np.sqrt(count)
         tasks.append(rng.permutation(rows))
     return np.concatenate(tasks), np.repeat(np.arange(len(tasks)), [len(rows) for rows in tasks])
-
-
-def _end_to_end(parts: list[Forecast]) -> Forecast:
-    mean, variance, surprise = (np.hstack([part[k] for part in parts]) for k in range(3))
-    return Forecast(mean, variance, surprise, np.mean([part.noise for part in parts], axis=0))

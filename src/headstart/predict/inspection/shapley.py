@@ -2,20 +2,16 @@
 
 The columns' shares are Shapley values (Shapley, 1953), against a typical row of the same task: each
 is the mean change in the prediction as that column takes the row's value, over the orders in which
-the columns could. Only `Engine.predict` is called, so they cover all that is served.
+the columns could. Only `Model.predict` is called, so they cover all that is served.
 """
 
 import math
-from collections.abc import Callable
 from itertools import permutations
-from typing import NamedTuple
 
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
-from headstart.predict.hierarchical.reduction.columns import WideColumns
-from headstart.predict.hierarchical.reduction.matrices import Matrix, dense
-from headstart.predict.hierarchical.state import PoolState
+from headstart.predict.model import Model, Shares, Table
 from headstart.predict.preprocessing.rows import Rows
 from headstart.tables.names import name_order
 
@@ -23,34 +19,29 @@ _MOST_EXACT = 6  # columns whose every order is taken, for 64 predictions a row
 _PREDICTIONS_A_ROW = 64  # with more columns, orders are drawn until they cost about this many
 _VALUES_AT_A_TIME = 2**20
 
-Predict = Callable[[Rows, Ints], Floats]
-
-
-class Shares(NamedTuple):
-    """`base`, `task` and the (n_columns, n_rows) `columns` add up to the prediction."""
-
-    base: Floats
-    task: Floats
-    columns: Floats
-
 
 def shares_of(
-    state: PoolState, rows: Rows, predict: Predict, shifts: Floats | None = None
+    model: Model, rows: Rows, classes: Ints | None, n_threads: int, shifts: Floats | None = None
 ) -> Shares:
-    """Explain what `predict` gives for rows, which are variants of those at the given positions.
+    """Explain the rows' means or, given each row's class, the probabilities of those.
 
     `shifts` are what each row's task adds to the first columns, where those are directions.
     """
-    columns = [j for j in range(len(state.encoder.sources)) if j != state.time_column]
+
+    def predict(variants: Rows, positions: Ints) -> Floats:
+        mean = model.predict(variants, n_threads).mean
+        return mean if classes is None else mean[np.arange(len(mean)), classes[positions]]
+
+    columns = [j for j in range(len(model.encoder.sources)) if j != model.time_column]
     typical, everyone = rows.values.copy(), np.arange(rows.size)
-    typical[:, columns] = _typical_row(state)[columns]
+    typical[:, columns] = _typical_row(model)[columns]
     n_directions = 0 if shifts is None else shifts.shape[1]
     typical[:, :n_directions] = 0.0
     base = predict(rows._replace(values=typical, task=np.full(rows.size, -1)), everyone)
     typical[:, :n_directions] = 0.0 if shifts is None else shifts
     own = predict(rows._replace(values=typical), everyone)
 
-    taken, weights = _coalitions([state.encoder.sources[j].name for j in columns])
+    taken, weights = _coalitions([model.encoder.sources[j].name for j in columns])
     is_own = np.zeros((len(taken), typical.shape[1]), bool)
     is_own[:, columns] = taken
     shares, step = np.zeros((len(columns), rows.size)), _VALUES_AT_A_TIME // (len(columns) + 8)
@@ -68,31 +59,16 @@ def shares_of(
     return Shares(base, own - base, shares)
 
 
-def wide_shares(
-    wide: WideColumns, state: PoolState, rows: Rows, matrix: Matrix, predict: Predict
-) -> Shares:
-    """Explain a model that reads many columns through a few directions.
-
-    A direction's Shapley value is divided among the columns in proportion to what each adds to it.
-    """
-    directions, k = wide.directions, wide.directions.size
-    base, task, shares = shares_of(state, rows, predict, directions.shifts_of(rows.task))
-    centred, singles = np.nan_to_num(dense(matrix) - directions.centre), directions.singles
-    weights, mixed = directions.weights[:, len(singles) :], shares[len(singles) : k].T
-    moves = centred @ weights
-    centred *= np.divide(mixed, moves, out=np.zeros_like(moves), where=moves != 0) @ weights.T
-    centred[:, singles] += shares[: len(singles)].T
-    columns = np.empty((len(wide.names) + len(shares) - k, rows.size))
-    columns[wide.positions], columns[wide.others(range(len(columns)))] = centred.T, shares[k:]
-    return Shares(base, task, columns)
+def ranked(sizes: dict[str, float]) -> Table:
+    """Return the mean sizes of an explanation's shares as a table of importances."""
+    names = sorted((name for name in sizes if name != "base"), key=lambda name: -sizes[name])
+    return {"column": np.array(names, object), "importance": np.array([sizes[x] for x in names])}
 
 
-def _typical_row(state: PoolState) -> Floats:
+def _typical_row(model: Model) -> Floats:
     """Return each number's mean. A category has no level in particular, like an unseen one."""
-    encoder, centre = state.encoder, state.outputs[0].linear.scaling.centre
-    values = np.full(len(encoder.sources), np.nan)
-    values[encoder.numeric] = centre[1 : 1 + len(encoder.numeric)]
-    return np.where([source.is_text is False for source in encoder.sources], values, np.nan)
+    is_number = [x.is_text is False and not x.is_outside for x in model.encoder.sources]
+    return np.where(is_number, model.scaling.centre, np.nan)
 
 
 def _coalitions(names: list[str]) -> tuple[Bools, Floats]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
 from headstart._utils.words import rounded
-from headstart.predict.model import Engine
+from headstart.predict.model import Model
 from headstart.predict.monitoring import swaps, typos
 from headstart.predict.monitoring.errors import LEVEL, ClassErrors, Errors, NumberErrors
 from headstart.predict.monitoring.records import (
@@ -39,15 +39,15 @@ class Checker:
 
     Attributes
     ----------
-    engine
+    model
         The model before the table, or None if it is the first.
     classes
-        Empty for numbers, and before the first table, when no class is many times another.
+        Empty for numbers.
     place : callable
         Gives the words for a row's number.
     """
 
-    engine: Engine | None
+    model: Model | None
     history: Sequence[TableScore]
     classes: list[Any]
     expects_typos: bool
@@ -72,8 +72,8 @@ class Checker:
             self._note_typos(rows.target[wild], ids[wild], numbers[wild])
         kept = slice(-self._n_rows % self.stride, None, self.stride)
         self._n_rows += rows.size
-        if self.engine is not None and len(numbers[kept]):
-            counts = ColumnCounts.of(self.engine.state, rows)
+        if self.model is not None and len(numbers[kept]):
+            counts = ColumnCounts.of(self.model, rows)
             self._counts = counts if self._counts is None else self._counts + counts
             self._parts.append((rows.take(np.arange(rows.size)[kept]), ids[kept], numbers[kept]))
             self._labels = self._labels or {name: x[:_ROWS_TO_SWAP] for name, x in labels.items()}
@@ -81,20 +81,20 @@ class Checker:
     def finish(self) -> TableCheck:
         """Return what the rows show."""
         check = TableCheck(n_rows=self._n_rows)
-        if self.engine and self._parts and self.engine.state.family.loss_scale:
-            check = self._compared(self.engine, check)
+        if self.model and self._parts and self.model.family.loss_scale:
+            check = self._compared(self.model, check)
         notes = [] if self.expects_typos or check.is_far_off else sorted(self._typos.items())
         return replace(check, notes=[note for _, note in notes])
 
-    def _compared(self, engine: Engine, check: TableCheck) -> TableCheck:
+    def _compared(self, model: Model, check: TableCheck) -> TableCheck:
         parts, ids, numbers = zip(*self._parts, strict=True)
-        rows = Rows(*(None if x[0] is None else np.concatenate(x) for x in zip(*parts)))  # type: ignore[arg-type]  # noqa: B905
+        rows = Rows.joined(parts)
         tasks, places = np.concatenate(ids), np.concatenate(numbers)
-        errors = (ClassErrors if self.classes else NumberErrors).of(engine, rows, self.n_threads)
+        errors = (ClassErrors if self.classes else NumberErrors).of(model, rows, self.n_threads)
         assert self._counts is not None
-        shifts, problems = self._counts.shifts(engine.state), []
-        if engine.n_rows >= _FEWEST_LEARNED:
-            problems = self._problems(engine, rows, errors, shifts)
+        shifts, problems = self._counts.shifts(model), []
+        if model.n_rows >= _FEWEST_LEARNED:
+            problems = self._problems(model, rows, errors, shifts)
             if isinstance(errors, NumberErrors):
                 wild = typos.beyond_intervals(rows.target, errors.limits)
                 self._note_typos(rows.target[wild], tasks[wild], places[wild])
@@ -133,14 +133,14 @@ class Checker:
         )
 
     def _problems(
-        self, engine: Engine, rows: Rows, errors: Errors, shifts: list[ColumnShift]
+        self, model: Model, rows: Rows, errors: Errors, shifts: list[ColumnShift]
     ) -> list[str]:
         """Return the causes that can be named, or else the symptom."""
         if rows.size < FEWEST_ROWS:
             return []
         usual = max(self._usual("surprise", 1.0), 1.0)
-        if pair := self._swapped(engine, rows, shifts, errors.surprise / usual):
-            a, b = (quoted(engine.state.encoder.sources[j].name) for j in pair)
+        if pair := self._swapped(model, rows, shifts, errors.surprise / usual):
+            a, b = (quoted(model.encoder.sources[j].name) for j in pair)
             return [f"columns {a} and {b} seem to have changed places"]
         problems = [
             shift.note
@@ -155,30 +155,30 @@ class Checker:
                 f"the targets are {rounded(ratio, 2)} times as large as was predicted: "
                 "are they in another unit?"
             ]
-        if errors.is_far_off(usual) and not self._is_first_forecast(engine):
+        if errors.is_far_off(usual) and not self._is_first_forecast(model):
             error, expected = rounded(errors.error), rounded(self._usual("error", errors.expected))
             return [
                 f"the targets were predicted with an error of {error}, where {expected} is usual"
             ]
         return []
 
-    def _is_first_forecast(self, engine: Engine) -> bool:
+    def _is_first_forecast(self, model: Model) -> bool:
         """Say whether series are too short to have shown how far they move, and none was scored."""
-        is_short = engine.n_rows < _FEWEST_STEPS * engine.state.schedule.n_tasks
+        is_short = model.n_rows < _FEWEST_STEPS * model.n_tasks
         is_scored = any(score.error is not None for score in self.history)
-        return engine.state.time_column is not None and is_short and not is_scored
+        return model.time_column is not None and is_short and not is_scored
 
     def _swapped(
-        self, engine: Engine, rows: Rows, shifts: list[ColumnShift], excess: float
+        self, model: Model, rows: Rows, shifts: list[ColumnShift], excess: float
     ) -> tuple[int, int] | None:
         unseen = {x.column: self._labels[x.column] for x in shifts if x.kind == "unseen"}
-        pair = swaps.swapped_labels(engine.state.encoder, unseen)
-        pair = pair or swaps.swapped_by_range(engine, rows)
+        pair = swaps.swapped_labels(model.encoder, unseen)
+        pair = pair or swaps.swapped_by_range(model, rows)
         if pair or excess < _WORTH_A_SEARCH:
             return pair
         some = rows.take(np.arange(0, rows.size, 1 + (rows.size - 1) // _ROWS_TO_SWAP))
-        errors = (ClassErrors if self.classes else NumberErrors).of(engine, some, self.n_threads)
-        return swaps.swapped_by_error(engine, some, errors, self.n_threads)
+        errors = (ClassErrors if self.classes else NumberErrors).of(model, some, self.n_threads)
+        return swaps.swapped_by_error(model, some, errors, self.n_threads)
 
     def _usual(self, figure: str, expected: float) -> float:
         ordinary = [x for x in self.history if x.error is not None and not x.is_far_off]

@@ -7,8 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from headstart._utils.arrays import Floats
-from headstart.predict.hierarchical.serving import NO_LEVELS
-from headstart.predict.model import Engine
+from headstart.predict.model import Model
 from headstart.predict.preprocessing.rows import Rows
 
 LEVEL = 0.9
@@ -34,8 +33,9 @@ class NumberErrors:
     scores: Floats
 
     @classmethod
-    def of(cls, engine: Engine, rows: Rows, n_threads: int) -> Self:
-        mean, quantiles = engine.predict(rows, _LEVELS, n_threads)
+    def of(cls, model: Model, rows: Rows, n_threads: int) -> Self:
+        predictive = model.predict(rows, n_threads)
+        mean, quantiles = predictive.mean, predictive.quantile(_LEVELS)
         error, sides = rows.target - quantiles[2], np.delete(quantiles - quantiles[2], 2, axis=0)
         sides /= ndtri(np.delete(_LEVELS, 2))[:, None]
         unit = np.where(error < 0, sides[:2].max(axis=0), sides[2:].max(axis=0))
@@ -112,8 +112,8 @@ class ClassErrors:
     coverage = times_predicted = None
 
     @classmethod
-    def of(cls, engine: Engine, rows: Rows, n_threads: int) -> Self:
-        chances = engine.predict(rows, NO_LEVELS, n_threads).mean
+    def of(cls, model: Model, rows: Rows, n_threads: int) -> Self:
+        chances = model.predict(rows, n_threads).mean
         losses = -np.log(np.maximum(chances, 1e-300))
         entropy = np.sum(chances * losses, axis=1)
         variance = np.sum(chances * (losses - entropy[:, None]) ** 2, axis=1)

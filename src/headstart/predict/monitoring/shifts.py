@@ -7,7 +7,7 @@ import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
 from headstart._utils.words import counted, rounded
-from headstart.predict.hierarchical.state import PoolState
+from headstart.predict.model import Model
 from headstart.predict.monitoring.records import ColumnShift
 from headstart.predict.preprocessing.rows import Rows
 from headstart.tables.names import quoted
@@ -33,10 +33,10 @@ class ColumnCounts:
     squares: Floats
 
     @classmethod
-    def of(cls, state: PoolState, rows: Rows) -> Self:
-        (centre, scale, reach), absent = usual_values(state), np.isnan(rows.values)
+    def of(cls, model: Model, rows: Rows) -> Self:
+        (centre, scale, reach), absent = usual_values(model), np.isnan(rows.values)
         # A new task may well bring a new group.
-        absent[:, state.encoder.pooled] &= rows.task[:, None] >= 0
+        absent[:, model.encoder.pooled] &= rows.task[:, None] >= 0
         distance, known = np.abs(rows.values - centre), np.nan_to_num(rows.values)
         moved, far = ((distance > limit * scale).sum(axis=0) for limit in (_MOVED, reach))
         sums = known.sum(axis=0), (known**2).sum(axis=0)
@@ -45,9 +45,9 @@ class ColumnCounts:
     def __add__(self, other: Self) -> Self:
         return type(self)(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
-    def shifts(self, state: PoolState) -> list[ColumnShift]:
+    def shifts(self, model: Model) -> list[ColumnShift]:
         """Return at most one finding for each column."""
-        centre, scale, _ = usual_values(state)
+        centre, scale, _ = usual_values(model)
         present = np.maximum(self.n_rows - self.absent, 1)
         mean = self.total / present
         spread = np.sqrt(np.maximum(self.squares / present - mean**2, 0))
@@ -68,7 +68,7 @@ class ColumnCounts:
         ).tolist():
             usual = f"{rounded(centre[j])} ± {rounded(scale[j])} that the model learned"
             level = f"averaging {rounded(mean[j])} against the {usual}"
-            if is_absent[j] and (absence := _absence(state, j, self.absent[j] / self.n_rows)):
+            if is_absent[j] and (absence := _absence(model, j, self.absent[j] / self.n_rows)):
                 finding = absence[0], self.absent[j], absence[1]
             elif has_grown[j] or has_shrunk[j]:
                 size = f"{'larger' if has_grown[j] else 'smaller'}, {level}"
@@ -79,7 +79,7 @@ class ColumnCounts:
                 finding = "moved", self.moved[j], f"has moved, {level}"
             else:
                 continue
-            name, (kind, n_rows, words) = state.encoder.sources[j].name, finding
+            name, (kind, n_rows, words) = model.encoder.sources[j].name, finding
             note = f"in {n_rows:,} of {counted(self.n_rows, 'row')}, column {quoted(name)} {words}"
             found.append(ColumnShift(name, kind, int(n_rows), note))
         return found
@@ -90,36 +90,38 @@ def is_unsettling(shift: ColumnShift) -> bool:
     return shift.kind != "moved"
 
 
-def future_notes(state: PoolState, rows: Rows) -> list[str]:
+def future_notes(model: Model, rows: Rows) -> list[str]:
     """Note changes of unit alone: future values may lack columns, or leave the past's range."""
-    shifts = ColumnCounts.of(state, rows).shifts(state)
+    shifts = ColumnCounts.of(model, rows).shifts(model)
     return [shift.note for shift in shifts if shift.kind == "rescaled"]
 
 
-def may_have_shifted(state: PoolState, rows: Rows) -> bool:
-    """Rule out a few ordinary rows quickly."""
-    return rows.size >= FEWEST_ROWS or state.value_scaling.apply(rows.values)[1]
+def shift_notes(model: Model, rows: Rows) -> list[str]:
+    """Note the shifts in rows to predict. A few ordinary rows are ruled out quickly."""
+    if rows.size < FEWEST_ROWS and not model.scaling.apply(rows.values)[1]:
+        return []
+    return [x.note for x in ColumnCounts.of(model, rows).shifts(model) if is_unsettling(x)]
 
 
-def usual_values(state: PoolState) -> Floats:
+def usual_values(model: Model) -> Floats:
     """Return each column's mean, s.d. and reach, or NaN unless it is a number that has varied."""
-    encoder, scaling = state.encoder, state.outputs[0].linear.scaling
-    usual, own = np.full((3, len(encoder.sources)), np.nan), slice(1, 1 + len(encoder.numeric))
-    usual[:, encoder.numeric] = scaling.centre[own], scaling.scale[own], scaling.reach[own]
+    encoder, scaling = model.encoder, model.scaling
+    usual = np.array([scaling.centre, scaling.scale, scaling.reach])
     is_number = [
-        s.is_text is False and not s.is_derived and j != state.time_column
+        s.is_text is False and not s.is_derived and not s.is_outside and j != model.time_column
         for j, s in enumerate(encoder.sources)
     ]
     return np.where((usual[1] > 0) & np.array(is_number, bool), usual, np.nan)
 
 
-def _absence(state: PoolState, column: int, share: float) -> tuple[str, str] | None:
+def _absence(model: Model, column: int, share: float) -> tuple[str, str] | None:
     """Return the kind and the words for a column without known values, unless that is usual."""
-    encoder, source = state.encoder, state.encoder.sources[column]
+    encoder, source = model.encoder, model.encoder.sources[column]
     if not source.is_text:
-        was_whole = source.is_text is False and not encoder.gaps[encoder.numeric == column].any()
+        was_whole = source.is_text is False and not source.is_outside
+        was_whole = was_whole and not encoder.gaps[encoder.numeric == column].any()
         return ("empty", "is empty, which it never was before") if was_whole else None
-    if source.levels.size * _ROWS_A_LEVEL > state.n_rows or (
+    if source.levels.size * _ROWS_A_LEVEL > model.n_rows or (
         column in encoder.pooled and share < 1
     ):
         return None

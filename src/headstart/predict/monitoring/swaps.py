@@ -5,8 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from headstart._utils.arrays import Floats
-from headstart.predict.hierarchical.serving import NO_LEVELS
-from headstart.predict.model import Engine
+from headstart.predict.model import Model
 from headstart.predict.monitoring.errors import Errors
 from headstart.predict.monitoring.shifts import usual_values
 from headstart.predict.preprocessing.encoder import Encoder
@@ -19,9 +18,9 @@ _CLEAR = 4.0  # in standard errors: chance passes it once in a thousand tables o
 _OUT_OF_PLACE, _IN_PLACE = 3.0, 1.5  # root mean squared distances from a column's mean, in s.d.
 
 
-def swapped_by_range(engine: Engine, rows: Rows) -> tuple[int, int] | None:
+def swapped_by_range(model: Model, rows: Rows) -> tuple[int, int] | None:
     """Return two numbers that are each out of place, and would be in place as the other."""
-    fits = _distances(engine, rows.values)
+    fits = _distances(model, rows.values)
     own = fits.diagonal()
     odd = np.maximum.outer(own, own) > _OUT_OF_PLACE
     odd &= np.minimum.outer(own, own) > _IN_PLACE
@@ -30,15 +29,15 @@ def swapped_by_range(engine: Engine, rows: Rows) -> tuple[int, int] | None:
 
 
 def swapped_by_error(
-    engine: Engine, rows: Rows, errors: Errors, n_threads: int
+    model: Model, rows: Rows, errors: Errors, n_threads: int
 ) -> tuple[int, int] | None:
     """Return two numbers whose exchange clearly mends the predictions of these rows."""
-    fits = _distances(engine, rows.values)
+    fits = _distances(model, rows.values)
     plausible = np.maximum(fits, fits.T) < _OUT_OF_PLACE
     pairs = [pair for pair in combinations(range(len(fits)), 2) if plausible[pair]]
     if len(pairs) > _MOST_PAIRS:
         # Exchanged columns leave errors that follow their difference.
-        values = np.nan_to_num(rows.values - np.nan_to_num(usual_values(engine.state)[0]))
+        values = np.nan_to_num(rows.values - np.nan_to_num(usual_values(model)[0]))
         values -= values.mean(axis=0)
         products, along = values.T @ values, np.clip(errors.scores, -10, 10) @ values
         lengths = np.add.outer(products.diagonal(), products.diagonal()) - 2 * products
@@ -46,7 +45,7 @@ def swapped_by_error(
         pairs = sorted(pairs, key=lambda pair: -follows[pair])[:_MOST_PAIRS]
 
     def losses(values: Floats) -> Floats:
-        served = engine.predict(rows._replace(values=values), NO_LEVELS, n_threads)
+        served = model.predict(rows._replace(values=values), n_threads)
         return errors.losses(served.mean)
 
     before, best, most = losses(rows.values), None, 0.0
@@ -71,9 +70,9 @@ def swapped_labels(encoder: Encoder, unseen: dict[str, Column]) -> tuple[int, in
     return next(((a, b) for a, b in combinations(suspects, 2) if knows(a, b) and knows(b, a)), None)
 
 
-def _distances(engine: Engine, values: Floats) -> Floats:
+def _distances(model: Model, values: Floats) -> Floats:
     """Return how far column a's values lie from what column b has had, or NaN."""
-    (centre, scale, _), present = usual_values(engine.state), ~np.isnan(values)
+    (centre, scale, _), present = usual_values(model), ~np.isnan(values)
     counts = np.where(present.any(axis=0) & (scale > 0), present.sum(axis=0), np.nan)
     mean = np.nansum(values, axis=0) / counts
     spread = np.sqrt(np.nansum((values - mean) ** 2, axis=0) / counts)

@@ -15,10 +15,11 @@ from itertools import product
 from typing import Self
 
 import numpy as np
+import polars as pl
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.errors import LimitError
-from headstart.predict.preprocessing.labels import LabelIndex
+from headstart.predict.preprocessing.labels import LabelIndex, natural_order
 from headstart.tables.columns import (
     Column,
     as_labels,
@@ -39,6 +40,7 @@ MAX_LEVELS = 1_000_000  # of one column
 _FEW_LEVELS, _MOST_FEW_LEVELS = 16, 128
 _ROWS_A_LEVEL = 32
 _SIGHTINGS = 3
+_LARGEST_PREDICTION = 1e100
 _GAP = -1
 _BLOCK = 2048
 
@@ -62,6 +64,8 @@ class EncodedColumn:
         Whether it was named as one. A missing id is then no level.
     is_derived : bool
         Whether it is made from other columns, so that the user does not know it.
+    is_outside : bool
+        Whether it holds another model's predictions. It is then a value, and no feature.
     """
 
     name: str
@@ -71,6 +75,7 @@ class EncodedColumn:
     is_pooled: bool = False
     is_group: bool = False
     is_derived: bool = False
+    is_outside: bool = False
 
     def with_levels(self, labels: list[str | None]) -> Self:
         """Return the column that has a code for each of these distinct labels."""
@@ -114,6 +119,7 @@ class Encoder:
         columns: Sequence[Column],
         categorical: Collection[str],
         groups: Collection[str] = (),
+        outside: Collection[str] = (),
     ) -> Self:
         """Decide from the first rows which columns are text."""
         if len(names) > MAX_UNREDUCED:
@@ -126,18 +132,19 @@ class Encoder:
         sources = [
             EncodedColumn(
                 name,
-                name in categorical or holds_text(column),
+                name not in outside and (name in categorical or holds_text(column)),
                 LabelIndex.of(),
                 np.zeros(0, np.int64),
                 is_pooled=name in groups,
                 is_group=name in groups,
+                is_outside=name in outside,
             )
             for name, column in zip(names, columns, strict=True)
         ]
         for source, column in zip(sources, columns, strict=True):
             if source.is_text and source.name not in categorical:
                 _warn_of_numerals(source.name, column)
-        numeric = [j for j, source in enumerate(sources) if not source.is_text]
+        numeric = [j for j, each in enumerate(sources) if not each.is_text and not each.is_outside]
         return cls(sources, np.array(numeric, np.int64), np.zeros((0, 2), np.int64))
 
     @property
@@ -185,6 +192,10 @@ class Encoder:
     def pooled(self) -> list[int]:
         return [j for j, source in enumerate(self.sources) if source.is_pooled]
 
+    @cached_property
+    def outside(self) -> list[int]:
+        return [j for j, source in enumerate(self.sources) if source.is_outside]
+
     def with_columns(self, names: list[str], categorical: Collection[str]) -> Self:
         """Return the encoder with more columns, which have been missing in all rows so far."""
         new = Encoder.start(names, [np.full(1, np.nan)] * len(names), categorical)
@@ -216,8 +227,8 @@ class Encoder:
     def _may_hold_text(self) -> bool:
         return any(source.is_text is not False for source in self.sources)
 
-    def meet(self, columns: Sequence[Column]) -> Self:
-        """Return the encoder that has a code for the levels in `columns`."""
+    def meet(self, columns: Sequence[Column], *, sort: bool = False) -> Self:
+        """Return the encoder with a code for the levels in `columns`, in their order or sorted."""
         if not self._may_hold_text:
             return self
         sources = list(self.sources)
@@ -225,7 +236,10 @@ class Encoder:
             if source.is_text is None:
                 sources[j] = source = replace(source, is_text=holds_text(columns[j]))
             if source.is_text:
-                sources[j] = source.with_levels(as_labels(columns[j])[1])
+                labels = as_labels(columns[j])[1]
+                sources[j] = source.with_levels(
+                    sorted(labels, key=natural_order) if sort else labels
+                )
         unchanged = all(a is b for a, b in zip(sources, self.sources, strict=True))
         return self if unchanged else replace(self, sources=sources)
 
@@ -233,7 +247,9 @@ class Encoder:
         """Return (n_rows, n_sources) values, with NaN for a missing number or an unknown level."""
         read = []
         for source, column, title in zip(self.sources, columns, self._titles, strict=True):
-            if source.is_text is False:
+            if source.is_outside:
+                read.append(_numbers_or_missing(column))
+            elif source.is_text is False:
                 read.append(as_numbers(column, title))
             elif source.is_text:
                 positions, labels = as_labels(column)
@@ -307,7 +323,7 @@ class Encoder:
         return rows
 
     def _numbers(self, values: Floats) -> Floats:
-        if not self.level_features:
+        if not self.level_features and not self.outside:
             return values
         numbers = values[:, self.numeric]
         # A column that began empty and turned out to be text keeps a number that is always missing.
@@ -318,6 +334,15 @@ class Encoder:
 def level_codes(values: Floats) -> Ints:
     """Return a text source's values as integers, with -1 for a level that has no code."""
     return np.where(np.isnan(values), -1, values).astype(np.int64)
+
+
+def _numbers_or_missing(column: Column) -> Floats:
+    """Read another model's predictions. One that is no usable number is no prediction."""
+    if column.dtype.kind not in "biuf":
+        positions, labels = as_labels(column)
+        column = pl.Series(labels, dtype=pl.String).cast(pl.Float64, strict=False).to_numpy()
+        column = column[positions]
+    return np.where(np.abs(column.astype(float)) <= _LARGEST_PREDICTION, column, np.nan)
 
 
 def _warn_of_numerals(name: str, column: Column) -> None:

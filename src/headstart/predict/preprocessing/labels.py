@@ -1,5 +1,6 @@
 """Stable ids for tasks, and for the levels of a category."""
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 
 from headstart._utils.arrays import Ints
 from headstart.errors import InputError
+from headstart.predict.preprocessing.rows import Rows
 from headstart.tables.columns import Column, as_labels
 
 _ONLY_TASK = "all rows"
@@ -103,3 +105,19 @@ def enrol_tasks(
         )
     index = index.extended(labels)
     return index, index.find(labels)[positions]
+
+
+def with_sorted_tasks(before: LabelIndex, after: LabelIndex, rows: Rows) -> tuple[LabelIndex, Rows]:
+    """Number the tasks that `after` has added by their text, whatever order their rows had."""
+    added = [label or "" for label in after.labels[before.size : after.size]]
+    if (ordered := sorted(added, key=natural_order)) == added:
+        return after, rows
+    index = before.extended(ordered)
+    return index, rows._replace(
+        task=np.append(np.arange(before.size), index.find(added))[rows.task]
+    )
+
+
+def natural_order(label: str | None) -> tuple[str, str]:
+    """Put store 2 before store 10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(24), label or ""), label or ""

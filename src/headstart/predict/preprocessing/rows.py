@@ -1,11 +1,16 @@
 """The one record in which rows travel through the predictor."""
 
-from typing import NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
-from headstart.errors import RowError
+from headstart.errors import InputError, RowError
+from headstart.tables.columns import Column, as_numbers
+from headstart.tables.frames import read_column
+
+_LARGEST_FACTOR = 1e30  # of a weight or an exposure, so that its products with data stay finite
 
 
 class Rows(NamedTuple):
@@ -23,6 +28,8 @@ class Rows(NamedTuple):
         1 where the user gave none.
     time : (n_rows, 2) or None
         The instant, and what the local clock showed.
+    wide : (n_rows, n_wide) array, sparse array or None
+        The columns that `values` holds only as a few directions.
     """
 
     values: Floats
@@ -31,6 +38,7 @@ class Rows(NamedTuple):
     weight: Floats
     exposure: Floats
     time: Floats | None = None
+    wide: Any = None
 
     @classmethod
     def of(cls, values: Floats, task: Ints, target: Floats | None = None) -> Self:
@@ -41,6 +49,12 @@ class Rows(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.task)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Return rows end to end, without their wide columns."""
+        columns = zip(*(part._replace(wide=None) for part in parts), strict=True)
+        return cls(*(None if each[0] is None else np.concatenate(each) for each in columns))  # type: ignore[arg-type]
 
     def take(self, rows: Ints | Bools | slice) -> Self:
         if isinstance(rows, slice) and rows.indices(self.size) == (0, self.size, 1):
@@ -59,3 +73,20 @@ def refuse_rows(wrong: Bools, values: Floats, name: str, reason: str, role: str 
             role,
             f"the {role} is missing" if np.isnan(value) else f"the {role} is {value:g}: {reason}",
         )
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> Floats:
+    column = read_column(
+        np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    )
+    if column.shape != (n_rows,):
+        raise InputError(f"X has {n_rows:,} rows, but sample_weight has the shape {column.shape}")
+    return read_factors(column, "sample_weight", "weight")
+
+
+def read_factors(column: Column, name: str, role: str) -> Floats:
+    factors = np.array(as_numbers(column, name))
+    usable = (factors == 0) | ((factors >= 1 / _LARGEST_FACTOR) & (factors <= _LARGEST_FACTOR))
+    reason = f"it must be 0, or from {1 / _LARGEST_FACTOR:g} to {_LARGEST_FACTOR:g}"
+    refuse_rows(~usable, factors, name, reason, role)
+    return factors

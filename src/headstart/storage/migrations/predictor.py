@@ -98,4 +98,39 @@ def _sample(sample: Plain) -> Plain:
     return {"store": {"rows": rows}, "thin_at": sample["thin_at"]}
 
 
-STEPS: dict[int, Callable[[str, Plain], Plain]] = {1: from_format_1}
+def from_format_2(kind: str, state: Plain) -> Plain:
+    """Put the wide columns and the classes with the model that they belong to."""
+    learned = state["learned"]
+    model, wide = learned.pop("engine"), learned.pop("wide", None)
+    if model["tag"] == "pool":
+        model = model | {"tag": "hierarchical"}
+    else:
+        model["dynamic"]["pool"]["tag"] = "hierarchical"
+    pool = model.get("state") or model["dynamic"]["pool"]["state"]
+    pool["weights"] = _hedge(pool["weights"])
+    learned["model"] = {"tag": "reduced", "wide": wide, "inner": model} if wide else model
+    if "classes" in state:
+        learned["classes"] = {"values": state.pop("classes"), "dtype": state.pop("class_type")}
+    return state
+
+
+def _hedge(weights: Plain) -> Plain:
+    """Format 2 did not record who rested when. If any did, those that rest now are left out."""
+    n_rounds, excess, resting = weights["n_rounds"], weights["excess"], weights.get("resting", [])
+    is_steady = ~np.isin(np.arange(len(weights["names"])), resting)
+    loss = weights["least"] + excess
+    return {
+        "names": weights["names"],
+        "contexts": weights["accounts"],
+        "rounds": float(n_rounds) * is_steady,
+        "served": loss * is_steady,
+        "regrets": (excess - weights["expert_excess"]) * is_steady,
+        "banked": weights["banked"],
+        "n_rounds": n_rounds,
+        "loss": loss,
+        "overflow": weights["overflow"],
+        "resting": resting,
+    }
+
+
+STEPS: dict[int, Callable[[str, Plain], Plain]] = {1: from_format_1, 2: from_format_2}

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import clone
 
 from headstart._results.evaluation import POOLED
-from headstart.predict.estimator import several
+from headstart._utils.settings import several
 from headstart.tables.columns import as_numbers
 from headstart.tables.dataset import TableBatch
 from headstart.tables.frames import CheckedColumns, read_column
@@ -20,7 +20,7 @@ def in_memory(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Tabl
     checked = clone(model).set_params(experts=[POOLED])
     known = {"classes": model.classes_} if hasattr(model, "classes_") else {}
     checked.partial_fit(X, y, sample_weight=sample_weight, **known)
-    schema, frame = checked._fitted().schema, checked._frame(X)
+    schema, frame = checked.pipeline.schema, checked.pipeline.frame(X)
     x = dict(zip(schema.names, frame.columns, strict=True))
     if schema.time is not None:  # a series with a zone becomes an array, which can be cut
         x[schema.time.name] = schema.time.write(schema.time.read(x[schema.time.name]))

@@ -95,8 +95,8 @@ def _with_future(
         for reader in data.features
         if reader.n_missing and reader.name in needed
     ]
-    learned = model._fitted()
-    notes += future_notes(learned.engine.state, model._future_table(learned, x)[0].rows)
+    pipeline = model.pipeline
+    notes += future_notes(pipeline.model, pipeline.future(pipeline.frame(x))[0].rows)
     if unknown := sorted(set(columns["task"]) - set(model.tasks_)):
         notes.append(f"forecast as new tasks, which the model has not seen: {listed(unknown)}")
     return Forecasts(columns, [*data.notes, *notes])

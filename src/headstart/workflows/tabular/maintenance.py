@@ -46,7 +46,7 @@ def correction_notes(
     """Point out that a table with other rows was learned under this `name`."""
     if name == "standard input" or not 0 < sum(table.name == name for table in earlier) < _HABIT:
         return []
-    if model._fitted().tasks.n_dropped and rows_of_other_tasks(data, data.n_rows) == data.n_rows:
+    if model.pipeline.tasks.n_dropped and rows_of_other_tasks(data, data.n_rows) == data.n_rows:
         return []  # its tasks were forgotten first
     if earlier[-1].name == name and len(earlier) > 1:
         advice = "run headstart undo twice, and learn it again"

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from headstart._results.evaluation import Grouping
+from headstart._utils.settings import several
 from headstart.errors import InputError
 from headstart.predict import LifelongClassifier, LifelongRegressor
-from headstart.predict.estimator import several
+from headstart.predict.erasure import TABLES_KEY
 from headstart.predict.families.registry import AUTO
-from headstart.predict.maintained import TABLES_KEY
 from headstart.storage.files import interpreting
 from headstart.storage.records import from_plain, to_plain
 from headstart.storage.store import load
@@ -124,7 +124,7 @@ def save_model(model: Any, history: History, path: str | os.PathLike[str]) -> No
 
 def role_names(model: Any) -> tuple[str | None, tuple[str, ...], str | None]:
     """Return the names of a fitted model's exposure, groups and time, which may be positions."""
-    schema, settings = model._fitted().schema, model.get_params()
+    schema, settings = model.pipeline.schema, model.get_params()
 
     def names(role: str) -> tuple[str, ...]:
         given = [] if settings.get(role) is None else several(settings[role])

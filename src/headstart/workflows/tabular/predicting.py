@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from headstart.errors import InputError
+from headstart.predict.inspection.shapley import ranked
 from headstart.predict.monitoring.shifts import ColumnCounts, is_unsettling
-from headstart.predict.watched import ranked, share_names
 from headstart.tables.dataset import Dataset
 from headstart.tables.loading import open_for_predicting
 from headstart.tables.names import quoted
@@ -41,8 +41,8 @@ class Predictions:
     @property
     def notes(self) -> list[str]:
         """What the user should know about the table, and about the columns of the rows so far."""
-        state = self.model._fitted().engine.state
-        notes, shifts = self.data.notes, self._counts.shifts(state) if self._counts else []
+        model = self.model.pipeline.model
+        notes, shifts = self.data.notes, self._counts.shifts(model) if self._counts else []
         for shift in filter(is_unsettling, shifts):
             cause = next(
                 (x for x in notes if x.startswith(f"in column {quoted(shift.column)}")), ""
@@ -64,7 +64,7 @@ class Predictions:
         added += [f"quantile_{level}" for level in self.quantiles]
         added += ["rows_seen"] if self.with_rows_seen else []
         if self.with_shares:
-            added += [f"share_{name}" for name in share_names(self.model._fitted())]
+            added += [f"share_{name}" for name in self.model.pipeline.share_names]
         return [
             f"{name} (input)" if name in added else name for name in self.data.grid.header.names
         ] + added
@@ -99,8 +99,8 @@ class Predictions:
         return list(shares.values())
 
     def _count(self, x: Any) -> None:
-        learned = self.model._fitted()
-        counts = ColumnCounts.of(learned.engine.state, self.model._rows(learned, x))
+        pipeline = self.model.pipeline
+        counts = ColumnCounts.of(pipeline.model, pipeline.rows(pipeline.frame(x)))
         self._counts = counts if self._counts is None else self._counts + counts
 
     def _predicted(self, x: Any) -> list[Any]:

@@ -10,12 +10,11 @@ import numpy as np
 from headstart._utils.arrays import Ints
 from headstart.errors import LimitError
 from headstart.predict.hierarchical.reduction.directions import Directions
-from headstart.predict.hierarchical.reduction.matrices import Matrix, read_matrix
+from headstart.predict.hierarchical.reduction.matrices import read_matrix
 from headstart.predict.hierarchical.reduction.sample import WideSample
 from headstart.predict.preprocessing.encoder import MAX_COLUMNS, EncodedColumn, Encoder
 from headstart.predict.preprocessing.labels import LabelIndex
 from headstart.predict.preprocessing.rows import Rows
-from headstart.predict.preprocessing.schema import Roles
 from headstart.tables.columns import Column, holds_text
 from headstart.tables.frames import SparseColumns
 
@@ -74,16 +73,15 @@ class WideColumns:
         """Return the features, or their names, that are not wide."""
         return [features[j] for j in range(len(features)) if j not in self._positions]
 
-    def split(self, roles: Roles) -> tuple[Roles, Matrix]:
-        """Return the encoder's columns, with zeros for the directions, and the wide block."""
-        matrix = read_matrix(roles.features, self.positions, self.names)
-        zeros = [np.zeros(matrix.shape[0])] * self.directions.size
-        return roles._replace(features=zeros + self.others(roles.features)), matrix
+    def split(self, features: Sequence[Column], n_rows: int) -> list[Column]:
+        """Return the encoder's columns, with zeros for the directions."""
+        return [np.zeros(n_rows)] * self.directions.size + self.others(features)
 
-    def filled(self, rows: Rows, matrix: Matrix) -> Rows:
-        """Return rows that were read from `split`, with the directions' values."""
-        features, others = self.directions.apply(matrix, rows.task), self.narrow(rows).values
-        return rows._replace(values=np.hstack([features, others]))
+    def filled(self, rows: Rows, features: Sequence[Column]) -> Rows:
+        """Return rows that were read from `split`, with the wide block and its directions."""
+        matrix = read_matrix(features, self.positions, self.names)
+        values = np.hstack([self.directions.apply(matrix, rows.task), self.narrow(rows).values])
+        return rows._replace(values=values, wide=matrix)
 
     def narrow(self, rows: Rows) -> Rows:
         return rows._replace(values=rows.values[:, self.directions.size :])

@@ -1,0 +1,227 @@
+"""A hierarchical model that sees hundreds of columns through a few directions.
+
+A row is forecast through directions that were fitted before it came, so the certificate holds. New
+directions make every summary meaningless, so all are rebuilt from the kept rows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from headstart._utils.arrays import Floats, Ints
+from headstart._utils.threads import one_blas_thread
+from headstart.aggregation.certificate import Certificate
+from headstart.errors import InputError
+from headstart.predict.families.base import Family
+from headstart.predict.hierarchical import forgetting
+from headstart.predict.hierarchical.model import Feed, HierarchicalModel
+from headstart.predict.hierarchical.rebuilding import rebuilt
+from headstart.predict.hierarchical.reduction.columns import WideColumns
+from headstart.predict.hierarchical.reduction.directions import Directions
+from headstart.predict.hierarchical.reduction.matrices import dense
+from headstart.predict.hierarchical.reduction.targets import working_targets
+from headstart.predict.hierarchical.state import PoolState
+from headstart.predict.inspection.coefficients import population, task_coefficients
+from headstart.predict.inspection.shapley import shares_of
+from headstart.predict.model import Coefficients, Marginals, Predictive, Shares, Table
+from headstart.predict.preprocessing.encoder import Encoder
+from headstart.predict.preprocessing.rows import Rows
+from headstart.predict.preprocessing.scaler import Scaling
+from headstart.tables.columns import Column
+
+_HASTY_GROWTH = 16  # within a table that is all in hand, since each refit starts from nothing
+
+
+@dataclass(frozen=True)
+class ReducedModel:
+    """The wide columns, and the model whose first features are their directions."""
+
+    tag: ClassVar[str] = "reduced"
+
+    wide: WideColumns
+    inner: HierarchicalModel
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.inner.encoder
+
+    @property
+    def family(self) -> Family:
+        return self.inner.family
+
+    @property
+    def scaling(self) -> Scaling:
+        return self.inner.scaling
+
+    @property
+    def time_column(self) -> None:
+        return None
+
+    @property
+    def feature_names(self) -> list[str]:
+        """The encoder's features, with the wide columns in place of their directions."""
+        names = self.encoder.feature_names
+        return [names[0], *self.wide.names, *names[1 + self.wide.directions.size :]]
+
+    @property
+    def n_rows(self) -> int:
+        return self.inner.n_rows
+
+    @property
+    def n_tasks(self) -> int:
+        return self.inner.n_tasks
+
+    def meet(self, columns: Sequence[Column]) -> Self:
+        return type(self)(self.wide, self.inner.meet(self.wide.split(columns, 0)))
+
+    def encode(self, columns: Sequence[Column], tasks: Ints) -> Rows:
+        rows = self.inner.encode(self.wide.split(columns, len(tasks)), tasks)
+        return self.wide.filled(rows, columns)
+
+    def check(self, rows: Rows) -> None:
+        self.inner.check(rows)
+
+    def learn(
+        self, rows: Rows, n_threads: int, *, predicts: bool = False
+    ) -> tuple[Self, Marginals | None]:
+        feed = _WideFeed(rows, self.wide)
+        inner, expected = self.inner.learn_from(feed, n_threads, predicts)
+        return type(self)(feed.kept(inner.state, rows.size), inner), expected
+
+    def predict(self, rows: Rows, n_threads: int) -> Predictive:
+        return self.inner.predict(rows._replace(wide=None), n_threads)
+
+    def forget(self, tasks: Ints, n_threads: int) -> Self:
+        wide = replace(self.wide, sample=self.wide.sample.without(tasks))
+        wide, state = _renewed(wide, forgetting.without(self.inner.state, tasks), n_threads)
+        return type(self)(wide, HierarchicalModel(state))
+
+    def with_columns(self, names: list[str], categorical: bool, n_threads: int) -> Self:
+        sample = replace(self.wide.sample, narrow=self.wide.sample.narrow.widened(len(names)))
+        inner = self.inner.with_columns(names, categorical, n_threads)
+        return type(self)(replace(self.wide, sample=sample), inner)
+
+    def with_ceiling(self, n_rows: int | None) -> Self:
+        if n_rows is not None:
+            raise InputError(
+                "a model with hundreds of columns is refitted from the rows of every task, so it "
+                "takes no ceiling on the rows kept"
+            )
+        return self
+
+    def packed(self) -> Self:
+        return type(self)(self.wide, self.inner.packed())
+
+    def restored(self) -> Self:
+        return type(self)(self.wide, self.inner.restored())
+
+    def rows_seen(self, tasks: Ints) -> Ints:
+        return self.inner.rows_seen(tasks)
+
+    def expert_weights(self, rows_seen: int) -> dict[str, float]:
+        return self.inner.expert_weights(rows_seen)
+
+    def certificate(self) -> Certificate:
+        return self.inner.certificate()
+
+    def coefficients(self, tasks: Ints, expert: str | None, output: int) -> Coefficients:
+        """The standard errors include the doubt about the directions themselves."""
+        view, directions = self.inner.linear_view(expert, output), self.wide.directions
+        own, columns = slice(1, 1 + directions.size), slice(1, 1 + len(self.wide.names))
+        shifts = np.zeros((len(tasks), self.encoder.n_features))
+        shifts[:, own] = directions.shifts_of(tasks)
+        mean, deviation = task_coefficients(*view, tasks, self._to_columns(), shifts)
+        slopes = task_coefficients(*view, tasks)[0][:, own]
+        doubt, variance = slopes**2 @ directions.doubts.T**2, deviation**2
+        variance[:, columns] += doubt
+        variance[:, 0] += doubt @ directions.centre**2
+        return Coefficients(self.feature_names, mean, np.sqrt(variance))
+
+    def shared_basis(self, n_directions: int, expert: str | None, output: int) -> Table:
+        own, expert = self.inner.linear_view(expert, output)
+        found = population(own.linear, expert, n_directions, self._to_columns())
+        return {"feature": np.array(self.feature_names, object)} | found
+
+    def group_effects(self, group: str | None, output: int) -> Table:
+        return self.inner.group_effects(group, output)
+
+    def variance_components(self, task: str, output: int) -> Table:
+        return self.inner.variance_components(task, output)
+
+    def explain(self, rows: Rows, classes: Ints | None, n_threads: int) -> Shares:
+        """A direction's share is divided among the columns by what each adds to it."""
+        wide, matrix, rows = self.wide, rows.wide, rows._replace(wide=None)
+        directions, k = wide.directions, wide.directions.size
+        shifts = directions.shifts_of(rows.task)
+        base, task, shares = shares_of(self.inner, rows, classes, n_threads, shifts)
+        centred, singles = np.nan_to_num(dense(matrix) - directions.centre), directions.singles
+        weights, mixed = directions.weights[:, len(singles) :], shares[len(singles) : k].T
+        moves = centred @ weights
+        centred *= np.divide(mixed, moves, out=np.zeros_like(moves), where=moves != 0) @ weights.T
+        centred[:, singles] += shares[: len(singles)].T
+        columns = np.empty((len(wide.names) + len(shares) - k, rows.size))
+        columns[wide.positions], columns[wide.others(range(len(columns)))] = centred.T, shares[k:]
+        return Shares(base, task, columns)
+
+    def _to_columns(self) -> Floats:
+        """Return the matrix that takes the encoder's coefficients to those of `feature_names`."""
+        wide, n_features = self.wide, self.encoder.n_features
+        directions, n_columns = wide.directions, len(wide.names)
+        own, n_others = slice(1, 1 + directions.size), n_features - 1 - directions.size
+        matrix = np.zeros((1 + n_columns + n_others, n_features))
+        matrix[0, 0], matrix[0, own] = 1.0, -directions.centre @ directions.weights
+        matrix[1 : 1 + n_columns, own] = directions.weights
+        matrix[1 + n_columns :, own.stop :] = np.eye(n_others)
+        return matrix
+
+
+@dataclass
+class _WideFeed(Feed):
+    """One call's rows. `wide` follows the pool as it learns them."""
+
+    wide: WideColumns
+
+    def __post_init__(self) -> None:
+        self.matrix, self.rows = self.rows.wide, self.wide.narrow(self.rows)._replace(wide=None)
+        self._n_kept = 0
+
+    def growth(self, state: PoolState) -> int:
+        return max(super().growth(state), _HASTY_GROWTH * (self.rows.size > state.n_rows))
+
+    def take(self, span: slice) -> Rows:
+        rows = self.rows.take(span)
+        features = self.wide.directions.apply(self.matrix[span], rows.task)
+        return rows._replace(values=np.hstack([features, rows.values]))
+
+    def renewed(self, state: PoolState, n_learned: int, n_threads: int) -> PoolState:
+        self.wide, state = _renewed(self.kept(state, n_learned), state, n_threads)
+        return state
+
+    def kept(self, state: PoolState, n_learned: int) -> WideColumns:
+        """Return the columns whose sample has the call's first `n_learned` rows."""
+        span, first_row = slice(self._n_kept, n_learned), state.n_rows - n_learned + self._n_kept
+        if n_learned > self._n_kept:
+            sample = self.wide.sample.extended(self.rows.take(span), self.matrix[span], first_row)
+            self.wide, self._n_kept = replace(self.wide, sample=sample), n_learned
+        return self.wide
+
+
+def _renewed(wide: WideColumns, state: PoolState, n_threads: int) -> tuple[WideColumns, PoolState]:
+    """Fit new directions to the kept rows, and then the pool to those rows' new features."""
+    rows, matrix = wide.sample.shuffled()
+    blank = np.zeros((rows.size, wide.directions.size))
+    others = state.encoder.design(np.hstack([blank, rows.values]))
+    for _ in range(2):  # a family that the refit chooses may want its target on another scale
+        family, rng = state.family, np.random.default_rng([state.seed, state.n_rows])
+        with one_blas_thread():
+            directions, features = Directions.fit(
+                matrix, others, rows.task, working_targets(family, rows), rng
+            )
+        wide, encoder = wide.redirected(directions, state.encoder)
+        values = np.hstack([features, rows.values])
+        state = rebuilt(state, encoder.with_gaps(values), rows._replace(values=values), n_threads)
+        if type(state.family) is type(family):
+            break
+    return wide, state

@@ -1,0 +1,332 @@
+"""A model together with the way from a user's table to its rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from headstart._utils.arrays import Bools, Floats, Ints
+from headstart._utils.settings import several
+from headstart.errors import InputError, LimitError
+from headstart.predict.families.base import Family
+from headstart.predict.forecasting.future import FutureTable
+from headstart.predict.forecasting.model import Forecaster
+from headstart.predict.forecasting.seasons import Season
+from headstart.predict.hierarchical.experts.registry import choose_pool
+from headstart.predict.hierarchical.model import HierarchicalModel
+from headstart.predict.hierarchical.reduction.columns import WideColumns
+from headstart.predict.hierarchical.reduction.model import ReducedModel
+from headstart.predict.model import Marginals, Model, Piecewise, Table
+from headstart.predict.monitoring.records import TableScore
+from headstart.predict.preprocessing.encoder import MAX_UNREDUCED, Encoder
+from headstart.predict.preprocessing.labels import (
+    LabelIndex,
+    enrol_tasks,
+    find_tasks,
+    with_sorted_tasks,
+)
+from headstart.predict.preprocessing.remarks import (
+    rounded_note,
+    unused_note,
+    warn_of,
+    without_row_numbers,
+)
+from headstart.predict.preprocessing.rows import Rows, read_factors, read_weights, refuse_rows
+from headstart.predict.preprocessing.schema import InputSchema, Roles
+from headstart.predict.preprocessing.targets import ClassLabels, read_targets
+from headstart.predict.preprocessing.times import TimeColumn, with_zone
+from headstart.storage.records import store_by_tag
+from headstart.tables.columns import Column, as_labels
+from headstart.tables.frames import Frame, read_frame
+from headstart.tables.names import listed
+
+MAX_SHARES = 2**27  # numbers in one explanation: 1 GB
+BASE, TASK = "base", "task"  # the shares of an explanation that belong to no column
+_MOST_TABLES = 260  # in the history: five years of weeks
+
+store_by_tag(Model, {kind.tag: kind for kind in (HierarchicalModel, ReducedModel, Forecaster)})
+
+
+class Settings(NamedTuple):
+    """The settings that a first table fixes, as the estimators document them."""
+
+    task: str | int | None
+    time: str | int | None
+    season: Season
+    exposure: str | int | None
+    groups: Sequence[str | int] | str | int | None
+    categorical: Sequence[str | int] | None
+    outside: Sequence[str | int] | str | int | None
+    experts: str | Sequence[str]
+    family: Family | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """All that an estimator has learned.
+
+    It never changes. A call that learns builds another and swaps it in as its last act, so a
+    failed call leaves the estimator as it was, and a reader needs no lock.
+
+    Attributes
+    ----------
+    classes
+        None for a numeric target.
+    history
+        How each of the latest tables was predicted before it was learned.
+    """
+
+    schema: InputSchema
+    tasks: LabelIndex
+    model: Model
+    classes: ClassLabels | None = None
+    history: tuple[TableScore, ...] = ()
+
+    @classmethod
+    def start(
+        cls, frame: Frame, target: Column, classes: ClassLabels | None, settings: Settings
+    ) -> Self:
+        """Give a first table's columns their roles, and choose the kind of model."""
+        schema = _with_time(
+            InputSchema.of(frame, settings.task, settings.exposure), frame, settings
+        )
+        categorical, groups, outside = (
+            [schema.names[schema.position(x)] for x in ([] if named is None else several(named))]
+            for named in (settings.categorical, settings.groups, settings.outside)
+        )
+        for setting, names, others in ("groups", groups, []), ("outside", outside, groups):
+            taken = {*others, schema.time and schema.time.name}
+            if wrong := [x for x in names if x not in schema.feature_names or x in taken]:
+                raise InputError(
+                    f"column {wrong[0]!r} already has another role: take it out of {setting}"
+                )
+        targets = classes.encode(target) if classes else read_targets(target)
+        schema = without_row_numbers(schema, frame, targets, {*categorical, *groups, *outside})
+        names, columns = schema.feature_names, schema.split(frame, "").features
+        pool, has_exposure = choose_pool(settings.experts), schema.exposure is not None
+
+        def hierarchical(encoder: Encoder) -> HierarchicalModel:
+            return HierarchicalModel.start(
+                encoder, pool, settings.family, settings.seed, has_exposure=has_exposure
+            )
+
+        def encoder_of(names: list[str], columns: Sequence[Column]) -> Encoder:
+            return Encoder.start(names, columns, categorical, groups, outside)
+
+        model: Model
+        if schema.time is not None:
+            if schema.time.name in categorical:
+                raise InputError(
+                    f"column {schema.time.name!r} cannot be both the time and categorical"
+                )
+            model = Forecaster.start(
+                encoder_of(names, columns),
+                pool,
+                settings.family,
+                settings.seed,
+                time=schema.time,
+                season=settings.season,
+                has_exposure=has_exposure,
+            )
+        elif wide := WideColumns.find(names, columns, {*categorical, *groups, *outside}):
+            narrow = encoder_of(wide.others(names), wide.others(columns))
+            model = ReducedModel(wide, hierarchical(narrow))
+        else:
+            model = hierarchical(encoder_of(names, columns))
+        return cls(schema, LabelIndex.of(), model, classes)
+
+    @property
+    def forecaster(self) -> tuple[Forecaster, TimeColumn]:
+        """The model and its time column, for what only a model with a time can do."""
+        if not isinstance(self.model, Forecaster) or self.schema.time is None:
+            raise InputError("this model has no time column: name one as time=, and fit again")
+        return self.model, self.schema.time
+
+    @property
+    def column_names(self) -> list[str]:
+        """The names of the features, and then the exposure's."""
+        schema = self.schema
+        exposure = "" if schema.exposure is None else schema.names[schema.exposure]
+        return [*schema.feature_names, exposure]
+
+    @property
+    def share_names(self) -> list[str]:
+        """The keys of an explanation. The time's share is part of the base."""
+        schema = self.schema
+        names = [x for x in schema.feature_names if not schema.time or x != schema.time.name]
+        own = [f"{name} (column)" if name in (BASE, TASK) else name for name in names]
+        return [BASE, *own] if schema.task is None else [BASE, TASK, *own]
+
+    def frame(self, X: Any) -> Frame:
+        """Read any table as one whose columns' kinds are known."""
+        if isinstance(X, Frame):
+            return X
+        time = self.schema.time
+        return with_zone(read_frame(X, kinds_known=True), X, time.name if time else None)
+
+    def roles(self, frame: Frame) -> Roles:
+        owner = "LifelongClassifier" if self.classes else "LifelongRegressor"
+        return self.schema.split(frame, owner)
+
+    def targets(self, column: Column) -> Floats:
+        return self.classes.encode(column) if self.classes else read_targets(column)
+
+    def rows(self, frame: Frame) -> Rows:
+        """Return rows to predict, whose tasks and levels may be unknown."""
+        roles = self.roles(frame)
+        return self._encoded(self.model, roles, find_tasks(self.tasks, roles.task, len(frame)))
+
+    def output_of(self, label: Any) -> int:
+        """Return which of the model's outputs stands for a class."""
+        if self.classes and len(self.classes.values) > 2:
+            return self.classes.position(label)
+        if label is not None:
+            raise InputError("label= is for a classifier with three classes or more")
+        return 0
+
+    def learn(
+        self, frame: Frame, targets: Floats, sample_weight: Any, n_threads: int, *, predicts: bool
+    ) -> tuple[Self, Marginals | None]:
+        """Return the pipeline after these rows and, if it `predicts`, what it expected of them."""
+        roles = self.roles(frame)
+        model = self.model.meet(roles.features)
+        tasks, rows, counted = self._enrolled(model, roles, targets, sample_weight)
+        if not frame.is_checked:
+            rounded = rounded_note(self.schema.task_name, roles.task, self.tasks, tasks)
+            warn_of([unused_note(self.schema, frame), rounded])
+        model, expected = model.learn(rows.take(counted), n_threads, predicts=predicts)
+        if expected is not None and not isinstance(counted, slice):
+            expected = Piecewise((rows.size, *expected.mean.shape[1:]), [(counted, expected)])
+        return type(self)(self.schema, tasks, model, self.classes, self.history), expected
+
+    def recorded(self, score: TableScore) -> Self:
+        """Return the pipeline with one more table in its history."""
+        return replace(self, history=(*self.history, score)[-_MOST_TABLES:])
+
+    def forget(self, tasks: Ints, n_threads: int) -> Self:
+        """Return the pipeline without these tasks, which are distinct and ascending."""
+        if len(tasks) == len(self.tasks.present):
+            raise InputError(
+                "these are all of the model's tasks: delete the model, or start it again"
+            )
+        model = self.model.forget(tasks, n_threads)
+        return replace(self, tasks=self.tasks.without(set(tasks.tolist())), model=model)
+
+    def with_columns(self, names: list[str], categorical: bool, n_threads: int) -> Self:
+        """Return the pipeline with more features, which count as missing in all earlier rows."""
+        schema = self.schema
+        used = {name for j, name in enumerate(schema.names) if j not in schema.left_out}
+        if known := [name for name in names if name in used]:
+            raise InputError(f"the model already has {listed(known)}")
+        if len(self.model.encoder.sources) + len(names) > MAX_UNREDUCED:
+            raise LimitError(f"columns can be added only up to the limit of {MAX_UNREDUCED}")
+        model = self.model.with_columns(names, categorical, n_threads)
+        return replace(self, schema=schema.with_columns(names), model=model)
+
+    def packed(self) -> Self:
+        """Return the pipeline with nothing in it that is no longer current, to be stored."""
+        return replace(self, tasks=self.tasks.packed(), model=self.model.packed())
+
+    def explain(self, rows: Rows, label: Any, n_threads: int) -> dict[str, Floats]:
+        """Return the shares of each row's prediction, under `share_names`."""
+        names = self.share_names
+        if rows.size * len(names) > MAX_SHARES:
+            raise LimitError(
+                f"{len(names):,} shares of {rows.size:,} rows are past the limit of {MAX_SHARES:,} "
+                "numbers: explain fewer rows at a time"
+            )
+        classes = self._classes_to_explain(rows, label, n_threads)
+        base, task, columns = self.model.explain(rows, classes, n_threads)
+        first = [base + task] if self.schema.task is None else [base, task]
+        return dict(zip(names, [*first, *columns], strict=True))
+
+    def future(self, frame: Frame) -> tuple[FutureTable, Column]:
+        """Read a table of future values, which may lack columns. Also return each row's task."""
+        schema, absent = self.schema, list[str]()
+        if schema.named and frame.names is not None:
+            keys = schema.task_name, self.forecaster[1].name
+            absent = [name for name in schema.names if name not in (*frame.names, *keys)]
+            fills = [
+                np.full(len(frame), 1.0 if schema.position(name) == schema.exposure else np.nan)
+                for name in absent
+            ]
+            frame = Frame([*frame.names, *absent], [*frame.columns, *fills])
+        has = np.array([name not in absent for name in self.column_names])
+        table, task = FutureTable(self.rows(frame), has), self.roles(frame).task
+        if task is None:
+            return table, np.full(len(frame), self.tasks.labels[0], object)
+        positions, labels = as_labels(task)
+        return table, np.array(labels, object)[positions]
+
+    def steps_ahead(
+        self, horizon: int, future: tuple[FutureTable, Column] | None
+    ) -> tuple[Table, Rows]:
+        """Return the `task` and `time` columns of a forecast, and its rows."""
+        (model, time), labels = self.forecaster, self.tasks.labels[: self.tasks.size]
+        given = future and future[0]
+        rows, sources = model.future_rows(time, horizon, given, self.column_names, labels)
+        assert rows.time is not None
+        tasks = np.array(labels, object)[rows.task] if future is None else future[1][sources]
+        return {"task": tasks, "time": time.write(rows.time)}, rows
+
+    def _encoded(self, model: Model, roles: Roles, tasks: Ints) -> Rows:
+        rows = model.encode(roles.features, tasks)
+        if roles.time is not None:
+            rows = rows._replace(time=roles.time)
+        if roles.exposure is not None:
+            name = f"the exposure {self.column_names[-1]!r}"
+            rows = rows._replace(exposure=read_factors(roles.exposure, name, "exposure"))
+        return rows
+
+    def _enrolled(
+        self, model: Model, roles: Roles, targets: Floats, sample_weight: Any
+    ) -> tuple[LabelIndex, Rows, Bools | slice]:
+        """Return the index with the new tasks, the rows, and those with weight and exposure."""
+        n_rows, name = len(targets), self.schema.task_name
+        index, ids = enrol_tasks(self.tasks, roles.task, n_rows, name)
+        rows = self._encoded(model, roles, ids)._replace(target=targets)
+        counted: Bools | slice = slice(None)
+        if sample_weight is not None:
+            rows = rows._replace(weight=read_weights(sample_weight, n_rows))
+        if sample_weight is not None or roles.exposure is not None:
+            impossible = (rows.exposure == 0) & (targets != 0) & (rows.weight > 0)
+            reason = "its exposure is 0, so it can only be 0"
+            refuse_rows(impossible, targets, "the target y", reason)
+            counts = (rows.weight > 0) & (rows.exposure > 0)
+            if not counts.any():
+                raise InputError(
+                    "every row's weight or exposure is zero, so there is nothing to learn"
+                )
+            if not counts.all():  # a task whose rows all count for nothing is not enrolled
+                column = None if roles.task is None else roles.task[counts]
+                index, ids[counts] = enrol_tasks(self.tasks, column, int(counts.sum()), name)
+                ids[~counts], counted = 0, counts
+        model.check(rows)
+        if roles.time is not None:  # the order of the rows then changes nothing
+            index, rows = with_sorted_tasks(self.tasks, index, rows)
+        return index, rows, counted
+
+    def _classes_to_explain(self, rows: Rows, label: Any, n_threads: int) -> Ints | None:
+        if self.classes is None:
+            if label is not None:
+                raise InputError("label= is for a classifier")
+            return None
+        if label is not None:
+            return np.full(rows.size, self.classes.position(label))
+        if len(self.classes.values) == 2:
+            return np.ones(rows.size, np.int64)
+        return np.asarray(self.model.predict(rows, n_threads).mean.argmax(axis=1))
+
+
+def _with_time(schema: InputSchema, frame: Frame, settings: Settings) -> InputSchema:
+    if settings.time is None:
+        if settings.season is not None and not np.array_equal(settings.season, "auto"):
+            raise InputError(f"season={settings.season!r} needs a time column: name one as time=")
+        return schema
+    position = schema.position(settings.time)
+    name = schema.names[position]
+    if name not in schema.feature_names:
+        raise InputError(f"column {name!r} cannot be the time and have another role")
+    return replace(schema, time=TimeColumn.start(name, frame.columns[position]))
