@@ -35,7 +35,9 @@ class Mixed:
 
     @property
     def mean(self) -> Floats:
-        return self.family.mean(mix(self.weights, self.opinions.mean), self.rows)
+        if not self.family.has_intervals:
+            return mix(self.weights, self.opinions.mean)
+        return self.family.mean(self.belief.value, self.rows)
 
     def quantile(self, levels: Floats) -> Floats:
         scores = self.calibration.scores(levels[:, None], self.accounts, self.family.is_symmetric)
