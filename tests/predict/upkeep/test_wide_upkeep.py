@@ -48,7 +48,7 @@ def test_a_wide_model_gives_each_column_its_share(form, monkeypatch):
     assert_allclose(sum(shares), model.predict(form(query)), rtol=0, atol=1e-9)
     truth = np.nan_to_num(query[:, 1:] - x[:, 1:].mean(axis=0)) * SLOPES
     assert rmse(np.transpose(columns), truth) < 0.2 * truth.std()
-    monkeypatch.setattr("headstart.predict.watched.MAX_SHARES", 1000)
+    monkeypatch.setattr("headstart.predict.pipeline.MAX_SHARES", 1000)
     with pytest.raises(LimitError, match="fewer rows"):
         model.explain(form(query))
 
