@@ -8,7 +8,7 @@ from scipy.special import huber
 from headstart import LifelongClassifier, LifelongRegressor
 from headstart.aggregation.hedge import Hedge
 from headstart.predict.families.gaussian import Gaussian
-from headstart.predict.hierarchical.accounts import N_ACCOUNTS
+from headstart.predict.hierarchical.contexts import N_ACCOUNTS
 from headstart.predict.preprocessing.rows import Rows
 from tests.predict.samples import messy
 

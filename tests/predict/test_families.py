@@ -11,7 +11,7 @@ from scipy.stats import nbinom
 from headstart.errors import InputError
 from headstart.predict.families.base import Belief
 from headstart.predict.families.count import Count
-from headstart.predict.hierarchical.accounts import UNLIKE
+from headstart.predict.hierarchical.contexts import UNLIKE
 from headstart.predict.hierarchical.serving import consult
 from tests.predict.samples import coverage, fitted, rmse, rows, shops_and_mean
 

@@ -16,8 +16,7 @@ from headstart.predict.families.gaussian import Gaussian
 from headstart.predict.families.likelihood import GAUSSIAN, Observed
 from headstart.predict.families.registry import FAMILIES
 from headstart.predict.hierarchical.boosting import N_FOLDS, Forests
-from headstart.predict.hierarchical.experts.fitting import Expert
-from headstart.predict.hierarchical.experts.registry import EXPERTS
+from headstart.predict.hierarchical.experts import EXPERTS, Expert
 from headstart.predict.hierarchical.schedule import Schedule
 from headstart.predict.hierarchical.screening import screen
 from headstart.predict.hierarchical.statistics import TaskStatistics

@@ -6,7 +6,7 @@ from headstart import LifelongClassifier, load
 from headstart.aggregation.hedge import Hedge
 from headstart.predict.hierarchical import model as loop
 from headstart.predict.hierarchical import resting
-from headstart.predict.hierarchical.accounts import N_ACCOUNTS
+from headstart.predict.hierarchical.contexts import N_ACCOUNTS
 from tests.predict.samples import fitted, random_slopes, rmse
 from tests.predict.test_certificate import huber_scorer
 

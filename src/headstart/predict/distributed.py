@@ -23,11 +23,10 @@ from headstart.basis.evidence import Evidence, weigh_evidence
 from headstart.basis.prior import Prior
 from headstart.basis.quadratics import Quadratics
 from headstart.predict.families.gaussian import Gaussian
-from headstart.predict.hierarchical.accounts import N_ACCOUNTS
-from headstart.predict.hierarchical.experts.fitting import Fitter
-from headstart.predict.hierarchical.experts.group import ExpertGroup
-from headstart.predict.hierarchical.experts.registry import choose_pool, fit_experts
+from headstart.predict.hierarchical.contexts import N_ACCOUNTS
+from headstart.predict.hierarchical.experts import Fitter, choose_pool, fit_experts
 from headstart.predict.hierarchical.model import HierarchicalModel
+from headstart.predict.hierarchical.output import ExpertGroup
 from headstart.predict.hierarchical.reduction.columns import MOST_NARROW
 from headstart.predict.hierarchical.schedule import Schedule
 from headstart.predict.hierarchical.screening import screen_moments

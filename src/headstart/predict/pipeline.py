@@ -13,7 +13,7 @@ from headstart.predict.families.base import Family
 from headstart.predict.forecasting.future import FutureTable
 from headstart.predict.forecasting.model import Forecaster
 from headstart.predict.forecasting.seasons import Season
-from headstart.predict.hierarchical.experts.registry import choose_pool
+from headstart.predict.hierarchical.experts import choose_pool
 from headstart.predict.hierarchical.model import HierarchicalModel
 from headstart.predict.hierarchical.reduction.columns import WideColumns
 from headstart.predict.hierarchical.reduction.model import ReducedModel

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from headstart import LifelongClassifier, LifelongRegressor, load
 from headstart.errors import InputError
-from headstart.predict.hierarchical.carrying import _restandardising
+from headstart.predict.hierarchical.refit import _restandardising
 from headstart.predict.preprocessing.scaler import Scaling
 from tests.predict.samples import rmse, shops
 

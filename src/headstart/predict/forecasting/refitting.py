@@ -19,7 +19,7 @@ from headstart.predict.forecasting.horizons import AGES, N_CELLS
 from headstart.predict.forecasting.regressors import ColumnRoles
 from headstart.predict.forecasting.serving import normal_scores, static_rates
 from headstart.predict.forecasting.state import LEAST_WINDOW, ForecastState
-from headstart.predict.hierarchical.experts.registry import flexible_experts
+from headstart.predict.hierarchical.experts import flexible_experts
 from headstart.predict.hierarchical.model import Feed, HierarchicalModel
 from headstart.predict.hierarchical.state import PoolState
 from headstart.predict.preprocessing.rows import Rows

@@ -19,10 +19,9 @@ from headstart._utils.buffers import TaskRuns, group_rows
 from headstart.basis.prior import Prior
 from headstart.predict.families.base import Fitted
 from headstart.predict.families.likelihood import Observed
-from headstart.predict.hierarchical.experts.fitting import first_penalty
-from headstart.predict.hierarchical.experts.group import ExpertGroup
+from headstart.predict.hierarchical.experts import first_penalty
 from headstart.predict.hierarchical.features import FeatureMap
-from headstart.predict.hierarchical.output import Response, with_sites
+from headstart.predict.hierarchical.output import ExpertGroup, Response, with_sites
 from headstart.predict.hierarchical.random_effects import GroupEffects
 from headstart.predict.hierarchical.screening import screen_moments
 from headstart.predict.hierarchical.statistics import TaskStatistics

@@ -1,6 +1,6 @@
-"""A curve for each task along one numeric feature.
+"""The learned features that the flexible experts add to a row.
 
-The learned features that the flexible experts add to a row: trees and a curve.
+They are boosted trees, and a curve for each task along one numeric feature.
 """
 
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ from headstart.tables.names import name_order
 
 _PIECES = 7  # enough for a rise and a fall or two; each costs every task a coefficient
 _ROWS_TO_CHOOSE_BY = 4096  # the choice is plain well before this
+
+_TASKS_TO_FOLD_BY = 2 * N_FOLDS  # with fewer, folds cut across tasks
 
 
 @dataclass(frozen=True)
@@ -75,9 +77,6 @@ def _ramps(rows: Floats, feature: int, knots: Floats) -> Floats:
             rise = (rows[i, feature] - knots[k]) / (knots[k + 1] - knots[k])
             out[i, k] = min(max(rise, 0.0), 1.0) - (k < out.shape[1] // 2)
     return out
-
-
-_TASKS_TO_FOLD_BY = 2 * N_FOLDS  # with fewer, folds cut across tasks
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,10 @@ from headstart._utils.arrays import Ints
 from headstart.aggregation.calibration import Calibration
 from headstart.aggregation.hedge import Hedge
 from headstart.predict.families.classes import Classes
-from headstart.predict.hierarchical.accounts import N_ACCOUNTS, starting_weights
-from headstart.predict.hierarchical.experts.flexible import STARTS_FROM
-from headstart.predict.hierarchical.experts.registry import linear_experts
+from headstart.predict.hierarchical.contexts import N_ACCOUNTS, starting_weights
+from headstart.predict.hierarchical.experts import STARTS_FROM, linear_experts
 from headstart.predict.hierarchical.output import Output
-from headstart.predict.hierarchical.relaying import relaid
+from headstart.predict.hierarchical.reindex import relaid
 from headstart.predict.hierarchical.state import PoolState
 
 _LARGE_SHARE = 0.05  # of the rows: with more gone, the priors and the intervals start again

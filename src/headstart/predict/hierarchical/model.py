@@ -19,11 +19,11 @@ from headstart.errors import InputError
 from headstart.predict.families.base import Family, Forecast
 from headstart.predict.families.gaussian import Gaussian
 from headstart.predict.hierarchical import forgetting
-from headstart.predict.hierarchical.accounts import choose_accounts
-from headstart.predict.hierarchical.experts.registry import EXPERTS, linear_experts
+from headstart.predict.hierarchical.contexts import choose_accounts
+from headstart.predict.hierarchical.experts import EXPERTS, linear_experts
 from headstart.predict.hierarchical.output import Output
 from headstart.predict.hierarchical.predictive import Joint, Mixed
-from headstart.predict.hierarchical.relaying import relaid
+from headstart.predict.hierarchical.reindex import relaid
 from headstart.predict.hierarchical.renewal import renewed
 from headstart.predict.hierarchical.reservoir import CEILING, LEAST_CEILING
 from headstart.predict.hierarchical.schedule import GROWTH

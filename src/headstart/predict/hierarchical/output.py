@@ -1,8 +1,11 @@
-"""All experts for one output of a family: the number itself, or one class against the rest."""
+"""All experts for one output of a family: the number itself, or one class against the rest.
 
-from dataclasses import dataclass, replace
+An `Output` is what tasks share, and its `Summaries` are what each task's own rows have shown.
+"""
+
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -11,21 +14,172 @@ from headstart._utils.buffers import TaskRuns
 from headstart.basis.prior import Prior
 from headstart.predict.families.base import Family, Forecast
 from headstart.predict.families.likelihood import Likelihood, Observed
-from headstart.predict.hierarchical.experts.fitting import first_penalty
-from headstart.predict.hierarchical.experts.flexible import STARTS_FROM, TREES_CORRECT
-from headstart.predict.hierarchical.experts.group import ExpertGroup
-from headstart.predict.hierarchical.experts.registry import (
+from headstart.predict.hierarchical.experts import (
     EXPERTS,
+    STARTS_FROM,
+    TREES_CORRECT,
+    first_penalty,
     flexible_experts,
     linear_experts,
 )
-from headstart.predict.hierarchical.experts.restraint import restrain
 from headstart.predict.hierarchical.features import FeatureMap
+from headstart.predict.hierarchical.filter import FEWEST_ROWS, Filters, TaskNoise, Units
 from headstart.predict.hierarchical.random_effects import GroupEffects, Placed
 from headstart.predict.hierarchical.statistics import Past, TaskStatistics
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.rows import Rows
-from headstart.predict.preprocessing.scaler import Scaling
+from headstart.predict.preprocessing.scaler import Scaling, has_moved
+
+_LEAST_DOUBT = 1e-3  # of the noise: less doubt about a coefficient moves no prediction
+
+_OWN_REACH = 2.0  # times as far as the task's own rows go
+
+
+@dataclass(frozen=True)
+class ExpertGroup:
+    """Priors in standard units, and the map to those units.
+
+    Attributes
+    ----------
+    serving : list of str
+        The priors that forecast. The first is the reference, which makes the sites.
+    penalty : (n_features,)
+        The ridge on the centre, as last tuned.
+    """
+
+    scaling: Scaling
+    serving: list[str]
+    priors: dict[str, Prior]
+    penalty: Floats
+    task_noise: TaskNoise = field(default_factory=TaskNoise)
+
+    @property
+    def reference(self) -> Prior:
+        return self.priors[self.serving[0]]
+
+    @property
+    def n_features(self) -> int:
+        return len(self.scaling.centre) - 1
+
+    @property
+    def units(self) -> Units:
+        return Units(float(self.scaling.centre[-1]), float(self.scaling.scale[-1]))
+
+    @cached_property
+    def filters(self) -> Filters:
+        """The serving priors on today's features. One that is newer than they are has mean 0."""
+        means, covariances, d = [], [], self.n_features
+        for name in self.serving:
+            prior = self.priors[name]
+            doubt, n_known = prior.centre_covariance, len(prior.centre)
+            felt = doubt.diagonal() > _LEAST_DOUBT * prior.noise
+            means.append(np.zeros(d))
+            means[-1][:n_known] = prior.centre[:, 0]
+            covariances.append(np.eye(d) * EXPERTS[name].newcomer_variance)
+            covariances[-1][:n_known, :n_known] = prior.spread + doubt * np.outer(felt, felt)
+        noises = [self.priors[name].noise for name in self.serving]
+        return Filters.stack(means, covariances, noises, self.units, self.task_noise)
+
+    def only(self, name: str | None = None) -> Self:
+        """Return the group in which one expert serves: by default, the reference."""
+        return replace(self, serving=[name or self.serving[0]])
+
+    def with_wider_levels(self, extra: float) -> Self:
+        """Return the group whose tasks' levels have this much more variance, where they vary."""
+        priors = {}
+        for name, prior in self.priors.items():
+            residual = prior.residual.copy()
+            residual[0, 0] += extra * (residual[0, 0] > 0)
+            priors[name] = replace(prior, residual=residual)
+        return replace(self, priors=priors)
+
+    def errors(self, rows: Floats, sites: Observed) -> Floats:
+        """Return the sites' errors from the reference's shared line, at standardised rows."""
+        line = self.units.centre + self.units.scale * (rows[:, :-1] @ self.filters.means[0])
+        return np.where(sites.weight > 0, sites.target - sites.offset - line, 0.0)
+
+    def count_novel(self, design: Floats) -> int:
+        """Return how many rows use a feature that the priors know nothing about."""
+        if not len(self._unseen):
+            return 0
+        moved = has_moved(design[:, self._unseen], self.scaling.centre[self._unseen])
+        return int(np.count_nonzero(moved.any(axis=1)))
+
+    def widened(self, n_new: int, gaps: Ints | None = None) -> Self:
+        """Return the group with `n_new` more indicators."""
+        penalty = np.append(self.penalty, np.ones(n_new))
+        return replace(self, scaling=self.scaling.widened(n_new, gaps), penalty=penalty)
+
+    def fit_task_noise(self, past: Past) -> TaskNoise:
+        """Return the prior on a task's own noise that these tasks' errors show."""
+        n_tasks, filters = len(past.counts), self.only().filters
+        asked = np.zeros((n_tasks, self.n_features + 1)), np.arange(n_tasks + 1)
+
+        def surprises(usual: float) -> Floats:
+            each = replace(filters, task_noise=TaskNoise(FEWEST_ROWS, usual / FEWEST_ROWS))
+            return each.run(*asked, Observed.nothing(n_tasks), past)[0].surprise[0]  # type: ignore[no-any-return]
+
+        # A surprise is (squares + usual) / freedom, so two of them give both.
+        variances = surprises(0.0)
+        return TaskNoise.fit(variances, 1 / np.maximum(surprises(1.0) - variances, 1e-12))
+
+    @cached_property
+    def _unseen(self) -> Ints:
+        """The features that were constant or absent at the last refit."""
+        absent = np.arange(self.n_features) >= len(self.reference.centre)
+        return np.flatnonzero(absent | (self.scaling.scale[:-1] == 0))
+
+
+class Restrained(NamedTuple):
+    """Grouped rows, in which each far one follows a copy that is held within reach.
+
+    The copy is forecast and has no weight. The row itself is learned as it is, so that a task
+    whose features really lie out there comes to know them.
+
+    Attributes
+    ----------
+    sources : (n_rows + n_far,)
+        The given row that each one stands for.
+    asked, learned : (n_rows,)
+        Where each given row's forecast and site are.
+    doubt : (n_rows,)
+        The variance of what the line would have added, had it gone on.
+    """
+
+    rows: Floats
+    starts: Ints
+    observed: Observed
+    sources: Ints
+    asked: Ints
+    learned: Ints
+    doubt: Floats
+
+
+def restrain(
+    rows: Floats, runs: TaskRuns, observed: Observed, past: Past, group: ExpertGroup
+) -> Restrained:
+    """Restrain standardised rows that lie beyond both the population's reach and their task's."""
+    reach, held = group.scaling.reach, rows.copy()
+    for t in np.unique(runs.owners[(np.abs(rows) > reach).any(axis=1)]):
+        own, before = slice(*runs.starts[t : t + 2]), past.rows[slice(*past.starts[t : t + 2])]
+        squares = np.sum(before**2, axis=0)
+        known = np.sqrt(squares * past.counts[t] / max(squares[0], 1e-300))
+        learned = np.abs(rows[own]) * (observed.weight[own, None] > 0)
+        farthest = np.maximum.accumulate(np.vstack([known, learned[:-1]]))
+        limit = np.maximum(reach, _OWN_REACH * farthest)
+        held[own] = np.clip(rows[own], -limit, limit)
+
+    filters, excess = group.filters, (rows - held)[:, :-1]
+    slopes = filters.means[0] ** 2 + np.sum(filters.roots[0] ** 2, axis=1)
+    copies = 1 + excess.any(axis=1)
+    ends, sources = copies.cumsum(), np.repeat(np.arange(len(rows)), copies)
+    asked, both, weighed = ends - copies, rows[sources], observed.take(sources)
+    both[asked] = held
+    weighed.weight[asked[copies > 1]] = 0.0
+    doubt = np.minimum(excess**2 @ slopes * group.units.scale**2, 1e300)
+    return Restrained(
+        both, np.append(0, ends)[runs.starts], weighed, sources, asked, ends - 1, doubt
+    )
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ school's is for a pupil. So each task has a *home* level in each group, its firs
 stored with one fixed offset, and the summary is shifted by what has changed since, as it is read.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -20,6 +20,8 @@ from headstart.predict.preprocessing.rows import Rows
 
 _WILD = 6.0  # in s.d. of the targets: a row beyond this counts for less, so it spoils no level
 _WEIGHT, _TOTAL, _ROWS = range(3)  # a level's columns: its effect is total / (weight + ridge)
+
+_NOBODY = PersistentTable.of(np.zeros((0, 2), np.int64))
 
 
 class Homes(NamedTuple):
@@ -286,3 +288,34 @@ def _task_first(rows: Crossing) -> list[int]:
 def _discount(errors: Floats, spread: float) -> Floats:
     limit = _WILD * spread
     return np.asarray((limit / np.maximum(np.abs(errors), limit)) ** 2) if limit else 0 * errors + 1
+
+
+@dataclass(frozen=True)
+class LevelUsers:
+    """Which tasks have used each level of a pooled column, as far as forgetting needs to know.
+
+    It holds one more than each level's least and greatest task id, by the column's number as text.
+    A level that only forgotten tasks used has both among them. So may a rare one that other tasks
+    used too, but it is dropped only if the row sample has none of their rows either.
+    """
+
+    tables: dict[str, PersistentTable] = field(default_factory=dict)
+
+    def of(self, source: int, codes: Ints) -> Ints:
+        """Return (2, n_codes) task ids, which are -1 where the level has had no row."""
+        return np.ascontiguousarray(self.tables.get(str(source), _NOBODY).get(codes).T - 1)
+
+    def after(self, rows: Rows, sources: list[int]) -> Self:
+        """Return the users after these rows, in the columns `sources`."""
+        if not sources:
+            return self
+        tables = dict(self.tables)
+        for source in sources:
+            codes, table = level_codes(rows.values[:, source]), tables.get(str(source), _NOBODY)
+            levels, places = np.unique(codes[codes >= 0], return_inverse=True)
+            ends, tasks = table.get(levels), rows.task[codes >= 0] + 1
+            np.maximum.at(ends[:, 1], places, tasks)
+            ends[:, 0] = np.where(ends[:, 0], ends[:, 0], ends[:, 1])
+            np.minimum.at(ends[:, 0], places, tasks)
+            tables[str(source)] = table.updated(levels, ends)
+        return type(self)(tables)

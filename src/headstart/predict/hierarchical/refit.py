@@ -8,25 +8,27 @@ over if it has none there.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.predict.families.likelihood import Observed
 from headstart.predict.hierarchical.boosting import N_FOLDS
-from headstart.predict.hierarchical.carrying import Carrier
 from headstart.predict.hierarchical.expectation_propagation import Remade, SitePasses, Summariser
-from headstart.predict.hierarchical.experts import flexible
-from headstart.predict.hierarchical.experts.fitting import Fitter, affordable_sweeps
-from headstart.predict.hierarchical.experts.group import ExpertGroup
-from headstart.predict.hierarchical.experts.registry import (
+from headstart.predict.hierarchical.experts import (
+    SLOPES,
+    STARTS_FROM,
+    TREES_CORRECT,
+    Fitter,
+    affordable_sweeps,
     fit_experts,
     flexible_experts,
+    flexible_start,
     linear_experts,
 )
 from headstart.predict.hierarchical.features import FeatureMap
-from headstart.predict.hierarchical.output import FlexibleExperts, Output, Response
+from headstart.predict.hierarchical.output import ExpertGroup, FlexibleExperts, Output, Response
 from headstart.predict.hierarchical.random_effects import HeldOut
 from headstart.predict.hierarchical.reservoir import in_turns
 from headstart.predict.hierarchical.screening import Screen, screen
@@ -34,6 +36,11 @@ from headstart.predict.hierarchical.statistics import TaskStatistics
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.preprocessing.scaler import Scaling
+
+_VALUES_TO_FIT_BY = 2**19  # thousands of rows, for a regression on tens of features
+_LEAST_ROWS = 4096
+_RIDGE = 1e-3  # in rows: it only settles features that are collinear
+_TASKS_AT_A_TIME = 4096
 
 # A refit reads a random sample of tasks, so its cost grows far more slowly than their number.
 _FIT_TASKS = 1000  # of full size: a variance is then known to 5%
@@ -46,6 +53,75 @@ _TREE_ROWS = 2**15  # more cost time and gain little
 _TREE_RUN = 16  # rows of a task that show its level
 _YOUNG = 256  # rows: until then the priors may be too crude to make sites from
 _SITE_ROUNDS = 2  # in which the flexible sites and their prior settle in turn
+
+
+@dataclass(frozen=True)
+class Carrier:
+    """Carries the flexible summaries of tasks that have left the row sample to new features.
+
+    Such a task has no rows to rebuild its summary from. But new trees and ramps are nearly a linear
+    function of the old ones, which the sample shows, and a summary can be taken through any linear
+    map. What the map misses is uncorrelated with what it keeps, so it counts as noise.
+
+    Attributes
+    ----------
+    statistics, scaling
+        The old summaries, and the units to read them in.
+    matrix
+        The map from their features to the new ones.
+    """
+
+    statistics: TaskStatistics
+    scaling: Scaling
+    matrix: Floats
+
+    @classmethod
+    def fit(
+        cls, old: Output, encoder: Encoder, kept: Rows, scaling: Scaling, features: FeatureMap
+    ) -> Self:
+        """Start from the `old` flexible summaries, or else from the linear ones."""
+        most = max(_VALUES_TO_FIT_BY // encoder.n_features, _LEAST_ROWS)
+        rows = kept.take(slice(None, None, 1 + kept.size // most))
+        design = encoder.design(rows.values)
+        new, before = (each.apply(design)[0] for each in (scaling, old.linear.scaling))
+        # One wild cell would decide the regression.
+        far = (np.abs(new) > scaling.reach) | (np.abs(before) > old.linear.scaling.reach)
+        usual = far.sum(axis=1) == far.sum(axis=1).min()
+        tasks, new, before = rows.task[usual], new[usual], before[usual]
+        new = features.apply(new, features.folds(tasks))[:, :-1]
+        source, linear = (old.statistics, old.linear.scaling), np.arange(encoder.n_features)
+        if old.flexible is not None:
+            source = old.flexible.statistics, old.flexible.group.scaling
+            before = old.flexible.features.apply(before, old.flexible.features.folds(tasks))
+            linear[1:] += old.flexible.features.columns.linear.start - 1
+        x = before[:, :-1]
+        matrix = np.linalg.solve(x.T @ x + _RIDGE * np.eye(x.shape[1]), x.T @ new)
+        own = np.append(0, np.arange(new.shape[1])[features.columns.linear])
+        matrix[:, own] = 0.0
+        matrix[np.ix_(linear, own)] = _restandardising(old.linear.scaling, scaling)
+        return cls(*source, np.asarray(matrix, float))
+
+    def into(self, statistics: TaskStatistics, tasks: Ints) -> TaskStatistics:
+        """Return new summaries that also have these tasks, which they lack."""
+        parts = [statistics]
+        for first in range(0, len(tasks), _TASKS_AT_A_TIME):
+            some = tasks[first : first + _TASKS_AT_A_TIME]
+            past = self.statistics.read(some, self.scaling)
+            targets = past.rows[:, -1] * self.scaling.scale[-1]
+            rows = np.column_stack([past.rows[:, :-1] @ self.matrix, targets])
+            origin = np.append(np.zeros(self.matrix.shape[1]), self.scaling.centre[-1])
+            parts.append(TaskStatistics.of_past(some, past._replace(rows=rows), origin))
+        return TaskStatistics.joined(parts)
+
+
+def _restandardising(old: Scaling, new: Scaling) -> Floats:
+    """Return the matrix that takes a row of features from one standard unit to another."""
+    matrix = np.diag((old.scale * new.factor)[:-1])
+    shifts, gaps = ((old.centre - new.centre) * new.factor)[:-1], new.gaps[:-1]
+    matrix[0] += shifts
+    marked = np.flatnonzero(gaps > 0)
+    matrix[gaps[marked], marked] -= shifts[marked]  # a missing number is 0 in any unit
+    return matrix
 
 
 class RefitTasks(NamedTuple):
@@ -141,10 +217,10 @@ class Refit:
             response, statistics = replace(response, effects=effects), statistics.shifted(shifts)
             if len(self.absent) and (own := old.flexible):
                 old = replace(old, flexible=replace(own, statistics=own.statistics.shifted(shifts)))
-        wanted = linear_experts(self.experts) or [flexible.STARTS_FROM]
+        wanted = linear_experts(self.experts) or [STARTS_FROM]
         group = replace(group, serving=wanted)
         if flexible_experts(self.experts):
-            wanted = [*wanted, flexible.STARTS_FROM, flexible.TREES_CORRECT]
+            wanted = [*wanted, STARTS_FROM, TREES_CORRECT]
         group, seen, fitter = self._fit_linear(group, statistics, response, wanted)
         if response.likelihood.has_noise:
             past = statistics.read(self.tasks.ids[seen.trust > 0], group.scaling)
@@ -221,8 +297,8 @@ class Refit:
         """Fit to the refit's tasks. Also return a function that summarises every task."""
         linear, likelihood = output.linear, response.likelihood
         features = self._fit_features(kept, linear, response, seen)
-        anchor, penalty, blocks = flexible.flexible_start(
-            linear.priors[flexible.STARTS_FROM],
+        anchor, penalty, blocks = flexible_start(
+            linear.priors[STARTS_FROM],
             linear.penalty,
             self.encoder.blocks,
             features.columns,
@@ -232,7 +308,7 @@ class Refit:
         is_read = np.isin(kept.task, self.tasks.ids)
         is_partial = features.n_folded and 0 < 2 * is_read.sum() < kept.size
         reader = replace(summariser, rows=kept.take(is_read)) if is_partial else summariser
-        name, free = flexible.SLOPES.name, np.diag(anchor.residual) > 0
+        name, free = SLOPES.name, np.diag(anchor.residual) > 0
         group = ExpertGroup(scaling, [name], {name: anchor}, penalty, linear.task_noise)
         carrier, is_chosen = None, np.isin(self.absent, self.tasks.ids)
         if len(self.absent):
@@ -280,7 +356,7 @@ class Refit:
             rows.task,
             positions,
             self.encoder,
-            linear.priors[flexible.TREES_CORRECT],
+            linear.priors[TREES_CORRECT],
             seen.varies,
             likelihood=likelihood,
             n_tasks=self.n_tasks,

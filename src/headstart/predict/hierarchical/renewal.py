@@ -10,8 +10,8 @@ from headstart._utils.threads import one_blas_thread
 from headstart.predict.families.base import Family
 from headstart.predict.families.choice import choose_family
 from headstart.predict.hierarchical import resting, validation
-from headstart.predict.hierarchical.accounts import NEW
-from headstart.predict.hierarchical.experts.registry import flexible_experts
+from headstart.predict.hierarchical.contexts import NEW
+from headstart.predict.hierarchical.experts import flexible_experts
 from headstart.predict.hierarchical.refit import Refit, choose_tasks
 from headstart.predict.hierarchical.reservoir import in_turns
 from headstart.predict.hierarchical.reweighing import reweighed

@@ -9,8 +9,8 @@ import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
 from headstart.aggregation.hedge import Scorer
-from headstart.predict.hierarchical.accounts import UNLIKE
-from headstart.predict.hierarchical.experts.registry import (
+from headstart.predict.hierarchical.contexts import UNLIKE
+from headstart.predict.hierarchical.experts import (
     EXPERTS,
     flexible_experts,
     linear_experts,

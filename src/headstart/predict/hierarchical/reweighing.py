@@ -9,7 +9,7 @@ from headstart.aggregation.hedge import Scorer
 from headstart.aggregation.stacking import stack
 from headstart.predict.families.base import Forecast
 from headstart.predict.hierarchical import resting
-from headstart.predict.hierarchical.accounts import N_ACCOUNTS, UNLIKE, starting_weights
+from headstart.predict.hierarchical.contexts import N_ACCOUNTS, UNLIKE, starting_weights
 from headstart.predict.hierarchical.mixing import mixture
 from headstart.predict.hierarchical.state import PoolState
 from headstart.predict.hierarchical.validation import Replayed

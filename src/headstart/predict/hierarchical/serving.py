@@ -8,7 +8,7 @@ from headstart._utils.arrays import Floats, Ints
 from headstart._utils.buffers import TaskRuns, group_rows
 from headstart.predict.families.base import Forecast
 from headstart.predict.families.likelihood import Observed
-from headstart.predict.hierarchical.accounts import choose_accounts
+from headstart.predict.hierarchical.contexts import choose_accounts
 from headstart.predict.hierarchical.output import Output
 from headstart.predict.hierarchical.state import PoolState
 from headstart.predict.preprocessing.rows import Rows

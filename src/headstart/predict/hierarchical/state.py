@@ -13,10 +13,10 @@ from headstart.aggregation.hedge import Hedge
 from headstart.predict.families.base import Family
 from headstart.predict.families.choice import first_family
 from headstart.predict.families.gaussian import Gaussian
-from headstart.predict.hierarchical.accounts import N_ACCOUNTS, starting_weights
-from headstart.predict.hierarchical.experts.registry import flexible_experts
-from headstart.predict.hierarchical.level_users import LevelUsers
+from headstart.predict.hierarchical.contexts import N_ACCOUNTS, starting_weights
+from headstart.predict.hierarchical.experts import flexible_experts
 from headstart.predict.hierarchical.output import Output, Response
+from headstart.predict.hierarchical.random_effects import LevelUsers
 from headstart.predict.hierarchical.reservoir import RowSample
 from headstart.predict.hierarchical.schedule import Schedule
 from headstart.predict.hierarchical.statistics import TaskStatistics

@@ -15,8 +15,8 @@ from headstart._utils.buffers import TaskRuns, group_rows
 from headstart.predict.families.base import Family, Forecast
 from headstart.predict.families.gaussian import Gaussian
 from headstart.predict.families.likelihood import Observed
-from headstart.predict.hierarchical.accounts import ROWS_SEEN, choose_accounts
 from headstart.predict.hierarchical.boosting import N_FOLDS
+from headstart.predict.hierarchical.contexts import ROWS_SEEN, choose_accounts
 from headstart.predict.hierarchical.output import Output
 from headstart.predict.hierarchical.refit import Refit, Refitted
 from headstart.predict.hierarchical.reservoir import in_turns

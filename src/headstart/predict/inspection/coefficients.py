@@ -7,9 +7,8 @@ import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
 from headstart.predict.families.likelihood import Observed
-from headstart.predict.hierarchical.experts.group import ExpertGroup
 from headstart.predict.hierarchical.filter import Units
-from headstart.predict.hierarchical.output import Output
+from headstart.predict.hierarchical.output import ExpertGroup, Output
 
 _VALUES_AT_A_TIME = 2**21  # 16 MB
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
 from headstart.errors import InputError
-from headstart.predict.hierarchical.experts.linear import INTERCEPT
+from headstart.predict.hierarchical.experts import INTERCEPT
 from headstart.predict.hierarchical.state import PoolState
 
 

@@ -17,7 +17,7 @@ from headstart._results.evaluation import Evaluation as Evaluation
 from headstart._utils.settings import choice, count
 from headstart.errors import InputError
 from headstart.predict import LifelongClassifier, LifelongRegressor
-from headstart.predict.hierarchical.experts.registry import choose_pool
+from headstart.predict.hierarchical.experts import choose_pool
 from headstart.predict.preprocessing.encoder import MAX_COLUMNS
 from headstart.tables.columns import as_labels
 from headstart.tables.dataset import Dataset, TableBatch

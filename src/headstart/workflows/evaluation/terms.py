@@ -10,7 +10,7 @@ from sklearn.base import clone
 from headstart._results.evaluation import ALONE, POOLED
 from headstart._utils.arrays import Floats
 from headstart.predict.families.registry import AUTO
-from headstart.predict.hierarchical.experts.registry import choose_pool, flexible_experts
+from headstart.predict.hierarchical.experts import choose_pool, flexible_experts
 from headstart.tables.columns import as_labels, as_numbers, label
 from headstart.tables.dataset import TableBatch
 from headstart.workflows.evaluation.metrics import BY_FAMILY, LOG_LOSS, RMSE, TWEEDIE, Metric

@@ -14,7 +14,7 @@ from typing import Any
 
 from headstart.errors import InputError, RowError
 from headstart.predict.distributed import Batches, Census, fit_in_batch
-from headstart.predict.hierarchical.experts.registry import choose_pool, flexible_experts
+from headstart.predict.hierarchical.experts import choose_pool, flexible_experts
 from headstart.predict.monitoring.monitor import TableMonitor
 from headstart.predict.monitoring.records import TableCheck
 from headstart.predict.preprocessing.encoder import MAX_COLUMNS

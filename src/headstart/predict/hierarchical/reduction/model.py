@@ -19,9 +19,8 @@ from headstart.predict.hierarchical import forgetting
 from headstart.predict.hierarchical.model import Feed, HierarchicalModel
 from headstart.predict.hierarchical.rebuilding import rebuilt
 from headstart.predict.hierarchical.reduction.columns import WideColumns
-from headstart.predict.hierarchical.reduction.directions import Directions
+from headstart.predict.hierarchical.reduction.directions import Directions, working_targets
 from headstart.predict.hierarchical.reduction.matrices import dense
-from headstart.predict.hierarchical.reduction.targets import working_targets
 from headstart.predict.hierarchical.state import PoolState
 from headstart.predict.inspection.coefficients import population, task_coefficients
 from headstart.predict.inspection.shapley import shares_of

@@ -10,7 +10,7 @@ import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.predict.families.base import Family, Forecast
-from headstart.predict.hierarchical.experts.registry import EXPERTS
+from headstart.predict.hierarchical.experts import EXPERTS
 
 # Account 0 is for tasks unlike the others, and account i + 1 for those that have seen at least
 # ROWS_SEEN[i] rows: none, few, about as many as a line needs, and plenty.

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from headstart._utils.arrays import Ints
 from headstart.basis.prior import Prior
-from headstart.predict.hierarchical.experts.group import ExpertGroup
-from headstart.predict.hierarchical.output import FlexibleExperts, Output, design_gaps
+from headstart.predict.hierarchical.output import ExpertGroup, FlexibleExperts, Output, design_gaps
 from headstart.predict.hierarchical.state import PoolState
 from headstart.predict.hierarchical.statistics import TaskStatistics
 from headstart.predict.preprocessing.encoder import Encoder

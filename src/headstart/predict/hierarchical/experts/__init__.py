@@ -1,1 +1,0 @@
-"""The forms of prior in the pool, and how each is fitted."""
