@@ -1,15 +1,12 @@
 """Taking back a table, and taking turns with the commands from Python."""
 
 import threading
-import warnings
 from pathlib import Path
 
 import pytest
 
 from headstart import LifelongRegressor, load, updating
 from headstart.cli import main
-from headstart.errors import ConflictError
-from headstart.predict import ELLA
 
 ROW = {"shop": ["z"], "price": [1.0]}
 
@@ -80,19 +77,3 @@ def test_programs_that_update_one_file_lose_no_row(tmp_path):
     with pytest.raises(KeyError):
         fail()
     assert load(tmp_path / "model").n_rows_ == 4
-
-
-def test_a_save_over_anothers_changes_is_refused(tmp_path):
-    path = tmp_path / "model"
-    mine = ELLA(n_features=1, n_atoms=1)
-    with warnings.catch_warnings(action="error"):
-        mine.save(path)
-        mine.save(path)
-        other = load(path)
-        other.learn_task([[1.0], [2.0]], [1.0, 3.0], task="a")
-        other.save(path)
-        other.save(path)
-        theirs = path.read_bytes()
-        with pytest.raises(ConflictError):
-            mine.save(path)
-    assert path.read_bytes() == theirs

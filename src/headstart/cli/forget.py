@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from headstart._utils.words import counted
 from headstart.cli.flags import Switch
-from headstart.cli.terminal import say, show_json, warn
+from headstart.cli.terminal import receipt, say, show_json, waiting_for
 
 
 def forget(
@@ -19,7 +19,7 @@ def forget(
 ) -> None:
     """Erase tasks from a model, and refit what is shared without them.
 
-    This cannot be undone: the earlier files that undo keeps are deleted too.
+    This cannot be undone: the earlier versions that undo keeps go too.
 
     Parameters
     ----------
@@ -32,13 +32,13 @@ def forget(
     """
     from headstart.workflows.tabular.maintenance import forget_tasks
 
-    done = forget_tasks(
-        model, tasks, on_wait=lambda: warn(f"Waiting for another writer of {model} to finish.")
-    )
-    if json:
-        show_json({"model": str(model), **vars(done)})
-        return
-    say(
-        f"Forgot {counted(done.n_forgotten, 'task')} and {counted(done.n_forgotten_rows, 'row')}. "
-        f"{model} now holds {counted(done.n_tasks, 'task')} and {counted(done.n_rows, 'row')}."
-    )
+    done = forget_tasks(model, tasks, on_wait=waiting_for(model))
+    with receipt():
+        if json:
+            show_json({"model": str(model), **vars(done)})
+        else:
+            say(
+                f"Forgot {counted(done.n_forgotten, 'task')} and "
+                f"{counted(done.n_forgotten_rows, 'row')}. {model} now holds "
+                f"{counted(done.n_tasks, 'task')} and {counted(done.n_rows, 'row')}."
+            )

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from headstart._utils.words import counted
 from headstart.cli.flags import NO_TABLE_FLAGS, Switch, TableFlags, TablePath, expert_names
 from headstart.cli.reports import check_report, save_report, table_name
-from headstart.cli.terminal import progress, say, show_json, show_table, warn
+from headstart.cli.terminal import progress, receipt, say, show_json, show_table, waiting_for, warn
 from headstart.errors import InputError
 
 if TYPE_CHECKING:
@@ -95,17 +95,18 @@ def learn(
         "add": add_column,
         "max_kept_rows": max_kept_rows,
         "watch": progress,
-        "on_wait": lambda: warn(f"Waiting for another writer of {model} to finish."),
+        "on_wait": waiting_for(model),
     }
     if as_batch:
         with open_engine(scheduler, workers) as engine:
             learned = learn_partitions(table, model, reading, engine, **settings)
     else:
         learned = learn_file(table, model, reading, **settings)
-    if json:
-        show_json(_as_json(learned, model))
-    else:
-        _show(learned, model)
+    with receipt():
+        if json:
+            show_json(_as_json(learned, model))
+        else:
+            _show(learned, model)
     if report and (sections := _sections(table, reading, learned)):
         save_report(report, *sections)
     elif report:

@@ -3,9 +3,10 @@
 import json
 import logging
 import math
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from rich.console import Console
@@ -25,6 +26,32 @@ def say(text: str = "") -> None:
 def warn(text: str) -> None:
     """Print a remark or an error on standard error."""
     print(printable(text, keep="\n"), file=sys.stderr)
+
+
+def waiting_for(model: object) -> Callable[[], None]:
+    """Return what tells the user that another writer holds a model."""
+    return lambda: warn(f"Waiting for another writer of {model} to finish.")
+
+
+@contextmanager
+def receipt() -> Iterator[None]:
+    """Print what a command has done. If that cannot be shown, it has still been done."""
+    try:
+        yield
+        print(end="", flush=True)
+    except OSError as error:
+        with suppress(OSError):
+            warn(f"Note: the result could not be printed: {error.strerror}.")
+        flush_or_discard()
+
+
+def flush_or_discard() -> None:
+    """Drop output that cannot be written, over which Python would change the exit code."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def shown(value: object) -> str:
@@ -68,28 +95,36 @@ def show_table(
         table.add_row(*(Text(shown(cell)) for cell in row))
     say(f"\n{title}")
     # A file or a pipe has no edge to wrap at.
-    Console(width=None if sys.stdout.isatty() else 200).print(table)
+    console = Console(width=None if sys.stdout and sys.stdout.isatty() else 200)
+    with console.capture() as captured:  # Rich itself would exit with 1 at a closed pipe.
+        console.print(table)
+    print(captured.get(), end="")
 
 
-@contextmanager
-def announcing_compilation() -> Iterator[None]:
+def announcing_compilation() -> AbstractContextManager[None]:
     """Tell a terminal, as the first loop starts to compile, why the command seems to pause."""
-    log, said = logging.getLogger("headstart.compile"), False
+    said = False
 
-    def announce(record: logging.LogRecord) -> bool:
+    def announce(_: object) -> None:
         nonlocal said
         if not said and sys.stderr.isatty():
             warn("Compiling for this computer. It can take half a minute, and later runs skip it.")
         said = True
-        return False
 
+    return listening("headstart.compile", announce)
+
+
+@contextmanager
+def listening(logger: str, listener: Callable[[logging.LogRecord], None]) -> Iterator[None]:
+    """Hand a logger's records to `listener` alone."""
+    log = logging.getLogger(logger)
     level = log.level
     log.setLevel(logging.INFO)
-    log.addFilter(announce)
+    log.addFilter(listener)  # type: ignore[arg-type]  # Returning None drops the record.
     try:
         yield
     finally:
-        log.removeFilter(announce)
+        log.removeFilter(listener)  # type: ignore[arg-type]
         log.setLevel(level)
 
 

@@ -4,6 +4,7 @@ All of a model is in its one file, the versions that undo goes back to included.
 to that file, from `chmod` to `rm`, is done to all of its data.
 """
 
+import logging
 import os
 import shutil
 import threading
@@ -40,19 +41,13 @@ STAMPS = "_file_stamps"
 
 
 class _Thread(threading.local):
-    """This thread's open transactions, with whether each is undoable, and the files it changed."""
+    """This thread's open transactions, with whether each is undoable."""
 
     def __init__(self) -> None:
         self.transactions: dict[Path, bool] = {}
-        self.n_commits = 0
 
 
 _thread = _Thread()
-
-
-def n_commits() -> int:
-    """Return how often this thread has changed a model file."""
-    return _thread.n_commits
 
 
 @dataclass(frozen=True)
@@ -168,7 +163,7 @@ class ModelStore:
         if not keeps_undo and folder.is_dir():
             shutil.rmtree(folder)
         yield
-        _thread.n_commits += 1
+        logging.getLogger("headstart.store").info("saved %s", self.path)
         if folder.is_dir():
             shutil.rmtree(folder)
 
