@@ -25,8 +25,8 @@ def public(module: str) -> Callable[[Class], Class]:
     """
 
     def register(cls: Class) -> Class:
-        def reduce(instance: object) -> tuple[Any, ...]:
-            _, (_, *arguments), *rest = instance.__reduce_ex__(2)  # type: ignore[misc]
+        def reduce(instance: Any) -> tuple[Any, ...]:
+            _, (_, *arguments), *rest = instance.__reduce_ex__(2)
             return _new, (f"{module}.{cls.__name__}", *arguments), *rest
 
         copyreg.pickle(cls, reduce)

@@ -94,7 +94,8 @@ def as_envelope(kind: str, pickled: dict[str, Any]) -> dict[str, Any]:
         if pickled["format"] == 2:  # It is in the state too, where it is migrated.
             pickled["attributes"].pop("metadata_", None)
         return pickled
-    rest, callables = dict(pickled), {}
+    rest, callables = dict(pickled), dict[str, Any]()
+    state: dict[str, Any] | None
     if kind in ("PolicyLearner", "UnconstrainedLearner"):
         version, state = 1, _take_policy_learner(rest)
     elif kind in ("LifelongClassifier", "LifelongRegressor"):
@@ -128,7 +129,8 @@ def _take_policy_learner(attributes: dict[str, Any]) -> dict[str, Any]:
 def _take_predictor(attributes: dict[str, Any]) -> dict[str, Any] | None:
     if "_learned" not in attributes:
         return None
-    settings = {name: _plain(attributes[name]) for name in _SETTINGS} | {"random_state": None}
+    settings = {name: _plain(attributes[name]) for name in _SETTINGS}
+    settings["random_state"] = None
     for name in ("experts", "categorical"):
         if not isinstance(settings[name], str | int | None):
             settings[name] = list(settings[name])
