@@ -15,6 +15,7 @@ __all__ = [
     "HeadstartError",
     "HeadstartWarning",
     "InputError",
+    "LearningWarning",
     "LimitError",
     "MissingColumnError",
     "MissingExtraError",
@@ -159,3 +160,17 @@ class ColumnWarning(HeadstartWarning):
 
 class ShiftWarning(HeadstartWarning):
     """Rows that are unlike those that the model has learned."""
+
+
+class LearningWarning(HeadstartWarning):
+    """A control task, named by `value`, that cannot learn from its episodes or has not.
+
+    Attributes
+    ----------
+    cause
+        "no exploration", "offset", "diverged", or else the state of the task's `Status`.
+    """
+
+    def __init__(self, message: str, *, value: str = "", cause: str = "") -> None:
+        super().__init__(message, value=value)
+        self.cause = cause

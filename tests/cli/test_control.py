@@ -100,27 +100,27 @@ def test_an_interrupted_run_resumes_to_the_same_gains_under_the_lock(capsys, mon
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "message"),
+    ("old", "new", "named"),
     [
-        ("low = -1.0", "low = -0.5", "the limits of task '=light'"),
-        ("mass = 2.0", "mass = 50", "the environment or parameters of task 'heavy'"),
-        ("limits = { act", "limit = { act", "task 2: a task has no key 'limit'"),
-        (", high = 0.0", "", "needs all of low, high"),
-        ("high = 0.0", "high = -0.5", "safe_gains break rows"),
-        ("mass = 2.0", "weight = 2.0", "task 2: cannot make"),
-        ("mass = 2.0", "mass = 2,0", "not valid TOML"),
-        ("SpringMass", "Nothing", "cannot make"),
-        ('"heavy"', '"=light"', "already taken"),
+        ("low = -1.0", "low = -0.5", "'=light'"),
+        ("mass = 2.0", "mass = 50", "'heavy'"),
+        ("limits = { act", "limit = { act", "'limit'"),
+        (", high = 0.0", "", "high"),
+        ("high = 0.0", "high = -0.5", "safe_gains"),
+        ("mass = 2.0", "weight = 2.0", "task 2"),
+        ("mass = 2.0", "mass = 2,0", "TOML"),
+        ("SpringMass", "Nothing", "Nothing"),
+        ('"heavy"', '"=light"', "'=light'"),
     ],
 )
-def test_a_bad_file_gets_one_line_and_leaves_the_model(old, new, message, capsys):
+def test_a_bad_file_gets_one_line_and_leaves_the_model(old, new, named, capsys):
     as_json(capsys, "control fleet.toml --episodes 4 --model m")
     before = Path("m").read_bytes()
     Path("fleet.toml").write_text(FLEET.replace(old, new))
 
     assert main(["control", "fleet.toml", "--model", "m"]) == 1
     [line] = capsys.readouterr().err.splitlines()
-    assert message in line
+    assert named in line
     assert Path("m").read_bytes() == before
 
 

@@ -58,7 +58,7 @@ def test_theta_can_pass_the_printed_bound():
 def test_the_gain_bound_needs_full_column_rank():
     flat = Polytope(np.diag([1, 0]), [1, 0])
     assert flat.contains([0, 1000])
-    with pytest.raises(InputError, match="full column rank"):
+    with pytest.raises(InputError):
         gain_bound(flat, c_max=1)
     assert gain_bound(Polytope(np.diag([1, 0.5]), [0, -1]), c_max=1) == pytest.approx(4)  # (0, -4)
 

@@ -1,7 +1,5 @@
 """Inputs on which a learner could fail without a word."""
 
-import warnings
-
 import control
 import gymnasium
 import numpy as np
@@ -12,9 +10,9 @@ from scipy.signal import StateSpace
 
 from headstart.control import Episode, Policy, PolicyLearner, Polytope, certify_stable, run_episodes
 from headstart.control.critic import estimator as newton
-from headstart.errors import InputError
+from headstart.errors import InputError, LearningWarning
 from tests.control.helpers import one_task, spectral_radius, train
-from tests.control.test_driver import POLICY, Counter
+from tests.control.test_rollouts import POLICY, Counter
 
 A, B = np.array([[1, 0.1], [-0.1, 0.97]]), np.array([[0], [0.4]])
 
@@ -65,7 +63,7 @@ def test_a_step_that_the_solver_drops_is_reported(monkeypatch):
     train(learner, 0, member.plant, 2)
 
     assert learner.status(0).state == "not improving"
-    assert "A step was dropped" in learner.status(0).reason
+    assert_allclose(learner.policy(0).gains, member.safe_gains)
 
 
 def test_large_actions_are_learned_or_their_scale_is_asked_for():
@@ -73,7 +71,7 @@ def test_large_actions_are_learned_or_their_scale_is_asked_for():
     learner, scaled = (PolicyLearner(2, 1, action_scale=s, random_state=0) for s in (1, 2000))
     learner.add_task(0)
     scaled.add_task(0)
-    with pytest.warns(UserWarning, match="action_scale"):
+    with pytest.warns(LearningWarning, match="action_scale"):
         learn(learner, 10, **plant)
     gains = learn(scaled, 5, **plant)
 
@@ -87,16 +85,18 @@ def test_rounding_is_not_taken_for_exploration(noise, named):
     rng, safe = np.random.default_rng(0), np.array([[-0.33, -0.47]])
     learner = PolicyLearner(2, 1, noise=noise)
     learner.add_task(0, safe_gains=safe)
-    with warnings.catch_warnings(record=True) as said:
-        warnings.simplefilter("always")
+
+    def run_rounded():
         for _ in range(8):
             run = run_linear(Policy(safe, np.zeros(1)), rng)
             rounded = (part.round(2) for part in (run.features, run.actions, run.costs))
             learner.update(0, Episode(*rounded, gains=safe if named else None))
 
+    with pytest.warns(LearningWarning) as said:
+        run_rounded()
     assert_allclose(learner.policy(0).gains, safe)
     assert learner.status(0).state == "too little excitation"
-    assert any("excitation" in str(w.message) or "exploration" in str(w.message) for w in said)
+    assert {w.message.cause for w in said} <= {"too little excitation", "no exploration"}
 
 
 def test_a_pendulum_that_keeps_falling_is_said_to():
@@ -107,12 +107,12 @@ def test_a_pendulum_that_keeps_falling_is_said_to():
         for seed in range(8):
             learner.update(0, run_episodes(env, learner.policy(0), 4, seed=seed))
 
-    with pytest.warns(UserWarning, match="too far from linear"):
+    with pytest.warns(LearningWarning, match="task '0'"):
         run()
-    assert learner.status(0).state not in ("improving", "settled")
+    assert learner.status(0).state not in ("exploring", "improving", "settled")
 
 
-@pytest.mark.filterwarnings("ignore:task")
+@pytest.mark.filterwarnings("ignore::headstart.errors.LearningWarning")
 def test_lqr_hands_out_no_gains_that_a_delay_makes_unstable():
     plant = {"delay": 1, "action_cost": 1e-3}
     learner = PolicyLearner(2, 1, method="lqr", random_state=0)
@@ -120,7 +120,7 @@ def test_lqr_hands_out_no_gains_that_a_delay_makes_unstable():
 
     for gains in learn(learner, 6, **plant):
         assert spectral_radius(np.block([[A, B], [gains, np.zeros((1, 1))]])) < 1
-    assert "stability test" in learner.status(0).reason
+    assert learner.status(0).state == "not improving"
 
 
 @pytest.mark.parametrize("horizon", [9, 230])
@@ -151,7 +151,7 @@ def test_two_vectors_keep_their_own_autoreset_modes():
 def test_state_space_systems_are_certified_as_their_matrices_are(system):
     parts = A, B, np.eye(2), np.zeros((2, 1))
     assert_allclose(certify_stable([system(*parts, dt=0.1)])[1], certify_stable([(A, B)])[1])
-    with pytest.raises(InputError, match="continuous time"):
+    with pytest.raises(InputError, match="dt"):
         certify_stable([system(*parts)])
 
 

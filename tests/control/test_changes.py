@@ -41,7 +41,7 @@ def test_a_cost_function_is_what_is_lowered_and_is_asked_for_after_loading(tmp_p
 
     learner.save(tmp_path / "m")
     loaded = headstart.load(tmp_path / "m")
-    with pytest.raises(InputError, match="give it again"):
+    with pytest.raises(InputError, match="cost="):
         run_unpriced(loaded, loop, 1)
     loaded.change_task(0, cost=gentle)
     learner.ask(0)
@@ -78,7 +78,7 @@ def test_a_stored_loop_goes_on_identically_between_ask_and_update(options, tmp_p
     assert saved_bytes(copy, tmp_path) == saved_bytes(learner, tmp_path)
 
 
-@pytest.mark.filterwarnings("ignore:task")
+@pytest.mark.filterwarnings("ignore::headstart.errors.LearningWarning")
 @pytest.mark.parametrize("method", METHODS)
 def test_a_new_constraint_holds_at_once_and_learning_goes_on(method):
     learner, member = one_task(method=method)
@@ -119,7 +119,7 @@ def test_a_refused_change_changes_nothing(terms, error, tmp_path):
     assert saved_bytes(learner, tmp_path) == before
 
 
-@pytest.mark.filterwarnings("ignore:task")
+@pytest.mark.filterwarnings("ignore::headstart.errors.LearningWarning")
 @pytest.mark.parametrize("method", METHODS)
 def test_a_forgotten_task_leaves_the_others_as_they_were(method, tmp_path):
     learner, members = PolicyLearner(2, 1, method=method), draw_family("spring-mass", 3, 0)
@@ -127,7 +127,7 @@ def test_a_forgotten_task_leaves_the_others_as_they_were(method, tmp_path):
         add(learner, name, member)
         gains = train(learner, name, member.plant, 2)
     gains = learner.policy("c").gains
-    with pytest.raises(InputError, match="unknown"):
+    with pytest.raises(InputError, match="never"):
         learner.forget(["gone", "never"])
     learner.forget("gone")
     learner.save(tmp_path / "m")

@@ -13,6 +13,7 @@ from headstart.control.episodes import EpisodeBatch
 from headstart.control.plants.envs import SpringMass
 from headstart.control.plants.families import ExactCost, draw_family
 from headstart.control.transfer import Transfer
+from headstart.errors import LearningWarning
 from tests.control.helpers import add, one_task, train
 
 
@@ -45,6 +46,7 @@ def test_one_task_reaches_its_constrained_optimum(family, method):
     assert -1e-6 < gap < 0.05
 
 
+@pytest.mark.filterwarnings("ignore::headstart.errors.LearningWarning")
 @pytest.mark.parametrize(
     "options",
     [
@@ -71,8 +73,10 @@ def test_logged_episodes_of_the_safe_gains_reach_the_optimum():
     assert member.scorer.gap(learner.policy(0).gains) < 0.03
 
 
-@pytest.mark.parametrize("flaw", ["constant cost", "no exploration"])
-def test_episodes_that_say_nothing_change_nothing(flaw, recwarn):
+@pytest.mark.parametrize(
+    ("flaw", "cause"), [("constant cost", "too little excitation"), ("no exploration",) * 2]
+)
+def test_episodes_that_say_nothing_change_nothing(flaw, cause, recwarn):
     learner, member = one_task()
     policy = Policy(member.safe_gains, np.array([0.3 * (flaw == "constant cost")]))
     episodes = member.plant.rollout(policy, 4, seed=0)
@@ -82,7 +86,7 @@ def test_episodes_that_say_nothing_change_nothing(flaw, recwarn):
     )
 
     assert_allclose(learner.policy(0).gains, member.safe_gains)
-    assert any("no exploration" in str(w.message) for w in recwarn) == (flaw == "no exploration")
+    assert [w.message.cause for w in recwarn] == [cause]
 
 
 def test_a_late_runaway_counts_once_and_only_against_gains_like_its_own():
@@ -99,16 +103,17 @@ def test_a_late_runaway_counts_once_and_only_against_gains_like_its_own():
 
 
 @pytest.mark.parametrize(
-    ("spoil", "message"),
+    ("spoil", "cause"),
     [
-        (lambda e: replace(e, diverged=True), "its safe gains diverged"),
-        (lambda e: replace(e, features=e.features + np.array([0, 1e5])), "feature 1 barely varies"),
+        (lambda e: replace(e, diverged=True), "diverged"),
+        (lambda e: replace(e, features=e.features + np.array([0, 1e5])), "offset"),
     ],
 )
-def test_a_task_that_cannot_learn_says_why(spoil, message):
+def test_a_task_that_cannot_learn_says_why(spoil, cause):
     learner, member = one_task()
-    with pytest.warns(UserWarning, match=message):
+    with pytest.warns(LearningWarning) as said:
         train(learner, 0, member.plant, 1, edit=spoil)
+    assert [(w.message.value, w.message.cause) for w in said] == [("0", cause)]
 
 
 def test_raw_readings_beside_a_bias_start_as_well_as_centred_ones():

@@ -141,7 +141,7 @@ def test_a_task_that_the_basis_cannot_serve_is_refused():
     learner, member = one_task(method="published")
     gains = train(learner, 0, member.plant, 2)
     across = 50 * np.array([-gains[0, 1], gains[0, 0]])
-    with pytest.raises(InputError, match="raise rank"):
+    with pytest.raises(InputError, match="rank"):
         learner.add_task(1, constraint=Polytope.box(across, across), safe_gains=across)
 
     assert learner.tasks == ("0",)

@@ -1,143 +1,204 @@
-"""No policy is handed out that breaks its constraint, whatever the learner is told."""
+"""Margins, limits on features, the guard and what `status` says."""
 
-import daqp
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
-from headstart.control import Episode, FrozenBasis, Policy, PolicyLearner, Polytope, Published
-from tests.control.helpers import noise_episode, one_task, train
+from benchmarks.loops import draw_loops
+from headstart.control import Episode, PolicyLearner
+from headstart.control.safety import DIVERGED, FINE, EpisodeHistory, is_cycling
+from headstart.errors import InputError
+from tests.control.helpers import tuned
 
-METHODS = [
-    "default",
-    "warm_start",
-    "alone",
-    "lqr",
-    "published",
-    Published(update="gradient"),
-    Published(update="gradient", base_learner="ereinforce"),
-    Published(update="linearised"),
-]
+INF = np.inf
 
 
-@pytest.mark.filterwarnings("ignore:.*its safe gains diverged")
-@pytest.mark.parametrize("method", [*METHODS, "frozen"])
-@settings(max_examples=12, deadline=None, derandomize=True, database=None)
-@given(seed=st.integers(0, 2**32), order=st.lists(st.integers(0, 4), min_size=8, max_size=20))
-def test_every_policy_is_feasible_for_any_polytopes_and_order(method, seed, order):
-    rng = np.random.default_rng(seed)
-    n, m = rng.integers(1, 4), rng.integers(1, 3)
-    d, scale = n * m, 10 ** rng.uniform(-2, 2, n)
-    if method == "frozen":
-        method = FrozenBasis(basis=rng.normal(size=(d, d)), rounds=9, distance=5, gradient_bound=9)
-    learner = PolicyLearner(n, m, method=method, rank=d, feature_scale=scale, random_state=0)
-    limits = {}
-    for task in order:
-        if task not in limits:
-            rows, safe = rng.normal(size=(rng.integers(1, 9), d)), rng.normal(size=d)
-            room = rng.exponential(0.3, len(rows)) * (rng.random(len(rows)) < 0.8)
-            limits[task] = rows, rows @ safe + room
-            learner.add_task(
-                task,
-                constraint=Polytope(*limits[task]),
-                safe_gains=safe,
-                descriptors=rng.normal(size=2) if task % 3 else None,
-                weight=rng.uniform(0.2, 5),
-            )
-        else:
-            flags = [
-                {"diverged": rng.random() < 0.1, "terminated": rng.random() < 0.3} for _ in "ab"
-            ]
-            learner.update(task, [noise_episode(rng, n, m, **each) for each in flags])
-        for name, (rows, ends) in limits.items():
-            assert (rows @ learner.policy(name).gains.ravel() <= ends + 1e-9).all()
+@pytest.fixture
+def loop():
+    return draw_loops("one lag", 1)[0]
 
 
-@pytest.mark.parametrize("method", ["default", "lqr", "published"])
-def test_a_solver_that_misses_an_inequality_is_overruled(method, monkeypatch):
-    learner, member = one_task(method=method)
-    learner.add_task(1, constraint=Polytope.box([-0.05, -0.05], 0.05))
-    calls = []
-
-    def careless(hessian, *arguments, **options):
-        calls.append(1)
-        return np.zeros(len(hessian)), 0.0, 1, {}
-
-    monkeypatch.setattr(daqp, "solve", careless)
-    gains = train(learner, 1, member.plant, 10)
-
-    assert calls
-    assert np.abs(gains).max() <= 0.05 + 1e-9
+def overshoot(loop, gains):
+    errors = loop.errors(gains)[0][:, :120]  # before the load
+    return (-errors / errors[:, :1]).max()
 
 
-def test_a_diverged_episode_halves_the_distance_to_safety_even_if_it_overflowed():
-    learner, member = one_task("cart-pole")
-    before = train(learner, 0, member.plant, 3)
-    overflowed = Episode(
-        np.full((3, 4), np.inf), np.full((2, 1), np.nan), np.ones(2), diverged=True
+def test_a_tighter_margin_is_kept_on_the_true_loop(loop):
+    usual, careful = (tuned(loop, 8, noise=0, max_sensitivity=most)[0] for most in (2.5, 1.4))
+    peaks = [loop.peak_sensitivity(each.policy(0).gains) for each in (usual, careful)]
+
+    assert 1.3 < peaks[1] < 1.5 < peaks[0] < 2.7
+    assert careful.status(0).peak_sensitivity == pytest.approx(peaks[1], abs=0.1)
+
+
+def test_an_overshoot_limit_is_kept_on_the_true_loop(loop):
+    free, held = (tuned(loop, 8, noise=0, overshoot=[most, INF, INF])[0] for most in (INF, 0.02))
+
+    assert overshoot(loop, held.policy(0).gains) < 0.04 < overshoot(loop, free.policy(0).gains)
+    assert loop.gap(held.policy(0).gains) < 0.2
+
+
+def test_a_ceiling_on_a_feature_is_kept_on_the_true_loop(loop):
+    def steepest(**terms):
+        gains = tuned(loop, 8, noise=0, **terms)[0].policy(0).gains
+        return max(abs(loop.run(gains).features[:, 2]).max() for _ in range(4))
+
+    assert (
+        0.06 < steepest(feature_limits=([-INF, -INF, -0.09], [INF, INF, 0.09])) < 0.1 < steepest()
     )
-    learner.update(0, [*member.plant.rollout(learner.policy(0), 3), overflowed])
-
-    assert_allclose(learner.policy(0).gains, (before + member.safe_gains) / 2)
-    assert learner.summary()["n_retreats"] == 1
 
 
-def test_slow_growth_triggers_the_guard_without_a_flag():
-    learner, member = one_task()
-    learner._tasks[0].gains = unstable = np.array([[0, 0.25]])
-    assert member.constraint.contains(unstable)
-    episodes = member.plant.rollout(learner.policy(0), 4, seed=0)
-    learner.update(0, episodes)
-
-    assert not any(episode.diverged for episode in episodes)
-    assert_allclose(learner.policy(0).gains, unstable / 2)
+def test_methods_without_a_model_refuse_limits_that_they_cannot_check():
+    with pytest.raises(InputError, match="overshoot"):
+        PolicyLearner(3, 1, method="scores").add_task(0, overshoot=0.1)
 
 
-def test_editing_what_was_passed_or_handed_out_changes_nothing():
-    box, safe, learner = Polytope.box([-1, -1], 0), np.array([[-0.5, -0.5]]), PolicyLearner(2, 1)
-    learner.add_task(0, constraint=box, safe_gains=safe)
-    box.b[:], safe[:], learner.policy(0).gains[:] = 100, 7, 7
-
-    assert_array_equal(learner.policy(0).gains, [[-0.5, -0.5]])
-    assert train(learner, 0, one_task()[1].plant, 5).min() >= -1 - 1e-9
+@pytest.mark.parametrize("options", [{"noise": 0}, {"method": "scores"}], ids=str)
+def test_steps_are_bounded(options, loop):
+    ran = np.array(tuned(loop, 10, **options)[1])[:, 0, :2]
+    assert (ran[1:] <= 3.5 * np.maximum.accumulate(ran)[:-1]).all()
 
 
-def test_act_clips_and_sample_does_not():
-    learner = PolicyLearner(1, 2, noise=[0.1, 2.0], random_state=0)
-    learner.add_task("a", action_limits=(-1, [1, 0.5]))
-    learner.add_task("b", noise=0.5)
-    policy, features = learner.policy("a"), np.zeros((4000, 1))
+@pytest.mark.parametrize("velocity", [False, True])
+def test_a_limit_cycle_sends_the_task_back(velocity):
+    [loop] = draw_loops("one lag", 1, velocity=velocity)
+    learner, _ = tuned(loop, 7, noise=0)
+    changed, before = replace(loop, delay=3 * loop.delay), learner.policy(0).gains
+    learner.update(0, replace(changed.run(learner.ask(0).gains), diverged=False))
 
-    assert_allclose(policy.sample(features).std(axis=0), [0.1, 2.0], rtol=0.05)
-    assert_allclose(learner.policy("b").act(features).std(axis=0), 0.5, rtol=0.05)
-    assert (policy.act(features)[:, 1].min(), policy.act(features)[:, 1].max()) == (-1, 0.5)
-    assert_array_equal(Policy(np.array([[2.0]]), np.ones(1)).act([3], explore=False), [6])
+    assert not changed.is_stable(before)
+    assert learner.status(0).state == "oscillating"
+    assert learner.status(0).n_retreats == 1
+    for _ in range(6):
+        learner.update(0, changed.run(learner.ask(0).gains))
+    assert changed.cost(learner.policy(0).gains) < changed.cost(loop.safe_gains)
 
 
-@pytest.mark.filterwarnings("ignore:task", "error::RuntimeWarning")
-@pytest.mark.parametrize("method", ["default", "scores"])
-@pytest.mark.parametrize("seed", range(4))
-def test_trials_without_noise_are_feasible_whatever_is_reported(method, seed):
-    rng = np.random.default_rng(seed)
-    n, m = rng.integers(1, 4), rng.integers(1, 3)
-    learner, limits = PolicyLearner(n, m, noise=0, method=method), []
-    for name in range(3):
-        safe, rows = (
-            rng.normal(size=n * m) * rng.integers(2, size=n * m),
-            rng.normal(size=(3, n * m)),
+def test_a_measured_cost_above_the_safe_gains_sends_the_task_back(loop):
+    learner, _ = tuned(loop, 6, noise=0)
+    for _ in range(5):
+        episode = loop.run(learner.ask(0).gains)
+        learner.update(0, replace(episode, costs=episode.costs + 5))
+        if learner.status(0).n_retreats:
+            break
+
+    assert learner.status(0).state == "worse than the start"
+    assert_allclose(learner.policy(0).gains[0], loop.safe_gains)
+
+
+@pytest.mark.parametrize("options", [{"noise": 0}, {"method": "scores"}], ids=str)
+def test_a_start_from_unlike_tasks_does_no_lasting_harm(options):
+    learner = PolicyLearner(3, 1, random_state=0, **options)
+    for name, loop in enumerate(draw_loops("one lag", 3)):
+        tuned(loop, 8, learner, name)
+    odd = replace(loop, safe_gains=7 * loop.safe_gains)
+    learner.add_task("odd", **odd.terms())
+    start = learner.policy("odd").gains
+    _, ran = tuned(odd, 8, learner, "odd")
+
+    assert not odd.is_stable(start)
+    assert sum(not odd.is_stable(gains) for gains in ran) <= 1
+    assert odd.cost(learner.policy("odd").gains) <= odd.cost(odd.safe_gains)
+
+
+def test_only_a_sustained_swing_is_a_limit_cycle():
+    t, noise = np.arange(300.0), np.random.default_rng(0).normal(size=300)
+    swing = np.sin(t / 5)
+    signals = swing.clip(-0.5, 0.5), swing * np.exp(-t / 100), noise, noise.cumsum(), t > 200
+    assert is_cycling(np.column_stack(signals)).tolist() == [True] + [False] * 4
+
+
+def test_a_solvers_rounding_does_not_bar_a_gain_that_never_moved():
+    safe, failed = np.array([1.0, 0]), np.array([5, 1e-17])
+    outcomes = np.array([FINE, DIVERGED])
+    rows, ends = EpisodeHistory(
+        np.array([safe, failed]), np.ones(2), 0 * outcomes, outcomes
+    ).barriers(safe)
+    assert [bool(rows @ point <= ends) for point in ([3.9, 2], [4.1, -2])] == [True, False]
+
+
+def test_status_follows_a_loop_from_untried_to_settled(loop):
+    learner = PolicyLearner(3, 1, noise=0)
+    learner.add_task(0, **loop.terms())
+    states = [learner.status(0).state]
+    for _ in range(8):
+        states.append(tuned(loop, 1, learner)[0].status(0).state)
+    status = learner.status(0)
+    saving = 1 - loop.cost(learner.policy(0).gains) / loop.cost(loop.safe_gains)
+
+    assert list(dict.fromkeys(states)) == [
+        "untried",
+        "too little excitation",
+        "improving",
+        "settled",
+    ]
+    assert status.predicted_saving == pytest.approx(saving, abs=0.05)
+    assert status.latest_cost < status.first_cost / 2
+    assert str(status) == f"settled: {status.reason}"
+    assert learner.summary()["tasks_by_state"] == {"settled": 1}
+
+
+def report(learner, costs, *, swinging=False, name=0):
+    """Yield an episode for each cost under the policy. It may swing throughout."""
+    rng = np.random.default_rng(learner.n_episodes(name))
+    gains = learner.policy(name).gains
+    for cost in costs:
+        features = rng.normal(0, 0.1, 101) + swinging * np.sin(np.arange(101) / 2)
+        actions = gains[0] * features[:-1] + rng.normal(0, 0.3, 100)
+        steps = (actions - 40 * features[:-1]) ** 2
+        yield Episode(
+            features, actions, steps - steps.mean() + cost / 100, terminated=True, gains=gains
         )
-        limits.append(Polytope(rows, rows @ safe + rng.choice([0, 0.1, 5], 3)))
-        learner.add_task(name, constraint=limits[-1], safe_gains=safe, action_limits=(-2, 2))
-    for name in rng.integers(3, size=16):
-        trial, n_steps = learner.ask(name), rng.choice([1, 3, 60])
-        assert limits[name].contains(trial.gains)
-        assert limits[name].contains(learner.policy(name).gains)
-        features = rng.normal(size=(n_steps + 1, n)) * rng.choice([0, 1, 1, 1, 1e6], n)
-        for t in range(n_steps):
-            features[t + 1, 0] += 0.5 * features[t, 0] + trial.act(features[t])[0]
-        costs = rng.choice([0, 1, 1, -1]) * features[:-1, 0] ** 2
-        flags = {"diverged": rng.random() < 0.1, "terminated": rng.random() < 0.1}
-        learner.update(name, Episode(features, trial.sample(features[:-1]), costs, **flags))
-        assert str(learner.status(name))
+
+
+def after_rounds(rounds, learner=None, name=0):
+    """Report rounds of (costs, swinging), and return the status after each."""
+    learner, statuses = learner or PolicyLearner(1, 1), []
+    learner.add_task(name)
+    for costs, swinging in rounds:
+        learner.update(name, list(report(learner, costs, swinging=swinging, name=name)))
+        statuses.append(learner.status(name))
+    return statuses
+
+
+@pytest.mark.parametrize("offset", [0, 200], ids=["rewards", "costs"])
+@pytest.mark.parametrize(
+    ("swinging_cost", "is_fault"),
+    [(-170, False), (-110, True), (0, True)],
+    ids=["the cheapest yet", "beats only the safe gains", "no better"],
+)
+def test_a_cycle_is_a_fault_only_where_the_cost_is_no_better(swinging_cost, is_fault, offset):
+    rounds = [(0, False), (-130, False), (-135, False), (swinging_cost, True)]
+    last = after_rounds([(offset + cost + np.arange(4), swings) for cost, swings in rounds])[-1]
+    assert (last.state == "oscillating", last.n_retreats) == (is_fault, is_fault)
+
+
+def test_a_gait_is_seen_from_one_episode_a_round():
+    rounds = [([-10 * k], k > 9) for k in range(14)]
+    assert after_rounds(rounds)[-1].n_retreats == 0
+
+
+@pytest.mark.parametrize("fleet_walks", [True, False])
+def test_a_start_that_swings_stands_only_if_the_fleet_gains_by_swinging(fleet_walks):
+    learner = PolicyLearner(1, 1)
+    after_rounds([(np.arange(4) - 50 * k, fleet_walks and k > 1) for k in range(4)], learner)
+    [first] = after_rounds([(np.arange(4) - 150, True)], learner, "next")
+    assert first.n_retreats == (not fleet_walks)
+
+
+@pytest.mark.filterwarnings("ignore::headstart.errors.LearningWarning")
+@pytest.mark.parametrize(
+    ("returns", "improving"),
+    [
+        ([30], False),
+        ([30, 30, 30], False),
+        ([30, 60, 90], True),
+        ([30, 200, 200, 48, 48, 48], False),
+    ],
+    ids=["one round", "level", "rising", "risen and fallen"],
+)
+def test_improving_means_that_the_measured_cost_is_falling(returns, improving):
+    statuses = after_rounds([(np.arange(4) - value, False) for value in returns])
+    assert (statuses[-1].state == "improving") == improving

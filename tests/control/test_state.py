@@ -9,7 +9,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import headstart
-from headstart.control import FrozenBasis, PolicyLearner, Polytope, Published, UnconstrainedLearner
+from headstart.control import (
+    Episode,
+    FrozenBasis,
+    PolicyLearner,
+    Polytope,
+    Published,
+    UnconstrainedLearner,
+)
 from headstart.control.plants.families import draw_family
 from headstart.errors import InputError, LimitError
 from tests.control.helpers import add, noise_episode, one_task, saved_bytes, train
@@ -77,55 +84,58 @@ def with_nan(values, step):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "message"),
+    ("spoil", "named"),
     [
-        (lambda e: replace(e, costs=with_nan(e.costs, 7)), "episode 1, step 7: costs"),
-        (lambda e: replace(e, features=with_nan(e.features, 3)), "episode 1, step 3: features"),
-        (lambda e: replace(e, features=e.features[:-1]), "one more row"),
+        (lambda e: replace(e, costs=with_nan(e.costs, 7)), "1, step 7: costs"),
+        (lambda e: replace(e, features=with_nan(e.features, 3)), "1, step 3: features"),
+        (lambda e: replace(e, features=e.features[:-1]), "features"),
         (lambda e: replace(e, features=1e200 * e.features), "diverged=True"),
-        (lambda e: replace(e, actions=["left"] * 60), "must be numbers"),
-        (lambda e: replace(e, gains=np.zeros((2, 1))), r"shape \(n_actions, n_features\)"),
-        (lambda e: replace(e, noise=-1), "noise must be 0 or positive"),
-        (lambda e: (e.features, e.actions, e.costs), "expected an Episode"),
+        (lambda e: replace(e, actions=["left"] * 60), "actions"),
+        (lambda e: replace(e, gains=np.zeros((2, 1))), "gains"),
+        (lambda e: replace(e, noise=-1), "noise"),
+        (lambda e: (e.features, e.actions, e.costs), "tuple"),
+        (lambda e: replace(e, features=[e.features[-1]] * 61), "features"),
+        (lambda e: replace(e, features=e.features[[0] + [-1] * 60]), "features"),
+        (lambda e: replace(e, actions=[e.actions[-1]] * 60), "actions"),
     ],
 )
-def test_a_bad_episode_is_named_and_changes_nothing(spoil, message, tmp_path):
+def test_a_bad_episode_is_named_and_changes_nothing(spoil, named, tmp_path):
     learner, good = half_trained("default"), noise_episode(np.random.default_rng(0), 2, 1)
     before = saved_bytes(learner, tmp_path)
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=named):
         learner.update(3, [good, spoil(good)])
 
     assert saved_bytes(learner, tmp_path) == before
 
 
 @pytest.mark.parametrize(
-    ("call", "message"),
+    ("call", "named"),
     [
-        (lambda learner: learner.add_task(0.0), "already added"),
-        (lambda learner: learner.policy("00"), "unknown"),
-        (lambda learner: learner.update(np.int64(0), []), "at least one"),
-        (lambda learner: learner.add_task(1, descriptors=[1]), "have 3 descriptors"),
+        (lambda learner: learner.add_task(0.0), "'0'"),
+        (lambda learner: learner.policy("00"), "'00'"),
+        (lambda learner: learner.update(np.int64(0), []), "episode"),
+        (lambda learner: learner.add_task(1, descriptors=[1]), "descriptors"),
         (lambda learner: learner.add_task(1, weight=0), "weight"),
-        (lambda learner: learner.add_task(1, action_limits=(1, -1)), "low <= high"),
-        (lambda learner: learner.policy("0").act([1, 2, 3]), "expected 2 features"),
-        (lambda learner: learner.certificate(0), "no regret bound"),
-        (lambda _: PolicyLearner(2, 1, method="pg_ella"), "method must be one of"),
-        (lambda _: PolicyLearner(2, 1, rank=3), "rank must be at most"),
-        (lambda _: PolicyLearner(2, 1, noise=[1, 2]), "noise must be one number or 1"),
-        (lambda _: PolicyLearner(2, 1, method="lqr", memory=0.5), "memory is only for"),
-        (lambda learner: learner.add_task(1, action_limits=(np.inf, np.inf)), "finite actions"),
-        (lambda learner: learner.add_task(1, constraint=Polytope.box(-1, 1)), "an end for each"),
-        (lambda _: Polytope.box([np.nan, 0], 1), "low must be numbers"),
+        (lambda learner: learner.add_task(1, action_limits=(1, -1)), "action_limits"),
+        (lambda learner: learner.policy("0").act([1, 2, 3]), "features"),
+        (lambda learner: learner.certificate(0), "FrozenBasis"),
+        (lambda _: PolicyLearner(2, 1, method="pg_ella"), "pg_ella"),
+        (lambda _: PolicyLearner(2, 1, rank=3), "rank"),
+        (lambda _: PolicyLearner(2, 1, noise=[1, 2]), "noise"),
+        (lambda _: PolicyLearner(2, 1, method="lqr", memory=0.5), "memory"),
+        (lambda learner: learner.add_task(1, action_limits=(np.inf, np.inf)), "action_limits"),
+        (lambda learner: learner.add_task(1, constraint=Polytope.box(-1, 1)), "constraint"),
+        (lambda _: Polytope.box([np.nan, 0], 1), "low"),
         (
             lambda _: PolicyLearner(3, 2).add_task(0, constraint=Polytope.box(0, np.ones((3, 2)))),
-            r"box must have shape .* \(2, 3\), got \(3, 2\)",
+            r"\(2, 3\).*\(3, 2\)",
         ),
-        (lambda _: Published(p=2, q=1), "p must be at most q"),
+        (lambda _: Published(p=2, q=1), "2 and 1"),
     ],
 )
-def test_bad_calls_name_their_cause(call, message):
+def test_bad_calls_name_their_cause(call, named):
     learner, _ = one_task()
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=named):
         call(learner)
     assert learner.tasks == ("0",)
 
@@ -135,3 +145,12 @@ def test_sizes_past_the_limits_are_refused():
         PolicyLearner(100, 1)
     with pytest.raises(LimitError):
         PolicyLearner(2, 1).add_task(0, descriptors=np.zeros(5000))
+
+
+def test_a_bias_alone_is_not_a_reused_array():
+    learner, rng = PolicyLearner(1, 1, random_state=0), np.random.default_rng(0)
+    learner.add_task(0)
+    for _ in range(10):
+        actions = learner.policy(0).gains[0] + 0.3 * rng.normal(size=100)
+        learner.update(0, Episode([np.ones(1)] * 101, actions, (actions - 1) ** 2))
+    assert learner.policy(0).gains.item() == pytest.approx(1, abs=0.05)

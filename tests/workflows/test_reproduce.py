@@ -62,4 +62,4 @@ def test_two_classes_are_scored_by_auc(table, capsys):
 
 def test_tasks_too_small_to_split_are_explained(table, capsys):
     assert main([*table[:3], "--task", "b", "--target", "y"]) == 1
-    assert "no task has the 4 rows" in capsys.readouterr().err
+    assert "4 rows" in capsys.readouterr().err

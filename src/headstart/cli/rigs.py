@@ -12,7 +12,7 @@ from headstart.cli.terminal import say, show_json, shown, warn
 from headstart.errors import InputError
 
 if TYPE_CHECKING:
-    from headstart.workflows.fleets.rigs import Answer
+    from headstart.workflows.fleets.rigs import RigGains
 
 
 def ask(
@@ -130,7 +130,7 @@ def _say_waiting(model: Path) -> None:
     warn(f"Waiting for another writer of {model} to finish.")
 
 
-def _as_json(answer: "Answer") -> dict[str, object]:
+def _as_json(answer: "RigGains") -> dict[str, object]:
     return {
         "task": answer.task,
         "features": answer.feature_names,

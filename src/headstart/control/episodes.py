@@ -12,6 +12,10 @@ from headstart.errors import InputError, LimitError
 from headstart.storage.pickles import public
 
 LARGEST = 1e50  # sums of fourth powers must not overflow
+_SHORTEST_STILL = 5  # steps; a coarse sensor may well repeat itself for fewer
+_REUSED = (
+    "are the same at every step. If one array was reused and changed in place, record a copy of it"
+)
 
 
 @public("headstart.control")
@@ -62,14 +66,41 @@ def checked_steps(
         for name, values in ("features", features), ("actions", actions), ("costs", costs):
             if not np.vdot(values, values) < LARGEST**2:
                 _refuse(values, name, where)
+        if _stands_still(features, actions, costs):
+            raise InputError(f"{where}: features {_REUSED}", column="features")
+        if _is_one_object(episode.actions) and actions.any():
+            raise InputError(f"{where}: actions {_REUSED}", column="actions")
     return features, actions, costs
+
+
+def _stands_still(features: Floats, actions: Floats, costs: Floats) -> bool:
+    """Say whether the features stand still while the actions or costs move.
+
+    Rows of 0 and 1 are a bias or a placeholder. The first row may be a copy of its own.
+    """
+    if len(costs) < _SHORTEST_STILL or (features[1:] != features[-1]).any():
+        return False
+    moving = (actions[1:] != actions[-1]).any() or (costs[1:] != costs[-1]).any()
+    return bool(moving and not np.isin(features[-1], (0, 1)).all())
+
+
+def _is_one_object(rows: object) -> bool:
+    if not isinstance(rows, list | tuple) or len(rows) < _SHORTEST_STILL:
+        return False
+    return isinstance(rows[0], np.ndarray) and all(row is rows[0] for row in rows)
 
 
 def _refuse(values: Floats, name: str, where: str) -> None:
     bad = np.argwhere(~np.isfinite(values))
     if len(bad):
-        raise InputError(f"{where}, step {bad[0, 0]}: {name} hold NaN or infinity")
-    raise LimitError(f"{where}: {name} pass {LARGEST:g}; report a runaway with diverged=True")
+        raise InputError(
+            f"{where}, step {bad[0, 0]}: {name} hold NaN or infinity",
+            column=name,
+            row=int(bad[0, 0]),
+        )
+    raise LimitError(
+        f"{where}: {name} pass {LARGEST:g}; report a runaway with diverged=True", column=name
+    )
 
 
 def _rows(value: Floats, shape: tuple[int, int], name: str) -> Floats:

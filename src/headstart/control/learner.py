@@ -48,7 +48,7 @@ from headstart.control.task import (
     task_name,
 )
 from headstart.control.transfer import STARTS
-from headstart.errors import InputError, LimitError
+from headstart.errors import InputError, LimitError, Setting
 from headstart.storage.pickles import PickledAsState, public
 from headstart.storage.records import from_plain, refuse_unknown, to_plain
 from headstart.storage.store import ModelStore
@@ -180,7 +180,7 @@ class Learner(PickledAsState):
         )
         with self._lock:
             if name in self._indices:
-                raise InputError(f"task {name!r} was already added")
+                raise InputError(f"task {name!r} was already added", value=name)
             record = Task(
                 index=len(self._tasks),
                 name=name,
@@ -319,7 +319,9 @@ class Learner(PickledAsState):
         at_risk = any(not task.n_episodes or task.acts_like(batch) for batch in runaways)
         before = dict(vars(task))
         try:
-            task.history = record_round(task.history, batches, diverged, task.safe_coefficients)
+            task.history = record_round(
+                task.history, batches, diverged, task.safe_coefficients, self._has_gaits
+            )
             if usable:
                 self._method.learn(task, EpisodeBatch.join(usable), self._tasks)
                 task.n_episodes += len(usable)
@@ -337,10 +339,15 @@ class Learner(PickledAsState):
         self._handed_out.discard(task.index)
         warn_of_round(task, usable, runaways, self._method_name in self._QUICK)
 
+    def _has_gaits(self) -> bool:
+        """Say whether at least half of the tasks that have run gain by oscillating."""
+        gaits = [task.history.has_gait for task in self._tasks if task.n_episodes]
+        return 0 < len(gaits) <= 2 * sum(gaits)
+
     def _find(self, task: str | int) -> Task:
         name = task_name(task)
         if name not in self._indices:
-            raise InputError(f"task {name!r} is unknown: call add_task first")
+            raise InputError(f"task {name!r} is unknown: call add_task first", value=name)
         return self._tasks[self._indices[name]]
 
     def _started(self, task: str | int) -> Task:
@@ -600,7 +607,9 @@ class PolicyLearner(Learner):
             return
         if not isinstance(before, FleetMethod) or before.n_rounds or self.summary()["n_rows"]:
             raise InputError(
-                "the model learns from whole episodes: give --episode, or start a new model"
+                "the model learns from whole episodes: give ",
+                Setting("episode"),
+                ", or start a new model",
             )
         self._method_name = "scores"
         self._method = FleetMethod("scores", before.rank, before.memory)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
@@ -163,7 +163,7 @@ class _Recording:
     diverged: bool = False
     ended: bool = False
 
-    def see(self, observation: Any) -> None:
+    def see(self, observation: ArrayLike) -> None:
         self.features.append(np.array(self.feature_map(observation), float).ravel())
         self._check(self.features[-1], "observation", len(self.features) - 1)
 
@@ -171,7 +171,14 @@ class _Recording:
         self.actions.append(self.policy.sample(self.features[-1]))
         return self.policy.clip(self.actions[-1])
 
-    def note(self, seen: Any, reward: Any, terminated: Any, truncated: Any, diverged: Any) -> None:
+    def note(
+        self,
+        seen: ArrayLike,
+        reward: SupportsFloat,
+        terminated: bool,
+        truncated: bool,
+        diverged: object,
+    ) -> None:
         self.terminated, self.diverged = bool(terminated), bool(diverged)
         self.ended = bool(terminated or truncated or diverged)
         self.costs.append(-np.asarray(reward, float).item())
@@ -192,11 +199,16 @@ class _Recording:
 
     def _check(self, value: float | Floats, name: str, step: int) -> None:
         if not (self.diverged or np.isfinite(value).all()):
-            raise InputError(f"episode {self.number}, step {step}: the {name} is NaN or infinite")
+            raise InputError(
+                f"episode {self.number}, step {step}: the {name} is NaN or infinite",
+                column=name,
+                row=step,
+            )
 
 
-def _within(space: Any, actions: Floats) -> Any:
-    return np.clip(actions.reshape(space.shape), space.low, space.high).astype(space.dtype)
+def _within(space: gymnasium.Space[Any], actions: Floats) -> Floats:
+    assert isinstance(space, Box)
+    return np.asarray(np.clip(actions.reshape(space.shape), space.low, space.high), space.dtype)
 
 
 def _run_one(

@@ -4,6 +4,7 @@ No model is involved, so it holds for every estimator.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from typing import Self
 
@@ -13,7 +14,8 @@ from scipy.special import stdtrit
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.control.episodes import EpisodeBatch
 
-FINE, OSCILLATED, DIVERGED, COSTLIER = range(4)
+# An episode's outcome. A gait is a sustained oscillation that lowers the cost, as walking does.
+FINE, OSCILLATED, DIVERGED, COSTLIER, GAIT = range(5)
 
 _FIRST_KEPT, _LAST_KEPT = 12, 48  # episodes: the start to compare with, and the recent past
 MOST_KEPT = _FIRST_KEPT + _LAST_KEPT
@@ -63,7 +65,7 @@ class EpisodeHistory:
     lengths : (n_episodes,)
         0 for a score, and for an episode that ended by itself.
     outcomes : (n_episodes,)
-        FINE, OSCILLATED, DIVERGED or COSTLIER.
+        FINE, OSCILLATED, DIVERGED, COSTLIER or GAIT.
     """
 
     coefficients: Floats = field(default_factory=lambda: np.zeros((0, 0)))
@@ -82,6 +84,14 @@ class EpisodeHistory:
             parts = [np.concatenate([part[:_FIRST_KEPT], part[-_LAST_KEPT:]]) for part in parts]
         return type(self)(*parts)
 
+    @property
+    def failed(self) -> Bools:
+        return np.asarray((self.outcomes != FINE) & (self.outcomes != GAIT))
+
+    @property
+    def has_gait(self) -> bool:
+        return bool((self.outcomes[-_LAST_KEPT:] == GAIT).any())
+
     def under(self, coefficients: Floats) -> Bools:
         """Flag the episodes that ran under these very coefficients."""
         if not len(self):
@@ -92,7 +102,7 @@ class EpisodeHistory:
 
     def is_harm(self, safe: Floats) -> bool:
         """Say whether the last episode went badly, under gains other than the safe ones."""
-        return bool(self.outcomes[-1] != FINE and not self.under(safe)[-1])
+        return bool(self.failed[-1] and not self.under(safe)[-1])
 
     def against_safe(self, safe: Floats) -> Comparison | None:
         """Compare the latest gains, and those like them, with the safe gains, if both have run."""
@@ -114,8 +124,35 @@ class EpisodeHistory:
     def against_start(self) -> Comparison | None:
         """Compare the latest episodes with those under the first gains."""
         first = self.under(self.coefficients[0]) if len(self) else np.zeros(0, bool)
-        late = np.arange(len(self)) >= max(len(self) // 2, len(self) - _FIRST_KEPT)
-        return self._compare(late & ~first, first)
+        return self._compare(self._late & ~first, first)
+
+    def trend(self) -> Comparison | None:
+        """Compare the latest episodes with those that came just before them."""
+        recent = np.arange(len(self)) >= len(self) - _LAST_KEPT
+        return self._compare(self._late, recent & ~self._late)
+
+    def is_gait(self, swinging: Bools, safe: Floats, fleet_has_gaits: Callable[[], bool]) -> bool:
+        """Say whether the measured cost is better for the oscillation in the flagged episodes.
+
+        A first gait must clearly beat the safe gains, or the first gains if those have not run.
+        A limit cycle can do that too, when they are sluggish, so it must also beat the median
+        episode that did not swing. A task that began from other tasks' gaits has neither to show.
+        """
+        under_safe = self.under(safe)
+        if self.has_gait or (not under_safe.any() and fleet_has_gaits()):
+            change = self._compare(swinging, under_safe)
+            return change is None or change.t < 0
+        first = under_safe if under_safe.any() else self.under(self.coefficients[0])
+        own, calm = self._comparable_costs(swinging, self.outcomes == FINE)
+        if not (len(calm) and own.mean() < np.median(calm)):
+            return False
+        # A round may be too small to show anything alone.
+        changes = (self._compare(late & ~first, first) for late in (swinging, self._late))
+        return any(change is not None and change.shows(-1, _RISK) for change in changes)
+
+    @property
+    def _late(self) -> Bools:
+        return np.arange(len(self)) >= max(len(self) // 2, len(self) - _FIRST_KEPT)
 
     def _sizes(self, points: Floats, safe: Floats) -> Floats:
         """Return the units in which to measure distances between `points` and the safe gains."""
@@ -123,18 +160,20 @@ class EpisodeHistory:
         sizes = np.maximum(np.maximum(abs(points), abs(safe)), _NEAR_ZERO * largest)
         return np.where(largest > _ROUNDING * largest.max(), sizes, np.inf)
 
-    def _compare(self, own: Bools, reference: Bools) -> Comparison | None:
+    def _comparable_costs(self, own: Bools, reference: Bools) -> tuple[Floats, Floats]:
+        """Return two groups' costs, without runaways, for the length of the first's last."""
         own, reference = (flags & (self.outcomes != DIVERGED) for flags in (own, reference))
-        if not own.any():
-            return None
         costs = self.costs
-        if self.lengths[own | reference].all():
+        if own.any() and self.lengths[own | reference].all():
             ratios = self.lengths / self.lengths[own][-1]
             alike = (ratios >= 1 / _ALIKE_LENGTH) & (ratios <= _ALIKE_LENGTH)
             own, reference, costs = own & alike, reference & alike, costs / np.maximum(ratios, 1e-9)
-        if not reference.any():
+        return costs[own], costs[reference]
+
+    def _compare(self, own: Bools, reference: Bools) -> Comparison | None:
+        a, b = self._comparable_costs(own, reference)
+        if not (len(a) and len(b)):
             return None
-        a, b = costs[own], costs[reference]
         means, freedom, squares = (float(a.mean()), float(b.mean())), len(a) + len(b) - 2, 0.0
         if min(a.min(), b.min()) > 0:
             a, b = np.log(a), np.log(b)
@@ -148,81 +187,84 @@ class EpisodeHistory:
         """Return the rows A a <= b that keep coefficients short of those that failed lately."""
         if not len(self):
             return np.zeros((0, len(safe))), np.zeros(0)
-        failed = (self.outcomes != FINE) & ~self.under(safe)
+        failed = self.failed & ~self.under(safe)
         points = self.coefficients[-_BARRED_FOR:][failed[-_BARRED_FOR:]]
         rows = (points - safe) / self._sizes(points, safe) ** 2
         return rows, rows @ safe + _BARRED_FROM * np.sum(rows * (points - safe), axis=1)
 
 
-def is_cycling(actions: Floats) -> bool:
-    """Say whether one episode's (n_steps, n_actions) mean actions end in a sustained oscillation.
+def is_cycling(signals: Floats) -> Bools:
+    """Flag the columns of (n_steps, n_signals) that end in a sustained oscillation.
 
     It must be large, must not die away, and must repeat at least twice in the last three quarters.
     """
-    quarter = len(actions) // 4
-    if len(actions) < _SHORTEST_CYCLING:
-        return False
-    tail = actions[-3 * quarter :]
+    if len(signals) < _SHORTEST_CYCLING:
+        return np.zeros(signals.shape[1], bool)
+    quarter = len(signals) // 4
+    tail = signals[-3 * quarter :]
     spreads = tail.reshape(3, quarter, -1).std(axis=1)
-    suspects = spreads[2] > np.maximum(_SUSTAINED * spreads[:2].max(0), _LARGE * actions.std(0))
-    for signal in tail.T[suspects]:
-        power = np.abs(np.fft.rfft(signal - signal.mean(), 2 * len(signal))) ** 2
-        lags = np.arange(len(signal) // 2)
-        correlation = np.fft.irfft(power)[lags] / (len(signal) - lags)
-        troughs = np.flatnonzero(correlation < -_PERIODIC * correlation[0])
-        if len(troughs) and correlation[troughs[0] :].max() > _PERIODIC * correlation[0]:
-            return True
-    return False
+    flags = spreads[2] > np.maximum(_SUSTAINED * spreads[:2].max(0), _LARGE * signals.std(0))
+    if flags.any():
+        suspects, lags = tail.T[flags], np.arange(len(tail) // 2)
+        power = np.abs(np.fft.rfft(suspects - suspects.mean(1, keepdims=True), 2 * len(tail))) ** 2
+        correlation = np.fft.irfft(power)[:, lags] / (len(tail) - lags)
+        level = _PERIODIC * correlation[:, :1]
+        after_trough = np.logical_or.accumulate(correlation < -level, axis=1)
+        flags[flags] = (after_trough & (correlation > level)).any(axis=1)
+    return np.asarray(flags)
 
 
 def _measured(episodes: list[EpisodeBatch], diverged: list[bool]) -> EpisodeHistory:
     """Return the record of one round, from a batch for each episode."""
-    outcomes = [
-        DIVERGED if ran_away else OSCILLATED if _swings(one) else FINE
-        for one, ran_away in zip(episodes, diverged, strict=True)
-    ]
+    outcomes, costs = np.full(len(episodes), DIVERGED, np.int64), np.zeros(len(episodes))
+    by_shape: dict[tuple[int, ...], dict[int, Floats]] = {}
+    for i, one in enumerate(episodes):
+        if not diverged[i]:
+            # An oscillation is sought in the mean actions or, under gains of 0, in the features.
+            size = np.abs(one.gains).max()
+            signals = one.features @ (one.gains[0].T / size) if size else one.features
+            by_shape.setdefault(signals.shape, {})[i], costs[i] = signals, one.costs.sum()
+    for alike in by_shape.values():
+        swinging = is_cycling(np.hstack(list(alike.values()))).reshape(len(alike), -1).any(axis=1)
+        outcomes[list(alike)] = np.where(swinging, OSCILLATED, FINE)
+    lengths = np.array([0 if one.terminated[0] else one.lengths[0] for one in episodes], np.int64)
     return EpisodeHistory(
-        np.array([one.gains.ravel() for one in episodes]),
-        np.array(
-            [0.0 if lost else one.costs.sum() for one, lost in zip(episodes, diverged, strict=True)]
-        ),
-        np.array([0 if one.terminated[0] else one.lengths[0] for one in episodes], np.int64),
-        np.array(outcomes, np.int64),
+        np.array([one.gains.ravel() for one in episodes]), costs, lengths, outcomes
     )
 
 
-def _swings(episode: EpisodeBatch) -> bool:
-    """Look at the mean actions or, under gains of zero, at the features."""
-    gains = episode.gains[0]
-    return is_cycling(episode.features @ gains.T if gains.any() else episode.features)
-
-
 def record_round(
-    history: EpisodeHistory, episodes: list[EpisodeBatch], diverged: list[bool], safe: Floats
+    history: EpisodeHistory,
+    episodes: list[EpisodeBatch],
+    diverged: list[bool],
+    safe: Floats,
+    fleet_has_gaits: Callable[[], bool],
 ) -> EpisodeHistory:
     """Return `history` with a round added, and its last gains' outcome made final.
 
-    They oscillate if most of their episodes in this round did, and the safe gains' did not, since
-    then the cause is a periodic load. They are costlier if a t-test against the safe gains says so.
+    They oscillate if most of their episodes in this round did, unless that is a gait, or the safe
+    gains' did too, which shows a periodic load. They are costlier if a t-test against the safe
+    gains says so.
     """
     latest, exploring = _measured(episodes, diverged), episodes[-1].noise.any()
     history += latest
     outcomes = history.outcomes.copy()
     if outcomes[-1] == DIVERGED:
         return history
-    own = latest.outcomes[latest.under(latest.coefficients[-1])]
-    under_safe = history.under(safe)
-    cycling = 2 * np.sum(own == OSCILLATED) > len(own)
-    if not under_safe[-1] and (outcomes[under_safe] == OSCILLATED).any():
-        cycling = False
-    if not cycling:
-        recent = outcomes[-len(own) :]
-        recent[recent == OSCILLATED] = FINE
-    comparison = history.against_safe(safe)
-    if cycling:
-        outcomes[-1] = OSCILLATED
-    elif comparison is not None and comparison.shows(
-        1, _RISK_WITH_EXPLORATION if exploring else _RISK
-    ):
+    own = history.under(history.coefficients[-1])
+    own[: -len(latest)] = False
+    if (swinging := own & (outcomes == OSCILLATED)).any():
+        under_safe = history.under(safe)
+        if not under_safe[-1] and (outcomes[under_safe] == OSCILLATED).any():
+            outcomes[swinging] = FINE
+        elif not under_safe[-1] and history.is_gait(swinging, safe, fleet_has_gaits):
+            outcomes[swinging] = GAIT
+        elif 2 * swinging.sum() > own.sum():
+            outcomes[-1] = OSCILLATED
+            return replace(history, outcomes=outcomes)
+        else:
+            outcomes[swinging] = FINE
+    change = history.against_safe(safe)
+    if change is not None and change.shows(1, _RISK_WITH_EXPLORATION if exploring else _RISK):
         outcomes[-1] = COSTLIER
     return replace(history, outcomes=outcomes)

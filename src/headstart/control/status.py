@@ -1,23 +1,24 @@
 """How a task is doing, in words and with the evidence, and the warnings that it may call for."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
-from headstart._utils.callers import callers_level
+from headstart._utils.callers import warn
 from headstart._utils.words import counted
 from headstart.control.episodes import EpisodeBatch
-from headstart.control.safety import DIVERGED, FINE, MOST_KEPT, OSCILLATED, Comparison
+from headstart.control.safety import DIVERGED, MOST_KEPT, OSCILLATED, Comparison
 from headstart.control.task import HELD, MOVING, SETTLED, UNEXCITED, Task
+from headstart.errors import LearningWarning
 from headstart.storage.pickles import public
 
-UNTRIED, IMPROVING, OSCILLATING = "untried", "improving", "oscillating"
+UNTRIED, EXPLORING, IMPROVING, OSCILLATING = "untried", "exploring", "improving", "oscillating"
 WORSE, STALLED = "worse than the start", "not improving"
 TROUBLES = (OSCILLATING, WORSE, STALLED, UNEXCITED)
 
 # The risks of reading a change into chance. Harm is asked about after every round of every task.
 _RISK_OF_GAIN, _RISK_OF_HARM = 0.02, 0.0005
+_RISK_OF_TREND = 0.1  # it only chooses a word, and sounds no alarm
 _LEAST_SAVING = 0.05  # that a model must predict, to count as a gain that is not yet measurable
 # Episodes that may show nothing before a warning: under one set of gains, and while they vary.
 _UNEXCITED_FOR, _PROBING_FOR = 4, 10
@@ -39,8 +40,8 @@ class Status:
     Attributes
     ----------
     state : str
-        "untried", "improving", "settled", "oscillating", "worse than the start", "too little
-        excitation" or "not improving".
+        "untried", "exploring", "improving", "settled", "oscillating", "worse than the start",
+        "too little excitation" or "not improving".
     reason : str
         The evidence, and what to do about it.
     estimator : str
@@ -73,6 +74,7 @@ def status_of(task: Task, estimator: str) -> Status:
     if change is not None:
         reasons.append(
             f"An episode cost {change.reference:.4g} at the start and {change.cost:.4g} lately"
+            + (", exploration included" if task.noise.any() else "")
         )
     finding = task.finding
     return Status(
@@ -88,8 +90,8 @@ def status_of(task: Task, estimator: str) -> Status:
     )
 
 
-def _lasting_trouble(task: Task) -> tuple[str, str] | None:
-    """Return a state and its reason that deserve a warning, if the task has not had one.
+def _lasting_trouble(task: Task) -> Status | None:
+    """Return a status that deserves a warning, if the task has not had one.
 
     What the guard mends by itself deserves none, nor does a start that may yet come good.
     """
@@ -103,10 +105,10 @@ def _lasting_trouble(task: Task) -> tuple[str, str] | None:
     change = task.history.against_start()
     if _has_gained(task, change) or (finding.kind == SETTLED and finding.peak is None):
         return None
-    if not unexcited and not _began_safe(task) and task.history.outcomes[-1] == FINE:
+    if not unexcited and not _began_safe(task) and not history.failed[-1]:
         return None
     status = status_of(task, "")
-    return (status.state, status.reason) if status.state in TROUBLES else None
+    return status if status.state in TROUBLES else None
 
 
 def _is_overdue(task: Task) -> bool:
@@ -131,9 +133,8 @@ def _verdict(task: Task, change: Comparison | None) -> tuple[str, list[str]]:
     history, finding = task.history, task.finding
     if not task.n_episodes:
         return UNTRIED, ["No episode has been reported"]
-    outcome = history.outcomes[-1] if len(history) else FINE
-    if outcome != FINE:
-        safe = history.under(task.safe_coefficients)[-1]
+    if len(history) and history.failed[-1]:
+        outcome, safe = history.outcomes[-1], history.under(task.safe_coefficients)[-1]
         whose = "The safe gains" if safe else "The last gains that ran"
         if outcome == OSCILLATED:
             advice = _TOO_CURVED if _is_overdue(task) and not _has_gained(task, change) else ""
@@ -143,19 +144,36 @@ def _verdict(task: Task, change: Comparison | None) -> tuple[str, list[str]]:
         harm = "diverged" if outcome == DIVERGED else "cost more than the safe gains"
         return WORSE, [f"{whose} {harm}", finding.reason]
     if change is not None and change.shows(1, _RISK_OF_HARM):
-        return WORSE, ["The latest episodes cost more than chance explains", finding.reason]
-    gained = _has_gained(task, change)
-    if finding.kind == UNEXCITED and not gained:
+        if not history.under(history.coefficients[0])[-1]:
+            return WORSE, ["The latest episodes cost more than chance explains", finding.reason]
+        return EXPLORING, ["The first gains have run again, after others that cost more"]
+    gained, progress = _has_gained(task, change), _progress(task, change)
+    if finding.kind == UNEXCITED and not (
+        gained or (task.noise.any() and progress[0] == IMPROVING)
+    ):
         return UNEXCITED, [finding.reason]
     at_best = finding.kind == SETTLED and finding.peak is None
-    if _is_overdue(task) and _began_safe(task) and not (gained or at_best):
+    yet_to_run = change is None and finding.kind == MOVING  # as after one large round, or a log
+    if _is_overdue(task) and _began_safe(task) and not (gained or at_best or yet_to_run):
         return STALLED, [
             f"{counted(task.n_episodes, 'episode')} have brought no measurable gain",
             finding.reason if finding.kind != MOVING else "",
             _TOO_CURVED,
         ]
-    states = {SETTLED: SETTLED, HELD: STALLED}
-    return states.get(finding.kind, IMPROVING), [finding.reason or "The gains still move"]
+    if finding.kind in (SETTLED, HELD):
+        return SETTLED if finding.kind == SETTLED else STALLED, [finding.reason]
+    return progress
+
+
+def _progress(task: Task, change: Comparison | None) -> tuple[str, list[str]]:
+    """Say what gains that still move have done to the measured cost."""
+    trend, reason = task.history.trend(), task.finding.reason
+    ahead = change is not None and change.t < 0
+    if trend is not None and trend.shows(-1, _RISK_OF_TREND) and ahead:
+        return IMPROVING, ["" if task.finding.kind == UNEXCITED else reason]
+    if trend is not None and trend.shows(1, _RISK_OF_GAIN):
+        return STALLED, [f"The cost has risen from {trend.reference:.4g}", reason]
+    return EXPLORING, [reason, "No recent gain has been measured"]
 
 
 def warn_of_round(
@@ -165,33 +183,34 @@ def warn_of_round(
 
     A method that is not quick is expected to show no gain for a long time.
     """
-    messages = _of_episode(task, usable[0], task.n_episodes <= len(usable)) if usable else []
+    troubles = _episode_troubles(task, usable[0], task.n_episodes <= len(usable)) if usable else {}
     if runaways and task.history.under(task.safe_coefficients)[-1]:
-        messages.append(
+        troubles["diverged"] = (
             "its safe gains diverged, and nothing is learned from such an episode: give safe_gains "
             "that are stable, or report a fall as terminated"
         )
-    if is_quick and not messages and (trouble := _lasting_trouble(task)) is not None:
-        task.warned = True
-        messages.append(": ".join(trouble))
-    for message in messages:
-        warnings.warn(f"task {task.name!r}: {message}", stacklevel=callers_level())
+    if is_quick and not troubles and (status := _lasting_trouble(task)) is not None:
+        task.warned, troubles[status.state] = True, str(status)
+    for cause, message in troubles.items():
+        warn(LearningWarning(f"task {task.name!r}: {message}", value=task.name, cause=cause))
 
 
-def _of_episode(task: Task, episode: EpisodeBatch, is_first: bool) -> list[str]:
+def _episode_troubles(task: Task, episode: EpisodeBatch, is_first: bool) -> dict[str, str]:
     """Say if the actions never left the policy's mean, or if an offset drowns a feature."""
-    messages = []
+    troubles = {}
     if task.finding.kind == UNEXCITED and episode.noise.all() and len(episode.costs) > 1:
         departures = (episode.actions - episode.features @ episode.gains[0].T) / episode.noise
         if np.vdot(departures, departures) < _FAINTEST_EXPLORATION**2:
-            messages.append(
+            troubles["no exploration"] = (
                 "an episode has no exploration, and teaches nothing: record policy.sample, or set "
                 "noise=0 and run what ask hands out"
             )
     if is_first:
         spread, size = np.ptp(episode.features, axis=0), np.abs(episode.features).max(axis=0)
         drowned = np.flatnonzero((1e-12 * size < spread) & (spread < _FAINTEST_VARIATION * size))
-        messages += [
-            f"feature {j} barely varies beside its size: subtract its set point" for j in drowned
-        ]
-    return messages
+        if len(drowned):
+            troubles["offset"] = "; ".join(
+                f"feature {j} barely varies beside its size: subtract its set point"
+                for j in drowned
+            )
+    return troubles

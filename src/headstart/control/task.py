@@ -278,11 +278,13 @@ def checked_constraint(name: str, given: Polytope | None, gains: Floats) -> Poly
     if len(conflict):
         raise InputError(
             f"task {name!r}: the constraint is empty, as no gains meet rows "
-            f"{conflict[:20].tolist()} together"
+            f"{conflict[:20].tolist()} together",
+            value=conflict.tolist(),
         )
     raise InputError(
         f"task {name!r}: safe_gains break rows {broken[:20].tolist()} of the constraint, "
-        f"by up to {-margins.min():.3g}"
+        f"by up to {-margins.min():.3g}",
+        value=broken.tolist(),
     )
 
 

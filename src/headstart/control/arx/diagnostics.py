@@ -61,7 +61,8 @@ def varied_actions(log: EpisodeLog) -> np.typing.NDArray[np.bool_]:
 def shows_memory(task: Task, log: EpisodeLog) -> bool:
     """Say whether the past tells of the next features, or of the cost, more than the present does.
 
-    Dead time, hidden states, steady loads, sensor noise and a cost on moves all show this way.
+    Dead time, hidden states, steady loads, sensor noise and a cost on moves all show this way. So
+    do contacts and other curvature, which a linear model with lags would be slow to fit, and wrong.
     """
     x, steps = log.features, log.steps
     applied = applied_actions(log, stated_limits(task.scaled_action_limits, len(task.gains)))
@@ -75,31 +76,34 @@ def shows_memory(task: Task, log: EpisodeLog) -> bool:
     edges = [
         sums[steps + 1 - np.minimum(lag, ages + 1)] for lag in _ACTION_LAGS if lag <= ages.max()
     ]
-    past = [log.lagged(x, 1), log.lagged(x, 2), *np.diff(edges, axis=0)]
+    past = np.hstack([log.lagged(x, 1), log.lagged(x, 2), *np.diff(edges, axis=0)])
     # The products stand for curvature, which the past would otherwise predict too.
-    present = np.hstack([applied[steps], products])
-    if _past_matters(now, present, np.hstack(past), x[steps + 1] - x[steps]):
-        return True
+    present, changes = np.hstack([applied[steps], products]), x[steps + 1] - x[steps]
+    memory = _added_share(now, present, past, changes)
+    if memory > _MEMORY:
+        curvature = _added_share(now, np.hstack([applied[steps], past]), products, changes)
+        n_products = signals.shape[1] * (signals.shape[1] + 1) / 2  # of which some were tried
+        return bool(memory > curvature * n_products / products.shape[1])
     moves, costs = applied[steps] - log.lagged(applied, 1), log.costs[steps, None]
-    return _past_matters(
-        np.hstack([now, products, x[steps + 1] ** 2]),
-        applied[steps],
-        np.hstack([moves**2, np.abs(moves)]),
-        costs,
+    state = np.hstack([now, products, x[steps + 1] ** 2])
+    return (
+        _added_share(state, applied[steps], np.hstack([moves**2, np.abs(moves)]), costs) > _MEMORY
     )
 
 
-def _past_matters(state: Floats, actions: Floats, past: Floats, targets: Floats) -> bool:
-    """An F-test of `past`, whose effect must also be large beside the actions' and the noise's."""
+def _added_share(state: Floats, others: Floats, added: Floats, targets: Floats) -> float:
+    """Return the most that `added` explains of a target beyond `state` and `others`.
+
+    It is a share of what `state` alone leaves unexplained, and 0 unless it passes an F-test.
+    """
     n_steps, k = targets.shape
-    widths = np.cumsum([state.shape[1], actions.shape[1], past.shape[1]])
+    widths = np.cumsum([state.shape[1], others.shape[1], added.shape[1]])
     if n_steps < _STEPS_PER_COLUMN * widths[-1]:
-        return False
-    root = gram_root(np.hstack([state, actions, past, targets]))
-    by_state, by_present, by_all = np.cumsum(root[-k:, ::-1] ** 2, axis=1)[:, ::-1][:, widths].T
-    noise, gained = by_all / (n_steps - widths[-1]), by_present - by_all
-    significant = gained > past.shape[1] * noise * fdtri(
-        past.shape[1], n_steps - widths[-1], 1 - _RISK
-    )
+        return 0.0
+    root = gram_root(np.hstack([state, others, added, targets]))
+    by_state, by_both, by_all = np.cumsum(root[-k:, ::-1] ** 2, axis=1)[:, ::-1][:, widths].T
+    freedom, gained = n_steps - widths[-1], by_both - by_all
+    by_chance = added.shape[1] * by_all / freedom
+    significant = gained > by_chance * fdtri(added.shape[1], freedom, 1 - _RISK)
     beside = by_state + _NEGLIGIBLE * n_steps * targets.var(axis=0)
-    return bool((significant & (gained - past.shape[1] * noise > _MEMORY * beside)).any())
+    return float(np.max((gained - by_chance)[significant] / beside[significant], initial=0.0))

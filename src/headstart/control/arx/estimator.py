@@ -17,7 +17,6 @@ from headstart.control.constraints.polytope import Polytope
 from headstart.control.constraints.projection import project
 from headstart.control.episodes import EpisodeBatch
 from headstart.control.estimator import Estimate, QuadraticPrior, Surrogate, step_bounds
-from headstart.control.safety import FINE
 from headstart.control.task import HELD, MOVING, SETTLED, UNEXCITED, Finding, Task
 
 _LONGEST_REACH, _SHORTEST_REACH = 3.0, 1.5  # the factor by which a step may change a gain
@@ -82,7 +81,7 @@ class ArxEstimator:
     ) -> bool:
         self.log = logged(self.log, batch, memory)
         self.n_unfitted += len(batch.costs)
-        resting = task.finding.kind == SETTLED and task.history.outcomes[-1] == FINE
+        resting = task.finding.kind == SETTLED and not task.history.failed[-1]
         if not (resting and self.n_unfitted < _REFIT * len(self.log.steps)):
             self.review(task, batch.gains[-1].ravel())
         return True
@@ -144,7 +143,7 @@ class ArxEstimator:
         sizes = np.where(floors > 0, floors, 1.0)
         safe_size = max(float(np.linalg.norm(task.safe_coefficients / sizes)), 1.0)
         grown = np.linalg.norm(ran / sizes) / safe_size
-        went_well = len(task.history) and task.history.outcomes[-1] == FINE
+        went_well = len(task.history) and not task.history.failed[-1]
         if went_well and grown < _BOLDEST_PROBE and task.finding.kind == UNEXCITED:
             own = ran
         proposals = [own * _PROBE, own / _PROBE]

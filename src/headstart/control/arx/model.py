@@ -17,6 +17,8 @@ from headstart._utils.arrays import Floats, Ints
 from headstart._utils.compiled import compiled
 from headstart.control.arx.log import EpisodeLog
 
+Complexes = np.typing.NDArray[np.complex128]
+
 _SLOW_GROWTH = 1.5  # over an episode. The model of a steady load has a pole at 1, give or take
 _SHORTEST_HORIZON = 100  # steps: short episodes must not excuse a loop that grows quickly
 _N_FREQUENCIES = 160  # about 4% apart, so that a peak of up to 5 is not stepped over
@@ -25,7 +27,7 @@ _OVERFLOW = 1e60  # an unstable replay stops growing here, so that its squares s
 
 
 @lru_cache(maxsize=1)  # a fit's draws share it
-def _delays(period: int, span: int) -> np.typing.NDArray[np.complex128]:
+def _delays(period: int, span: int) -> Complexes:
     frequencies = np.geomspace(2 * np.pi / period, np.pi, _N_FREQUENCIES)
     return np.exp(-1j * np.outer(frequencies, np.arange(1, span + 1)))
 
@@ -85,21 +87,8 @@ class ArxModel:
                 loop[place[lag, signal], place[lag - 1, signal]] = 1.0
         return float(np.abs(np.linalg.eigvals(loop)).max())
 
-    def sensitivity(self, gains: Floats, action_sizes: Floats) -> Floats:
-        """Return the gain of (I - K G)^-1 at each frequency, with actions in their own sizes.
-
-        Its peak, Ms, is one over the distance from the Nyquist curve to instability.
-        """
-        difference = np.eye(len(gains)) - gains @ self._response
-        if len(gains) == 1:
-            return np.asarray(1 / np.abs(difference[:, 0, 0]))
-        difference *= action_sizes / action_sizes[:, None]
-        return np.asarray(
-            np.linalg.eigvalsh(difference.conj().mT @ difference)[:, 0].clip(1e-12) ** -0.5
-        )
-
     @cached_property
-    def _response(self) -> np.typing.NDArray[np.complex128]:
+    def response(self) -> Complexes:
         """G, from actions to features, from one cycle an episode up to half the sampling rate."""
         n, span, _ = self.weights.shape
         sums = np.tensordot(
@@ -113,6 +102,19 @@ class ArxModel:
         return np.ascontiguousarray(oldest_first), np.ascontiguousarray(self.windup), self.limits
 
 
+def sensitivity(gains: Floats, responses: Complexes, action_sizes: Floats) -> Floats:
+    """Return the gain of (I - K G)^-1 for a stack of responses G, with actions in their own sizes.
+
+    Its peak over frequencies, Ms, is one over the distance from the Nyquist curve to instability.
+    """
+    difference = np.eye(len(gains)) - gains @ responses
+    if len(gains) == 1:
+        return np.asarray(1 / np.abs(difference[..., 0, 0]))
+    difference *= action_sizes / action_sizes[:, None]
+    least = np.linalg.eigvalsh(difference.conj().mT @ difference)[..., 0]
+    return np.asarray(least.clip(1e-12) ** -0.5)
+
+
 def stated_limits(action_limits: Floats | None, n_actions: int) -> Floats:
     """Return the (4, n_actions) limits of an `ArxModel`, from those that a task states."""
     limits = np.repeat([[-np.inf], [np.inf], [-np.inf], [np.inf]], n_actions, axis=1)
@@ -124,9 +126,10 @@ def stated_limits(action_limits: Floats | None, n_actions: int) -> Floats:
 def applied_actions(log: EpisodeLog, limits: Floats) -> Floats:
     """Return the logged commands, held within an `ArxModel`'s limits."""
     n, m = log.features.shape[1], log.commands.shape[1]
-    no_model = np.zeros((n, n + m)), np.zeros((n, m * (n + 1)))
-    logged = log.lengths, log.features, np.zeros((m, n)), log.commands
-    return _simulate(*no_model, limits, *logged, True)[1]
+    weights, windup, gains = np.zeros((n, n + m)), np.zeros((n, m * (n + 1))), np.zeros((m, n))
+    return _simulate(weights, windup, limits, log.lengths, log.features, gains, log.commands, True)[
+        1
+    ]
 
 
 @compiled

@@ -10,7 +10,7 @@ from headstart._utils.arrays import Floats
 from headstart.control.arx.costs import CostFormula, cost_terms
 from headstart.control.arx.identification import ArxFit
 from headstart.control.arx.log import EpisodeLog
-from headstart.control.arx.model import applied_actions
+from headstart.control.arx.model import Complexes, applied_actions, sensitivity
 from headstart.control.constraints.polytope import Polytope
 from headstart.control.constraints.projection import project
 from headstart.control.task import Task
@@ -78,6 +78,7 @@ class Evaluator:
         affordable = _REPLAY_WORK / (fit.model.weights.size * task.gains.size)
         self._log = log.latest(min(affordable, _MOST_REPLAYED), 1)
         self._models = [fit.model, *fit.draws]
+        self._responses = np.array([model.response for model in self._models])
         self._drives = [model.drive(self._log) for model in self._models]
         self._answers: dict[tuple[str, bytes], object] = {}
 
@@ -94,7 +95,7 @@ class Evaluator:
     def peak(self, coefficients: Floats) -> float:
         """Return the peak sensitivity, Ms."""
         gains = coefficients.reshape(self._shape)
-        return float(self.fit.model.sensitivity(gains, self._action_sizes).max())
+        return float(sensitivity(gains, self.fit.model.response, self._action_sizes).max())
 
     @_memoised
     def is_stable(self, coefficients: Floats) -> bool:
@@ -105,16 +106,19 @@ class Evaluator:
         """Return the most by which a margin or a limit is passed, or 0."""
         return max(0.0, float(self.excess(coefficients).max()) - _SLACK)
 
-    def excess(self, coefficients: Floats, features: Floats | None = None) -> Floats:
+    def excess(
+        self, coefficients: Floats, features: Floats | None = None, near: Floats | None = None
+    ) -> Floats:
         """Return by what share each margin and limit is passed; negative where it is met.
 
-        The first entries are the sensitivity's, and the rest the features'.
+        The first entries are the sensitivity's, and the rest the features'. The former are taken
+        where they peak under `near`, if given, which spares a gradient nearly all of its work.
         """
         gains, most = coefficients.reshape(self._shape), self.task.max_sensitivity
-        curves = np.array([model.sensitivity(gains, self._action_sizes) for model in self._models])
-        curves[1:] /= _DRAWN_PEAK
+        responses, allowances = self._worst_cases(coefficients if near is None else near)
+        peaks = sensitivity(gains, responses, self._action_sizes) / allowances
         # The distance to instability, 1 / peak, is nearly linear in the gains.
-        parts = [1 - most / curves.max(axis=0).reshape(_N_BANDS, -1).max(axis=1) + _SLACK]
+        parts = [1 - most / peaks + _SLACK]
         if (limits := self.task.scaled_feature_limits) is not None:
             if features is None:
                 features = self.fit.model.replay(gains, self._log, self._drives[0])[0]
@@ -178,6 +182,16 @@ class Evaluator:
                 break
         return point, hessian
 
+    @_memoised
+    def _worst_cases(self, coefficients: Floats) -> tuple[Complexes, Floats]:
+        """Return the response that is most sensitive in each band, and its model's allowance."""
+        allowances = np.append(1.0, np.full(len(self.fit.draws), _DRAWN_PEAK))
+        curves = sensitivity(coefficients.reshape(self._shape), self._responses, self._action_sizes)
+        worst = (curves / allowances[:, None]).T.reshape(_N_BANDS, -1).argmax(axis=1)
+        flat = worst + np.arange(_N_BANDS) * (curves.size // _N_BANDS)
+        frequencies, models = np.divmod(flat, len(curves))
+        return self._responses[models, frequencies], allowances[models]
+
     def _expand(self, point: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """Return the cost's gradient and Hessian, and `excess` with its Jacobian."""
         cost, terms, features = self._outcome(point)
@@ -190,7 +204,7 @@ class Evaluator:
             moved[j] += step
             other_cost, other_terms, features = self._outcome(moved)
             slope[j] = (other_cost - cost) / step
-            rows[:, j] = (self.excess(moved, features) - excess) / step
+            rows[:, j] = (self.excess(moved, features, point) - excess) / step
             moves[j] = (other_terms - terms) @ self._bend_root / step
         flat = moves.reshape(len(point), -1)
         hessian = 2 * flat @ flat.T / len(terms)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -17,8 +17,11 @@ from headstart.control.constraints.polytope import no_limits
 from headstart.control.learner import METHODS
 from headstart.control.plants.envs import Plant
 from headstart.control.policy import box_sizes
+from headstart.control.task import Terms
 from headstart.errors import InputError, LimitError
 from headstart.workflows.fleets.simulation import Fleet, FleetTask, Simulator
+
+Table = dict[str, Any]  # of TOML, whose values are checked where they are used
 
 _MOST_BYTES = 16 * 2**20
 _LEARNER_KEYS = ("noise", "feature_scale", "action_scale")
@@ -47,7 +50,7 @@ def open_fleet(path: Path, *, simulated: bool = True) -> Iterator[Fleet]:
         yield fleet
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> Table:
     if path.stat().st_size > _MOST_BYTES:
         raise LimitError(f"a fleet file may be at most {_MOST_BYTES // 2**20} MiB")
     try:
@@ -58,7 +61,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"not valid TOML: {error}") from None
 
 
-def _fleet(name: str, file: dict[str, Any], environments: ExitStack, simulated: bool) -> Fleet:
+def _fleet(name: str, file: Table, environments: ExitStack, simulated: bool) -> Fleet:
     _table(file, "the file", _FILE_KEYS)
     if (simulated or "environment" in file) and not isinstance(file.get("environment"), str):
         raise InputError('it needs an environment id, as in environment = "Pendulum-v1"')
@@ -89,7 +92,7 @@ def _fleet(name: str, file: dict[str, Any], environments: ExitStack, simulated: 
     return Fleet(name=name, tasks=list(tasks.values()), options=options, method=file.get("method"))
 
 
-def _stated_shape(entry: dict[str, Any], file: dict[str, Any]) -> tuple[int, int]:
+def _stated_shape(entry: Table, file: Table) -> tuple[int, int]:
     """Return a rig's numbers of actions and features, from their names or from its safe gains."""
     if "features" not in file and "safe_gains" not in entry:
         raise InputError("without an environment, the file must list features or give safe_gains")
@@ -104,7 +107,7 @@ def _cannot_simulate(policy: Policy, n_episodes: int, *, seed: int) -> list[Epis
     raise InputError("the fleet file names no environment to run")
 
 
-def _make(file: dict[str, Any], entry: dict[str, Any]) -> gymnasium.Env[Any, Any]:
+def _make(file: Table, entry: Table) -> gymnasium.Env[Any, Any]:
     environment, arguments = file["environment"], dict(entry["parameters"])
     if "horizon" in file:
         arguments["max_episode_steps"] = _settings.count(file["horizon"], "horizon")
@@ -114,9 +117,7 @@ def _make(file: dict[str, Any], entry: dict[str, Any]) -> gymnasium.Env[Any, Any
         raise InputError(f"cannot make {environment}: {' '.join(str(error).split())}") from error
 
 
-def _simulated_task(
-    entry: dict[str, Any], env: gymnasium.Env[Any, Any], file: dict[str, Any]
-) -> FleetTask:
+def _simulated_task(entry: Table, env: gymnasium.Env[Any, Any], file: Table) -> FleetTask:
     horizon = env.spec.max_episode_steps if env.spec else None
     if horizon is None:
         raise InputError("the environment has no time limit, so the file must set a horizon")
@@ -133,9 +134,7 @@ def _simulated_task(
     return _task(entry, box_sizes(env)[::-1], simulate, plant)
 
 
-def _task(
-    entry: dict[str, Any], shape: tuple[int, int], simulate: Simulator, plant: str = ""
-) -> FleetTask:
+def _task(entry: Table, shape: tuple[int, int], simulate: Simulator, plant: str = "") -> FleetTask:
     return FleetTask(
         name=str(entry["name"]),
         simulate=simulate,
@@ -145,17 +144,17 @@ def _task(
         constraint=_constraint(entry["limits"], shape),
         descriptors=entry.get("descriptors"),
         plant=plant,
-        options={key: entry[key] for key in _ADD_TASK_KEYS if key in entry},
+        options=cast(Terms, {key: entry[key] for key in _ADD_TASK_KEYS if key in entry}),
     )
 
 
-def _describe(environment: str, parameters: dict[str, Any]) -> str:
+def _describe(environment: str, parameters: Table) -> str:
     """Return one text for one plant, whatever the order of its keys, and for 2 as for 2.0."""
     plain = json.loads(json.dumps([environment, parameters], default=str), parse_int=float)
     return json.dumps(plain, sort_keys=True)
 
 
-def _constraint(limits: dict[str, Any], shape: tuple[int, int]) -> Polytope:
+def _constraint(limits: Table, shape: tuple[int, int]) -> Polytope:
     """Return the intersection of each kind of limit that the table states."""
     _table(limits, "limits", sum(_LIMITS, ()))
     sizes = {"low": shape[0] * shape[1], "high": shape[0] * shape[1], "actuator": shape[0]}
@@ -174,13 +173,15 @@ def _constraint(limits: dict[str, Any], shape: tuple[int, int]) -> Polytope:
     return constraint
 
 
-def _table(value: object, name: str, keys: tuple[str, ...] | None = None) -> dict[str, Any]:
+def _table(value: object, name: str, keys: tuple[str, ...] | None = None) -> Table:
     """Refuse unknown keys: a misspelt limit must not pass for no limit."""
     if not isinstance(value, dict):
         raise InputError(f"{name} must be a table")
     for key in value:
         if keys is not None and key not in keys:
-            raise InputError(f"{name} has no key {key!r}; its keys are {', '.join(keys)}")
+            raise InputError(
+                f"{name} has no key {key!r}; its keys are {', '.join(keys)}", value=key
+            )
     return value
 
 
@@ -189,4 +190,5 @@ def _located(where: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise type(error)(f"{where}: {error}") from error
+        error.args = f"{where}: ", *error.args
+        raise

@@ -1,7 +1,6 @@
 """Ask and tell through a model file, for a plant that the user runs and logs in tables."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,8 +12,9 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from headstart._utils.arrays import Floats, Ints
+from headstart._utils.callers import warn
 from headstart.control import Episode, Policy, PolicyLearner, Status, _checks
-from headstart.errors import InputError, LimitError
+from headstart.errors import HeadstartWarning, InputError, LimitError, Setting
 from headstart.storage.store import ModelStore
 from headstart.tables.inference import ColumnReader, settle_styles
 from headstart.tables.options import FileOptions
@@ -37,7 +37,7 @@ MOST_CELLS = 5_000_000  # in the columns that are used, which are held in memory
 
 
 @dataclass(frozen=True)
-class Answer:
+class RigGains:
     """A task's gains and how it is doing. `gains_told` are those that a score was credited to."""
 
     task: str
@@ -50,9 +50,9 @@ class Answer:
 
 def ask_gains(
     task: str, model: Path, fleet: Path | None, *, best: bool, on_wait: OnWait = None
-) -> Answer:
+) -> RigGains:
     """Return the gains to run next, which the model remembers, or else the best known."""
-    with _updating(task, model, fleet, on_wait) as learner:
+    with _open_rig_model(task, model, fleet, on_wait) as learner:
         return _answer(learner, task, learner.policy(task) if best else learner.ask(task))
 
 
@@ -65,14 +65,16 @@ def tell_score(
     *,
     diverged: bool,
     on_wait: OnWait = None,
-) -> Answer:
+) -> RigGains:
     """Report a score or a runaway of `gains`, which by default are those last asked for."""
-    with _updating(task, model, fleet, on_wait) as learner:
+    with _open_rig_model(task, model, fleet, on_wait) as learner:
         ran = learner._find(task).asked if gains is None else gains
         if ran is None:
             raise InputError(
                 f"task {task!r} has no gains that await a result: run headstart ask first, "
-                "or name the gains that ran with --gains"
+                "or name the gains that ran with ",
+                Setting("gains"),
+                value=task,
             )
         if score is not None:
             learner._turn_to_scores()
@@ -96,9 +98,9 @@ def tell_episodes(
     diverged: bool,
     terminated: bool,
     on_wait: OnWait = None,
-) -> Answer:
+) -> RigGains:
     """Report the episodes in `table`. The flags are about the last one."""
-    with _updating(task, model, fleet, on_wait) as learner:
+    with _open_rig_model(task, model, fleet, on_wait) as learner:
         features = learner.feature_names or [f"feature_{j}" for j in range(learner.n_features)]
         actions = learner.action_names or [f"action_{j}" for j in range(learner.n_actions)]
         names = [name.casefold() for name in (*features, *actions, COST, EPISODE)]
@@ -112,15 +114,15 @@ def tell_episodes(
 
 
 def _as_gains(learner: PolicyLearner, given: ArrayLike) -> Floats:
-    return _checks.gain_matrix(given, (learner.n_actions, learner.n_features), "--gains")
+    return _checks.gain_matrix(given, (learner.n_actions, learner.n_features), "the gains")
 
 
-def _answer(learner: PolicyLearner, task: str, policy: Policy) -> Answer:
-    return Answer(task, policy, learner.status(task), learner.feature_names, learner.action_names)
+def _answer(learner: PolicyLearner, task: str, policy: Policy) -> RigGains:
+    return RigGains(task, policy, learner.status(task), learner.feature_names, learner.action_names)
 
 
 @contextmanager
-def _updating(
+def _open_rig_model(
     task: str, model: Path, fleet: Path | None, on_wait: OnWait
 ) -> Iterator[PolicyLearner]:
     """Yield the model, brought into line with the fleet file, and save it if all goes well."""
@@ -128,16 +130,24 @@ def _updating(
         learner = open_learner(model) if model.exists() else None
         if fleet is not None:
             with open_fleet(fleet, simulated=False) as rigs:
-                learner = _following(learner, rigs, model)
+                learner = _with_fleet(learner, rigs, model)
         if learner is None:
-            raise InputError(f"{model} does not exist: describe the tasks with --fleet to start it")
+            raise InputError(
+                f"{model} does not exist: describe the tasks with ",
+                Setting("fleet"),
+                " to start it",
+            )
         if task not in learner.tasks:
-            raise InputError(f"{model} has no task {task!r}: add it to the file given to --fleet")
+            raise InputError(
+                f"{model} has no task {task!r}: add it to the file given to ",
+                Setting("fleet"),
+                value=task,
+            )
         yield learner
         learner.save(model)
 
 
-def _following(learner: PolicyLearner | None, fleet: Fleet, model: Path) -> PolicyLearner:
+def _with_fleet(learner: PolicyLearner | None, fleet: Fleet, model: Path) -> PolicyLearner:
     """Add the fleet's new tasks, and change the terms of those that the model knows."""
     noise = 0.0 if learner is None else learner._noise  # few rigs can add noise to their actions
     fleet = replace(fleet, options={"noise": noise} | fleet.options)
@@ -162,8 +172,10 @@ def _following(learner: PolicyLearner | None, fleet: Fleet, model: Path) -> Poli
         elif changed := learner._find(task.name).difference_from(new := wanted._find(task.name)):
             learner.change_task(task.name, **new.terms())
             learner._find(task.name).plant = task.plant
-            warnings.warn(
-                f"task {task.name!r} follows the fleet file's new {changed}", stacklevel=2
+            warn(
+                HeadstartWarning(
+                    f"task {task.name!r} follows the fleet file's new {changed}", value=task.name
+                )
             )
     return learner
 
@@ -186,7 +198,7 @@ def read_episodes(
             readers.append(ColumnReader(grid, grid.find(EPISODE), EPISODE, options, "category"))
         columns, lines = _read(grid, readers)
     for note in grid.notes.values():
-        warnings.warn(f"{grid.label}: {note}", stacklevel=2)
+        warn(HeadstartWarning(f"{grid.label}: {note}"))
     values = np.column_stack([column.to_numpy() for column in columns[: len(names)]])
     ends = [0, len(lines)]
     if len(columns) > len(names):  # a label may stand on its episode's first row alone

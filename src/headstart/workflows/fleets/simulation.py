@@ -14,6 +14,7 @@ from headstart._utils.settings import count
 from headstart.control import Episode, Policy, PolicyLearner, Polytope
 from headstart.control.learner import Learner
 from headstart.control.plants.families import draw_family
+from headstart.control.task import Terms
 
 EPISODES_PER_ROUND = 4
 
@@ -35,7 +36,7 @@ class FleetTask:
     safe_gains: Floats
     constraint: Polytope | None = None
     descriptors: Floats | None = None
-    options: dict[str, Any] = field(default_factory=dict)
+    options: Terms = field(default_factory=Terms)
     gap: Callable[[Floats], float] | None = None
     plant: str = ""
 
@@ -55,7 +56,7 @@ class Fleet:
         return self.tasks[0].safe_gains.shape
 
     def learner(
-        self, seed: int, kind: Callable[..., Learner] = PolicyLearner, **options: Any
+        self, seed: int, kind: Callable[..., Learner] = PolicyLearner, **options: object
     ) -> Learner:
         n_actions, n_features = self.shape
         return kind(n_features, n_actions, random_state=seed, **self.options, **options)
@@ -147,13 +148,10 @@ def train_in_turn(
 
 
 def introduce(learner: Learner, task: FleetTask) -> None:
-    learner.add_task(
-        task.name,
-        constraint=task.constraint,
-        safe_gains=task.safe_gains,
-        descriptors=task.descriptors,
-        **task.options,
+    terms = Terms(
+        constraint=task.constraint, safe_gains=task.safe_gains, descriptors=task.descriptors
     )
+    learner.add_task(task.name, **terms | task.options)
     learner._find(task.name).plant = task.plant
 
 

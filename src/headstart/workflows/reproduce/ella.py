@@ -32,6 +32,8 @@ from headstart.workflows.progress import Watch, unwatched
 from headstart.workflows.tabular.batches import design, joined, part, standardised
 from headstart.workflows.tabular.models import learn_batch, new_model
 
+Predictor = Callable[[int, Ints], Floats]  # from a task and some of its rows
+
 _N_ATOMS = (1, 2, 3, 5, 10)
 _RIDGES = tuple(math.exp(power) for power in (-5, -2, 1, 4))
 _SPARSITIES = (1e-5, 1e-2)  # the paper does not state its own
@@ -67,9 +69,7 @@ def read_table(path: str | os.PathLike[str], options: TableOptions) -> LoadedTab
     return LoadedTable(layout, batch, x, y, tasks, len(groups) - len(tasks))
 
 
-def _score(
-    table: LoadedTable, held_out: list[Ints], predict: Callable[[int, Ints], Floats]
-) -> float:
+def _score(table: LoadedTable, held_out: list[Ints], predict: Predictor) -> float:
     """Return the mean over tasks of the RMSE, or of the AUC where a task shows both classes."""
     scores = []
     for task, rows in enumerate(held_out):
@@ -93,17 +93,17 @@ def run_once(table: LoadedTable, seed: int) -> tuple[dict[str, float], dict[str,
     if two_class:
         y = 2 * table.y - 1
 
-    def alone(tasks: list[Ints], *, ridge: float) -> Callable[[int, Ints], Floats]:
+    def alone(tasks: list[Ints], *, ridge: float) -> Predictor:
         coefs = [fit_alone(x[rows], y[rows], loss, ridge) for rows in tasks]
         return lambda task, rows: centre + unit * (x[rows] @ coefs[task])
 
-    def ella(tasks: list[Ints], **settings: Any) -> Callable[[int, Ints], Floats]:
+    def ella(tasks: list[Ints], **settings: Any) -> Predictor:
         model = ELLA(n_features=x.shape[1], loss=loss, intercept=False, **settings)
         for task, rows in enumerate(tasks):
             model.learn_task(x[rows], y[rows], task=task)
         return lambda task, rows: centre + unit * model.predict(x[rows], task=task)
 
-    def tuned(fit: Callable[..., Any], grid: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    def tuned(fit: Callable[..., Predictor], grid: Sequence[dict[str, Any]]) -> dict[str, Any]:
         checked = [rows[: max(len(rows) // 3, 1)] for rows in train]
         fitted = [rows[max(len(rows) // 3, 1) :] for rows in train]
         scores = np.array([_score(table, checked, fit(fitted, **settings)) for settings in grid])
@@ -126,9 +126,7 @@ def run_once(table: LoadedTable, seed: int) -> tuple[dict[str, float], dict[str,
     return scores, chosen
 
 
-def _default(
-    table: LoadedTable, train: list[Ints], test: list[Ints], seed: int
-) -> Callable[[int, Ints], Floats]:
+def _default(table: LoadedTable, train: list[Ints], test: list[Ints], seed: int) -> Predictor:
     model, held_out = new_model(table.layout, random_state=seed), np.concatenate(test)
     learn_batch(model, table.layout, part(table.batch, np.concatenate(train)))
     predictions, queries = np.zeros(len(table.y)), part(table.batch, held_out).x

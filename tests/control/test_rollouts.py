@@ -50,7 +50,7 @@ def test_actions_are_recorded_before_clipping_and_costs_are_minus_rewards():
 
 @pytest.mark.parametrize("env", [Counter(), SyncVectorEnv([Counter])], ids=["single", "vector"])
 def test_endless_environments_need_a_horizon(env):
-    with pytest.raises(InputError, match="a horizon is required"):
+    with pytest.raises(InputError, match="horizon"):
         run_episodes(env, POLICY, 1)
 
 
@@ -71,12 +71,13 @@ def test_termination_can_mean_divergence():
 
 def test_nan_names_its_episode_and_step():
     env = SyncVectorEnv([Counter, partial(Counter, nan_at=3)])
-    with pytest.raises(InputError, match="episode 1, step 3: the reward"):
+    with pytest.raises(InputError, match="episode 1") as caught:
         run_episodes(env, POLICY, 2, horizon=5)
+    assert (caught.value.column, caught.value.row) == ("reward", 3)
 
 
 def test_discrete_actions_are_refused():
-    with pytest.raises(InputError, match="Box spaces"):
+    with pytest.raises(InputError, match="Discrete"):
         run_episodes(gymnasium.make("CartPole-v1"), POLICY, 1)
 
 

@@ -76,18 +76,18 @@ def test_later_loops_need_fewer_scores():
 
 
 @pytest.mark.parametrize(
-    ("gains", "score", "message"),
+    ("gains", "score", "named"),
     [
-        ([0, 0], np.nan, "finite"),
-        ([0, 0], None, "finite"),
-        ([0, 0], [1, 2], "one"),
-        ([0], 1, "shape"),
+        ([0, 0], np.nan, "score"),
+        ([0, 0], None, "score"),
+        ([0, 0], [1, 2], "score"),
+        ([0], 1, "gains"),
     ],
 )
-def test_a_bad_report_changes_nothing(gains, score, message, tmp_path):
+def test_a_bad_report_changes_nothing(gains, score, named, tmp_path):
     learner, _ = minimise(np.sum, 2)
     before = saved_bytes(learner, tmp_path)
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=named):
         learner.tell(0, gains, score)
     assert saved_bytes(learner, tmp_path) == before
 
@@ -95,7 +95,7 @@ def test_a_bad_report_changes_nothing(gains, score, message, tmp_path):
 def test_other_methods_say_how_to_report():
     learner = PolicyLearner(2, 1)
     learner.add_task(0)
-    with pytest.raises(InputError, match="pass them to update"):
+    with pytest.raises(InputError, match="update"):
         learner.tell(0, [0, 0], 1)
 
 

@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
+import gymnasium
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from benchmarks.loops import draw_loops
-from headstart.control import Episode, PolicyLearner
+from headstart.control import Episode, Policy, PolicyLearner, run_episodes
 from headstart.control.arx.costs import CostFormula, with_hidden_limits
 from headstart.control.arx.identification import derived_rules, fit_arx, set_point_changes
 from headstart.control.arx.log import held_integrals
-from headstart.control.arx.model import applied_actions, stated_limits
+from headstart.control.arx.model import applied_actions, sensitivity, stated_limits
 from tests.control.helpers import one_task, train, tuned
 
 
@@ -49,7 +50,7 @@ def test_the_model_has_the_loops_stability_and_peak_sensitivity(size, fitted):
 
     assert model.is_stable(gains) == loop.is_stable(gains) == (size < 10)
     if size < 10:
-        distance = 1 / model.sensitivity(gains, np.ones(1)).max()
+        distance = 1 / sensitivity(gains, model.response, np.ones(1)).max()
         assert distance == pytest.approx(1 / loop.peak_sensitivity(gains), abs=0.06)
 
 
@@ -122,6 +123,16 @@ def test_the_data_choose_between_the_critic_and_the_lagged_model():
 
     assert (delayed.status(0).estimator, observed.status(0).estimator) == ("lagged model", "critic")
     assert loop.gap(delayed.policy(0).gains) < 0.1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_contacts_are_not_taken_for_memory(seed):
+    pytest.importorskip("mujoco")
+    rng, learner = np.random.default_rng(seed), PolicyLearner(17, 6)
+    policy = Policy(0.05 * rng.normal(size=(6, 17)), np.full(6, 0.3), rng=rng)
+    learner.add_task(0)
+    learner.update(0, run_episodes(gymnasium.make("HalfCheetah-v5"), policy, 1, seed=seed))
+    assert learner.status(0).estimator == "critic"
 
 
 def test_several_actions_learn_without_noise():
