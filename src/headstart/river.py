@@ -15,7 +15,7 @@ import numpy as np
 from headstart._utils.settings import several
 from headstart.errors import InputError, MissingExtraError
 from headstart.predict import LifelongClassifier, LifelongRegressor
-from headstart.predict.forecasting.seasons import Season
+from headstart.predict.forecasting.seasonality import Season
 from headstart.tables.columns import Column, label
 from headstart.tables.frames import CheckedColumns
 

@@ -1,4 +1,7 @@
 from .classifier import LifelongClassifier
+from .forecasting.experts.base import Context, ForecastExpert, Opinion, Training
+from .forecasting.experts.registry import register_forecast_expert
+from .forecasting.series import Queries, Series
 from .monitoring.records import TableCheck
 from .published.dictionary import DictionaryLearner
 from .published.ella import ELLA
@@ -21,14 +24,21 @@ __all__ = [
     "EWATL",
     "BayesianLinear",
     "BestDictionary",
+    "Context",
     "DictionaryLearner",
     "FiniteHypotheses",
+    "ForecastExpert",
     "Hindsight",
     "LifelongClassifier",
     "LifelongRegressor",
     "OnlineGradient",
+    "Opinion",
+    "Queries",
+    "Series",
     "TableCheck",
     "TaskLearner",
     "TaskPredictor",
+    "Training",
     "best_dictionary",
+    "register_forecast_expert",
 ]

@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin
 from headstart._utils.arrays import Floats
 from headstart.predict.estimator import LifelongEstimator
 from headstart.predict.families.classes import Classes
-from headstart.predict.forecasting.seasons import Season
+from headstart.predict.forecasting.seasonality import Season
 from headstart.predict.preprocessing.targets import ClassLabels
 from headstart.storage.pickles import public
 from headstart.tables.columns import Column

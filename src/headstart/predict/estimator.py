@@ -19,7 +19,7 @@ from headstart.aggregation.certificate import Certificate
 from headstart.errors import InputError, LimitError
 from headstart.predict.erasure import described_tasks, without_names
 from headstart.predict.families.base import Family
-from headstart.predict.forecasting.seasons import Season
+from headstart.predict.forecasting.seasonality import Season
 from headstart.predict.inspection.shapley import ranked
 from headstart.predict.model import Marginals, Predictive, Table
 from headstart.predict.monitoring.monitor import check_table, learn_checked

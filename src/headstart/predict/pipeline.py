@@ -10,10 +10,10 @@ from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.settings import several
 from headstart.errors import InputError, LimitError
 from headstart.predict.families.base import Family
-from headstart.predict.forecasting.future import FutureTable
+from headstart.predict.forecasting.future import FutureTable, future_rows
 from headstart.predict.forecasting.model import Forecaster
-from headstart.predict.forecasting.seasons import Season
-from headstart.predict.hierarchical.experts import choose_pool
+from headstart.predict.forecasting.seasonality import Season
+from headstart.predict.hierarchical.experts import choose_pool, flexible_experts
 from headstart.predict.hierarchical.model import HierarchicalModel
 from headstart.predict.hierarchical.reduction.columns import WideColumns
 from headstart.predict.hierarchical.reduction.model import ReducedModel
@@ -123,12 +123,12 @@ class Pipeline:
                 )
             model = Forecaster.start(
                 encoder_of(names, columns),
-                pool,
                 settings.family,
                 settings.seed,
                 time=schema.time,
                 season=settings.season,
                 has_exposure=has_exposure,
+                trees=bool(flexible_experts(pool)),
             )
         elif wide := WideColumns.find(names, columns, {*categorical, *groups, *outside}):
             narrow = encoder_of(wide.others(names), wide.others(columns))
@@ -266,7 +266,7 @@ class Pipeline:
         """Return the `task` and `time` columns of a forecast, and its rows."""
         (model, time), labels = self.forecaster, self.tasks.labels[: self.tasks.size]
         given = future and future[0]
-        rows, sources = model.future_rows(time, horizon, given, self.column_names, labels)
+        rows, sources = future_rows(model, time, horizon, given, self.column_names, labels)
         assert rows.time is not None
         tasks = np.array(labels, object)[rows.task] if future is None else future[1][sources]
         return {"task": tasks, "time": time.write(rows.time)}, rows

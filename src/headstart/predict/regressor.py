@@ -12,7 +12,7 @@ from headstart.errors import InputError
 from headstart.predict.estimator import LifelongEstimator, RandomState
 from headstart.predict.families.base import Family
 from headstart.predict.families.registry import named_family
-from headstart.predict.forecasting.seasons import Season
+from headstart.predict.forecasting.seasonality import Season
 from headstart.storage.pickles import public
 from headstart.tables.columns import Column
 

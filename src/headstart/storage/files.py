@@ -111,6 +111,8 @@ def interpreting(path: str | os.PathLike[str]) -> Iterator[None]:
         raise ModelFileError(
             f"{path} has {error}, which this release does not know: upgrade headstart"
         ) from error
+    except ModelFileError:
+        raise
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise damaged(path, error) from error
 

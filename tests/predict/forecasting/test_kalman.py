@@ -4,8 +4,7 @@ from numpy.testing import assert_allclose
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 
 from headstart.predict.forecasting.dynamics import PLAIN_RULES
-from headstart.predict.forecasting.kalman import Dynamics, first_states, run_filter
-from headstart.predict.forecasting.paths import _simulated
+from headstart.predict.forecasting.kalman import Dynamics, first_states, run_filter, simulate, unpacked
 
 
 def filtered(dynamics, times, design, y, asked, asked_design, after, n_fixed=0, states=None):
@@ -98,9 +97,8 @@ def test_paths_have_the_correlation_of_the_posterior(uneven):
     state = filtered(
         dynamics, times[:20], design[:20], y[:20], times[:0], design[:0], np.zeros(0, int)
     )[0]
-    scores = _simulated(
-        dynamics, 0, state[0], times[20:], design[20:], 40_000, np.random.default_rng(0)
-    )
+    known = unpacked(state, 3 + design.shape[1])[1][0]
+    root = simulate(dynamics, 0, known, np.diff(times[19:]), design[20:], np.eye(5))
     covariance = posterior(*uneven)[1]
     deviations = np.sqrt(np.diag(covariance))
-    assert_allclose(np.cov(scores.T), covariance / np.outer(deviations, deviations), atol=0.03)
+    assert_allclose(root @ root.T, covariance / np.outer(deviations, deviations), atol=1e-8)

@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import headstart
-from headstart.predict.forecasting import refitting
 from tests.predict.forecasting.panels import fitted, regressor, rmse, shops, xy
 
 TABLE = shops(20, 64)
@@ -45,7 +44,7 @@ def test_a_late_row_is_learned_in_its_place():
 
 
 def test_a_row_before_the_window_is_refused_with_a_count(monkeypatch):
-    monkeypatch.setattr(refitting, "LEAST_WINDOW", 30)
+    monkeypatch.setattr("headstart.predict.forecasting.model.LEAST_WINDOW", 30)
     model = fitted(PAST)
     before = model.predict(ASKED)
     with pytest.warns(UserWarning, match="40 rows came before the task's last 30 rows"):

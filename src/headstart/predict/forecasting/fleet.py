@@ -1,269 +1,245 @@
-"""Everything that tasks share, fitted to a bounded sample of them."""
+"""The shared part of a forecaster: all that a refit makes, from a bounded sample of the tasks.
+
+It holds no task's id, rows or state. Given it, each task is forecast from its own rows alone.
+"""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import NamedTuple, Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from headstart._utils.arrays import Bools, Floats, Ints
+from headstart._utils.arrays import Floats, Ints
+from headstart.aggregation.calibration import Calibration
+from headstart.aggregation.hedge import Hedge, Scorer, mix
 from headstart.predict.families.base import Family
-from headstart.predict.forecasting.blend import Blend, Opinions
+from headstart.predict.forecasting.blend import AGES, N_CELLS, cells_of
 from headstart.predict.forecasting.calendar import Clock
-from headstart.predict.forecasting.history import History, stamps_of
-from headstart.predict.forecasting.horizons import YOUNG_ROWS, cells_of
-from headstart.predict.forecasting.lags import LagInputs
-from headstart.predict.forecasting.regressors import ColumnRoles, Regressors
-from headstart.predict.forecasting.replay import reach_in_rows, replay
-from headstart.predict.forecasting.scales import choose_scales
-from headstart.predict.forecasting.seasons import Seasons, SeasonSetting
-from headstart.predict.forecasting.series import Points, Queries, Series, bisect
-from headstart.predict.forecasting.state_space import StateSpaceExpert
-from headstart.predict.forecasting.targets import RateView, view_of
+from headstart.predict.forecasting.design import ColumnRoles, Design
+from headstart.predict.forecasting.ensemble import Ensemble, Outlook
+from headstart.predict.forecasting.experts.base import Context, Training
+from headstart.predict.forecasting.experts.registry import BLEND, expert_fits, refuse_unregistered
+from headstart.predict.forecasting.panel import Panel, stamps_of
+from headstart.predict.forecasting.rates import RateView, view_of
+from headstart.predict.forecasting.replay import replay
+from headstart.predict.forecasting.seasonality import Seasons, SeasonSetting
+from headstart.predict.forecasting.series import Points, Series
+from headstart.predict.forecasting.support import best_shape, support_of, tuned
+from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.rows import Rows
+from headstart.predict.preprocessing.scaler import Scaling
 
 _SAMPLE_TASKS, _SAMPLE_ROWS = 1000, 100_000  # more hardly improve what is shared
-_MOST_HELD = 8  # of a task's last rows, on which the static pool is tried
 # The basis keeps as many directions as these allow, of products in the filter and of stored floats.
 _FILTER_WORK, _STATE_FLOATS, _LEAST_DIRECTIONS = 4e8, 4e6, 12
-_ROWS_AT_A_TIME, _STATE_ROWS = 100_000, 200  # a few megabytes of states then stay in the cache
-
-StaticTrial = Callable[[Rows], tuple[Family, Floats]]
-"""Fits the static pool without these rows; returns its family and its (n_heads, n_rows) rates."""
-
-
-class Outlook(NamedTuple):
-    """Forecasts of rates.
-
-    Attributes
-    ----------
-    rates : (1 + n_experts, n_heads, n_rows)
-        The blend's, and then each expert's.
-    variance, noise, cells : (n_rows,)
-        The first two are for the first head.
-    """
-
-    rates: Floats
-    variance: Floats
-    noise: Floats
-    cells: Ints
-
-    @classmethod
-    def of(cls, heads: list[Opinions], cells: Ints) -> Self:
-        rates = np.stack([np.vstack([head.blend, head.means]) for head in heads], axis=1)
-        return cls(rates, heads[0].variance, heads[0].noise, cells)
-
-    @classmethod
-    def gathered(cls, parts: list[tuple[Ints, Self]]) -> Self:
-        """Join parts, each with the positions of its rows."""
-        order = np.argsort(np.concatenate([positions for positions, _ in parts]))
-        fields = zip(*(part for _, part in parts), strict=True)
-        return cls(*(np.concatenate(field, axis=-1)[..., order] for field in fields))
-
-
-class FleetSettings(NamedTuple):
-    season: SeasonSetting
-    roles: ColumnRoles
-    trees: bool
+_CALIBRATION_ROWS = 1000  # what a cell's replayed cases count for at most, beside real forecasts
+_NEIGHBOUR_ROWS = 50  # and what the other horizons' cases count for in it
+_LEAST_REACH = 12.0  # in s.d.: a feature is usual this far out, or as far as it has been seen
+_BLEND_WEIGHT = 0.99  # at first: the lone experts share the rest
+# A call's rows share their shocks, so AdaHedge's gap is kept above this share of the call's loss.
+_LEAST_GAP_SHARE, _FIRST_GAP = 0.25, 2.0
 
 
 @dataclass(frozen=True)
-class FleetModel:
-    """A task's state is one row of floats: those of each head's blend, side by side."""
+class ForecastSettings:
+    """What is fixed when a forecaster starts.
 
+    Attributes
+    ----------
+    kind : "number", "date" or "duration"
+    time_column : int
+        The column of the rows' values that holds the time.
+    family
+        None where each refit chooses it.
+    """
+
+    kind: str
+    time_column: int
+    season: SeasonSetting
+    family: Family | None
+    experts: list[str]
+    has_exposure: bool
+    seed: int
+
+    def __post_init__(self) -> None:
+        refuse_unregistered(self.experts)
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """What all tasks share.
+
+    Replayed forecasts choose the blend, and nothing is proven about them. So the blend is itself
+    one expert of `hedge`, whose weights are earned on forecasts that were really made.
+
+    Attributes
+    ----------
+    support, family
+        The family as which the experts see the target, and that of the predictive distribution.
+    ensembles
+        One for each head: with three classes or more, each class is forecast against the rest.
+    """
+
+    support: Family
     family: Family
     clock: Clock
-    seasons: Seasons
-    regressors: Regressors
-    blends: list[Blend]
+    design: Design
+    scaling: Scaling
+    ensembles: list[Ensemble]
+    calibration: Calibration
+    hedge: Hedge
 
     @classmethod
     def fit(
         cls,
-        history: History,
+        panel: Panel,
         clock: Clock,
-        settings: FleetSettings,
-        family: Family,
-        try_static: StaticTrial,
-        rng: np.random.Generator,
+        settings: ForecastSettings,
+        encoder: Encoder,
+        hedge: Hedge | None,
         n_threads: int,
-    ) -> tuple[Self, Rows, Outlook]:
-        """Return the model, and the replayed rows with its forecasts of them.
+    ) -> Self:
+        """Fit all but `hedge`, which goes on from the last fit."""
+        rng = np.random.default_rng([settings.seed, len(panel.task)])
+        support = settings.family or support_of(panel.target, settings.has_exposure)
+        tasks, view = _sampled(panel, rng), view_of(support)
+        starts, rows = panel.of_tasks(tasks)
+        heads = [Series(tasks, starts, _points(rows, clock, view, k)) for k in range(view.n_heads)]
+        seasons = Seasons.find(heads[0], settings.season, clock)
+        roles = ColumnRoles.of(encoder, settings.time_column)
+        design = Design.fit(heads[0], roles, seasons, dated=clock.kind == "date")
 
-        `family` stands in until the static pool has chosen one.
-        """
-        tasks = _sampled(history, rng)
-        starts, rows = history.of_tasks(tasks)
-        series = Series(tasks, starts, _points(rows, clock, view_of(family), 0))
-        seasons = Seasons.find(series, settings.season, clock)
-        regressors = Regressors.fit(
-            series, settings.roles, seasons.frequencies, dated=clock.kind == "date"
-        )
-        reach = reach_in_rows(series, seasons.periods.max(initial=0.0))
-        held = _held_back(series, reach, staggered=bool(len(regressors.knots)))
-        family, held_rates = try_static(rows.take(held))
-        view, seed = view_of(family), rng.integers(2**63)
-        lags = LagInputs.of(regressors, seasons.periods, settings.roles.is_text)
-        n_tasks = len(np.unique(history.task))
-        affordable = math.sqrt(
-            min(_FILTER_WORK / len(history.task), _STATE_FLOATS / n_tasks) / view.n_heads
-        )
-        directions = max(int(affordable), _LEAST_DIRECTIONS)
-        blends, opinions = [], []
-        for head in range(view.n_heads):
-            series = Series(tasks, starts, _points(rows, clock, view, head))
-            cases = replay(series, reach, held, np.random.default_rng(seed))  # the same for each
-            static = np.full(rows.size, np.nan)
-            static[held] = held_rates[head]
-            experts = [
-                StateSpaceExpert.fit(
-                    series,
-                    regressors,
-                    scale,
-                    view,
-                    trend=trend,
-                    most_directions=directions,
-                    rng=rng,
-                )
-                for scale, trend in zip(choose_scales(series, view), (True, False), strict=True)
-            ]
-            static = np.where(cases.held, static[cases.targets], np.nan)
-            blend, opinion = Blend.fit(
-                experts,
-                lags,
-                regressors,
-                view,
-                cases,
-                static,
-                trees=settings.trees,
-                rng=rng,
-                n_threads=n_threads,
+        room = min(_FILTER_WORK / len(panel.task), _STATE_FLOATS / panel.n_tasks) / view.n_heads
+        n_directions, seed = max(int(math.sqrt(room)), _LEAST_DIRECTIONS), rng.integers(2**63)
+        fits, fitted = expert_fits(settings.experts, encoder), []
+        for series in heads:  # each replays the same cases
+            cases = replay(series, seasons.periods.max(initial=0.0), np.random.default_rng(seed))
+            training = Training(
+                series, cases, Context(design, view), {}, n_directions, rng, n_threads
             )
-            blends.append(blend)
-            opinions.append(opinion)
-        cells = cells_of(cases.queries.horizons(cases.runs), cases.queries.after, blend.reach)
-        model = cls(family, clock, seasons, regressors, blends)
-        return model, rows.take(cases.targets), Outlook.of(opinions, cells)
+            fitted.append(Ensemble.fit(fits, training))
+
+        outlook, replayed = fitted[0][1], rows.take(cases.targets)
+        forecasts = outlook.rates[0], outlook.variance + outlook.noise, replayed
+        family = (
+            tuned(support, *forecasts) if settings.family else best_shape(support, *forecasts, rng)
+        )
+        prior = np.append(_BLEND_WEIGHT, np.full(len(fits), (1 - _BLEND_WEIGHT) / len(fits)))
+        return cls(
+            support,
+            family,
+            clock,
+            design,
+            _scaling(panel.values, encoder),
+            [ensemble for ensemble, _ in fitted],
+            _calibrated(family, *forecasts, outlook.cells, rng),
+            hedge or Hedge.start([BLEND, *fits], [prior] * N_CELLS, _FIRST_GAP),
+        )
+
+    @cached_property
+    def context(self) -> Context:
+        return Context(self.design, view_of(self.support))
 
     @property
-    def view(self) -> RateView:
-        return view_of(self.family)
+    def limits(self) -> tuple[float, float]:
+        """The least and the greatest rate that can be forecast."""
+        return self.context.view.low, min(self.context.view.high, self.ensembles[0].ceiling)
 
     def points(self, rows: Rows, head: int = 0) -> Points:
-        return _points(rows, self.clock, self.view, head)
+        return _points(rows, self.clock, self.context.view, head)
 
-    def first_states(self, n_tasks: int) -> Floats:
-        return np.hstack([blend.first_states(n_tasks) for blend in self.blends])
+    def served(self, outlooks: list[Outlook]) -> Floats:
+        """Return the mean of the blend and the experts under the online weights."""
+        values = self._values([each.rates for each in outlooks])
+        abstains = np.isnan(values.reshape(*values.shape[:2], -1)[:, :, 0])
+        weights = self.hedge.weights_for(outlooks[0].cells, abstains)
+        return mix(weights, np.where(values == values, values, 0.0))
 
-    def split(self, states: Floats) -> list[Floats]:
-        """Return each head's part of the states."""
-        widths = [sum(math.prod(e.state_shape) for e in blend.experts) for blend in self.blends]
-        return np.split(states, np.cumsum(widths)[:-1], axis=1)
+    def scored(self, outlooks: list[Outlook], rows: Rows, weights: Floats) -> Self:
+        """Return the fleet whose weights and intervals know how these rows were forecast."""
+        first, threshold = outlooks[0], self.ensembles[0].blend.threshold
+        variance, view = first.variance + first.noise, self.context.view
+        held, stated = (self._values([each[k] for each in outlooks]) for k in (0, 1))
 
-    def advanced(
-        self, states: Callable[[Ints], Floats] | None, tasks: Ints, starts: Ints, rows: Rows
-    ) -> Floats:
-        """Return the tasks' states after their rows, from `states` or else from the prior."""
-        after = np.empty((len(tasks), self.first_states(1).shape[1]))
-        for part in _chunks(starts):
-            own = rows.take(slice(starts[part.start], starts[part.stop]))
-            before = states(tasks[part]) if states else self.first_states(part.stop - part.start)
-            bounds = starts[part.start : part.stop + 1] - starts[part.start]
-            after[part] = np.hstack(
-                [
-                    blend.advanced(
-                        self.regressors,
-                        self.view,
-                        state,
-                        Series(tasks[part], bounds, self.points(own, head)),
-                    )
-                    for head, (blend, state) in enumerate(
-                        zip(self.blends, self.split(before), strict=True)
-                    )
-                ]
-            )
-        return after
+        def scorer(values: Floats) -> Scorer:
+            return view.scorer(values, rows, np.sqrt(variance), threshold).weighted(weights)
 
-    def consult(
-        self, history: History, states: Callable[[Ints], Floats], rows: Rows, static: Floats
-    ) -> Outlook:
-        """Forecast each row from its task's earlier rows. `static` is (n_heads, n_rows).
-
-        A row after all of its task's needs only the task's state. For any other, the task's rows
-        are filtered again up to it, and the static pool, which has seen later ones, has no say.
-        """
-        instants, is_past = stamps_of(rows)[:, 0], history.is_past(rows)
-        static, parts = np.where(is_past, np.nan, static), []
-        for wanted, from_states in ((~is_past, True), (is_past, False)):
-            chosen = np.flatnonzero(wanted)
-            chosen = chosen[np.lexsort((instants[chosen], rows.task[chosen]))]
-            tasks, run = np.unique(rows.task[chosen], return_inverse=True)
-            sizes = np.diff(history.bounds(tasks), axis=0)[0] + np.bincount(run)
-            for part in _chunks(np.append(0, np.cumsum(sizes))):
-                among = slice(*run.searchsorted([part.start, part.stop]))
-                at, own = chosen[among], states(tasks[part]) if from_states else None
-                outlook = self._consult(
-                    history, tasks[part], own, rows.take(at), run[among] - part.start, static[:, at]
-                )
-                parts.append((at, outlook))
-        return Outlook.gathered(parts)
-
-    def _consult(
-        self,
-        history: History,
-        tasks: Ints,
-        states: Floats | None,
-        rows: Rows,
-        run: Ints,
-        static: Floats,
-    ) -> Outlook:
-        starts, past = history.of_tasks(tasks)
-        after = (
-            bisect(stamps_of(past)[:, 0], starts[run], starts[run + 1], stamps_of(rows)[:, 0])
-            - starts[run]
+        hedge = self.hedge.played(
+            scorer(held), first.cells, at_once=True, least_gap=_LEAST_GAP_SHARE
+        )[0]
+        # The regret is to the experts as they spoke, so what holding them changed is added to it.
+        both = scorer(np.concatenate([held, stated]))
+        costs = np.nansum(np.subtract(*np.split(both.loss(both.values), 2)), axis=1)
+        hedge = replace(
+            hedge, regrets=hedge.regrets + costs, banked=hedge.banked + np.maximum(costs, 0)
         )
-        each = [None] * len(self.blends) if states is None else self.split(states)
-        opinions = []
-        for head, blend in enumerate(self.blends):
-            series = Series(tasks, starts, self.points(past, head))
-            queries = Queries(run, after, self.points(rows, head))
-            opinions.append(
-                blend.consult(self.regressors, self.view, each[head], series, queries, static[head])
-            )
-        return Outlook.of(opinions, cells_of(queries.horizons(series), after, blend.reach))
+        if not self.family.has_intervals:
+            return replace(self, hedge=hedge)
+        uniform = np.random.default_rng(hedge.n_rounds).random(rows.size)
+        scores = view_of(self.family).normal_scores(self.served(outlooks), variance, rows, uniform)
+        return replace(self, hedge=hedge, calibration=self.calibration.counted(scores, first.cells))
+
+    def weights(self, horizon: float, rows_seen: int) -> dict[str, float]:
+        """Return each expert's weight, through the blend and by itself. Heads are averaged."""
+        reach = self.ensembles[0].blend.reach
+        cell = cells_of(np.array([horizon]), np.array([max(rows_seen, 0)]), reach)
+        online = dict(zip(self.hedge.names, self.hedge.weights_for(cell)[0].tolist(), strict=True))
+        weights = {name: online[name] for each in self.ensembles for name in each.experts}
+        total = online[BLEND] + sum(weights.values())
+        for ensemble in self.ensembles:
+            for name, shares in ensemble.blend.shares.items():
+                weights[name] += online[BLEND] * float(shares[cell[0]]) / len(self.ensembles)
+        return {name: weight / total for name, weight in weights.items()}
+
+    def _values(self, rates: list[Floats]) -> Floats:
+        return self.context.view.values(np.stack(rates, axis=1))
 
 
 def _points(rows: Rows, clock: Clock, view: RateView, head: int) -> Points:
-    weights = np.maximum(view.weights(rows), 1e-100)
-    return Points(
-        rows.task, *clock.steps(stamps_of(rows)), rows.values, view.rates(rows, head), weights
-    )
+    rates, weights = view.rates(rows, head), np.maximum(view.weights(rows), 1e-100)
+    time, local = clock.steps(stamps_of(rows))
+    return Points(rows.task, time, local, rows.values, rates, weights, rows.exposure)
 
 
-def _sampled(history: History, rng: np.random.Generator) -> Ints:
-    tasks, lengths = np.unique(history.task, return_counts=True)
+def _sampled(panel: Panel, rng: np.random.Generator) -> Ints:
+    tasks, lengths = np.unique(panel.task, return_counts=True)
     shuffled = rng.permutation(len(tasks))[:_SAMPLE_TASKS]
     enough = int(np.searchsorted(np.cumsum(lengths[shuffled]), _SAMPLE_ROWS)) + 1
     return np.sort(tasks[shuffled[:enough]])
 
 
-def _held_back(series: Series, reach: int, *, staggered: bool) -> Bools:
-    """Mark old tasks' last rows. Where tasks are staggered, half stay whole to show the course."""
-    counts = np.minimum(min(reach, _MOST_HELD), series.lengths // 3) * (
-        series.lengths >= YOUNG_ROWS
-    )
-    if staggered:
-        counts[::2] = 0
-    ends = series.starts[1:]
-    cuts = np.where(counts > 0, series.rows.time[ends - np.maximum(counts, 1)], np.inf)
-    first = series.rows.time[series.starts[:-1]]
-    return np.asarray(series.rows.time >= np.where(cuts > first, cuts, np.inf)[series.owners])
+def _scaling(values: Floats, encoder: Encoder) -> Scaling:
+    """Return the numbers' means and s.d., and how far out they have been seen."""
+    scaling = Scaling.identity(values.shape[1])
+    for j in encoder.numeric:
+        known = values[~np.isnan(values[:, j]), j]
+        varies = len(known) and known.min() < known.max() and not encoder.sources[j].is_text
+        scaling.centre[j], scaling.scale[j] = known.mean() if len(known) else 0.0, 0.0
+        if varies:
+            scaling.scale[j] = known.std()
+            seen = np.abs(known - scaling.centre[j]).max() / scaling.scale[j]
+            scaling.reach[j] = max(seen, _LEAST_REACH)
+    return scaling
 
 
-def _chunks(starts: Ints) -> list[slice]:
-    """Split runs into slices of about `_ROWS_AT_A_TIME` rows. A task's state counts as many."""
-    ends = starts[1:] + _STATE_ROWS * np.arange(1, len(starts))
-    edges = np.flatnonzero(np.diff(ends // _ROWS_AT_A_TIME, prepend=-1, append=-2))
-    return [slice(a, b) for a, b in pairwise(edges.tolist())]
+def _calibrated(
+    family: Family,
+    rate: Floats,
+    variance: Floats,
+    cases: Rows,
+    cells: Ints,
+    rng: np.random.Generator,
+) -> Calibration:
+    empty = Calibration.start(N_CELLS)
+    if not family.has_intervals:
+        return empty
+    scores = view_of(family).normal_scores(rate, variance, cases, rng.random(cases.size))
+    # Cases that share a target say little more than one does.
+    keys = np.unique(np.column_stack([cells, cases.task, stamps_of(cases)[:, 0]]), axis=0)
+    distinct, every = (np.bincount(x, minlength=N_CELLS) for x in (keys[:, 0].astype(int), cells))
+    counts = empty.counted(scores, cells, (distinct / np.maximum(every, 1))[cells]).counts
+    counts *= np.minimum(_CALIBRATION_ROWS / np.maximum(counts.sum(axis=1, keepdims=True), 1), 1)
+    alike = (AGES[:, None] == AGES) @ counts
+    most = np.minimum(_NEIGHBOUR_ROWS / np.maximum(alike.sum(axis=1, keepdims=True), 1), 0.25)
+    return Calibration(counts + most * alike)

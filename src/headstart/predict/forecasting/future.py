@@ -10,9 +10,9 @@ from headstart._utils.buffers import ranges
 from headstart._utils.callers import callers_level
 from headstart._utils.words import counted
 from headstart.errors import InputError, LimitError
-from headstart.predict.forecasting.history import stamps_of, with_exposure
+from headstart.predict.forecasting.model import Forecaster
+from headstart.predict.forecasting.panel import stamps_of, with_exposure
 from headstart.predict.forecasting.series import bisect
-from headstart.predict.forecasting.state import ForecastState
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.preprocessing.times import TimeColumn
 from headstart.tables.names import listed
@@ -28,7 +28,7 @@ class FutureTable(NamedTuple):
 
 
 def future_rows(
-    state: ForecastState,
+    model: Forecaster,
     column: TimeColumn,
     horizon: int,
     given: FutureTable | None,
@@ -44,10 +44,10 @@ def future_rows(
     def named(columns: Bools) -> str:
         return listed([names[j] for j in np.flatnonzero(columns)])
 
-    history = state.history
-    tasks, firsts = np.unique(history.task, return_index=True)
-    lasting, needed = np.fmax.reduceat(with_exposure(history.rows), firsts), history.moving()
-    needed[state.time_position] = False
+    panel = model.tasks.panel
+    tasks, firsts = np.unique(panel.task, return_index=True)
+    lasting, needed = np.fmax.reduceat(with_exposure(panel.rows), firsts), model.future_columns()
+    lasting[:, model.encoder.outside] = np.nan
     if (lacking := needed & (True if given is None else ~given.has)).any():
         raise InputError(
             f"the forecast needs future values of {named(lacking)}: "
@@ -59,11 +59,11 @@ def future_rows(
             f"{horizon:,} steps of {counted(len(wanted), 'task')} are past the limit of "
             f"{MOST_ROWS:,} rows"
         )
-    on_grid = wanted if given is None or state.model.clock.is_regular else wanted[:0]
-    task, stamps = on_grid.repeat(horizon), _next_stamps(state, column, on_grid, horizon)
+    on_grid = wanted if given is None or model.fleet.clock.is_regular else wanted[:0]
+    task, stamps = on_grid.repeat(horizon), _next_stamps(model, column, on_grid, horizon)
     source = np.full(len(task), -1)
     if given is not None:
-        task, stamps, source, is_absent = _matched(state, given.rows, task, stamps, horizon)
+        task, stamps, source, is_absent = _matched(model, given.rows, task, stamps, horizon)
         if needed.any() and is_absent.any():
             k = int(is_absent.argmax())
             raise InputError(
@@ -84,22 +84,22 @@ def future_rows(
     )
     if given is not None:
         table = np.where(given.has & ~is_absent[:, None], with_exposure(given.rows)[source], table)
-    table[:, state.time_position] = column.as_feature(stamps)
-    if np.isnan(table[:, -1]).any() and state.has_exposure:
+    table[:, model.time_column] = column.as_feature(stamps)
+    if np.isnan(table[:, -1]).any() and model.settings.has_exposure:
         raise InputError(f"the forecast of a new task needs its {names[-1]!r}")
     rows = Rows.of(np.ascontiguousarray(table[:, :-1]), task)
     return rows._replace(exposure=np.nan_to_num(table[:, -1], nan=1.0), time=stamps), source
 
 
-def _next_stamps(state: ForecastState, column: TimeColumn, tasks: Ints, horizon: int) -> Floats:
+def _next_stamps(model: Forecaster, column: TimeColumn, tasks: Ints, horizon: int) -> Floats:
     if not len(tasks):
         return np.zeros((0, 2))
-    last = state.history.time[state.history.bounds(tasks)[1] - 1]
-    return state.model.clock.ahead(column, last, horizon).reshape(-1, 2)
+    last = model.tasks.panel.time[model.tasks.panel.bounds(tasks)[1] - 1]
+    return model.fleet.clock.ahead(column, last, horizon).reshape(-1, 2)
 
 
 def _matched(
-    state: ForecastState, given: Rows, task: Ints, stamps: Floats, horizon: int
+    model: Forecaster, given: Rows, task: Ints, stamps: Floats, horizon: int
 ) -> tuple[Ints, Floats, Ints, Bools]:
     """Return the tasks, stamps and rows of `given` to forecast, and which steps it lacks.
 
@@ -107,12 +107,12 @@ def _matched(
     first `horizon` times in `given`.
     """
     order = np.lexsort((stamps_of(given)[:, 0], given.task))
-    clock, owners = state.model.clock, given.task[order]
+    clock, owners = model.fleet.clock, given.task[order]
     steps, wanted = clock.steps(stamps_of(given)[order])[0], clock.steps(stamps)[0]
     firsts, stops = owners.searchsorted(task), owners.searchsorted(task, side="right")
     low, high = (bisect(steps, firsts, stops, wanted + side) for side in (-0.5, 0.5))
     absent = low == high
-    free = np.flatnonzero(~np.isin(owners, task) & ~state.history.is_past(given)[order])
+    free = np.flatnonzero(~np.isin(owners, task) & ~model.tasks.panel.is_past(given)[order])
     is_first = np.diff(owners[free], prepend=owners[free[:1]] - 1) != 0
     count = np.cumsum(is_first | (np.diff(steps[free], prepend=steps[free[:1]]) != 0))
     rank = count - np.maximum.accumulate(np.where(is_first, count, 0))

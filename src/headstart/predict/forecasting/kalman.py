@@ -29,6 +29,8 @@ WILD = 2.5
 _TURN_ROWS = 3.0  # with fewer, a large error is how the slope is first learned
 _STEP_ROWS = 6.0  # with fewer, a surprise more likely means that the task's scale is not yet known
 
+FilterRows = tuple[Ints, Floats, Floats, Floats, Floats, Floats]
+
 
 class Dynamics(NamedTuple):
     """Variances in units of the task's scale. Rates are for one step of time.
@@ -87,11 +89,16 @@ def first_states(dynamics: Dynamics, n_tasks: int, n_coefficients: int, time: fl
     return np.tile(state, (n_tasks, 1))
 
 
-def unpacked(state: Floats, size: int) -> tuple[Floats, Floats]:
-    """Return the mean and the covariance in one task's state."""
-    upper = np.zeros((size, size))
-    upper[np.triu_indices(size)] = state[MEAN + size :]
-    return state[MEAN : MEAN + size], upper + np.triu(upper, 1).T
+def unpacked(states: Floats, size: int) -> tuple[Floats, Floats]:
+    """Return the tasks' (n_tasks, size) means and (n_tasks, size, size) covariances."""
+    (rows, columns), covariances = np.triu_indices(size), np.empty((len(states), size, size))
+    covariances[:, rows, columns] = covariances[:, columns, rows] = states[:, MEAN + size :]
+    return states[:, MEAN : MEAN + size], covariances
+
+
+def no_rows(n_tasks: int, n_coefficients: int) -> FilterRows:
+    none = np.zeros(0)
+    return np.zeros(n_tasks + 1, np.int64), none, np.zeros((0, n_coefficients)), none, none, none
 
 
 def no_queries(n_tasks: int, n_coefficients: int) -> tuple[Ints, Ints, Floats, Floats]:
@@ -196,7 +203,7 @@ def run_filter(
     dynamics: Dynamics,
     rules: FilterRules,
     states: Floats,
-    rows: tuple[Ints, Floats, Floats, Floats, Floats, Floats],
+    rows: FilterRows,
     queries: tuple[Ints, Ints, Floats, Floats],
 ) -> tuple[Floats, Floats, Floats]:
     """Learn each task's rows, and answer its queries on the way.
@@ -307,3 +314,78 @@ def run_filter(
                 state[at] = covariance[j, k]
                 at += 1
     return states, learned, answers
+
+
+@compiled
+def mixed(answers: Floats, log_shares: Floats, noises: Floats, least_scale: float) -> Floats:
+    """Average (n_dynamics, 7, n_queries) answers, with weights in proportion to share * evidence.
+
+    Returns
+    -------
+    (6, n_queries)
+        The mean, its variance, the noise, the slope's part of the mean in s.d., the flag of a
+        step, and the last error in s.d.
+    """
+    out, shares = np.zeros((6, answers.shape[2])), np.empty(len(answers))
+    for q in range(answers.shape[2]):
+        top = -np.inf
+        for k in range(len(answers)):
+            top = max(top, answers[k, 3, q] + log_shares[k])
+        for k in range(len(answers)):
+            shares[k] = math.exp(answers[k, 3, q] + log_shares[k] - top)
+        shares /= shares.sum()
+        for k in range(len(answers)):
+            out[0, q] += shares[k] * answers[k, 0, q]
+        for k in range(len(answers)):
+            scale, apart = max(answers[k, 2, q], least_scale), answers[k, 0, q] - out[0, q]
+            out[1, q] += shares[k] * (answers[k, 1, q] * scale + apart**2)
+            out[2, q] += shares[k] * noises[k] * scale
+            for j in range(3):
+                out[3 + j, q] += shares[k] * answers[k, 4 + j, q]
+        out[3, q] /= math.sqrt(out[1, q] + out[2, q])
+    return out
+
+
+@compiled
+def simulate(
+    dynamics: Dynamics,
+    n_fixed: int,
+    covariance: Floats,
+    gaps: Floats,
+    design: Floats,
+    normals: Floats,
+) -> Floats:
+    """Turn independent (n_rows, n_draws) normals into standard scores of one task's paths.
+
+    Each row's value, without noise, is drawn given the earlier ones, by filtering them as exact
+    observations: z . m + sqrt(z' P z) * normal. The `prior` covariance learns none, and gives the
+    s.d. to standardise by.
+    """
+    size, n_draws = len(covariance), normals.shape[1]
+    known, prior, means = covariance.copy(), covariance.copy(), np.zeros((size, n_draws))
+    loads, gains, unused = np.empty(size), np.empty(size), np.zeros(size)
+    scores = np.zeros(normals.shape)
+    for i in range(len(gaps)):
+        move = transition(dynamics, gaps[i])
+        for each in (known, prior):
+            _advance(unused, each, move)
+            for j in range(N_MOVING + n_fixed, size):
+                each[j, j] += dynamics.drift * gaps[i]
+        loads[LEVEL], loads[SLOPE], loads[DEVIATION] = 1.0, 0.0, 1.0
+        loads[N_MOVING:] = design[i]
+        whole = max(_project(unused, prior, loads, gains)[1], 1e-300)
+        left = _project(unused, known, loads, gains)[1]
+        root = math.sqrt(left) if left > 1e-10 * whole else 0.0
+        gains *= 1 / root if root else 0.0
+        for d in range(n_draws):
+            means[LEVEL, d] += move[0] * means[SLOPE, d]
+            means[SLOPE, d] *= move[1]
+            means[DEVIATION, d] *= move[2]
+        for j in range(size):
+            load, gain = loads[j] / math.sqrt(whole), gains[j]
+            for d in range(n_draws):
+                means[j, d] += gain * normals[i, d]
+                scores[i, d] += load * means[j, d]
+            for k in range(size):
+                known[j, k] -= gain * gains[k]
+    return scores

@@ -1,41 +1,44 @@
-"""The engine for tasks that move in time.
+"""The model for tasks that move in time: a `Fleet` that is shared, and its `Tasks`.
 
 A call's rows are first forecast and scored, all by the model as it stood before the call. Then each
-task's filter takes its new rows, and now and then everything is refitted.
+task takes its new rows, and now and then everything is refitted.
 """
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
 
-from headstart._utils.arrays import Ints
-from headstart._utils.callers import callers_level
+from headstart._utils.arrays import Bools, Ints
+from headstart._utils.callers import warn
+from headstart._utils.threads import one_blas_thread
 from headstart._utils.words import counted
 from headstart.aggregation.certificate import Certificate
-from headstart.errors import InputError
+from headstart.errors import HeadstartWarning, InputError, Setting
 from headstart.predict.families.base import Family
-from headstart.predict.forecasting import serving
-from headstart.predict.forecasting.blend import EXPERTS
-from headstart.predict.forecasting.future import FutureTable, future_rows
-from headstart.predict.forecasting.history import Arrivals, History, Merge, stamps_of
-from headstart.predict.forecasting.horizons import cells_of
-from headstart.predict.forecasting.refitting import MOST_GROWTH, is_due, refitted, taught
-from headstart.predict.forecasting.seasons import Season, SeasonSetting
-from headstart.predict.forecasting.shapes import seasonal_shapes
-from headstart.predict.forecasting.state import ForecastState
-from headstart.predict.hierarchical.model import HierarchicalModel
-from headstart.predict.hierarchical.state import PoolState
+from headstart.predict.families.gaussian import Gaussian
+from headstart.predict.forecasting.calendar import Clock
+from headstart.predict.forecasting.experts.registry import expert_names
+from headstart.predict.forecasting.fleet import Fleet, ForecastSettings
+from headstart.predict.forecasting.inspection import Inspector
+from headstart.predict.forecasting.panel import Arrivals, Merge, Panel, stamps_of
+from headstart.predict.forecasting.predictive import Forecast, MarginalForecast
+from headstart.predict.forecasting.seasonality import Season, SeasonSetting
+from headstart.predict.forecasting.support import support_of
+from headstart.predict.forecasting.tasks import Tasks
 from headstart.predict.inspection.shapley import shares_of
-from headstart.predict.model import Coefficients, Marginals, Piecewise, Predictive, Shares, Table
+from headstart.predict.model import Coefficients, Marginals, Piecewise, Shares, Table
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.preprocessing.scaler import Scaling
 from headstart.predict.preprocessing.times import TimeColumn
 from headstart.tables.columns import Column
 
+LEAST_WINDOW = 2000  # rows kept of each task
+_CYCLES_KEPT = 4  # of the longest season that is named, or that the calendar offers
+# A refit is due when the rows have grown by a share, which rises with the cost of a refit.
+_LEAST_GROWTH, _MOST_GROWTH, _SMALL_FLEET = 0.1, 0.5, 20_000
 # A value that was off by this many typical changes may have bent what tasks share, so correcting
 # it brings the next refit as near as this many new rows would.
 _GROSS_ERROR, _GROSS_ERROR_ROWS = 10.0, 1000
@@ -43,136 +46,133 @@ _GROSS_ERROR, _GROSS_ERROR_ROWS = 10.0, 1000
 
 @dataclass(frozen=True)
 class Forecaster:
-    """State-space experts, trees on the recent past and the static pool, weighted by horizon."""
+    """Forecasting experts, weighted by horizon. Learning returns another model.
+
+    Attributes
+    ----------
+    shared
+        None until there are rows, and in a file of an earlier format until it is `restored`.
+    fitted_rows, pending_rows
+        The rows kept at the last refit, and those that have come since.
+    """
 
     tag: ClassVar[str] = "forecaster"
 
-    dynamic: ForecastState
-
-    @property
-    def state(self) -> PoolState:
-        return self.dynamic.pool.state
-
-    @property
-    def n_rows(self) -> int:
-        return self.dynamic.history.n_rows
+    settings: ForecastSettings
+    encoder: Encoder
+    shared: Fleet | None
+    tasks: Tasks
+    fitted_rows: int = 0
+    pending_rows: int = 0
+    last_call: Arrivals = Arrivals()  # noqa: RUF009
+    all_calls: Arrivals = Arrivals()  # noqa: RUF009
 
     @classmethod
     def start(
         cls,
         encoder: Encoder,
-        experts: list[str],
         family: Family | None,
         seed: int,
         *,
         time: TimeColumn,
         season: Season,
         has_exposure: bool,
+        trees: bool,
     ) -> Self:
-        static = PoolState.start(encoder, experts, family, seed, has_exposure=has_exposure)
         position = [source.name for source in encoder.sources].index(time.name)
-        pool = HierarchicalModel(replace(static, time_column=position))
-        setting = SeasonSetting.parse(season, time.kind)
-        return cls(ForecastState.start(pool, time.kind, setting, has_exposure=has_exposure))
+        seasons, experts = SeasonSetting.parse(season, time.kind), expert_names(trees=trees)
+        settings = ForecastSettings(
+            time.kind, position, seasons, family, experts, has_exposure, seed
+        )
+        return cls(settings, encoder, None, Tasks(Panel.empty(len(encoder.sources)), []))
 
     @property
-    def encoder(self) -> Encoder:
-        return self.state.encoder
+    def fleet(self) -> Fleet:
+        assert self.shared is not None
+        return self.shared
 
     @property
     def family(self) -> Family:
-        return self.state.family
+        return self.shared.family if self.shared else self.settings.family or Gaussian()
 
     @property
     def scaling(self) -> Scaling:
-        return self.state.value_scaling
+        return self.shared.scaling if self.shared else Scaling.identity(len(self.encoder.sources))
 
     @property
     def time_column(self) -> int:
-        return self.dynamic.time_position
+        return self.settings.time_column
 
     @property
     def feature_names(self) -> list[str]:
         return self.encoder.feature_names
 
     @property
+    def n_rows(self) -> int:
+        return self.tasks.panel.n_rows
+
+    @property
     def n_tasks(self) -> int:
-        return self.state.schedule.n_tasks
+        return self.tasks.panel.n_tasks
+
+    @property
+    def window(self) -> int:
+        """How many rows of each task a refit keeps."""
+        return _window(self.settings.season, self.fleet.clock)
 
     def meet(self, columns: Sequence[Column]) -> Self:
-        pool = replace(self.state, encoder=self.encoder.meet(columns, sort=True))
-        return type(self)(replace(self.dynamic, pool=HierarchicalModel(pool)))
+        return replace(self, encoder=self.encoder.meet(columns, sort=True))
 
     def encode(self, columns: Sequence[Column], tasks: Ints) -> Rows:
         return Rows.of(self.encoder.values(columns, len(tasks)), tasks)
 
     def check(self, rows: Rows) -> None:
-        self.dynamic.pool.check(rows)
+        if self.settings.family:
+            self.settings.family.check(rows)
 
     def learn(
         self, rows: Rows, n_threads: int, *, predicts: bool = False
     ) -> tuple[Self, Marginals | None]:
         """If it `predicts`, take the rows in time order, and forecast each before learning it."""
-        state, parts = replace(self.dynamic, last_call=Arrivals()), []
+        encoder = self.encoder.grow(rows.values, self.n_rows)
+        model, parts = replace(self, encoder=encoder, last_call=Arrivals()), []
         batches: list[Ints | slice] = [*_batches(rows)] if predicts else [slice(None)]
         for batch in batches:
-            if predicts and state.fitted is not None and state.pool.family.loss_scale:
-                parts.append((batch, type(self)(state).predict(rows.take(batch), n_threads)))
-            state = _step(state, rows.take(batch), n_threads, is_last=batch is batches[-1])
-        for note in state.last_call.notes(state.window):
-            warnings.warn(note, stacklevel=callers_level())
-        shape = (rows.size, *self.family.value_shape)
-        return type(self)(state), Piecewise(shape, parts) if predicts else None
+            own = rows.take(batch)
+            if predicts and model._can_forecast:
+                outlooks = model.tasks.forecast(model.fleet, own)
+                parts.append((batch, MarginalForecast(model.fleet, own, outlooks)))
+            model = model._step(own, n_threads, is_last=batch is batches[-1])
+        for note in model.last_call.notes(model.window):
+            warn(HeadstartWarning(note))
+        if self.shared and model.fleet.limits[0] < self.shared.limits[0]:
+            row = int(rows.target.argmin())
+            text = f"the target y is negative in row {row}, so forecasts may now be negative too"
+            warn(
+                HeadstartWarning(
+                    text, ": to refuse such rows, name the ", Setting("family"), row=row
+                )
+            )
+        return model, Piecewise((rows.size, *self.family.value_shape), parts) if predicts else None
 
-    def predict(self, rows: Rows, n_threads: int) -> Predictive:
-        return serving.Served(self.dynamic, serving.forecasts(self.dynamic, rows, n_threads), rows)
+    def predict(self, rows: Rows, n_threads: int) -> Forecast:
+        return Forecast(self.fleet, rows, self.tasks.forecast(self.fleet, rows), self.tasks)
 
-    def future_rows(
-        self,
-        column: TimeColumn,
-        horizon: int,
-        given: FutureTable | None,
-        names: list[str],
-        labels: list[str | None],
-    ) -> tuple[Rows, Ints]:
-        return future_rows(self.dynamic, column, horizon, given, names, labels)
-
-    def seasonal_shapes(self, column: TimeColumn, n_directions: int, output: int) -> Table:
-        return seasonal_shapes(self.dynamic, column, n_directions, output)
-
-    def time_summary(self, column: TimeColumn, names: list[str]) -> Table:
-        state, stamps = self.dynamic, self.dynamic.history.time
-        ends = column.write(stamps[[stamps[:, 0].argmin(), stamps[:, 0].argmax()]]).tolist()
-        first, last = (end if isinstance(end, int | float) else str(end) for end in ends)
-        moving = zip(names, state.history.moving(), strict=True)
-        return {
-            "column": column.name,
-            "kind": column.kind,
-            "step": str(state.model.clock),
-            "regular": state.model.clock.is_regular,
-            "seasons": state.model.seasons.periods.tolist(),
-            "first": first,
-            "last": last,
-            "window": state.window,
-            "future_columns": [name for name, moves in moving if moves and name != column.name],
-            "last_call": asdict(state.last_call),
-            "all_calls": asdict(state.all_calls),
+    def forget(self, tasks: Ints, n_threads: int) -> Self:
+        """Return the model refitted without these tasks. Only totals of their losses remain."""
+        panel, encoder = self.tasks.panel.without(tasks), self.encoder
+        if not len(panel.task):
+            raise InputError("these are all of the model's tasks, so nothing would be left")
+        unused = {
+            j: np.setdiff1d(np.arange(encoder.sources[j].levels.size), panel.values[:, j])
+            for j in encoder.level_features
         }
+        return replace(self, encoder=encoder.without_levels(unused))._refitted(panel, n_threads)
 
-    def coefficients(self, tasks: Ints, expert: str | None, output: int) -> Coefficients:
-        return self.dynamic.pool.coefficients(tasks, expert, output)
-
-    def shared_basis(self, n_directions: int, expert: str | None, output: int) -> Table:
-        return self.dynamic.pool.shared_basis(n_directions, expert, output)
-
-    def group_effects(self, group: str | None, output: int) -> Table:
-        return self.dynamic.pool.group_effects(group, output)
-
-    def variance_components(self, task: str, output: int) -> Table:
-        return self.dynamic.pool.variance_components(task, output)
-
-    def explain(self, rows: Rows, classes: Ints | None, n_threads: int) -> Shares:
-        return shares_of(self, rows, classes, n_threads)
+    def with_columns(self, names: list[str], categorical: bool, n_threads: int) -> Self:
+        panel, encoder = self.tasks.panel, self.encoder.with_columns(names, names * categorical)
+        values = np.pad(panel.values, ((0, 0), (0, len(names))), constant_values=np.nan)
+        return replace(self, encoder=encoder)._refitted(replace(panel, values=values), n_threads)
 
     def with_ceiling(self, n_rows: int | None) -> Self:
         if n_rows is not None:
@@ -182,121 +182,138 @@ class Forecaster:
             )
         return self
 
+    def packed(self) -> Self:
+        return replace(self, encoder=self.encoder.packed(), tasks=self.tasks.packed())
+
     def restored(self) -> Self:
-        return self
+        return self if self.shared else self._refitted(self.tasks.panel, 1)
 
     def rows_seen(self, tasks: Ints) -> Ints:
-        return self.dynamic.history.rows_seen(tasks)
+        return self.tasks.panel.rows_seen(tasks)
 
     def expert_weights(self, rows_seen: int, horizon: float = 1.0) -> dict[str, float]:
-        """Return each expert's weight, through the blend and by itself. Classes are averaged."""
-        blends = self.dynamic.model.blends
-        cell = cells_of(np.array([horizon]), np.array([max(rows_seen, 0)]), blends[0].reach)
-        online = self.dynamic.weights.weights(cell)[:, 0]
-        weights = online[0] * np.mean([b.weights[cell[0]] for b in blends], axis=0) + online[1:]
-        return dict(zip(EXPERTS, weights.tolist(), strict=True))
+        return self.fleet.weights(horizon, rows_seen)
 
     def certificate(self) -> Certificate:
-        weights, tag = self.dynamic.weights, self.state.family.tag
+        hedge = self.fleet.hedge
         notes = [
             "it covers one forecast of each row that came after its task's earlier rows: the one "
             "that the model would have given just before the call that brought the row"
         ]
-        if (uncovered := self.n_rows - weights.n_rounds) > 0:
+        if (uncovered := self.n_rows - hedge.n_rounds) > 0:
             notes.append(
-                f"it does not cover {counted(uncovered, 'row')} that came late, or before a model "
-                f"of the {tag} family could forecast them, as a first call's do"
+                f"it does not cover {counted(uncovered, 'row')} that came late, or before the "
+                "model could forecast them, as a first call's do"
             )
         notes.append("it says nothing of forecasts whose rows have not come yet, nor of intervals")
-        if self.state.weight_unit != 1 or np.any(self.dynamic.history.weight != 1):
+        if np.any(self.tasks.panel.weight != 1):
             notes.append("each row's loss is multiplied by its weight over the mean weight")
-        return weights.certificate(self.state.family.loss_name, tuple(notes))
+        return hedge.certificate(self.fleet.context.view.loss_name, tuple(notes))
 
-    def forget(self, tasks: Ints, n_threads: int) -> Self:
-        """Return the model refitted without these tasks. Only totals of their losses remain."""
-        history = self.dynamic.history.without(tasks)
-        if not len(history.task):
-            raise InputError("these are all of the model's tasks, so nothing would be left")
-        encoder = self.state.encoder
-        unused = {
-            j: np.setdiff1d(np.arange(encoder.sources[j].levels.size), history.values[:, j])
-            for j in encoder.level_features
+    def coefficients(self, tasks: Ints, expert: str | None, output: int) -> Coefficients:
+        return self._inspector(expert, output).coefficients(tasks)
+
+    def shared_basis(self, n_directions: int, expert: str | None, output: int) -> Table:
+        return self._inspector(expert, output).shared_basis(n_directions)
+
+    def group_effects(self, group: str | None, output: int) -> Table:
+        return self._inspector(None, output).group_effects(group)
+
+    def variance_components(self, task: str, output: int) -> Table:
+        return self._inspector(None, output).variance_components(task)
+
+    def seasonal_shapes(self, column: TimeColumn, n_directions: int, output: int) -> Table:
+        return self._inspector("without_trend", output).seasonal_shapes(column, n_directions)
+
+    def explain(self, rows: Rows, classes: Ints | None, n_threads: int) -> Shares:
+        return shares_of(self, rows, classes, n_threads)
+
+    def time_summary(self, column: TimeColumn, names: list[str]) -> Table:
+        panel, clock = self.tasks.panel, self.fleet.clock
+        ends = column.write(panel.time[[panel.time[:, 0].argmin(), panel.time[:, 0].argmax()]])
+        first, last = (end if isinstance(end, int | float) else str(end) for end in ends.tolist())
+        return {
+            "column": column.name,
+            "kind": column.kind,
+            "step": str(clock),
+            "regular": clock.is_regular,
+            "seasons": self.fleet.design.seasons.periods.tolist(),
+            "first": first,
+            "last": last,
+            "window": self.window,
+            "future_columns": [names[j] for j in np.flatnonzero(self.future_columns())],
+            "last_call": asdict(self.last_call),
+            "all_calls": asdict(self.all_calls),
         }
-        return self._refitted(history, encoder.without_levels(unused), n_threads)
 
-    def with_columns(self, names: list[str], categorical: bool, n_threads: int) -> Self:
-        history = self.dynamic.history
-        encoder = self.encoder.with_columns(names, names if categorical else ())
-        n_added = len(encoder.sources) - history.values.shape[1]
-        values = np.pad(history.values, ((0, 0), (0, n_added)), constant_values=np.nan)
-        return self._refitted(replace(history, values=values), encoder, n_threads)
+    def future_columns(self) -> Bools:
+        """Say which columns of the values, and then whether the exposure, a forecast must be given."""
+        needed = self.tasks.panel.moving()
+        needed[[self.time_column, *self.encoder.outside]] = False
+        return needed
 
-    def _refitted(self, history: History, encoder: Encoder, n_threads: int) -> Self:
-        pool = HierarchicalModel(replace(self.state, encoder=encoder))
-        return type(self)(refitted(replace(self.dynamic, history=history, pool=pool), n_threads))
+    @property
+    def _can_forecast(self) -> bool:
+        return self.shared is not None and self.family.loss_scale > 0
 
-    def packed(self) -> Self:
-        state = self.dynamic
-        filters = state.filters.packed() if len(state.filters.patched) else state.filters
-        return type(self)(replace(state, pool=state.pool.packed(), filters=filters))
+    def _inspector(self, expert: str | None, output: int) -> Inspector:
+        return Inspector.of(self.fleet, self.tasks, self.encoder, self.time_column, expert, output)
 
-
-def _step(state: ForecastState, rows: Rows, n_threads: int, *, is_last: bool) -> ForecastState:
-    """Score the new rows and learn all. Refits are rarer within a call than at its end."""
-    merge, family = state.history.merged(rows), state.pool.state.family
-    fits = state.fitted is not None and not (state.chooses_family and family.impossible(rows).any())
-    new = rows.take(merge.is_new)
-    if fits and new.size and family.loss_scale:
-        state = _scored(state, new, n_threads)
-    arrivals = merge.arrivals
-    changes = arrivals.new + arrivals.late + arrivals.corrected
-    after = replace(
-        state,
-        history=merge.history,
-        pending_rows=state.pending_rows + changes + _GROSS_ERROR_ROWS * _n_gross(state, merge),
-        last_call=state.last_call + arrivals,
-        all_calls=state.all_calls + arrivals,
-    )
-    is_flat = not family.loss_scale and np.ptp(after.history.target) > 0
-    if not fits or is_flat or (is_due(after) if is_last else is_due(after, MOST_GROWTH)):
-        return refitted(after, n_threads)
-    new = new.take(np.lexsort((stamps_of(new)[:, 0], new.task)))
-    after = replace(after, pool=taught(state.pool, new, n_threads))
-    if type(after.pool.state.family) is not type(family):
-        return refitted(replace(after, weights=type(state.weights).start()), n_threads)
-
-    filters, appended = state.filters, new.take(~np.isin(new.task, merge.rewritten))
-    if appended.size:
-        tasks, firsts = np.unique(appended.task, return_index=True)
-        starts = np.append(firsts, appended.size)
-        states = state.model.advanced(state.filters_of, tasks, starts, appended)
-        is_all = filters.size <= len(tasks) == tasks[-1] + 1
-        filters = type(filters).of(states) if is_all else filters.updated(tasks, states)
-    if len(tasks := merge.rewritten):
-        filters = filters.updated(
-            tasks, state.model.advanced(None, tasks, *after.history.of_tasks(tasks))
+    def _step(self, rows: Rows, n_threads: int, *, is_last: bool) -> Self:
+        """Score the new rows and learn all. Refits are rarer within a call than at its end."""
+        old, shared = self.tasks.panel, self.shared
+        merge = old.merged(rows)
+        if self._can_forecast and (new := rows.take(merge.is_new)).size:
+            outlooks = self.tasks.forecast(self.fleet, new)
+            shared = self.fleet.scored(outlooks, new, new.weight / old.weight.mean())
+        arrivals = merge.arrivals
+        changes = arrivals.new + arrivals.late + arrivals.corrected
+        model = replace(
+            self,
+            shared=shared,
+            pending_rows=self.pending_rows + changes + _GROSS_ERROR_ROWS * _n_gross(merge),
+            last_call=self.last_call + arrivals,
+            all_calls=self.all_calls + arrivals,
         )
-    return replace(after, filters=filters, stale=np.union1d(state.stale, merge.rewritten))
+        growth = _LEAST_GROWTH * np.sqrt(self.fitted_rows / _SMALL_FLEET)
+        growth = np.clip(growth, _LEAST_GROWTH if is_last else _MOST_GROWTH, _MOST_GROWTH)
+        if model.pending_rows >= growth * self.fitted_rows or self._is_refuted(rows, merge.panel):
+            return model._refitted(merge.panel, n_threads)
+        tasks = np.union1d(rows.task[merge.is_new], merge.rewritten)
+        firsts, stops = old.bounds(tasks)
+        n_known = (stops - firsts) * ~np.isin(tasks, merge.rewritten)
+        return replace(model, tasks=self.tasks.advanced(model.fleet, merge.panel, tasks, n_known))
+
+    def _is_refuted(self, rows: Rows, panel: Panel) -> bool:
+        """Say whether rows show the target to vary at last, or to pass what were taken as limits."""
+        if not self._can_forecast:
+            return bool(np.ptp(panel.target) > 0)
+        low, high = self.fleet.limits
+        if rows.target.min() < low:
+            return isinstance(support_of(panel.target, self.settings.has_exposure), Gaussian)
+        return bool(np.any(rows.target / rows.exposure > high))
+
+    def _refitted(self, panel: Panel, n_threads: int) -> Self:
+        """Return the model that follows from these rows, whatever calls they came in."""
+        clock = Clock.fit(self.settings.kind, panel.task, panel.time)
+        panel = panel.latest(_window(self.settings.season, clock))
+        hedge = self.shared.hedge if self.shared else None
+        with one_blas_thread():
+            fleet = Fleet.fit(panel, clock, self.settings, self.encoder, hedge, n_threads)
+            tasks = Tasks.of(panel, fleet)
+        return replace(self, shared=fleet, tasks=tasks, fitted_rows=len(panel.task), pending_rows=0)
 
 
-def _scored(state: ForecastState, rows: Rows, n_threads: int) -> ForecastState:
-    """Return the state with its weights and intervals told how it forecasts these rows."""
-    made, family = serving.forecasts(state, rows, n_threads), state.pool.state.family
-    scorer, cells = family.scorer(made.values, rows), made.outlook.cells
-    scorer = scorer.weighted(rows.weight / state.history.weight.mean())
-    calibration = state.calibration
-    if family.has_intervals:
-        uniform = np.random.default_rng(state.history.n_rows).random(rows.size)
-        scores = serving.normal_scores(state.model, made.value, made.outlook, rows, uniform)
-        calibration = calibration.counted(scores, cells)
-    return replace(state, weights=state.weights.played(scorer, cells), calibration=calibration)
+def _window(season: SeasonSetting, clock: Clock) -> int:
+    return max(LEAST_WINDOW, int(_CYCLES_KEPT * max(season.periods(clock), default=0)))
 
 
-def _n_gross(state: ForecastState, merge: Merge) -> int:
-    if state.fitted is None or not merge.replaced.size:
+def _n_gross(merge: Merge) -> int:
+    """Count the corrections of values that were far off."""
+    if not merge.replaced.size:
         return 0
     tasks, run = np.unique(merge.replaced.task, return_inverse=True)
-    starts, rows = merge.history.of_tasks(tasks)
+    starts, rows = merge.panel.of_tasks(tasks)
     owners = np.repeat(np.arange(len(tasks)), np.diff(starts))
     changes = np.abs(np.diff(rows.target)) * (np.diff(owners) == 0)
     typical = np.bincount(owners[1:], changes, len(tasks)) / np.maximum(np.diff(starts) - 1, 1)

@@ -7,8 +7,8 @@ Once the filter has whitened a task's rows, they are an ordinary regression. Its
 where the groups are the whole fleet and the task's level in each category. The leading directions
 of `spread` are the shared basis: a new task need only find its place along them.
 
-A task's prior mean leaves out that task's own rows. They would otherwise count twice, and replayed
-forecasts would know their own future.
+During the fit, a task's prior mean leaves out that task's own rows. Replayed forecasts would
+otherwise know their own future.
 """
 
 from dataclasses import dataclass
@@ -48,36 +48,34 @@ class Population:
     ----------
     effects : list of (n_levels + 1, n_coefficients)
         For the fleet and then for each category. The last row, of zeros, serves unknown levels.
-    tasks, means
-        The tasks that were fitted, ascending, and each one's prior mean without its own rows.
     """
 
     effects: list[Floats]
     spread: Floats
     prior_rows: float
     prior_scale: float
-    tasks: Ints
-    means: Floats
 
-    def prior_means(self, tasks: Ints, levels: Ints) -> Floats:
+    def prior_means(self, levels: Ints) -> Floats:
         """Return (n, n_coefficients), given each task's (n, 1 + n_categories) levels."""
-        means = np.zeros((len(tasks), len(self.spread)))
+        means = np.zeros((len(levels), len(self.spread)))
         for effects, level in zip(self.effects, levels.T, strict=True):
             means += effects[np.where(level < len(effects), level, -1)]
-        at = np.minimum(np.searchsorted(self.tasks, tasks), len(self.tasks) - 1)
-        return np.where((self.tasks[at] == tasks)[:, None], self.means[at], means)
+        return means
 
 
 def fit_population(
-    data: Regressions, tasks: Ints, levels: Ints, blocks: Ints, start: Population | None
-) -> Population:
-    """Fit by expectation-maximisation. Coefficients in one of `blocks` are alike a priori."""
+    data: Regressions, levels: Ints, blocks: Ints, start: tuple[Population, Floats] | None
+) -> tuple[Population, Floats]:
+    """Return the prior, and each task's prior mean without its own rows, by EM.
+
+    Coefficients in one of `blocks` are alike a priori.
+    """
     n_tasks, size = data.moments.shape
     prior_rows, prior_scale, scales = 1.0, 1.0, np.ones(n_tasks)
     effects = [np.zeros((level.max() + 2, size)) for level in levels.T]
     spread, means = np.diag(np.where(blocks == 0, _WIDE, 1.0)), np.zeros((n_tasks, size))
     if start is not None:
-        effects, spread, means = list(start.effects), start.spread, start.means
+        effects, spread, means = list(start[0].effects), start[0].spread, start[1]
     shares = np.full(len(effects), _FIRST_GROUP_SHARE)
     fleet = None
     shrinkage = 2 + size / 2  # pseudo-tasks with uncorrelated coefficients
@@ -122,7 +120,7 @@ def fit_population(
         factors = np.sqrt(np.minimum(wanted / _block_means(np.diag(after), blocks), 1.0))
         after *= np.outer(factors, factors)
         spread = (after + after.T) / 2
-    return Population(effects, spread, prior_rows, prior_scale, tasks, means)
+    return Population(effects, spread, prior_rows, prior_scale), means
 
 
 def _group_effects(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headstart._utils.arrays import Bools, Ints
+from headstart._utils.arrays import Ints
 from headstart.predict.forecasting.series import Queries, Series
 from headstart.predict.hierarchical.boosting import N_FOLDS
 
@@ -27,29 +27,29 @@ class Replay(NamedTuple):
     ----------
     targets
         Each case's row in the series that was replayed.
-    held
-        The cases that were asked for, and not drawn.
+    folds
+        Of each row of that series. Tasks are dealt into folds or, where they are few, stretches of
+        time. An expert that could learn cases by heart forecasts each from the other folds.
+    reach : int
+        How many rows ahead the cases go.
     """
 
-    runs: Series
     queries: Queries
     targets: Ints
     folds: Ints
-    held: Bools
+    reach: int
 
 
-def reach_in_rows(series: Series, longest_season: float) -> int:
+def _reach(series: Series, longest_season: float) -> int:
     """Return how many rows ahead to replay."""
     typical = np.median(series.lengths[series.owners])
     wanted = np.clip(longest_season, _USUAL_REACH, _LONGEST_REACH)
     return int(min(wanted, max(typical // 2, 2)))
 
 
-def replay(series: Series, reach: int, held: Bools, rng: np.random.Generator) -> Replay:
-    """Draw cases, favouring recent rows and short horizons. Add one for each `held` row.
-
-    The held rows end their runs, and are forecast from the rows before them.
-    """
+def replay(series: Series, longest_season: float, rng: np.random.Generator) -> Replay:
+    """Draw cases, favouring recent rows and short horizons."""
+    reach = _reach(series, longest_season)
     owners, times = series.owners, series.rows.time
     ranks = np.arange(len(owners)) - series.starts[owners]
     n_cases = min(_MOST_CASES, _CASES_A_ROW * len(owners))
@@ -61,10 +61,7 @@ def replay(series: Series, reach: int, held: Bools, rng: np.random.Generator) ->
     after = series.rows_before(owners[targets], times[targets + 1 - ahead])
     young = rng.random(n_cases) < _YOUNG_SHARE
 
-    asked = np.flatnonzero(held)
-    shown = series.lengths - np.bincount(owners[asked], minlength=len(series))
-    targets, after = np.append(targets, asked), np.append(after, shown[owners[asked]])
-    young, run = np.append(young, np.zeros(len(asked), bool)), owners[targets]
+    run = owners[targets]
     stops = series.starts[run] + after
     firsts = np.maximum(stops - rng.choice(_YOUNG_ROWS, len(run)), series.starts[run])
     runs = series.cut(
@@ -73,13 +70,11 @@ def replay(series: Series, reach: int, held: Bools, rng: np.random.Generator) ->
         np.append(series.starts[1:], stops[young]),
     )
     if np.count_nonzero(series.lengths > _ROWS_BEFORE) >= _TASKS_FOR_FOLDS:
-        by_length = np.argsort(np.argsort(series.lengths, kind="stable"))
-        folds = by_length[run] % N_FOLDS
+        folds = np.argsort(np.argsort(series.lengths, kind="stable"))[owners] % N_FOLDS
     else:
-        edges = np.quantile(times[targets], np.arange(1, N_FOLDS) / N_FOLDS)
-        folds = np.searchsorted(edges, times[targets])
+        folds = np.searchsorted(np.quantile(times[targets], np.arange(1, N_FOLDS) / N_FOLDS), times)
     run = np.where(young, len(series) + np.cumsum(young) - 1, run)
     after = np.where(young, stops - firsts, after)
     order = np.lexsort((after, run))
-    queries = Queries(run[order], after[order], series.rows[targets[order]])
-    return Replay(runs, queries, targets[order], folds[order], order >= n_cases)
+    queries = Queries(runs, run[order], after[order], series.rows[targets[order]])
+    return Replay(queries, targets[order], folds, reach)

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy.special import expit, logit
 
 from headstart._utils.arrays import Floats
 from headstart.predict.families.likelihood import Likelihood, Observed
+from headstart.predict.forecasting.rates import RateView
 from headstart.predict.forecasting.series import Points, Series
-from headstart.predict.forecasting.targets import RateView
 
 _FEW_ZEROS = 0.02  # with more, a shifted logarithm distorts, and the family's link does not
 _MOSTLY_AT_LIMIT = 0.6  # the share of rows at 0, say, past which events count as rare
@@ -17,6 +18,8 @@ _MOST_LOG_VARIANCE = 2.0  # past this, a lognormal's mean would rest on its far 
 _LARGEST_LOG = 120.0
 _FARTHEST = 1e9  # typical changes from the centre: squares and their inverses stay accurate
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
+_NODE_SHARES = _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
+_INSET = 0.005  # keeps the log-odds of 0 and of the ceiling finite
 
 
 class Moments(NamedTuple):
@@ -65,7 +68,7 @@ class PlainScale:
 
 @dataclass(frozen=True)
 class LogScale(PlainScale):
-    """The logarithm of the rate plus `shift`. A later rate under `least` is taken as that."""
+    """The logarithm of the rate plus `shift`. A later rate of 0 is taken as `least`."""
 
     tag: ClassVar[str] = "log"
 
@@ -88,7 +91,7 @@ class LogScale(PlainScale):
         return Moments(size - self.shift, size**2 * variance, size**2 * noise)
 
     def _forward(self, rates: Floats) -> Floats:
-        return np.log(np.maximum(rates, self.least) + self.shift)
+        return np.log(np.where(rates > 0, rates, self.least) + self.shift)
 
 
 @dataclass(frozen=True)
@@ -118,12 +121,9 @@ class LinkScale(PlainScale):
     def moments(self, filtered: Moments, rows: Points, view: RateView) -> Moments:
         score, total = self.centre + filtered.mean, filtered.variance + filtered.noise
         spread = np.sqrt(np.minimum(total, 2 * _MOST_LOG_VARIANCE))
-        rates, shares = (
-            view.inverse_link(score + spread * _NODES[:, None]),
-            _NODE_WEIGHTS / _NODE_WEIGHTS.sum(),
-        )
-        mean = shares @ rates
-        variance = shares @ (rates - mean) ** 2
+        rates = view.inverse_link(score + spread * _NODES[:, None])
+        mean = _NODE_SHARES @ rates
+        variance = _NODE_SHARES @ (rates - mean) ** 2
         # A rate's own variance is the square of the link's slope, over the loss's curvature.
         middle = view.inverse_link(score)
         slope = (view.inverse_link(score + 1e-4) - middle) / 1e-4
@@ -136,19 +136,53 @@ class LinkScale(PlainScale):
         return Moments(mean, variance * lasting, variance * (1 - lasting) + own)
 
 
-Scale = PlainScale | LogScale | LinkScale
+@dataclass(frozen=True)
+class LogitScale(PlainScale):
+    """The log-odds of the rate as a share of `ceiling`, drawn in a little from both ends."""
+
+    tag: ClassVar[str] = "logit"
+    margin: ClassVar[float] = 0.0
+
+    ceiling: float
+
+    @classmethod
+    def under(cls, ceiling: float, series: Series) -> Self:
+        log_odds = cls(0.0, 1.0, 1.0, ceiling)._forward(series.rows.target)
+        return cls(*_centre_and_unit(series, log_odds), _typical_weight(series), ceiling)
+
+    def moments(self, filtered: Moments, rows: Points, view: RateView) -> Moments:
+        mean, variance, noise = super().moments(filtered, rows, view)
+        total = variance + noise
+        shares = (expit(mean + np.sqrt(total) * _NODES[:, None]) - _INSET) / (1 - 2 * _INSET)
+        rates = self.ceiling * np.clip(shares, 0, 1)
+        mean = _NODE_SHARES @ rates
+        spread = np.maximum(_NODE_SHARES @ (rates - mean) ** 2, (_INSET * self.ceiling / 10) ** 2)
+        return Moments(mean, spread * variance / total, spread * noise / total)
+
+    def _forward(self, rates: Floats) -> Floats:
+        return np.asarray(logit(_INSET + (1 - 2 * _INSET) * np.clip(rates / self.ceiling, 0, 1)))
 
 
-def choose_scales(series: Series, view: RateView) -> tuple[Scale, Scale]:
-    """Return the plain scale and a multiplicative one, as far as the rates allow each."""
-    rates, has_link = series.rows.target, view.link(series) is not None
-    # On the plain scale, a task with no events yet would look the most precise, and pull all down.
-    if has_link and max(np.mean(rates == view.low), np.mean(rates == view.high)) > _MOSTLY_AT_LIMIT:
-        return (LinkScale.fit(series, view),) * 2
+Scale = PlainScale | LogScale | LinkScale | LogitScale
+
+
+def additive_scale(series: Series, view: RateView) -> type[PlainScale]:
+    """Return the plain scale, unless events are rare.
+
+    On the plain scale, a task with no events yet would look the most precise, and pull all down.
+    """
+    rates = series.rows.target
+    at_limit = max(np.mean(rates == view.low), np.mean(rates == view.high))
+    return LinkScale if at_limit > _MOSTLY_AT_LIMIT else PlainScale
+
+
+def multiplicative_scale(series: Series, view: RateView) -> type[PlainScale]:
+    """Return the logarithm or else the family's link, as far as the rates allow either."""
+    rates = series.rows.target
     can_log = rates.min() >= 0 and rates.max() > 0 and math.isinf(view.high)
-    if has_link and not (can_log and np.mean(rates == 0) <= _FEW_ZEROS):
-        return PlainScale.fit(series, view), LinkScale.fit(series, view)
-    return PlainScale.fit(series, view), (LogScale if can_log else PlainScale).fit(series, view)
+    if view.link(series) is not None and not (can_log and np.mean(rates == 0) <= _FEW_ZEROS):
+        return LinkScale
+    return LogScale if can_log else PlainScale
 
 
 def _centre_and_unit(series: Series, values: Floats) -> tuple[float, float]:

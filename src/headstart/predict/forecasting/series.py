@@ -1,12 +1,16 @@
 """Rows placed on the model's clock, and the forecasts asked of them."""
 
-from dataclasses import dataclass, fields
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.buffers import ranges
+from headstart._utils.compiled import compiled
+
+YOUNG_ROWS = 8  # a task with no more than these is young
 
 
 @dataclass(frozen=True)
@@ -29,12 +33,19 @@ class Points:
     values: Floats
     target: Floats
     weight: Floats
+    exposure: Floats
 
     def __len__(self) -> int:
         return len(self.task)
 
     def __getitem__(self, rows: Ints | Bools | slice) -> Self:
-        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return type(self)(*(each[rows] for each in vars(self).values()))
+
+    def slots(self) -> tuple[Ints, Ints]:
+        """Number the rows' times, and their pairs of time and task."""
+        slots = np.unique(np.round(self.time), return_inverse=True)[1]
+        pairs = slots * (self.task.max(initial=0) + 1) + self.task
+        return slots, np.unique(pairs, return_inverse=True)[1]
 
 
 @dataclass(frozen=True)
@@ -57,11 +68,11 @@ class Series:
     def __len__(self) -> int:
         return len(self.tasks)
 
-    @property
+    @cached_property
     def lengths(self) -> Ints:
-        return np.diff(self.starts)
+        return self.starts[1:] - self.starts[:-1]
 
-    @property
+    @cached_property
     def owners(self) -> Ints:
         """Each row's run."""
         return np.repeat(np.arange(len(self)), self.lengths)
@@ -71,10 +82,8 @@ class Series:
         starts = np.append(0, np.cumsum(stops - firsts))
         return type(self)(self.tasks[runs], starts, self.rows[ranges(firsts, stops - firsts)])
 
-    def last(self, runs: Ints, n_rows: int) -> Self:
-        """Return at most the last `n_rows` of each of `runs`."""
-        stops = self.starts[runs + 1]
-        return self.cut(runs, np.maximum(self.starts[runs], stops - n_rows), stops)
+    def with_targets(self, targets: Floats) -> Self:
+        return replace(self, rows=replace(self.rows, target=targets))
 
     def rows_before(self, runs: Ints, times: Floats) -> Ints:
         """Return how many of each run's rows are earlier than its time."""
@@ -84,10 +93,22 @@ class Series:
         )
 
 
+class Origins(NamedTuple):
+    """The distinct pasts that queries are made from: the rows from `firsts` to `stops`."""
+
+    firsts: Ints
+    stops: Ints
+    of_query: Ints
+
+
 @dataclass(frozen=True)
 class Queries:
-    """Rows to forecast, each from the first `after` rows of its `run`. Sorted by those two."""
+    """Rows to forecast, each from the first `after` rows of its `run`. Sorted by those two.
 
+    A run's later rows are the future of its queries, and must not be read for them.
+    """
+
+    series: Series
     run: Ints
     after: Ints
     rows: Points
@@ -95,22 +116,115 @@ class Queries:
     def __len__(self) -> int:
         return len(self.run)
 
-    def starts(self, n_runs: int) -> Ints:
-        """Return where each run's queries start."""
-        return np.searchsorted(self.run, np.arange(n_runs + 1))
+    @property
+    def is_young(self) -> Bools:
+        return self.after <= YOUNG_ROWS
 
-    def horizons(self, series: Series) -> Floats:
-        """Return the steps since the last row used, or infinity where there is none."""
-        since, known = np.full(len(self), np.inf), self.after > 0
-        last = (series.starts[self.run] + self.after - 1)[known]
-        since[known] = self.rows.time[known] - series.rows.time[last]
-        return since
+    @cached_property
+    def starts(self) -> Ints:
+        """Where each run's queries start."""
+        return self.run.searchsorted(np.arange(len(self.series) + 1))
+
+    @cached_property
+    def origins(self) -> Origins:
+        is_new = np.ones(len(self), bool)
+        is_new[1:] = (self.run[1:] != self.run[:-1]) | (self.after[1:] != self.after[:-1])
+        firsts = self.series.starts[self.run[is_new]]
+        return Origins(firsts, firsts + self.after[is_new], is_new.cumsum() - 1)
+
+    @cached_property
+    def horizons(self) -> Floats:
+        """The steps since the last row that may be used, or infinity where there is none."""
+        since = self.rows.time - self.latest(self.series.rows.time, 1)[0]
+        return np.where(self.after > 0, since, np.inf)
+
+    def latest(self, column: Floats, n_rows: int) -> Floats:
+        """Return a column of the series in each query's last rows, latest first, or NaN.
+
+        The shape is (n_rows, n_queries).
+        """
+        return _latest(column, self.series.starts[self.run], self.after, n_rows)
+
+    def seasons_ago(self, period: float, n_cycles: int) -> Floats:
+        """Return the (n_cycles, n_queries) latest targets at each query's phase, or NaN."""
+        rows, firsts = self.series.rows, self.series.starts[self.run]
+        return _seasons_ago(
+            rows.local, rows.target, firsts, self.after, self.rows.local, period, n_cycles
+        )
 
 
+def windows(rows: Points, firsts: Ints, stops: Ints, n_steps: int, lead: int = 0) -> Floats:
+    """Return (n_windows, n_steps + lead) targets, a step apart and oldest first.
+
+    Column `n_steps - 1` is at the time of row `stops - 1`. Gaps are interpolated, and steps
+    before row `firsts` are NaN. The `lead` later steps are for training: they read on to the end of
+    the task's rows, and are NaN past it.
+    """
+    return _windows(rows.task, rows.time, rows.target, firsts, stops, n_steps, lead)
+
+
+@compiled
 def bisect(ordered: Floats, low: Ints, high: Ints, wanted: Floats) -> Ints:
     """Return the first position in each ascending range whose value is at least `wanted`."""
-    while (open_ := low < high).any():
-        middle = (low + high) // 2
-        below = open_ & (ordered[np.minimum(middle, len(ordered) - 1)] < wanted)
-        low, high = np.where(below, middle + 1, low), np.where(open_ & ~below, middle, high)
-    return low
+    found = np.empty(len(low), np.int64)
+    for i in range(len(low)):
+        found[i] = low[i] + np.searchsorted(ordered[low[i] : high[i]], wanted[i])
+    return found
+
+
+@compiled
+def _latest(column: Floats, firsts: Ints, after: Ints, n_rows: int) -> Floats:
+    found = np.full((n_rows, len(firsts)), np.nan)
+    for q in range(len(firsts)):
+        for back in range(min(n_rows, after[q])):
+            found[back, q] = column[firsts[q] + after[q] - 1 - back]
+    return found
+
+
+@compiled
+def _seasons_ago(
+    times: Floats,
+    targets: Floats,
+    firsts: Ints,
+    after: Ints,
+    asked: Floats,
+    period: float,
+    n_cycles: int,
+) -> Floats:
+    found = np.full((n_cycles, len(firsts)), np.nan)
+    for q in range(len(firsts)):
+        own = times[firsts[q] : firsts[q] + after[q]]
+        for k in range(n_cycles if len(own) else 0):
+            wanted = asked[q] - period * (np.ceil((asked[q] - own[-1]) / period - 0.01) + k)
+            at = np.searchsorted(own, wanted - 0.5)
+            if at < len(own) and own[at] <= wanted + 0.5:
+                found[k, q] = targets[firsts[q] + at]
+    return found
+
+
+@compiled
+def _windows(
+    tasks: Ints, times: Floats, targets: Floats, firsts: Ints, stops: Ints, n_steps: int, lead: int
+) -> Floats:
+    found = np.full((len(firsts), n_steps + lead), np.nan)
+    for w in range(len(firsts)):
+        if stops[w] == firsts[w]:
+            continue
+        last = stops[w] - 1
+        for n_moves, sign in ((n_steps, -1), (lead + 1, 1)):
+            near = far = last  # the rows on either side of the step that is wanted
+            for k in range(n_moves):
+                wanted = times[last] + sign * k
+                while sign * (wanted - times[far]) > 1e-6:
+                    near, far = far, far + sign
+                    if far < firsts[w] or far == len(tasks) or tasks[far] != tasks[last]:
+                        far = -1
+                        break
+                if far < 0:
+                    break
+                gap = times[far] - times[near]
+                share = (times[far] - wanted) / gap if gap else 0.0
+                found[w, n_steps - 1 + sign * k] = targets[far] + share * (
+                    targets[near] - targets[far]
+                )
+    return found

@@ -54,7 +54,7 @@ def variance_components(state: PoolState, output: int, task: str) -> dict[str, A
         codes, finest_first = np.vstack([rows.task, effects.codes(rows)]), np.argsort(sizes)[::-1]
         for f in range(len(names)):
             coarser = (g for g in finest_first if sizes[g] < sizes[f])
-            holders[f] = next((names[g] for g in coarser if _is_nested(codes[f], codes[g])), "")
+            holders[f] = next((names[g] for g in coarser if is_nested(codes[f], codes[g])), "")
     if state.responses[output].likelihood.has_noise:
         names, sizes, holders = [*names, "noise"], [*sizes, state.n_rows], [*holders, ""]
         variances = np.append(variances, noise)
@@ -66,7 +66,7 @@ def variance_components(state: PoolState, output: int, task: str) -> dict[str, A
     }
 
 
-def _is_nested(inner: Ints, outer: Ints) -> bool:
+def is_nested(inner: Ints, outer: Ints) -> bool:
     known = (inner >= 0) & (outer >= 0)
     pairs = np.unique(inner[known] * (outer.max() + 1) + outer[known])
     return bool(known.any() and len(pairs) == len(np.unique(inner[known])))

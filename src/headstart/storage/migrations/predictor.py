@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from headstart.storage.migrations import forecaster
+
 Plain = dict[str, Any]
 
 
@@ -104,10 +106,9 @@ def from_format_2(kind: str, state: Plain) -> Plain:
     model, wide = learned.pop("engine"), learned.pop("wide", None)
     if model["tag"] == "pool":
         model = model | {"tag": "hierarchical"}
+        model["state"]["weights"] = _hedge(model["state"]["weights"])
     else:
-        model["dynamic"]["pool"]["tag"] = "hierarchical"
-    pool = model.get("state") or model["dynamic"]["pool"]["state"]
-    pool["weights"] = _hedge(pool["weights"])
+        model = forecaster.from_format_2(model)
     learned["model"] = {"tag": "reduced", "wide": wide, "inner": model} if wide else model
     if "classes" in state:
         learned["classes"] = {"values": state.pop("classes"), "dtype": state.pop("class_type")}

@@ -1,6 +1,7 @@
 """Each task's latest rows, and what becomes of a row whose task and time have been seen."""
 
 from dataclasses import astuple, dataclass, fields, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -52,7 +53,7 @@ class Arrivals:
 
 
 class Merge(NamedTuple):
-    """A history with a call's rows in it.
+    """A panel with a call's rows in it.
 
     Attributes
     ----------
@@ -63,7 +64,7 @@ class Merge(NamedTuple):
         The rows that were corrected: one old row for each new one.
     """
 
-    history: "History"
+    panel: "Panel"
     arrivals: Arrivals
     is_new: Bools
     rewritten: Ints
@@ -72,7 +73,7 @@ class Merge(NamedTuple):
 
 
 @dataclass(frozen=True)
-class History:
+class Panel:
     """Rows sorted by task and time, whose fields are those of `Rows`.
 
     Attributes
@@ -107,6 +108,10 @@ class History:
     def n_rows(self) -> int:
         """All that were learned, kept or not."""
         return len(self.task) + int(self.n_dropped.sum())
+
+    @cached_property
+    def n_tasks(self) -> int:
+        return int(np.count_nonzero(np.diff(self.task, prepend=-1)))
 
     def bounds(self, tasks: Ints) -> tuple[Ints, Ints]:
         """Return where each task's rows start and stop."""
@@ -182,7 +187,7 @@ class History:
         )
 
     def latest(self, window: int) -> Self:
-        """Return the history with each task's last `window` rows, and any that tie with them."""
+        """Return the panel with each task's last `window` rows, and any that tie with them."""
         tasks = np.unique(self.task)
         firsts, stops = self.bounds(tasks)
         cuts = bisect(
@@ -217,7 +222,7 @@ class History:
         return np.where(np.append(self.trimmed, -1)[at] == tasks, at, -1)
 
 
-_ROW_FIELDS = [field.name for field in fields(History)][:6]
+_ROW_FIELDS = [field.name for field in fields(Panel)][:6]
 
 
 def stamps_of(rows: Rows) -> Floats:

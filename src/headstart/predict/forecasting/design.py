@@ -1,13 +1,15 @@
-"""The columns of the state-space experts: a trend, a shared curve, seasons and the features."""
+"""The regression columns of a row: a trend, a shared curve, the seasons and the features."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
+from headstart.predict.forecasting.seasonality import Seasons
 from headstart.predict.forecasting.series import Points, Series
-from headstart.predict.preprocessing.encoder import level_codes
+from headstart.predict.preprocessing.encoder import Encoder, level_codes
 
 _CURVE_PIECES = 6
 _MOST_FEATURES = 32  # a row costs the filter the square of its columns
@@ -15,20 +17,25 @@ _MOST_CATEGORIES = 4
 _MOST_LEVELS = 16  # of a category that changes within tasks, for each to have a column
 _STAGGERED_SHARE = 0.25  # of tasks that must be behind the leaders, for a curve to help them
 _FEWEST_FOR_A_CURVE = 6
-_NUMBER, _GAP = -1, -2
+NUMBER, GAP = -1, -2
 TREND = 1  # its column
 
 
 class ColumnRoles(NamedTuple):
-    """Which columns of the values are categories, which of those are groups, and the time's."""
+    """Which columns of the values are categories, which of those groups, and which no features."""
 
     is_text: Bools
     is_pooled: Bools
-    time_position: int
+    ignored: list[int]
+
+    @classmethod
+    def of(cls, encoder: Encoder, time_column: int) -> Self:
+        roles = np.array([(bool(each.is_text), each.is_pooled) for each in encoder.sources]).T
+        return cls(roles[0], roles[1], [time_column, *encoder.outside])
 
 
 @dataclass(frozen=True)
-class Regressors:
+class Design:
     """How rows become [1, trend, curve..., harmonics..., features...].
 
     Attributes
@@ -37,8 +44,6 @@ class Regressors:
         The times that were fitted.
     knots : (n_knots,)
         Of a piecewise-linear curve in time, where some tasks have gone ahead of others.
-    frequencies : (n_harmonics,)
-        Cycles a step.
     features : (n_features, 2)
         A column of the values, and the code of a level, -1 for the number or -2 for its gaps.
     limits : (4, n_features)
@@ -52,14 +57,14 @@ class Regressors:
     first: float
     last: float
     knots: Floats
-    frequencies: Floats
+    seasons: Seasons
     features: Ints
     limits: Floats
     categories: Ints
     crossed: Ints
 
     @classmethod
-    def fit(cls, series: Series, roles: ColumnRoles, frequencies: Floats, *, dated: bool) -> Self:
+    def fit(cls, series: Series, roles: ColumnRoles, seasons: Seasons, *, dated: bool) -> Self:
         rows, owners, (is_text, is_pooled, ignored) = series.rows, series.owners, roles
         codes = np.nan_to_num(rows.values, nan=-1.0)
         constant = (codes == codes[series.starts[owners]]).mean(axis=0) > 0.99
@@ -67,7 +72,10 @@ class Regressors:
         shared = np.flatnonzero(is_text & constant & (n_levels > 1) & (n_levels < len(series)))
         categories = shared[np.lexsort((n_levels[shared], ~is_pooled[shared]))[:_MOST_CATEGORIES]]
         candidates = [
-            (j, kind) for j in np.flatnonzero(~is_text) if j != ignored for kind in (_NUMBER, _GAP)
+            (j, kind)
+            for j in np.flatnonzero(~is_text)
+            if j not in ignored
+            for kind in (NUMBER, GAP)
         ]
         crossed = np.zeros(0, np.int64)
         for j in np.flatnonzero(is_text & ~constant):
@@ -85,43 +93,52 @@ class Regressors:
         first, last = float(rows.time.min()), float(rows.time.max())
         knots = np.zeros(0) if dated else _knots(series)
         features, limits = features[kept], limits[:, kept]
-        return cls(first, last, knots, frequencies, features, limits, categories, crossed)
+        return cls(first, last, knots, seasons, features, limits, categories, crossed)
 
     @property
     def n_fixed(self) -> int:
         """The columns before the harmonics, whose coefficients do not drift."""
         return 2 + len(self.knots)
 
+    @cached_property
+    def sources(self) -> Ints:
+        """The columns of the values that are features or categories."""
+        return np.union1d(self.features[:, 0], self.categories)
+
+    @cached_property
+    def numbers(self) -> Ints:
+        """Those that are numbers."""
+        return self.features[self.features[:, 1] == NUMBER, 0]
+
     @property
     def blocks(self) -> Ints:
         """A number for each column, shared by columns that are alike a priori."""
         fixed = np.minimum(np.arange(self.n_fixed), 2)
-        harmonics = 3 + np.tile(np.arange(len(self.frequencies)), 2)
-        features = 3 + len(self.frequencies) + np.arange(len(self.features))
+        harmonics = 3 + np.tile(np.arange(len(self.seasons.frequencies)), 2)
+        features = 3 + len(self.seasons.frequencies) + np.arange(len(self.features))
         return np.concatenate([fixed, harmonics, features])
 
-    def design(self, rows: Points) -> Floats:
+    def columns(self, rows: Points) -> Floats:
         span = max(self.last - self.first, 1.0)
         columns = [np.ones(len(rows)), (rows.time - self.last) / span]
         columns += [np.maximum(knot - rows.time, 0) / span for knot in self.knots]
         features = _standardised(_read(rows.values, self.features), self.limits)
-        return np.column_stack([*columns, self.harmonics(rows.local), features])
-
-    def harmonics(self, local: Floats) -> Floats:
-        times, inverse = np.unique(local, return_inverse=True)
-        angles = 2 * np.pi * (times[:, None] * self.frequencies % 1)
-        return np.hstack([np.cos(angles), np.sin(angles)])[inverse]
+        return np.column_stack([*columns, self.seasons.harmonics(rows.local), features])
 
     def levels(self, values: Floats) -> Ints:
         """Return each row's groups: 0 for the fleet, then its level in each category, or -1."""
         codes = level_codes(values[:, self.categories])
         return np.column_stack([np.zeros(len(values), np.int64), codes])
 
+    def codes(self, values: Floats) -> Ints:
+        """Return each row's level in each crossed group, or -1."""
+        return level_codes(values[:, self.crossed])
+
 
 def _read(values: Floats, features: Ints) -> Floats:
     columns, kinds = values[:, features[:, 0]], features[:, 1]
-    marks = np.where(kinds == _GAP, np.isnan(columns), columns == kinds)
-    return np.where(kinds == _NUMBER, columns, marks)
+    marks = np.where(kinds == GAP, np.isnan(columns), columns == kinds)
+    return np.where(kinds == NUMBER, columns, marks)
 
 
 def _limits(column: Floats) -> list[float]:

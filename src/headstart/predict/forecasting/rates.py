@@ -1,7 +1,7 @@
 """A family's target as the forecasting experts see it: a mean for each unit of exposure.
 
 Experts are blended on that scale, so totals come out right. A view turns rows into rates, and a
-blended mean and variance back into the family's own values and predictive distribution.
+blended mean and variance back into the family's predictive distribution.
 """
 
 import math
@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import betaincinv, expit, logit, ndtr
 
 from headstart._utils.arrays import Floats
+from headstart.aggregation.hedge import Scorer
 from headstart.predict.families.base import Belief, Family
 from headstart.predict.families.binomial import Binomial
 from headstart.predict.families.classes import Classes
@@ -24,6 +25,7 @@ from headstart.predict.preprocessing.rows import Rows
 
 _TINY = 1e-100
 _SUREST = 1e-9  # the least chance of a class or of a success
+_SKEWED_ERROR = 0.5  # of the total: with smaller errors, a bias comes from trends and not from skew
 _POISSON = 1e-8  # a dispersion too small to matter
 
 
@@ -48,8 +50,12 @@ class RateView:
         return 1
 
     @property
+    def loss_name(self) -> str:
+        return "Huber loss of each error over the s.d. of its own forecast"
+
+    @property
     def predictive(self) -> Family:
-        """The family to which `belief` gives all of the spread."""
+        """The family to which a forecast's variance gives all of the spread."""
         return self.family
 
     @property
@@ -62,8 +68,18 @@ class RateView:
         """Return the likelihood of experts on the family's link, if it has one."""
         return None
 
+    def is_skewed(self, means: Floats, rates: Floats) -> bool:
+        """Say whether the rates are amounts whose errors are about as large as they are.
+
+        The large errors then make the total, as with rare events, and must not be discounted.
+        """
+        if rates.min() < 0 or not self.noise.is_exact:
+            return False
+        total = min(rates.sum(), np.sum(self.high - rates))
+        return bool(np.abs(means - rates).sum() > _SKEWED_ERROR * total)
+
     def rates(self, rows: Rows, head: int) -> Floats:
-        return np.asarray(rows.target / np.maximum(rows.exposure, _TINY))
+        return np.asarray(np.maximum(rows.target / np.maximum(rows.exposure, _TINY), self.low))
 
     def weights(self, rows: Rows) -> Floats:
         return rows.weight
@@ -71,17 +87,27 @@ class RateView:
     def inverse_link(self, score: Floats) -> Floats:
         return score
 
-    def values(self, rates: Floats, rows: Rows) -> Floats:
-        """Return the family's values for (..., n_heads, n_rows) rates."""
-        return rates[..., 0, :]
+    def values(self, rates: Floats) -> Floats:
+        """Return (n, n_heads, n_rows) rates as the (n, n_rows, ...) values that are averaged."""
+        return rates[:, 0]
 
-    def rates_of(self, mean: Floats, rows: Rows) -> Floats:
-        """Return the (n_heads, n_rows) rates that the family's predictions stand for."""
-        return np.asarray(mean / np.maximum(rows.exposure, _TINY))[None]
+    def mean(self, value: Floats, rows: Rows) -> Floats:
+        return value * rows.exposure
 
-    def belief(self, value: Floats, variance: Floats, rows: Rows) -> Belief:
-        """Return the belief under which a row's rate has this `variance`, noise included."""
-        return Belief(value, variance, np.zeros(rows.size))
+    def scorer(self, values: Floats, rows: Rows, units: Floats, threshold: float) -> Scorer:
+        return huber(values, self.rates(rows, 0), units, threshold)
+
+    def quantiles(self, rate: Floats, variance: Floats, rows: Rows, scores: Floats) -> Floats:
+        """Return the targets at these normal scores, given the rate's mean and whole variance."""
+        return self.predictive.quantiles(self._belief(rate, variance, rows), rows, scores)
+
+    def normal_scores(self, rate: Floats, variance: Floats, rows: Rows, uniform: Floats) -> Floats:
+        """Return where the rows' targets fall: the inverse of `quantiles`."""
+        rows = rows._replace(target=np.maximum(rows.target, self.low))
+        return self.predictive.normal_scores(self._belief(rate, variance, rows), rows, uniform)
+
+    def _belief(self, rate: Floats, variance: Floats, rows: Rows) -> Belief:
+        return Belief(rate, variance, np.zeros(rows.size))
 
     def varied(self, mean: Floats, variance: Floats, scores: Floats) -> Floats:
         """Return rates with this mean and variance, at these normal scores."""
@@ -113,10 +139,8 @@ class AmountView(RateView):
     def inverse_link(self, score: Floats) -> Floats:
         return np.exp(np.minimum(score, LARGEST_LOG / 2))
 
-    def values(self, rates: Floats, rows: Rows) -> Floats:
-        return np.log(np.maximum(rates[..., 0, :] * rows.exposure, _TINY))
-
-    def belief(self, value: Floats, variance: Floats, rows: Rows) -> Belief:
+    def _belief(self, rate: Floats, variance: Floats, rows: Rows) -> Belief:
+        value = np.log(np.maximum(rate * rows.exposure, _TINY))
         return Belief(value, np.log1p(self._excess(value, variance, rows)), np.zeros(rows.size))
 
     def varied(self, mean: Floats, variance: Floats, scores: Floats) -> Floats:
@@ -162,10 +186,8 @@ class ShareView(RateView):
     def inverse_link(self, score: Floats) -> Floats:
         return np.asarray(expit(score))
 
-    def values(self, rates: Floats, rows: Rows) -> Floats:
-        return np.asarray(logit(np.clip(rates[..., 0, :], _SUREST, 1 - _SUREST)))
-
-    def belief(self, value: Floats, variance: Floats, rows: Rows) -> Belief:
+    def _belief(self, rate: Floats, variance: Floats, rows: Rows) -> Belief:
+        value = logit(np.clip(rate, _SUREST, 1 - _SUREST))
         slope = expit(value) * expit(-value)
         excess = np.maximum(variance - slope / np.maximum(rows.exposure, 1), 0.0)
         return Belief(value, np.minimum(excess / slope**2, 25.0), np.zeros(rows.size))
@@ -182,23 +204,45 @@ class ClassView(ShareView):
 
     @property
     def n_heads(self) -> int:
-        return self.family.n_outputs
+        (n_classes,) = self.family.value_shape
+        return n_classes if n_classes > 2 else 1
 
     @property
-    def predictive(self) -> Family:
-        return self.family
+    def loss_name(self) -> str:
+        return self.family.loss_name
 
     def rates(self, rows: Rows, head: int) -> Floats:
-        return self.family.observe(rows, head).target
+        return np.asarray(rows.target == (head if self.n_heads > 1 else 1), float)
 
-    def values(self, rates: Floats, rows: Rows) -> Floats:
+    def values(self, rates: Floats) -> Floats:
         if self.n_heads == 1:
-            rates = np.concatenate([1 - rates, rates], axis=-2)
-        chances = np.maximum(np.swapaxes(rates, -1, -2), _SUREST)
-        return np.asarray(chances / chances.sum(axis=-1, keepdims=True))
+            rates = np.concatenate([1 - rates, rates], axis=1)
+        chances = np.maximum(rates.swapaxes(1, 2), _SUREST)
+        return np.asarray(chances / chances.sum(axis=2, keepdims=True))
 
-    def rates_of(self, mean: Floats, rows: Rows) -> Floats:
-        return mean.T[-self.n_heads :]
+    def mean(self, value: Floats, rows: Rows) -> Floats:
+        return value
+
+    def scorer(self, values: Floats, rows: Rows, units: Floats, threshold: float) -> Scorer:
+        own = values[:, np.arange(rows.size), rows.target.astype(np.int64)]
+        return Scorer(own, lambda chance: -np.log(chance))
+
+
+def huber(values: Floats, targets: Floats, units: Floats, threshold: float) -> Scorer:
+    """Score (n_experts, n_rows) values: by half the squared error in `units`, and then linearly.
+
+    Past the threshold from every expert, a target adds the same to each one's loss. That part is
+    kept apart, so that a wild target costs the comparison no digits.
+    """
+    reach = threshold * units
+    near = np.clip(targets, np.nanmin(values, axis=0) - reach, np.nanmax(values, axis=0) + reach)
+
+    def loss(forecasts: Floats) -> Floats:
+        errors = np.abs(forecasts - near) / units
+        bent = np.minimum(errors, threshold)
+        return np.asarray(bent * (errors - 0.5 * bent))
+
+    return Scorer(values, loss, threshold * np.abs(targets - near) / units)
 
 
 @singledispatch

@@ -18,6 +18,8 @@ from headstart.predict.forecasting.spectrum import Spectrum
 from headstart.predict.preprocessing.times import CALENDAR, DAY
 from headstart.tables.dates import to_seconds
 
+Season: TypeAlias = str | float | Sequence[str | float] | None
+
 LONGEST_SEASON = 10_000  # steps
 _LONGEST_UNNAMED = 2100  # a week of five-minute steps
 _SHORT = 24  # a season of up to this many steps gets all of its harmonics
@@ -25,8 +27,6 @@ _FIRST_HARMONICS = 3  # which a longer one always gets
 _MOST_HARMONICS = 36  # over all seasons, as a row costs the filter the square of its columns
 _CYCLES_SHORT, _CYCLES_LONG = 0.9, 1.5  # that the times must span, for a season of the calendar
 _HARMONIC_RISK = 0.15  # the chance of keeping one needless harmonic
-
-Season: TypeAlias = str | float | Sequence[str | float] | None
 
 
 @dataclass(frozen=True)
@@ -116,3 +116,9 @@ class Seasons:
         kept = sorted(sorted(risks, key=risks.__getitem__)[:_MOST_HARMONICS])
         owners = np.array([risks[frequency][1] for frequency in kept], np.int64)
         return cls(np.array(periods, float), np.array(kept, float), owners)
+
+    def harmonics(self, local: Floats) -> Floats:
+        """Return the cosines and then the sines, (n_rows, 2 n_harmonics)."""
+        times, inverse = np.unique(local, return_inverse=True)
+        angles = 2 * np.pi * (times[:, None] * self.frequencies % 1)
+        return np.hstack([np.cos(angles), np.sin(angles)])[inverse]

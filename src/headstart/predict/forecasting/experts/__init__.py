@@ -1,0 +1,1 @@
+"""The forecasting experts, one to a file. `base` says what an expert is."""

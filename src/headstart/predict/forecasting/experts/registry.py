@@ -1,0 +1,67 @@
+"""The forecasting experts by name, in the order in which they are fitted and asked."""
+
+from collections.abc import Collection
+from dataclasses import is_dataclass
+from functools import partial
+from typing import TypeVar
+
+from headstart.errors import InputError, ModelFileError
+from headstart.predict.forecasting.experts.autoregression import Autoregression
+from headstart.predict.forecasting.experts.base import Fit, ForecastExpert
+from headstart.predict.forecasting.experts.naive import LastSeason, LastValue
+from headstart.predict.forecasting.experts.outside import Outside
+from headstart.predict.forecasting.experts.state_space import Bounded, WithoutTrend, WithTrend
+from headstart.predict.forecasting.experts.theta import Theta
+from headstart.predict.forecasting.experts.trees import LagTrees
+from headstart.predict.preprocessing.encoder import Encoder
+from headstart.storage.records import store_by_tag
+
+BLEND = "blend"
+
+_BUILT_IN: list[type[ForecastExpert]] = [
+    *(WithTrend, WithoutTrend, Bounded, Autoregression, Theta),
+    *(LastValue, LastSeason, LagTrees, Outside),
+]
+EXPERTS = {expert.tag: expert for expert in _BUILT_IN}
+store_by_tag(ForecastExpert, EXPERTS)
+
+Expert = TypeVar("Expert", bound=type[ForecastExpert])
+
+
+def register_forecast_expert(expert: Expert) -> Expert:
+    """Add an expert to every model with `time` that is fitted from now on. It is a decorator.
+
+    A program that loads such a model must register the expert first.
+    """
+    tag = vars(expert).get("tag")
+    if not is_dataclass(expert) or not isinstance(tag, str):
+        raise InputError("a forecasting expert must be a dataclass with a `tag` of its own")
+    if EXPERTS.get(tag) in _BUILT_IN or tag == BLEND:
+        raise InputError(f"the name {tag!r} is taken: give the expert another tag", value=tag)
+    EXPERTS[tag] = expert
+    return expert
+
+
+def expert_names(*, trees: bool) -> list[str]:
+    """Return the names of the experts that a new model gets."""
+    return [name for name in EXPERTS if name != Outside.tag and (trees or name != LagTrees.tag)]
+
+
+def expert_fits(names: Collection[str], encoder: Encoder) -> dict[str, Fit]:
+    """Return how to fit these experts, and one for each column of outside forecasts."""
+    fits: dict[str, Fit] = {name: EXPERTS[name].fit for name in names}
+    for column in encoder.outside:
+        name = encoder.sources[column].name
+        name = f"{name} (column)" if name in (*names, BLEND) else name
+        fits[name] = partial(Outside.fit, column=column)
+    return fits
+
+
+def refuse_unregistered(names: Collection[str]) -> None:
+    for name in names:
+        if name not in EXPERTS:
+            raise ModelFileError(
+                f"the model uses the forecasting expert {name!r}, which is not registered: give "
+                "its class to headstart.predict.register_forecast_expert, and load the model again",
+                value=name,
+            )

@@ -1,0 +1,135 @@
+"""Boosted trees that correct the blend of the experts before them, from a task's recent past.
+
+Their inputs and corrections are distances from that blend, in its s.d. So tasks of any size share
+the same trees, and the trees learn only what the other experts miss.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from headstart._utils.arrays import Bools, Floats, Ints
+from headstart.predict.families.likelihood import GAUSSIAN, Observed
+from headstart.predict.forecasting.blend import Blend, Pooled, cells_of
+from headstart.predict.forecasting.experts.base import Context, ForecastExpert, Opinion, Training
+from headstart.predict.forecasting.experts.state_space import WithTrend
+from headstart.predict.forecasting.series import Points, Queries
+from headstart.predict.hierarchical.boosting import Forests
+
+_DEPTH = 12  # rows looked back on
+_SEASONS_BACK = 3
+_MOST_AGE = 24  # rows, past which a task is simply old
+_FAR = 1e6  # the horizon of a task with no rows
+# In s.d. A task's prior mean leaves that task out, so its last digits give away the task's rows.
+_RESOLUTION = 0.1
+_MOST_CHANGES = 8  # numbers whose changes are given too
+_FEWEST_ROWS = 100  # with fewer, the cases are the same few rows over and over
+_ERROR_CAP, _ROBUST_CAP = 4.0, 3.0  # in s.d., or the trees would learn a few wild tasks by heart
+_SHOCK, _CALM_TASKS = 1.35, 3.0  # a mean error in s.d., with this many imaginary tasks at 0
+_KEPT_DISTANCE = 0.1  # the share of the way to a limit of the rate that the trees must leave
+
+
+class _Inputs(NamedTuple):
+    """The blend, its s.d., how far it may be moved, and the trees' (n_queries, n_inputs) table."""
+
+    base: Floats
+    unit: Floats
+    say: Floats
+    table: Floats
+
+
+@dataclass(frozen=True)
+class LagTrees(ForecastExpert):
+    tag: ClassVar[str] = "lag_trees"
+
+    blend: Blend
+    forests: Forests
+
+    @classmethod
+    def fit(cls, training: Training) -> tuple[Self, Opinion] | None:
+        replay, (design, view) = training.replay, training.context
+        cases, folds = replay.queries, replay.folds[replay.targets]
+        blend = Blend.fit(training.earlier, replay, view)
+        inputs = _inputs(blend, cases, training.context, training.earlier)
+        cap = max(_ERROR_CAP, blend.threshold) if view.noise.is_exact else _ROBUST_CAP
+        errors = np.clip((cases.rows.target - inputs.base) / inputs.unit, -cap, cap)
+        # Other tasks give away a shock that all felt, so the trees would learn it by heart and
+        # forecast it again. Only a course that each task follows in its turn does come again.
+        calm = ~_is_shock(cases.rows, errors, cases.after > 0) | bool(len(design.knots))
+        if len(np.unique(replay.targets[calm])) < _FEWEST_ROWS:
+            return None
+        forests = Forests.grow(
+            inputs.table[calm],
+            Observed(errors[calm], np.ones(calm.sum()), np.zeros(calm.sum())),
+            np.array([0, calm.sum()]),
+            folds[calm],
+            intercept_penalty=1e12,  # the filters have the tasks' levels already
+            likelihood=GAUSSIAN,
+            rng=training.rng,
+            n_threads=training.n_threads,
+        )
+        expert = cls(blend, forests)
+        return expert, expert._corrected(inputs, folds, training.context)
+
+    def forecast(
+        self,
+        states: Floats | None,
+        queries: Queries,
+        context: Context,
+        earlier: Mapping[str, Opinion],
+    ) -> Opinion:
+        inputs = _inputs(self.blend, queries, context, earlier)
+        return self._corrected(inputs, np.full(len(queries), -1), context)
+
+    def _corrected(self, inputs: _Inputs, folds: Ints, context: Context) -> Opinion:
+        moves = self.forests.predict(inputs.table, folds) * inputs.unit * inputs.say
+        room = (1 - _KEPT_DISTANCE) * (
+            np.array([[context.view.low], [context.view.high]]) - inputs.base
+        )
+        return Opinion(inputs.base + np.minimum(np.maximum(moves, room[0]), room[1]))
+
+
+def _inputs(
+    blend: Blend, queries: Queries, context: Context, earlier: Mapping[str, Opinion]
+) -> _Inputs:
+    (design, view), rows, past = context, queries.rows, queries.series.rows
+    means, unit = Pooled.of(earlier, view)
+    cells, horizons = cells_of(queries.horizons, queries.after, blend.reach), queries.horizons
+    base = (blend.weights(cells) * means).sum(axis=0)
+    slope, stepped, surprise = earlier[WithTrend.tag].signals
+
+    lags = (queries.latest(past.target, _DEPTH) - base) / unit
+    sizes = [*(means - base) / unit, slope, surprise, base / unit, lags[0], lags[1]]
+    sizes += [_mean(lags[:3]), _mean(lags[:6]), _mean(lags), _mean((lags[1:] - lags[:-1]) ** 2)]
+    sizes += [lags[0] - lags[1], lags[1] - lags[2], lags[0] - lags[3]]
+    columns = design.sources
+    table = [np.minimum(horizons, _FAR), np.minimum(queries.after, _MOST_AGE)]
+    table += [*rows.values[:, columns].T, *([rows.time] if len(design.knots) else [])]
+    for j in design.numbers[:_MOST_CHANGES]:
+        before = queries.latest(past.values[:, j], _DEPTH)
+        table += [rows.values[:, j] - before[0], rows.values[:, j] - _mean(before)]
+    for period in design.seasons.periods.tolist():
+        same = (queries.seasons_ago(period, _SEASONS_BACK) - base) / unit
+        sizes += [same[0], _mean(same)]
+        table += [rows.local.round(3) % period]
+    # The trees fade past the horizons that they know, and just after a step in the level.
+    fading = blend.reach / np.maximum(np.where(queries.after > 0, horizons, 0), blend.reach)
+    table = np.vstack([table, np.rint(np.array(sizes) / _RESOLUTION)]).T
+    return _Inputs(base, unit, fading * (1 - stepped), table)
+
+
+def _mean(values: Floats) -> Floats:
+    """The mean down each column of the values that are there, or NaN."""
+    known = values == values
+    counts = known.sum(axis=0)
+    return np.asarray(np.where(known, values, 0.0).sum(axis=0) / np.where(counts, counts, np.nan))
+
+
+def _is_shock(rows: Points, errors: Floats, counted: Bools) -> Bools:
+    """Flag the cases at times when the tasks' `counted` errors were large, and on one side."""
+    slots, cells = rows.slots()
+    say = counted / np.bincount(cells, counted).clip(1)[cells]  # each task's is 1
+    totals = np.bincount(slots, say * np.clip(errors, -_ROBUST_CAP, _ROBUST_CAP))
+    return np.asarray(np.abs(totals / (np.bincount(slots, say) + _CALM_TASKS)) > _SHOCK)[slots]

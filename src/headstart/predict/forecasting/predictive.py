@@ -1,0 +1,77 @@
+"""The predictive distribution of some rows: means, quantiles and whole paths."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtr
+
+from headstart._utils.arrays import Floats
+from headstart.predict.forecasting.ensemble import Outlook
+from headstart.predict.forecasting.fleet import Fleet
+from headstart.predict.forecasting.rates import view_of
+from headstart.predict.forecasting.tasks import Tasks
+from headstart.predict.forecasting.totals import path_scores
+from headstart.predict.preprocessing.rows import Rows
+
+
+@dataclass(frozen=True)
+class MarginalForecast:
+    """The family's distribution at the ensemble's mean and variance, calibrated in each cell."""
+
+    fleet: Fleet
+    rows: Rows
+    outlooks: list[Outlook]
+
+    @cached_property
+    def value(self) -> Floats:
+        """Each row's rate, or its classes' probabilities."""
+        return self.fleet.served(self.outlooks)
+
+    @property
+    def mean(self) -> Floats:
+        return self.fleet.context.view.mean(self.value, self.rows)
+
+    def quantile(self, levels: Floats) -> Floats:
+        return self.at_levels(levels[:, None])
+
+    def at_levels(self, levels: Floats) -> Floats:
+        """Return quantiles at (n_levels, 1) levels, or at (n_levels, n_rows) of each row's own."""
+        fleet, (*_, variance, noise, cells) = self.fleet, self.outlooks[0]
+        scores = fleet.calibration.scores(levels, cells, fleet.family.is_symmetric)
+        found = view_of(fleet.family).quantiles(self.value, variance + noise, self.rows, scores)
+        return self._held(found)
+
+    def cdf(self, targets: Floats) -> Floats:
+        fleet, (*_, variance, noise, cells) = self.fleet, self.outlooks[0]
+        rows, view = self.rows._replace(target=targets), view_of(fleet.family)
+        scores = view.normal_scores(self.value, variance + noise, rows, np.ones(rows.size))
+        levels = fleet.calibration.levels(scores, cells, fleet.family.is_symmetric)
+        low, high = self._limits
+        return np.where(targets < low, 0.0, np.where(targets >= high, 1.0, levels))
+
+    @property
+    def _limits(self) -> Floats:
+        return np.outer(self.fleet.limits, np.maximum(self.rows.exposure, 1e-300))
+
+    def _held(self, targets: Floats) -> Floats:
+        return np.asarray(np.clip(targets, *self._limits, out=targets))
+
+
+@dataclass(frozen=True)
+class Forecast(MarginalForecast):
+    """The rows' joint distribution, which also needs their tasks' filters."""
+
+    tasks: Tasks
+
+    def sample(self, n_draws: int, rng: np.random.Generator, *, noise: bool = True) -> Floats:
+        """Join the rows' distributions by a Gaussian copula with the filter's correlation."""
+        fleet, rows, outlook = self.fleet, self.rows, self.outlooks[0]
+        scores = path_scores(fleet, self.tasks, rows, rng.standard_normal((rows.size, n_draws))).T
+        if not noise:
+            rates = view_of(fleet.family).varied(self.value, outlook.variance, scores)
+            return self._held(rates * rows.exposure)
+        lasting = outlook.variance / (outlook.variance + outlook.noise)
+        scores *= np.sqrt(lasting)
+        scores += np.sqrt(1 - lasting) * rng.standard_normal((rows.size, n_draws)).T
+        return self.at_levels(ndtr(scores))

@@ -1,0 +1,64 @@
+"""A unit for each series, so that tasks of any size can share a prior.
+
+A series' *size* is the geometric mean of its recent targets' magnitudes. With d the logarithm of
+its size over the fleet's, its unit is the fleet's size times exp(w d), where
+
+    w = t / (t + rows' scatter / n + slack),    t = (3 spread + d^2) / 4.
+
+That is the posterior mode under Student's t with 3 degrees of freedom. In a fleet of like sizes, or
+for a few noisy rows, the unit is the fleet's. A series that stands far apart has its own.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from headstart._utils.arrays import Floats
+from headstart.predict.forecasting.series import Series
+
+_SLACK = 0.1  # the variance of a log unit given the size: effects are not exactly in proportion
+_FREEDOM = 3.0
+_HALF_LIFE = 0.3  # of a row's say in the size, as a share of its series' length
+
+
+@dataclass(frozen=True)
+class Units:
+    """The median of tasks' log sizes, their variance, and that of a task's rows around its own."""
+
+    centre: float
+    spread: float
+    scatter: float
+
+    @classmethod
+    def fit(cls, series: Series) -> Self:
+        logs, scatters, counts = _sizes(series)
+        if not (known := counts > 0).any():
+            return cls(0.0, 0.0, 0.0)
+        centre = np.median(logs[known])
+        spread = (1.4826 * np.median(np.abs(logs[known] - centre))) ** 2
+        return cls(float(centre), float(spread), float(np.median(scatters[known])))
+
+    @property
+    def say(self) -> float:
+        """The weight w of a typical task with many rows."""
+        return self.spread / (self.spread + _SLACK)
+
+    def of(self, series: Series) -> Floats:
+        """Return each run's unit. One with nothing but zeros has the fleet's."""
+        logs, _, counts = _sizes(series)
+        apart = np.where(counts > 0, logs - self.centre, 0.0)
+        prior = (_FREEDOM * self.spread + apart**2) / (_FREEDOM + 1)
+        doubt = self.scatter / np.maximum(counts, 1) + _SLACK
+        return np.asarray(np.exp(self.centre + apart * prior / (prior + doubt)))
+
+
+def _sizes(series: Series) -> tuple[Floats, Floats, Floats]:
+    """Return the mean and the variance of each run's log magnitudes, and how many are not 0."""
+    owners, sizes = series.owners, np.abs(series.rows.target)
+    ages = (series.starts[1:][owners] - np.arange(len(owners))) / series.lengths[owners]
+    say, logs = (sizes > 0) * 0.5 ** (ages / _HALF_LIFE), np.log(np.where(sizes > 0, sizes, 1.0))
+    say /= np.maximum(np.bincount(owners, say, len(series)), 1e-300)[owners]
+    means = np.bincount(owners, say * logs, len(series))
+    scatters = np.bincount(owners, say * (logs - means[owners]) ** 2, len(series))
+    return means, scatters, np.bincount(owners, sizes > 0, len(series))
