@@ -4,7 +4,13 @@ from numpy.testing import assert_allclose
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 
 from headstart.predict.forecasting.dynamics import PLAIN_RULES
-from headstart.predict.forecasting.kalman import Dynamics, first_states, run_filter, simulate, unpacked
+from headstart.predict.forecasting.kalman import (
+    Dynamics,
+    first_states,
+    run_filter,
+    simulate,
+    unpacked,
+)
 
 
 def filtered(dynamics, times, design, y, asked, asked_design, after, n_fixed=0, states=None):

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import headstart
+from headstart.errors import HeadstartWarning
 from tests.predict.forecasting.panels import fitted, regressor, rmse, shops, xy
 
 TABLE = shops(20, 64)
@@ -26,6 +27,7 @@ def test_days_that_come_twice_count_once():
     assert model.certificate() == once.certificate()
 
 
+@pytest.mark.filterwarnings("ignore:.*many times larger")
 @pytest.mark.parametrize("error", [4, 5000])
 def test_a_changed_value_corrects_the_earlier_one(error):
     wrong = (PAST.shop == "s2") & (PAST.t == 58)
@@ -48,7 +50,7 @@ def test_a_row_before_the_window_is_refused_with_a_count(monkeypatch):
     model = fitted(PAST)
     before = model.predict(ASKED)
     with pytest.warns(UserWarning, match="40 rows came before the task's last 30 rows"):
-        model.partial_fit(*xy(PAST[PAST.t < 2].assign(y=0.0)))
+        model.partial_fit(*xy(PAST[PAST.t < 2].assign(y=lambda rows: rows.y + 1)))
     assert_array_equal(model.predict(ASKED), before)
     assert model.n_rows_ == len(PAST)
     assert model.rows_seen(ASKED[:1]) == [60]
@@ -82,7 +84,8 @@ def test_the_certificate_adds_up_the_forecasts_that_were_served():
     model, loss = fitted(TABLE[TABLE.t < 40], family="gaussian"), 0.0
     for first in range(40, 64, 3):
         rows = TABLE[TABLE.t.between(first, first + 2)]
-        errors = np.abs(model.predict(xy(rows)[0]) - rows.y) / model.loss_scale_
+        served = model._predict(xy(rows)[0])
+        errors = np.abs(served.mean - rows.y) / np.sqrt(served.variance)
         loss += np.sum(np.where(errors < 2, errors**2 / 2, 2 * errors - 2))
         model.partial_fit(*xy(rows))
     certificate = model.certificate()
@@ -92,6 +95,7 @@ def test_the_certificate_adds_up_the_forecasts_that_were_served():
     assert "does not cover 800 rows" in " ".join(certificate.notes)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("seed", range(3))
 def test_the_bound_holds_when_the_data_turns_on_the_forecasts(seed):
     rng, model = np.random.default_rng(seed), fitted(shops(6, 60, seed=seed), experts="linear")
@@ -135,10 +139,13 @@ def test_a_model_can_start_from_one_row_and_a_flat_target():
     assert model.forecast(1)["prediction"] == pytest.approx([32], abs=1)
 
 
-def test_a_negative_target_changes_a_chosen_family():
+def test_one_return_leaves_counts_as_they_are_and_many_negative_rows_lift_the_floor():
     counts = PAST.assign(y=np.random.default_rng(0).poisson(1 + PAST.shop.str.len()))
-    model = fitted(counts)
+    model = fitted(counts).partial_fit({"shop": "s0", "t": 60}, [-1])
     assert model.family_ == "count"
-    with pytest.warns(UserWarning, match="changes from 'count' to 'gaussian'"):
-        model.partial_fit({"shop": "s0", "t": 60}, [-1])
-    assert np.all(np.isfinite(model.predict(ASKED)))
+    assert model.predict_interval(ASKED)[0].min() == 0
+    with pytest.warns(HeadstartWarning) as caught:
+        model.partial_fit({"shop": [f"s{k}" for k in range(20)], "t": 61}, [1, -1] * 10)
+    assert any(getattr(each.message, "row", None) == 1 for each in caught)
+    assert model.family_ == "gaussian"
+    assert model.predict_interval(ASKED, 0.99)[0].min() < 0

@@ -14,7 +14,9 @@ def periods_found(times, targets, season="auto"):
     stamps = column.read(times)
     tasks, stamps = np.arange(len(targets)).repeat(len(times)), np.tile(stamps, (len(targets), 1))
     clock, ones = Clock.fit(column.kind, tasks, stamps), np.ones(len(tasks))
-    rows = Points(tasks, *clock.steps(stamps), np.zeros((len(tasks), 0)), targets.ravel(), ones, ones)
+    rows = Points(
+        tasks, *clock.steps(stamps), np.zeros((len(tasks), 0)), targets.ravel(), ones, ones
+    )
     setting = SeasonSetting.parse(season, column.kind)
     return Seasons.find(Series.of(rows), setting, clock).periods.round(1).tolist()
 

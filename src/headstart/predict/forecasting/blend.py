@@ -45,12 +45,14 @@ class Pooled(NamedTuple):
     Attributes
     ----------
     means : (n_experts, n_rows)
-        An expert that abstains has the mean of those that gave a variance.
-    unit : (n_rows,)
-        The least of their s.d., as any of them can be far too large.
+        An expert that abstains has `base`.
+    base, unit : (n_rows,)
+        The mean of the experts that gave a variance, and the least of their s.d., as any of those
+        can be far too large.
     """
 
     means: Floats
+    base: Floats
     unit: Floats
 
     @classmethod
@@ -64,7 +66,7 @@ class Pooled(NamedTuple):
         )
         low, high = means[sure].min(axis=0) - reach * unit, means[sure].max(axis=0) + reach * unit
         held = np.minimum(np.maximum(means, np.maximum(low, view.low)), np.minimum(high, view.high))
-        return cls(np.where(np.isfinite(means), held, base), unit)
+        return cls(np.where(np.isfinite(means), held, base), base, unit)
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class Blend:
     @classmethod
     def fit(cls, opinions: Mapping[str, Opinion], replay: Replay, view: RateView) -> Self:
         """Stack all cases, then each age, then each cell, each drawn towards the wider one."""
-        cases, (means, unit) = replay.queries, Pooled.of(opinions, view)
+        cases, (means, _, unit) = replay.queries, Pooled.of(opinions, view)
         known = cases.horizons[np.isfinite(cases.horizons)]
         reach = max(float(np.quantile(known, 0.97)), 1.0) if len(known) else 1.0
         is_skewed = all(view.is_skewed(own, cases.rows.target) for own in means)

@@ -88,8 +88,9 @@ class Ensemble:
         )
         ensemble = cls(list(fits), experts, blend, _ceiling(experts, opinions, cases))
         outlook = ensemble._combined(opinions, cases, training.context)
-        errors = (cases.rows.target - outlook.rates[0]) / np.sqrt(outlook.variance + outlook.noise)
-        known = cases.after > 0
+        # The filters' errors show shocks that later experts may have learned by heart.
+        pooled, known = Pooled.of(opinions, training.context.view), cases.after > 0
+        errors = (cases.rows.target - pooled.base) / pooled.unit
         shared = _shared_share(cases.rows[known], np.clip(errors[known], -_WILD, _WILD))
         return replace(ensemble, widening=min(shared / _CLEARLY_SHARED, 1.0)), outlook
 

@@ -32,20 +32,25 @@ class MarginalForecast:
     def mean(self) -> Floats:
         return self.fleet.context.view.mean(self.value, self.rows)
 
+    @property
+    def variance(self) -> Floats:
+        """Of each row's rate, before calibration."""
+        return self.outlooks[0].variance + self.outlooks[0].noise
+
     def quantile(self, levels: Floats) -> Floats:
         return self.at_levels(levels[:, None])
 
     def at_levels(self, levels: Floats) -> Floats:
         """Return quantiles at (n_levels, 1) levels, or at (n_levels, n_rows) of each row's own."""
-        fleet, (*_, variance, noise, cells) = self.fleet, self.outlooks[0]
+        fleet, cells = self.fleet, self.outlooks[0].cells
         scores = fleet.calibration.scores(levels, cells, fleet.family.is_symmetric)
-        found = view_of(fleet.family).quantiles(self.value, variance + noise, self.rows, scores)
+        found = view_of(fleet.family).quantiles(self.value, self.variance, self.rows, scores)
         return self._held(found)
 
     def cdf(self, targets: Floats) -> Floats:
-        fleet, (*_, variance, noise, cells) = self.fleet, self.outlooks[0]
+        fleet, cells = self.fleet, self.outlooks[0].cells
         rows, view = self.rows._replace(target=targets), view_of(fleet.family)
-        scores = view.normal_scores(self.value, variance + noise, rows, np.ones(rows.size))
+        scores = view.normal_scores(self.value, self.variance, rows, np.ones(rows.size))
         levels = fleet.calibration.levels(scores, cells, fleet.family.is_symmetric)
         low, high = self._limits
         return np.where(targets < low, 0.0, np.where(targets >= high, 1.0, levels))
@@ -71,7 +76,7 @@ class Forecast(MarginalForecast):
         if not noise:
             rates = view_of(fleet.family).varied(self.value, outlook.variance, scores)
             return self._held(rates * rows.exposure)
-        lasting = outlook.variance / (outlook.variance + outlook.noise)
+        lasting = outlook.variance / self.variance
         scores *= np.sqrt(lasting)
         scores += np.sqrt(1 - lasting) * rng.standard_normal((rows.size, n_draws)).T
         return self.at_levels(ndtr(scores))

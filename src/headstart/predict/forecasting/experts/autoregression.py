@@ -21,6 +21,7 @@ from headstart.predict.hierarchical.boosting import N_FOLDS
 _USUAL_LAGS, _MOST_LAGS, _CYCLES = 60, 340, 3
 _WINDOWS, _FEWEST_WINDOWS = 8000, 60
 _FEWEST_ROWS = 4
+_LONE_JUMP = 4.0  # times any other change in a window: a line would carry it on, so it abstains
 _PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)  # of a lag's mean square: cross-validation picks one
 
 
@@ -88,6 +89,8 @@ def _standardised(past: Floats) -> tuple[Floats, Floats, Floats]:
     """Return windows as inputs, with their last values and units. A short one starts flat."""
     changes, n_known = np.abs(past[:, 1:] - past[:, :-1]), (~np.isnan(past)).sum(axis=1)
     last, unit = past[:, -1], np.nansum(changes, axis=1) / np.maximum(n_known - 1, 1)
+    second, largest = np.partition(np.nan_to_num(changes), -2, axis=1)[:, -2:].T
+    unit[largest > _LONE_JUMP * second] = np.nan
     first = past[np.arange(len(past)), -np.maximum(n_known, 1), None]
     inputs = np.where(np.isnan(past), first, past) - last[:, None]
     inputs /= np.where(unit > 0, unit, 1.0)[:, None]

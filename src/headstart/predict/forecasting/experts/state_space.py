@@ -361,7 +361,7 @@ class WithoutTrend(StateSpace):
 
 @dataclass(frozen=True)
 class Bounded(StateSpace):
-    """The log-odds of a share or a percentage, for targets that come near 1 or 100 and stay under."""
+    """The log-odds of a share or a percentage, where targets rise to near 1 or 100."""
 
     tag: ClassVar[str] = "bounded"
 

@@ -95,7 +95,7 @@ def _inputs(
     blend: Blend, queries: Queries, context: Context, earlier: Mapping[str, Opinion]
 ) -> _Inputs:
     (design, view), rows, past = context, queries.rows, queries.series.rows
-    means, unit = Pooled.of(earlier, view)
+    means, _, unit = Pooled.of(earlier, view)
     cells, horizons = cells_of(queries.horizons, queries.after, blend.reach), queries.horizons
     base = (blend.weights(cells) * means).sum(axis=0)
     slope, stepped, surprise = earlier[WithTrend.tag].signals
