@@ -27,7 +27,10 @@ def xy(table):
 
 
 def regressor(**settings):
-    return LifelongRegressor(**{"task": "shop", "time": "t", "random_state": 0} | settings)
+    outside = settings.pop("outside", None)
+    model = LifelongRegressor(**{"task": "shop", "time": "t", "random_state": 0} | settings)
+    model.outside = outside
+    return model
 
 
 def fitted(table, **settings):

@@ -12,7 +12,7 @@ from headstart.errors import InputError, ModelFileError
 from headstart.predict import ForecastExpert, Opinion, register_forecast_expert
 from headstart.predict.forecasting.experts.registry import EXPERTS
 from headstart.storage.records import to_plain
-from tests.predict.forecasting.panels import fitted, rmse, shops, xy
+from tests.predict.forecasting.panels import coverage, fitted, rmse, shops, xy
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def test_an_expert_from_outside_is_weighed_saved_and_asked_for_at_load(tmp_path)
 
 def test_an_expert_cannot_take_a_name_of_the_package():
     with pytest.raises(InputError):
-        register_forecast_expert(dataclass(type("Other", (Bonus,), {"tag": "theta"})))
+        register_forecast_expert(dataclass(frozen=True)(type("Other", (Bonus,), {"tag": "theta"})))
 
 
 def test_the_shared_part_does_not_grow_with_the_tasks():
@@ -97,6 +97,8 @@ def test_a_good_outside_forecast_takes_over_and_a_missing_one_is_done_without(pl
     own = rmse(plain, future.drop(columns="erp"))
     assert rmse(model, future.assign(erp=np.nan)) < 1.05 * own
     assert rmse(model, future.assign(erp=1e9)) < 1.05 * own
+    assert coverage(model, future) == pytest.approx(0.9, abs=0.08)
+    assert coverage(model, future.assign(erp=np.nan)) == pytest.approx(0.9, abs=0.08)
     assert_allclose(
         model.forecast(4)["prediction"], model.predict(xy(future.assign(erp=np.nan))[0])
     )
@@ -119,8 +121,7 @@ def test_the_regret_to_an_outside_forecast_that_turns_good_is_bounded(planned):
     table = planned.assign(erp=planned.y.where(planned.t >= 30))
     table.loc[table.t == 35, ["y", "erp"]] += 100  # far past what the other experts allow
     model = fitted(table[table.t < 30], outside=["erp"])
-    with pytest.warns(UserWarning):  # noqa: PT030
-        model.predict_then_learn(*xy(table[table.t >= 30]))
+    model.predict_then_learn(*xy(table[table.t >= 30]))
     regrets = model.certificate().regrets
     assert regrets["erp"].loss == pytest.approx(0, abs=1e-6)
     assert {"last_value", "last_season"} <= set(regrets)

@@ -33,6 +33,7 @@ def test_coefficients_recover_each_price_slope_within_their_errors(model, table)
     assert found.coefficient["t"].mean() == pytest.approx(0.1, abs=0.03)
 
 
+@pytest.mark.filterwarnings("ignore:.*never seen")
 def test_a_tasks_line_gives_its_forecasts_but_for_the_season(model):
     line = pd.DataFrame(model.coefficients(["s3"])).set_index("feature").coefficient
     asked = pd.DataFrame(

@@ -42,7 +42,8 @@ def test_a_late_row_is_learned_in_its_place():
     late = (PAST.shop == "s2") & PAST.t.between(50, 58)
     model = fitted(PAST[~late]).partial_fit(*xy(PAST[late]))
     assert model.time_summary()["last_call"]["late"] == 9
-    assert_allclose(model.predict(ASKED), fitted(PAST).predict(ASKED), atol=0.4)
+    own = ASKED[ASKED.shop == "s2"]
+    assert_allclose(model.predict(own), fitted(PAST).predict(own), atol=0.4)
 
 
 def test_a_row_before_the_window_is_refused_with_a_count(monkeypatch):

@@ -14,12 +14,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from headstart._utils.arrays import Floats, Ints
+from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.aggregation.stacking import stack
 from headstart.predict.forecasting.experts.base import Opinion
 from headstart.predict.forecasting.rates import RateView, huber
 from headstart.predict.forecasting.replay import Replay
-from headstart.predict.forecasting.series import YOUNG_ROWS
+from headstart.predict.forecasting.series import YOUNG_ROWS, Queries
+
+BLEND = "blend"  # its name, where it is itself weighed
 
 _EDGES = np.array([1.5, 2.5, 3.5, 5.5, 8.5, 16.5, 48.5])  # between the bands of horizon, in steps
 _N_BANDS = len(_EDGES) + 1
@@ -28,7 +30,7 @@ AGES = np.arange(N_CELLS) // _N_BANDS
 
 # In s.d. Where the noise is skewed, as with rare events, the large errors are what makes the total.
 _THRESHOLD, _SKEWED_THRESHOLD = 2.0, 30.0
-_FARTHEST, _ROBUST_FARTHEST = 10.0, 3.0  # in s.d. from the filters, so one typo cannot spread
+_FARTHEST, _ROBUST_FARTHEST = (10.0, 100.0), 3.0
 _PRIOR_CASES, _PARENT_CASES = 40.0, 100.0  # the pull of equal weights, and of a wider set of cells
 _DOUBT = 0.05  # cases share their shocks, so that pull grows by this share of them
 
@@ -44,29 +46,29 @@ class Pooled(NamedTuple):
 
     Attributes
     ----------
-    means : (n_experts, n_rows)
-        An expert that abstains has `base`.
+    means, is_heard : (n_experts, n_rows)
+        An expert that abstains, or is out of reach, is not heard and has `base`.
     base, unit : (n_rows,)
         The mean of the experts that gave a variance, and the least of their s.d., as any of those
         can be far too large.
     """
 
     means: Floats
+    is_heard: Bools
     base: Floats
     unit: Floats
 
     @classmethod
-    def of(cls, opinions: Mapping[str, Opinion], view: RateView) -> Self:
+    def of(cls, opinions: Mapping[str, Opinion], view: RateView, farthest: float) -> Self:
         means = np.array([each.mean for each in opinions.values()])
-        sure = np.array([len(each.variance) > 0 for each in opinions.values()])
-        unit = np.min([each.deviation for each in opinions.values() if len(each.variance)], axis=0)
-        base, reach = (
-            means[sure].mean(axis=0),
-            _FARTHEST if view.noise.is_exact else _ROBUST_FARTHEST,
+        sure = np.array([each[:3] for each in opinions.values() if len(each.variance)])
+        base, unit = (
+            sure[:, 0].sum(axis=0) / len(sure),
+            np.sqrt((sure[:, 1] + sure[:, 2]).min(axis=0)),
         )
-        low, high = means[sure].min(axis=0) - reach * unit, means[sure].max(axis=0) + reach * unit
-        held = np.minimum(np.maximum(means, np.maximum(low, view.low)), np.minimum(high, view.high))
-        return cls(np.where(np.isfinite(means), held, base), base, unit)
+        is_heard = np.abs(means - base) <= farthest * unit + np.abs(sure[:, 0] - base).max(axis=0)
+        means = np.minimum(np.maximum(np.where(is_heard, means, base), view.low), view.high)
+        return cls(means, is_heard, base, unit)
 
 
 @dataclass(frozen=True)
@@ -78,26 +80,31 @@ class Blend:
     shares : dict of (n_cells,)
     reach : float
         The longest horizon that was replayed, in steps.
+    farthest : float
+        In s.d. from the filters. Targets have not come near, so a forecast beyond it is a slip.
     threshold : float
         Of Huber's loss.
     """
 
     shares: dict[str, Floats]
     reach: float
+    farthest: float
     threshold: float
 
     @classmethod
     def fit(cls, opinions: Mapping[str, Opinion], replay: Replay, view: RateView) -> Self:
         """Stack all cases, then each age, then each cell, each drawn towards the wider one."""
-        cases, (means, _, unit) = replay.queries, Pooled.of(opinions, view)
+        cases, targets = replay.queries, replay.queries.rows.target
         known = cases.horizons[np.isfinite(cases.horizons)]
         reach = max(float(np.quantile(known, 0.97)), 1.0) if len(known) else 1.0
-        is_skewed = all(view.is_skewed(own, cases.rows.target) for own in means)
-        threshold = _SKEWED_THRESHOLD if is_skewed else _THRESHOLD
-        cells, errors = (
-            cells_of(cases.horizons, cases.after, reach),
-            (means - cases.rows.target) / unit,
+        *_, base, unit = Pooled.of(opinions, view, 0.0)
+        seen = 2 * float(np.quantile(np.abs(targets - base) / unit, 0.998))
+        farthest = (
+            min(max(seen, _FARTHEST[0]), _FARTHEST[1]) if view.noise.is_exact else _ROBUST_FARTHEST
         )
+        threshold = _SKEWED_THRESHOLD if view.is_skewed(base, targets) else _THRESHOLD
+        errors = (Pooled.of(opinions, view, farthest).means - targets) / unit
+        cells = cells_of(cases.horizons, cases.after, reach)
 
         def stacked(chosen: Ints, prior: Floats, n_prior: float) -> Floats:
             if not len(chosen):
@@ -109,14 +116,23 @@ class Blend:
             say = len(chosen) / (len(chosen) * (1 + _DOUBT) + n_prior)
             return np.asarray(say * found + (1 - say) * prior)
 
-        overall = stacked(np.arange(len(cases)), np.full(len(means), 1 / len(means)), _PRIOR_CASES)
+        overall = stacked(
+            np.arange(len(cases)), np.full(len(errors), 1 / len(errors)), _PRIOR_CASES
+        )
         ages = [stacked(np.flatnonzero(AGES[cells] == k), overall, _PARENT_CASES) for k in range(3)]
         shares = [
             stacked(np.flatnonzero(cells == cell), ages[age], _PARENT_CASES)
             for cell, age in enumerate(AGES)
         ]
-        return cls(dict(zip(opinions, np.transpose(shares).copy(), strict=True)), reach, threshold)
+        by_name = dict(zip(opinions, np.transpose(shares).copy(), strict=True))
+        return cls(by_name, reach, farthest, threshold)
 
-    def weights(self, cells: Ints) -> Floats:
-        """Return (n_experts, n_rows)."""
-        return np.array(list(self.shares.values()))[:, cells]
+    def pooled(self, opinions: Mapping[str, Opinion], view: RateView) -> Pooled:
+        return Pooled.of(opinions, view, self.farthest)
+
+    def cells(self, queries: Queries) -> Ints:
+        return cells_of(queries.horizons, queries.after, self.reach)
+
+    def weights(self, queries: Queries) -> Floats:
+        """Return (n_experts, n_queries)."""
+        return np.array(list(self.shares.values()))[:, self.cells(queries)]

@@ -103,7 +103,7 @@ class Design:
     @cached_property
     def sources(self) -> Ints:
         """The columns of the values that are features or categories."""
-        return np.union1d(self.features[:, 0], self.categories)
+        return np.asarray(np.union1d(self.features[:, 0], self.categories))
 
     @cached_property
     def numbers(self) -> Ints:
@@ -133,6 +133,14 @@ class Design:
     def codes(self, values: Floats) -> Ints:
         """Return each row's level in each crossed group, or -1."""
         return level_codes(values[:, self.crossed])
+
+
+def level_totals(tables: list[Floats], codes: Ints) -> Floats:
+    """Add up the effects of (n_rows, n_tables) levels. A table's last serves unknown ones."""
+    total = np.zeros(len(codes))
+    for table, level in zip(tables, codes.T, strict=True):
+        total += table[np.where(level < len(table), level, -1)]
+    return total
 
 
 def _read(values: Floats, features: Ints) -> Floats:

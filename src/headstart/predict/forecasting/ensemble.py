@@ -6,22 +6,23 @@ The weights w are the blend's. Those of the experts that give no variance are sp
 those that do, which makes v.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
-from headstart.predict.forecasting.blend import Blend, Pooled, cells_of
+from headstart.predict.forecasting.blend import BLEND, Blend
 from headstart.predict.forecasting.experts.base import (
     Context,
-    Fit,
     ForecastExpert,
     Opinion,
     Training,
 )
+from headstart.predict.forecasting.experts.outside import Outside
 from headstart.predict.forecasting.experts.state_space import Bounded, StateSpace
+from headstart.predict.forecasting.rates import RateView
 from headstart.predict.forecasting.series import Points, Queries, Series
 
 _CLEARLY_SHARED = 0.01  # a correlation of tasks' errors that independent tasks seldom show
@@ -35,24 +36,28 @@ class Outlook(NamedTuple):
 
     Attributes
     ----------
-    rates, stated : (1 + n_names, n_rows)
-        The blend's and each expert's, or NaN where it abstains. `stated` are as the experts gave
-        them, and `rates` are held within reach of the filters.
+    rates, stated : dicts of (n_rows,)
+        The blend's and each expert's. `stated` are as they were given, with NaN where an expert
+        abstains, and `rates` are as they are averaged.
     variance, noise, cells : (n_rows,)
     """
 
-    rates: Floats
-    stated: Floats
+    rates: dict[str, Floats]
+    stated: dict[str, Floats]
     variance: Floats
     noise: Floats
     cells: Ints
 
     @classmethod
-    def gathered(cls, parts: list[tuple[Ints, Self]]) -> Self:
-        """Join parts, each with the positions of its rows."""
-        order = np.argsort(np.concatenate([positions for positions, _ in parts]))
-        fields = zip(*(part for _, part in parts), strict=True)
-        return cls(*(np.concatenate(field, axis=-1)[..., order] for field in fields))
+    def gathered(cls, parts: list[Self], order: Ints) -> Self:
+        """Join parts end to end, and take their rows in this order."""
+
+        def joined(fields: Sequence[Any]) -> Any:
+            if isinstance(fields[0], dict):
+                return {name: joined([each[name] for each in fields]) for name in fields[0]}
+            return np.concatenate(fields)[order]
+
+        return parts[0] if len(order) == 1 else cls(*map(joined, zip(*parts, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -61,38 +66,47 @@ class Ensemble:
 
     Attributes
     ----------
-    names
-        Of all experts, with those that sat out.
     ceiling : float
         What no forecast exceeds: the bounded expert's, if that beat the other filters.
     widening : float
         From 0 to 1: how clearly tasks share shocks, which widens far forecasts.
     """
 
-    names: list[str]
     experts: dict[str, ForecastExpert]
     blend: Blend
     ceiling: float
-    widening: float = 0.0
+    widening: float
+    outside: Outside | None = None
 
     @classmethod
-    def fit(cls, fits: Mapping[str, Fit], training: Training) -> tuple[Self, Outlook]:
+    def fit(
+        cls, kinds: Sequence[type[ForecastExpert]], outside: dict[str, int], training: Training
+    ) -> tuple[Self, Outlook]:
         """Return the ensemble, and its forecasts of the replayed cases."""
         experts, opinions = dict[str, ForecastExpert](), dict[str, Opinion]()
-        for name, fit in fits.items():
-            if fitted := fit(replace(training, earlier=dict(opinions))):
-                experts[name], opinions[name] = fitted
-        cases, blend = (
-            training.replay.queries,
-            Blend.fit(opinions, training.replay, training.context.view),
-        )
-        ensemble = cls(list(fits), experts, blend, _ceiling(experts, opinions, cases))
-        outlook = ensemble._combined(opinions, cases, training.context)
+        for kind in kinds:
+            if fitted := kind.fit(replace(training, earlier=dict(opinions))):
+                experts[kind.tag], opinions[kind.tag] = fitted
+        replay, cases, view = training.replay, training.replay.queries, training.context.view
+        blend = Blend.fit(opinions, replay, view)
         # The filters' errors show shocks that later experts may have learned by heart.
-        pooled, known = Pooled.of(opinions, training.context.view), cases.after > 0
-        errors = (cases.rows.target - pooled.base) / pooled.unit
-        shared = _shared_share(cases.rows[known], np.clip(errors[known], -_WILD, _WILD))
-        return replace(ensemble, widening=min(shared / _CLEARLY_SHARED, 1.0)), outlook
+        pooled, known = blend.pooled(opinions, view), cases.after > 0
+        errors = np.clip((cases.rows.target - pooled.base) / pooled.unit, -_WILD, _WILD)
+        widening = min(_shared_share(cases.rows[known], errors[known]) / _CLEARLY_SHARED, 1.0)
+        ensemble = cls(experts, blend, _ceiling(experts, opinions, cases), widening)
+        if outside:
+            own = ensemble._blended(opinions, cases, view)[0]
+            ensemble = replace(ensemble, outside=Outside.fit(outside, own, replay, view))
+        return ensemble, ensemble._outlook(opinions, cases, view)
+
+    def shares(self, cell: int) -> dict[str, float]:
+        """Return each expert's weight in a cell."""
+        own = {name: float(each[cell]) for name, each in self.blend.shares.items()}
+        if self.outside is None:
+            return own
+        outer = {name: float(each[cell]) for name, each in self.outside.blend.shares.items()}
+        rest = outer.pop(BLEND)
+        return {name: rest * share for name, share in own.items()} | outer
 
     def update(
         self, states: Mapping[str, Floats], series: Series, n_known: Ints, context: Context
@@ -112,7 +126,7 @@ class Ensemble:
         for name, expert in self.experts.items():
             own = None if states is None else states.get(name, none)
             opinions[name] = expert.forecast(own, queries, context, opinions)
-        made, design = self._combined(opinions, queries, context), context.design
+        made, design = self._outlook(opinions, queries, context.view), context.design
         # Replayed errors are from a fleet's trend that was fitted to their own times. With shared
         # shocks, that hides a share horizon / span of their variance, and as much again is to come.
         ahead = np.where(queries.after > 0, queries.horizons, 0.0)
@@ -120,31 +134,36 @@ class Ensemble:
         wider = (1 + self.widening * np.minimum(ahead / span, 1.0)) ** 2 - 1
         doubt = wider * (made.variance + made.noise)
         if (design.seasons.periods > span - 0.5).any():
-            doubt += _wrap_doubt(queries) * (queries.rows.time > design.last)
+            # No replay has told growth from the season, so the filters' two readings count alike.
+            is_next_cycle = (queries.rows.time > design.last) & (queries.after > 0)
+            halfway = np.minimum(self.blend.pooled(opinions, context.view).base, self.ceiling)
+            mean = np.where(is_next_cycle & (self.outside is None), halfway, made.rates[BLEND])
+            made.rates[BLEND] = made.stated[BLEND] = mean
+            doubt += _wrap_doubt(queries) * is_next_cycle
         return made._replace(variance=made.variance + doubt)
 
-    def _combined(
-        self, opinions: Mapping[str, Opinion], queries: Queries, context: Context
-    ) -> Outlook:
-        cells = cells_of(queries.horizons, queries.after, self.blend.reach)
-        weights, means = self.blend.weights(cells), Pooled.of(opinions, context.view).means
-        places = [1 + self.names.index(name) for name in opinions]
-        means, given = (
-            np.minimum(means, self.ceiling),
-            np.array([x.mean for x in opinions.values()]),
-        )
-        rates, stated = both = np.full((2, 1 + len(self.names), len(queries)), np.nan)
-        both[:, 0] = (weights * means).sum(axis=0)
-        both[:, places] = np.where(np.isfinite(given), [means, given], np.nan)
-
+    def _blended(
+        self, opinions: Mapping[str, Opinion], queries: Queries, view: RateView
+    ) -> tuple[Opinion, Floats]:
+        """Return the blend's opinion, and the experts' means as they went into it."""
+        weights, means = self.blend.weights(queries), self.blend.pooled(opinions, view).means
+        means = np.minimum(means, self.ceiling)
         sure = [k for k, each in enumerate(opinions.values()) if len(each.variance)]
-        variances, noises = np.array(
-            [x[1:3] for x in opinions.values() if len(x.variance)]
-        ).swapaxes(0, 1)
-        say = weights[sure] + (1 - weights[sure].sum(axis=0)) / len(sure)
-        total = np.exp((say * np.log(variances + noises)).sum(axis=0))
-        noisy = (say * noises / (variances + noises)).sum(axis=0)
-        return Outlook(rates, stated, total * np.maximum(1 - noisy, 0), total * noisy, cells)
+        parts = np.array([each[1:3] for each in opinions.values() if len(each.variance)])
+        say, totals = weights[sure] + (1 - weights[sure].sum(axis=0)) / len(sure), parts.sum(axis=1)
+        variance, noise = (say[:, None] * parts / totals[:, None]).sum(axis=0)
+        total = np.exp((say * np.log(totals)).sum(axis=0))
+        return Opinion((weights * means).sum(axis=0), total * variance, total * noise), means
+
+    def _outlook(self, opinions: dict[str, Opinion], queries: Queries, view: RateView) -> Outlook:
+        own, means = self._blended(opinions, queries, view)
+        rates = dict(zip(opinions, means, strict=True))
+        if self.outside:
+            others = self.outside.opinions(own, queries)
+            rates |= zip(others, self.outside.blend.pooled(others, view).means, strict=True)
+            own, opinions = self.outside.joined(others, queries, view), opinions | others
+        stated = {name: each.mean for name, each in opinions.items()} | {BLEND: own.mean}
+        return Outlook(rates | {BLEND: own.mean}, stated, *own[1:3], self.blend.cells(queries))
 
 
 def _ceiling(

@@ -14,12 +14,12 @@ from headstart._utils.arrays import Floats, Ints
 from headstart.aggregation.calibration import Calibration
 from headstart.aggregation.hedge import Hedge, Scorer, mix
 from headstart.predict.families.base import Family
-from headstart.predict.forecasting.blend import AGES, N_CELLS, cells_of
+from headstart.predict.forecasting.blend import AGES, BLEND, N_CELLS, cells_of
 from headstart.predict.forecasting.calendar import Clock
 from headstart.predict.forecasting.design import ColumnRoles, Design
 from headstart.predict.forecasting.ensemble import Ensemble, Outlook
 from headstart.predict.forecasting.experts.base import Context, Training
-from headstart.predict.forecasting.experts.registry import BLEND, expert_fits, refuse_unregistered
+from headstart.predict.forecasting.experts.registry import EXPERTS, refuse_unregistered
 from headstart.predict.forecasting.panel import Panel, stamps_of
 from headstart.predict.forecasting.rates import RateView, view_of
 from headstart.predict.forecasting.replay import replay
@@ -112,20 +112,27 @@ class Fleet:
 
         room = min(_FILTER_WORK / len(panel.task), _STATE_FLOATS / panel.n_tasks) / view.n_heads
         n_directions, seed = max(int(math.sqrt(room)), _LEAST_DIRECTIONS), rng.integers(2**63)
-        fits, fitted = expert_fits(settings.experts, encoder), []
+        kinds, taken, fitted = (
+            [EXPERTS[x] for x in settings.experts],
+            {BLEND, *settings.experts},
+            [],
+        )
+        named = {encoder.sources[j].name: j for j in encoder.outside}
+        outside = {f"{x} (column)" if x in taken else x: j for x, j in named.items()}
         for series in heads:  # each replays the same cases
             cases = replay(series, seasons.periods.max(initial=0.0), np.random.default_rng(seed))
             training = Training(
                 series, cases, Context(design, view), {}, n_directions, rng, n_threads
             )
-            fitted.append(Ensemble.fit(fits, training))
+            fitted.append(Ensemble.fit(kinds, outside, training))
 
         outlook, replayed = fitted[0][1], rows.take(cases.targets)
-        forecasts = outlook.rates[0], outlook.variance + outlook.noise, replayed
+        forecasts = outlook.rates[BLEND], outlook.variance + outlook.noise, replayed
         family = (
             tuned(support, *forecasts) if settings.family else best_shape(support, *forecasts, rng)
         )
-        prior = np.append(_BLEND_WEIGHT, np.full(len(fits), (1 - _BLEND_WEIGHT) / len(fits)))
+        names = [*settings.experts, *outside]
+        prior = np.append(_BLEND_WEIGHT, np.full(len(names), (1 - _BLEND_WEIGHT) / len(names)))
         return cls(
             support,
             family,
@@ -134,7 +141,7 @@ class Fleet:
             _scaling(panel.values, encoder),
             [ensemble for ensemble, _ in fitted],
             _calibrated(family, *forecasts, outlook.cells, rng),
-            hedge or Hedge.start([BLEND, *fits], [prior] * N_CELLS, _FIRST_GAP),
+            hedge or Hedge.start([BLEND, *names], [prior] * N_CELLS, _FIRST_GAP),
         )
 
     @cached_property
@@ -151,7 +158,7 @@ class Fleet:
 
     def served(self, outlooks: list[Outlook]) -> Floats:
         """Return the mean of the blend and the experts under the online weights."""
-        values = self._values([each.rates for each in outlooks])
+        values = self._values(outlooks)[0]
         abstains = np.isnan(values.reshape(*values.shape[:2], -1)[:, :, 0])
         weights = self.hedge.weights_for(outlooks[0].cells, abstains)
         return mix(weights, np.where(values == values, values, 0.0))
@@ -160,7 +167,7 @@ class Fleet:
         """Return the fleet whose weights and intervals know how these rows were forecast."""
         first, threshold = outlooks[0], self.ensembles[0].blend.threshold
         variance, view = first.variance + first.noise, self.context.view
-        held, stated = (self._values([each[k] for each in outlooks]) for k in (0, 1))
+        held, stated = self._values(outlooks)
 
         def scorer(values: Floats) -> Scorer:
             return view.scorer(values, rows, np.sqrt(variance), threshold).weighted(weights)
@@ -185,15 +192,26 @@ class Fleet:
         reach = self.ensembles[0].blend.reach
         cell = cells_of(np.array([horizon]), np.array([max(rows_seen, 0)]), reach)
         online = dict(zip(self.hedge.names, self.hedge.weights_for(cell)[0].tolist(), strict=True))
-        weights = {name: online[name] for each in self.ensembles for name in each.experts}
-        total = online[BLEND] + sum(weights.values())
-        for ensemble in self.ensembles:
-            for name, shares in ensemble.blend.shares.items():
-                weights[name] += online[BLEND] * float(shares[cell[0]]) / len(self.ensembles)
-        return {name: weight / total for name, weight in weights.items()}
+        shares = [ensemble.shares(int(cell[0])) for ensemble in self.ensembles]
+        weights = {
+            name: online[name] + online[BLEND] * float(np.mean([x.get(name, 0) for x in shares]))
+            for name in online
+            if any(name in each for each in shares)
+        }
+        return {name: weight / sum(weights.values()) for name, weight in weights.items()}
 
-    def _values(self, rates: list[Floats]) -> Floats:
-        return self.context.view.values(np.stack(rates, axis=1))
+    def _values(self, outlooks: list[Outlook]) -> tuple[Floats, Floats]:
+        """Return the values of the hedge's experts, as averaged and as stated, or NaN."""
+        none, view = np.full(len(outlooks[0].cells), np.nan), self.context.view
+        names, heads = self.hedge.names, [(each.rates, each.stated) for each in outlooks]
+        rates, stated = (
+            np.array([[head[k].get(name, none) for head in heads] for name in names])
+            for k in (0, 1)
+        )
+        is_given = np.isfinite(stated)
+        return view.values(np.where(is_given, rates, np.nan)), view.values(
+            np.where(is_given, stated, np.nan)
+        )
 
 
 def _points(rows: Rows, clock: Clock, view: RateView, head: int) -> Points:

@@ -16,15 +16,19 @@ from headstart.basis.crossed import Crossing
 from headstart.errors import InputError
 from headstart.predict.families.gaussian import Gaussian
 from headstart.predict.forecasting import kalman
+from headstart.predict.forecasting.blend import BLEND
 from headstart.predict.forecasting.design import GAP, NUMBER, TREND
 from headstart.predict.forecasting.experts.state_space import StateSpace, WithoutTrend, WithTrend
 from headstart.predict.forecasting.fleet import Fleet
+from headstart.predict.forecasting.rates import view_of
 from headstart.predict.forecasting.scales import LogScale
 from headstart.predict.forecasting.tasks import Tasks
 from headstart.predict.inspection.variance import is_nested
 from headstart.predict.model import Coefficients, Table
 from headstart.predict.preprocessing.encoder import Encoder, level_codes
 from headstart.predict.preprocessing.times import DAY, TimeColumn
+
+_LATEST_TIMES = 12
 
 
 class _Posteriors(NamedTuple):
@@ -46,7 +50,7 @@ class _Posteriors(NamedTuple):
 
 
 class _Group(NamedTuple):
-    """A group's variance, and each level's effect and its variance. The last is an unknown one's."""
+    """A group's variance, and its levels' effects and their variances. The last is unknown."""
 
     variance: float
     means: Floats
@@ -233,8 +237,8 @@ class Inspector:
     def _groups(self) -> tuple[float, dict[int, _Group]]:
         """Return the variance of tasks' own levels, and each pooled column's effects.
 
-        Groups that cut across tasks are the filter's own. Those that hold whole tasks get random
-        intercepts that are fitted to the tasks' present levels.
+        Groups that cut across tasks are the filter's own. Those that hold whole tasks have their
+        variances from random intercepts that are fitted to the tasks' present levels.
         """
         found, design, crossed = self._everyone, self.fleet.design, self.expert.crossed
         factor, groups = float(np.median(found.factors)), {}
@@ -252,9 +256,19 @@ class Inspector:
         fit = rows.fit(levels, ones[:, None], np.zeros(1), np.ones(len(nested)), has_noise=True)
         for f, (j, doubts) in enumerate(zip(nested, rows.variances(fit.ridges), strict=True)):
             variance, size = fit.noise / fit.ridges[f], codes[f].max() + 2
-            groups[j] = own = _Group(variance, np.zeros(size), np.full(size, variance))
-            own.means[rows.levels[f]], own.doubts[rows.levels[f]] = (
-                fit.effects[f],
-                fit.noise * doubts,
-            )
+            groups[j] = _Group(variance, self._head_starts(j, size), np.full(size, variance))
+            groups[j].doubts[rows.levels[f]] = fit.noise * doubts
         return fit.noise, dict(sorted(groups.items()))
+
+    def _head_starts(self, column: int, size: int) -> Floats:
+        """Return what each level adds to a new task's forecasts of the latest times."""
+        fleet, panel = self.fleet, self.tasks.panel
+        latest = np.unique(panel.time[:, 0], return_index=True)[1][-_LATEST_TIMES:]
+        rows = panel.rows.take(np.tile(latest, size))
+        is_text = [each.is_text is not False or each.is_outside for each in self.encoder.sources]
+        values = np.tile(np.where(is_text, np.nan, fleet.scaling.centre), (rows.size, 1))
+        values[:, column] = np.append(np.arange(size - 1), np.nan).repeat(len(latest))
+        rows = rows._replace(values=values, task=np.full(rows.size, -1))
+        rates = self.tasks.forecast(fleet, rows)[self.head].rates[BLEND]
+        scores = view_of(fleet.family).to_link(rates).reshape(size, -1).mean(axis=1)
+        return np.append(scores[:-1] - scores[:-1].mean(), 0.0)

@@ -247,7 +247,7 @@ class Forecaster:
         }
 
     def future_columns(self) -> Bools:
-        """Say which columns of the values, and then whether the exposure, a forecast must be given."""
+        """Say which columns of the values, and then whether the exposure, a forecast needs."""
         needed = self.tasks.panel.moving()
         needed[[self.time_column, *self.encoder.outside]] = False
         return needed
@@ -285,7 +285,7 @@ class Forecaster:
         return replace(model, tasks=self.tasks.advanced(model.fleet, merge.panel, tasks, n_known))
 
     def _is_refuted(self, rows: Rows, panel: Panel) -> bool:
-        """Say whether rows show the target to vary at last, or to pass what were taken as limits."""
+        """Say whether rows show the target to vary at last, or to pass its supposed limits."""
         if not self._can_forecast:
             return bool(np.ptp(panel.target) > 0)
         low, high = self.fleet.limits

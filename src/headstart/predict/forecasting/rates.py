@@ -84,6 +84,9 @@ class RateView:
     def weights(self, rows: Rows) -> Floats:
         return rows.weight
 
+    def to_link(self, rate: Floats) -> Floats:
+        return rate
+
     def inverse_link(self, score: Floats) -> Floats:
         return score
 
@@ -136,11 +139,14 @@ class AmountView(RateView):
         pearson = squares / (means * (means + shape))[within]
         return Link(shape, (len(pearson) + 1) / (float(pearson.sum()) + 1))
 
+    def to_link(self, rate: Floats) -> Floats:
+        return np.log(np.maximum(rate, _TINY))
+
     def inverse_link(self, score: Floats) -> Floats:
         return np.exp(np.minimum(score, LARGEST_LOG / 2))
 
     def _belief(self, rate: Floats, variance: Floats, rows: Rows) -> Belief:
-        value = np.log(np.maximum(rate * rows.exposure, _TINY))
+        value = self.to_link(rate * rows.exposure)
         return Belief(value, np.log1p(self._excess(value, variance, rows)), np.zeros(rows.size))
 
     def varied(self, mean: Floats, variance: Floats, scores: Floats) -> Floats:
@@ -183,11 +189,14 @@ class ShareView(RateView):
     def weights(self, rows: Rows) -> Floats:
         return rows.weight * rows.exposure
 
+    def to_link(self, rate: Floats) -> Floats:
+        return np.asarray(logit(np.clip(rate, _SUREST, 1 - _SUREST)))
+
     def inverse_link(self, score: Floats) -> Floats:
         return np.asarray(expit(score))
 
     def _belief(self, rate: Floats, variance: Floats, rows: Rows) -> Belief:
-        value = logit(np.clip(rate, _SUREST, 1 - _SUREST))
+        value = self.to_link(rate)
         slope = expit(value) * expit(-value)
         excess = np.maximum(variance - slope / np.maximum(rows.exposure, 1), 0.0)
         return Belief(value, np.minimum(excess / slope**2, 25.0), np.zeros(rows.size))

@@ -21,7 +21,7 @@ _STRAY_SHARE = 0.005  # of counts that may be negative, as returns are, or fract
 _LARGE = 100  # whole numbers whose median is past this are amounts, such as dollars
 _LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])[:, None]
 _MOST_CASES = 3000
-# In pinball loss. Amounts are Gaussian, and counts are counts, unless the other is this much better.
+# In pinball loss. Amounts are Gaussian and counts are counts, unless the other gains this much.
 _CLEAR_GAIN = {Positive: 0.01, Count: -0.05}
 
 

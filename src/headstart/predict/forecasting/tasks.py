@@ -38,7 +38,7 @@ class Tasks:
         return cls(panel, [{} for _ in fleet.ensembles]).advanced(fleet, panel, tasks, 0 * tasks)
 
     def advanced(self, fleet: Fleet, panel: Panel, tasks: Ints, n_known: Ints) -> Self:
-        """Take up a `panel` in which these tasks, ascending, have changed after their first rows."""
+        """Take up a `panel` in which these ascending tasks changed after their first rows."""
         after: list[dict[str, Floats]] = [{} for _ in self.states]
         firsts, stops = panel.bounds(tasks)
         for part in _chunks(stops - firsts):
@@ -92,10 +92,9 @@ class Tasks:
                     states = self.states_of(tasks[part], head) if from_states else None
                     outlooks.append(ensemble.forecast(states, queries, fleet.context))
                 parts.append((own, outlooks))
-        return [
-            Outlook.gathered([(own, outlooks[head]) for own, outlooks in parts])
-            for head in range(len(fleet.ensembles))
-        ]
+        order = np.concatenate([own for own, _ in parts]).argsort()
+        heads = zip(*(outlooks for _, outlooks in parts), strict=True)
+        return [Outlook.gathered(list(each), order) for each in heads]
 
     def packed(self) -> Self:
         states = [

@@ -1,6 +1,6 @@
 """What a forecasting expert is, and what it is given."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol, Self
 
@@ -111,6 +111,3 @@ class ForecastExpert(Protocol):
 
         If every query comes after all of its run, `states` has each run's state. Else it is None.
         """
-
-
-Fit = Callable[[Training], tuple[ForecastExpert, Opinion] | None]

@@ -1,35 +1,64 @@
-"""Another model's forecasts, which come in a column of the table."""
+"""Other models' forecasts, which come in columns of the table.
 
-from collections.abc import Mapping
+They are stacked with the blend of the package's own experts, in a stage of their own. So where
+one is missing or absurd, the forecast and its variance are that blend's again.
+"""
+
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from headstart._utils.arrays import Floats
-from headstart.predict.forecasting.experts.base import Context, ForecastExpert, Opinion, Training
+from headstart.predict.forecasting.blend import BLEND, Blend
+from headstart.predict.forecasting.experts.base import Opinion
+from headstart.predict.forecasting.rates import RateView
+from headstart.predict.forecasting.replay import Replay
 from headstart.predict.forecasting.series import Queries
+
+_LEAST_KEPT = 1e-3
 
 
 @dataclass(frozen=True)
-class Outside(ForecastExpert):
-    """A model has one of these for each such `column` of the values. A missing value abstains."""
+class Outside:
+    """The outside experts by name, with their `columns` of the values.
 
-    tag: ClassVar[str] = "outside"
+    Attributes
+    ----------
+    kept : float
+        The share of the variance that is left where all of them speak.
+    """
 
-    column: int
+    columns: dict[str, int]
+    blend: Blend
+    kept: float
 
     @classmethod
-    def fit(cls, training: Training, column: int = 0) -> tuple[Self, Opinion]:
-        expert = cls(column)
-        return expert, expert.forecast(None, training.replay.queries, training.context, {})
+    def fit(cls, columns: dict[str, int], own: Opinion, replay: Replay, view: RateView) -> Self:
+        cases = replay.queries
+        opinions = _opinions(columns, own, cases)
+        outside = cls(columns, Blend.fit(opinions, replay, view), 1.0)
+        mean, say = outside._mixed(opinions, cases, view)
+        before, after = (np.abs(x - cases.rows.target) / own.deviation for x in (own.mean, mean))
+        kept = ((say @ after + 1) / (say @ before + 1)) ** 2
+        return cls(columns, outside.blend, float(np.clip(kept, _LEAST_KEPT, 1.0)))
 
-    def forecast(
-        self,
-        states: Floats | None,
-        queries: Queries,
-        context: Context,
-        earlier: Mapping[str, Opinion],
-    ) -> Opinion:
-        rows = queries.rows
-        return Opinion(rows.values[:, self.column] / np.maximum(rows.exposure, 1e-100))
+    def opinions(self, own: Opinion, queries: Queries) -> dict[str, Opinion]:
+        return _opinions(self.columns, own, queries)
+
+    def joined(self, opinions: dict[str, Opinion], queries: Queries, view: RateView) -> Opinion:
+        (mean, say), own = self._mixed(opinions, queries, view), opinions[BLEND]
+        return Opinion(mean, own.variance * self.kept**say, own.noise * self.kept**say)
+
+    def _mixed(
+        self, opinions: dict[str, Opinion], queries: Queries, view: RateView
+    ) -> tuple[Floats, Floats]:
+        """Return the mean, and the share of the outside experts' weight that spoke."""
+        pooled, weights = self.blend.pooled(opinions, view), self.blend.weights(queries)
+        spoke = (weights * pooled.is_heard)[1:].sum(axis=0) / weights[1:].sum(axis=0)
+        return (weights * pooled.means).sum(axis=0), spoke
+
+
+def _opinions(columns: dict[str, int], own: Opinion, queries: Queries) -> dict[str, Opinion]:
+    values, exposure = queries.rows.values, np.maximum(queries.rows.exposure, 1e-100)
+    return {BLEND: own} | {name: Opinion(values[:, j] / exposure) for name, j in columns.items()}

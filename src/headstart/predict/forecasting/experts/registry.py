@@ -2,25 +2,21 @@
 
 from collections.abc import Collection
 from dataclasses import is_dataclass
-from functools import partial
 from typing import TypeVar
 
 from headstart.errors import InputError, ModelFileError
+from headstart.predict.forecasting.blend import BLEND
 from headstart.predict.forecasting.experts.autoregression import Autoregression
-from headstart.predict.forecasting.experts.base import Fit, ForecastExpert
+from headstart.predict.forecasting.experts.base import ForecastExpert
 from headstart.predict.forecasting.experts.naive import LastSeason, LastValue
-from headstart.predict.forecasting.experts.outside import Outside
 from headstart.predict.forecasting.experts.state_space import Bounded, WithoutTrend, WithTrend
 from headstart.predict.forecasting.experts.theta import Theta
 from headstart.predict.forecasting.experts.trees import LagTrees
-from headstart.predict.preprocessing.encoder import Encoder
 from headstart.storage.records import store_by_tag
-
-BLEND = "blend"
 
 _BUILT_IN: list[type[ForecastExpert]] = [
     *(WithTrend, WithoutTrend, Bounded, Autoregression, Theta),
-    *(LastValue, LastSeason, LagTrees, Outside),
+    *(LastValue, LastSeason, LagTrees),
 ]
 EXPERTS = {expert.tag: expert for expert in _BUILT_IN}
 store_by_tag(ForecastExpert, EXPERTS)
@@ -44,17 +40,7 @@ def register_forecast_expert(expert: Expert) -> Expert:
 
 def expert_names(*, trees: bool) -> list[str]:
     """Return the names of the experts that a new model gets."""
-    return [name for name in EXPERTS if name != Outside.tag and (trees or name != LagTrees.tag)]
-
-
-def expert_fits(names: Collection[str], encoder: Encoder) -> dict[str, Fit]:
-    """Return how to fit these experts, and one for each column of outside forecasts."""
-    fits: dict[str, Fit] = {name: EXPERTS[name].fit for name in names}
-    for column in encoder.outside:
-        name = encoder.sources[column].name
-        name = f"{name} (column)" if name in (*names, BLEND) else name
-        fits[name] = partial(Outside.fit, column=column)
-    return fits
+    return [name for name in EXPERTS if trees or name != LagTrees.tag]
 
 
 def refuse_unregistered(names: Collection[str]) -> None:

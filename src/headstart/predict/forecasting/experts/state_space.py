@@ -20,7 +20,7 @@ from headstart._utils.buffers import ranges
 from headstart.basis.crossed import Crossing
 from headstart.predict.families.likelihood import Likelihood, Observed
 from headstart.predict.forecasting import kalman
-from headstart.predict.forecasting.design import TREND, Design
+from headstart.predict.forecasting.design import TREND, Design, level_totals
 from headstart.predict.forecasting.dynamics import (
     PLAIN_RULES,
     choose_mixture,
@@ -80,7 +80,7 @@ class CrossedEffects:
         return cls([np.zeros(size) for size in sizes], [np.ones(size) for size in sizes])
 
     def offsets(self, codes: Ints) -> Floats:
-        return _total(self.means, codes)
+        return level_totals(self.means, codes)
 
     def doubts(self, codes: Ints) -> Floats:
         """Return how much more a later row's error varies than that of a row that was fitted.
@@ -88,7 +88,9 @@ class CrossedEffects:
         A fitted row drew its level's effect towards itself, which hid as much variance as the
         effect still has.
         """
-        return _total(self.variances, codes) + sum(float(np.median(v)) for v in self.variances)
+        return level_totals(self.variances, codes) + sum(
+            float(np.median(v)) for v in self.variances
+        )
 
     def refitted(self, codes: Ints, errors: Floats, precisions: Floats) -> Self:
         """Fit again, given the errors that were made with these effects as offsets."""
@@ -137,7 +139,10 @@ class StateSpace(ForecastExpert):
         """Fit on a scale of this kind, in each task's own unit if the scale depends on one."""
         series, units = training.series, None
         if kind is PlainScale or (kind is LogScale and not series.rows.target.all()):
-            units = Units.fit(series) if np.isinf(training.context.view.high) else None
+            levels = training.context.design.levels(series.rows.values[series.starts[1:] - 1])
+            units = (
+                Units.fit(series, levels[:, 1:]) if np.isinf(training.context.view.high) else None
+            )
         scale = kind.fit(_in_units(series, _units_of(units, series)), training.context.view)
         return cls.fit_with(scale, units, training)
 
@@ -313,6 +318,8 @@ class StateSpace(ForecastExpert):
             Moments(mean + offsets, variance, noise), queries.rows, view
         )
         unit = states[queries.run, 0]
+        if self.units and (is_new := queries.after == 0).any():
+            unit[is_new] = self.units.of_new(design.levels(queries.rows.values[is_new])[:, 1:])
         variance, noise = np.maximum(unit**2 * np.array([variance, noise]), 1e-250)
         margin = np.minimum(self.scale.margin * np.sqrt(variance + noise), view.high / 4)
         mean = np.minimum(np.maximum(unit * mean, view.low + margin), view.high - margin)
@@ -453,13 +460,6 @@ def _units_of(units: Units | None, series: Series) -> Floats:
 
 def _in_units(series: Series, units: Floats) -> Series:
     return series.with_targets(series.rows.target / units[series.owners])
-
-
-def _total(tables: list[Floats], codes: Ints) -> Floats:
-    total = np.zeros(len(codes))
-    for table, level in zip(tables, codes.T, strict=True):
-        total += table[np.where(level < len(table), level, -1)]
-    return total
 
 
 def _lift(means: Floats, targets: Floats, rows: Ints) -> float:

@@ -103,8 +103,9 @@ def _indices(y: Floats, period: int, divides: bool) -> Floats:
         trend = (y[t - half : t + half + 1].sum() - ends) / period
         totals[t % period] += y[t] / trend if divides else y[t] - trend
         counts[t % period] += 1
-    indices = totals / counts
-    return indices / indices.mean() if divides else indices - indices.mean()
+    indices: Floats = totals / counts
+    mean = float(indices.mean())
+    return indices / mean if divides else indices - mean
 
 
 @inner

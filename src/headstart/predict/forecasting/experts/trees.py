@@ -12,7 +12,7 @@ import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.predict.families.likelihood import GAUSSIAN, Observed
-from headstart.predict.forecasting.blend import Blend, Pooled, cells_of
+from headstart.predict.forecasting.blend import Blend
 from headstart.predict.forecasting.experts.base import Context, ForecastExpert, Opinion, Training
 from headstart.predict.forecasting.experts.state_space import WithTrend
 from headstart.predict.forecasting.series import Points, Queries
@@ -95,9 +95,8 @@ def _inputs(
     blend: Blend, queries: Queries, context: Context, earlier: Mapping[str, Opinion]
 ) -> _Inputs:
     (design, view), rows, past = context, queries.rows, queries.series.rows
-    means, _, unit = Pooled.of(earlier, view)
-    cells, horizons = cells_of(queries.horizons, queries.after, blend.reach), queries.horizons
-    base = (blend.weights(cells) * means).sum(axis=0)
+    means, _, _, unit = blend.pooled(earlier, view)
+    base, horizons = (blend.weights(queries) * means).sum(axis=0), queries.horizons
     slope, stepped, surprise = earlier[WithTrend.tag].signals
 
     lags = (queries.latest(past.target, _DEPTH) - base) / unit
@@ -116,8 +115,8 @@ def _inputs(
         table += [rows.local.round(3) % period]
     # The trees fade past the horizons that they know, and just after a step in the level.
     fading = blend.reach / np.maximum(np.where(queries.after > 0, horizons, 0), blend.reach)
-    table = np.vstack([table, np.rint(np.array(sizes) / _RESOLUTION)]).T
-    return _Inputs(base, unit, fading * (1 - stepped), table)
+    inputs = np.vstack([table, np.rint(np.array(sizes) / _RESOLUTION)]).T
+    return _Inputs(base, unit, fading * (1 - stepped), inputs)
 
 
 def _mean(values: Floats) -> Floats:
