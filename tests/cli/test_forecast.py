@@ -104,6 +104,7 @@ def test_a_step_in_level_is_followed_within_four_rows(command):
     assert found["s3"] == pytest.approx(table["y"][is_raised].mean(), abs=1.5)
 
 
+@pytest.mark.filterwarnings("default:the future table has no rows")
 def test_future_features_are_asked_for_and_used(command):
     table = shops(8, 39, price=True).assign(town=lambda rows: rows["shop"].str[-1] < "4")
     past, future = table[table["t"] < 36], table[table["t"] >= 36][["shop", "t", "price"]]

@@ -21,7 +21,7 @@ from headstart.predict.forecasting.design import GAP, NUMBER, TREND
 from headstart.predict.forecasting.experts.state_space import StateSpace, WithoutTrend, WithTrend
 from headstart.predict.forecasting.fleet import Fleet
 from headstart.predict.forecasting.rates import view_of
-from headstart.predict.forecasting.scales import LogScale
+from headstart.predict.forecasting.scales import LinkScale, LogScale
 from headstart.predict.forecasting.tasks import Tasks
 from headstart.predict.inspection.variance import is_nested
 from headstart.predict.model import Coefficients, Table
@@ -207,6 +207,10 @@ class Inspector:
         )
         sizes, axes = np.linalg.eigh(covariances * (scales * factors**2)[:, None, None])
         roots = widen @ (axes * np.sqrt(np.maximum(sizes, 0))[:, None])
+        if isinstance(expert.scale, LinkScale) and self.fleet.context.view.high == 1:
+            # Chances are averaged over the doubt, which flattens their log-odds (MacKay, 1992).
+            flatter = 1 / np.sqrt(1 + np.pi / 8 * np.sum(roots**2, axis=(1, 2)))
+            means, roots = means * flatter[:, None], roots * flatter[:, None, None]
         return _Posteriors(means, roots, scales * factors**2 * expert.dynamics[chosen, 0], factors)
 
     @cached_property

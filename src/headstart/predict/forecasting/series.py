@@ -9,6 +9,7 @@ import numpy as np
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.buffers import ranges
 from headstart._utils.compiled import compiled
+from headstart.storage.pickles import public
 
 YOUNG_ROWS = 8  # a task with no more than these is young
 
@@ -48,6 +49,7 @@ class Points:
         return slots, np.unique(pairs, return_inverse=True)[1]
 
 
+@public("headstart.predict")
 @dataclass(frozen=True)
 class Series:
     """Runs of rows in time order. Run r is `rows[starts[r]:starts[r + 1]]`, of task `tasks[r]`.
@@ -101,6 +103,7 @@ class Origins(NamedTuple):
     of_query: Ints
 
 
+@public("headstart.predict")
 @dataclass(frozen=True)
 class Queries:
     """Rows to forecast, each from the first `after` rows of its `run`. Sorted by those two.

@@ -11,8 +11,10 @@ from headstart.predict.forecasting.design import Design
 from headstart.predict.forecasting.rates import RateView
 from headstart.predict.forecasting.replay import Replay
 from headstart.predict.forecasting.series import Queries, Series
+from headstart.storage.pickles import public
 
 
+@public("headstart.predict")
 class Opinion(NamedTuple):
     """An expert's forecasts, with one entry for each query.
 
@@ -38,6 +40,7 @@ class Opinion(NamedTuple):
         return np.sqrt(self.variance + self.noise)
 
 
+@public("headstart.predict")
 class Context(NamedTuple):
     """How the fleet's rows are read: their seasons and regression columns, and the target."""
 
@@ -45,6 +48,7 @@ class Context(NamedTuple):
     view: RateView
 
 
+@public("headstart.predict")
 @dataclass(frozen=True)
 class Training:
     """What an expert is fitted to.
