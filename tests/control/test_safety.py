@@ -202,3 +202,11 @@ def test_a_start_that_swings_stands_only_if_the_fleet_gains_by_swinging(fleet_wa
 def test_improving_means_that_the_measured_cost_is_falling(returns, improving):
     statuses = after_rounds([(np.arange(4) - value, False) for value in returns])
     assert (statuses[-1].state == "improving") == improving
+
+
+@pytest.mark.filterwarnings("ignore::headstart.errors.LearningWarning")
+def test_a_cycle_is_borne_while_the_cost_falls_and_no_longer():
+    spread = np.array([-30, 30, -30, 30])
+    rounds = [(0, False), (-10, True), (5, True)]
+    statuses = after_rounds([(spread + cost, swings) for cost, swings in rounds])
+    assert [status.n_retreats for status in statuses] == [0, 0, 1]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from threading import RLock
 from typing import Any, ClassVar, Self, Unpack
@@ -320,7 +321,11 @@ class Learner(PickledAsState):
         before = dict(vars(task))
         try:
             task.history = record_round(
-                task.history, batches, diverged, task.safe_coefficients, self._has_gaits
+                task.history,
+                batches,
+                diverged,
+                task.safe_coefficients,
+                partial(self._has_gaits, task),
             )
             if usable:
                 self._method.learn(task, EpisodeBatch.join(usable), self._tasks)
@@ -339,9 +344,9 @@ class Learner(PickledAsState):
         self._handed_out.discard(task.index)
         warn_of_round(task, usable, runaways, self._method_name in self._QUICK)
 
-    def _has_gaits(self) -> bool:
-        """Say whether at least half of the tasks that have run gain by oscillating."""
-        gaits = [task.history.has_gait for task in self._tasks if task.n_episodes]
+    def _has_gaits(self, besides: Task) -> bool:
+        """Say whether at least half of the other tasks that have run gain by oscillating."""
+        gaits = [t.history.has_gait for t in self._tasks if t.n_episodes and t is not besides]
         return 0 < len(gaits) <= 2 * sum(gaits)
 
     def _find(self, task: str | int) -> Task:

@@ -131,24 +131,33 @@ class EpisodeHistory:
         recent = np.arange(len(self)) >= len(self) - _LAST_KEPT
         return self._compare(self._late, recent & ~self._late)
 
-    def is_gait(self, swinging: Bools, safe: Floats, fleet_has_gaits: Callable[[], bool]) -> bool:
-        """Say whether the measured cost is better for the oscillation in the flagged episodes.
+    def swing_outcome(
+        self, swinging: Bools, safe: Floats, fleet_has_gaits: Callable[[], bool]
+    ) -> int:
+        """Return what the oscillation in the flagged episodes is, by the measured cost.
 
-        A first gait must clearly beat the safe gains, or the first gains if those have not run.
-        A limit cycle can do that too, when they are sluggish, so it must also beat the median
-        episode that did not swing. A task that began from other tasks' gaits has neither to show.
+        A limit cycle can beat sluggish safe gains, so a first gait must beat the median episode
+        that did not swing, as well as clearly beat the safe gains (or the first, if those have not
+        run). Short of that it is FINE while the cost falls. A task that began from other tasks'
+        gaits has nothing to compare with.
         """
         under_safe = self.under(safe)
+        if under_safe[-1]:
+            return OSCILLATED
+        if (self.outcomes[under_safe] == OSCILLATED).any():  # the cause is a periodic load
+            return FINE
         if self.has_gait or (not under_safe.any() and fleet_has_gaits()):
             change = self._compare(swinging, under_safe)
-            return change is None or change.t < 0
-        first = under_safe if under_safe.any() else self.under(self.coefficients[0])
+            return GAIT if change is None or change.t < 0 else OSCILLATED
         own, calm = self._comparable_costs(swinging, self.outcomes == FINE)
         if not (len(calm) and own.mean() < np.median(calm)):
-            return False
-        # A round may be too small to show anything alone.
-        changes = (self._compare(late & ~first, first) for late in (swinging, self._late))
-        return any(change is not None and change.shows(-1, _RISK) for change in changes)
+            return OSCILLATED
+        first = under_safe if under_safe.any() else self.under(self.coefficients[0])
+        for late in swinging, self._late:  # a round may be too small to show anything alone
+            change = self._compare(late & ~first, first)
+            if change is not None and change.shows(-1, _RISK):
+                return GAIT
+        return FINE if own.mean() < calm[-len(own) :].mean() else OSCILLATED
 
     @property
     def _late(self) -> Bools:
@@ -242,9 +251,8 @@ def record_round(
 ) -> EpisodeHistory:
     """Return `history` with a round added, and its last gains' outcome made final.
 
-    They oscillate if most of their episodes in this round did, unless that is a gait, or the safe
-    gains' did too, which shows a periodic load. They are costlier if a t-test against the safe
-    gains says so.
+    They oscillate if most of their episodes in this round did, and the cost is no better for it.
+    They are costlier if a t-test against the safe gains says so.
     """
     latest, exploring = _measured(episodes, diverged), episodes[-1].noise.any()
     history += latest
@@ -254,16 +262,11 @@ def record_round(
     own = history.under(history.coefficients[-1])
     own[: -len(latest)] = False
     if (swinging := own & (outcomes == OSCILLATED)).any():
-        under_safe = history.under(safe)
-        if not under_safe[-1] and (outcomes[under_safe] == OSCILLATED).any():
-            outcomes[swinging] = FINE
-        elif not under_safe[-1] and history.is_gait(swinging, safe, fleet_has_gaits):
-            outcomes[swinging] = GAIT
-        elif 2 * swinging.sum() > own.sum():
+        outcome = history.swing_outcome(swinging, safe, fleet_has_gaits)
+        if outcome == OSCILLATED and 2 * swinging.sum() > own.sum():
             outcomes[-1] = OSCILLATED
             return replace(history, outcomes=outcomes)
-        else:
-            outcomes[swinging] = FINE
+        outcomes[swinging] = GAIT if outcome == GAIT else FINE
     change = history.against_safe(safe)
     if change is not None and change.shows(1, _RISK_WITH_EXPLORATION if exploring else _RISK):
         outcomes[-1] = COSTLIER
