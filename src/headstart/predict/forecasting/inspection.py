@@ -209,7 +209,9 @@ class Inspector:
         roots = widen @ (axes * np.sqrt(np.maximum(sizes, 0))[:, None])
         if isinstance(expert.scale, LinkScale) and self.fleet.context.view.high == 1:
             # Chances are averaged over the doubt, which flattens their log-odds (MacKay, 1992).
-            flatter = 1 / np.sqrt(1 + np.pi / 8 * np.sum(roots**2, axis=(1, 2)))
+            level = roots[:, [kalman.LEVEL, kalman.DEVIATION, n]].sum(axis=1)
+            doubt = np.sum(level**2, axis=1) + np.sum(roots[:, n + design.n_fixed :] ** 2, (1, 2))
+            flatter = 1 / np.sqrt(1 + np.pi / 8 * doubt)
             means, roots = means * flatter[:, None], roots * flatter[:, None, None]
         return _Posteriors(means, roots, scales * factors**2 * expert.dynamics[chosen, 0], factors)
 
