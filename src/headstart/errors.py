@@ -17,8 +17,10 @@ __all__ = [
     "InputError",
     "LearningWarning",
     "LimitError",
+    "MisalignedWarning",
     "MissingColumnError",
     "MissingExtraError",
+    "MistypedTimeError",
     "ModelFileError",
     "RowError",
     "Setting",
@@ -119,13 +121,29 @@ class RowError(InputError):
         What the value is: "target", "weight", "exposure" or "time".
     problem
         The message without the row or the role.
+    advice
+        What follows the message or the problem.
     """
 
     row: int
 
-    def __init__(self, message: str, row: int = 0, role: str = "", problem: str = "") -> None:
-        super().__init__(message, row=row)
-        self.role, self.problem = role, problem
+    def __init__(
+        self,
+        message: str,
+        row: int = 0,
+        role: str = "",
+        problem: str = "",
+        advice: Sequence[str | Setting] = (),
+    ) -> None:
+        super().__init__(message, *advice, row=row)
+        self.role, self.problem, self.advice = role, problem, tuple(advice)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.args[0], 0, "", "", self.advice), vars(self)
+
+
+class MistypedTimeError(RowError):
+    """A time so far from all others that its year must be wrong."""
 
 
 class ModelFileError(HeadstartError, ValueError):
@@ -156,6 +174,10 @@ class HeadstartWarning(Message, UserWarning):
 
 class ColumnWarning(HeadstartWarning):
     """A `column` that was left out, or that may not have been read as its owner meant."""
+
+
+class MisalignedWarning(HeadstartWarning):
+    """X and y, whose pandas indexes show that their rows do not pair up."""
 
 
 class ShiftWarning(HeadstartWarning):

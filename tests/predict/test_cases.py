@@ -91,7 +91,7 @@ def test_a_missing_feature_is_learned_around(model):
         (rows(["a", "b"]), [1, np.nan], "target y is missing .* row 1"),
         (rows(["a", None]), [1, 2], "'task' is missing in row 1"),
         (rows(["a", "b"], x=[0, np.inf]), [1, 2], "'x' has inf in row 1"),
-        (rows(["a", "b"], x=np.array([0, "n/a"], object)), [1, 2], "'x' .* row 1 has 'n/a'"),
+        (rows(["a", "b"], x=np.array([0, "low"], object)), [1, 2], "row 1.*'x'.*'low'"),
         (rows(["a", "b"]), [1, 2, 3], "X has 2 rows"),
         (rows(["a", "b"]).drop(columns="x"), [1, 2], "lacks .* 'x'"),
     ],

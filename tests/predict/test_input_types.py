@@ -91,11 +91,10 @@ def test_numbers_in_an_array_of_strings_stay_numbers():
     assert model.tasks_[7] == "007"
 
 
-def test_measurements_held_as_text_draw_a_warning():
+def test_measurements_held_as_text_are_numbers():
     x, y = staircase()
     x["x"] = ["?", *map(str, x.x[1:])]
-    with pytest.warns(UserWarning, match="'x' is text that looks like numbers"):
-        regress(x, y)
+    assert regress(x, y).summary()["columns"]["x"] == "number"
 
 
 def test_a_masked_cell_is_missing():

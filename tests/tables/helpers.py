@@ -15,7 +15,7 @@ def read(path, known=None, **flags):
     with open_for_learning(path, options, known, most_features=50) as data:
         batches = [{**batch.x, "y": batch.y} for batch in data.batches()]
     columns = {name: np.concatenate([b[name] for b in batches]).tolist() for name in batches[0]}
-    columns[data.task.name] = list(map(str, columns[data.task.name]))
+    columns |= {name: list(map(str, columns[name])) for name in data.schema.task_names}
     return {k.lower(): [v if v == v else None for v in vs] for k, vs in columns.items()}, data
 
 
@@ -24,6 +24,11 @@ def refusal(path, known=None, **flags):
     with pytest.raises(InputError) as caught:
         read(path, known, **flags)
     return caught.value
+
+
+def noted(data):
+    """Return the column that each note is about, or None for a note on rows."""
+    return [note.column for note in data.notes]
 
 
 def save(folder, text, name="table.csv"):

@@ -75,7 +75,7 @@ def test_an_ambiguous_cell_names_its_flag(tmp_path, cell, separator, flag, meani
     for choice, meaning in meanings.items():
         columns, data = read(path, **{flag: choice})
         assert columns["x"] == [meaning]
-        assert read(path, data.layout)[0]["x"] == [meaning]
+        assert read(path, data.schema)[0]["x"] == [meaning]
 
 
 def test_another_column_settles_the_decimal_mark(tmp_path):

@@ -4,11 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from headstart.errors import InputError
 from headstart.tables.loading import open_for_predicting
 from headstart.tables.options import FileOptions
 from headstart.tables.readers import grid
-from tests.tables.helpers import read, save, save_workbook
+from tests.tables.helpers import noted, read, refusal, save, save_workbook
 
 
 def study(n_patients=4, first_outcome=""):
@@ -28,12 +27,12 @@ def test_a_value_given_once_reaches_its_tasks_rows(
     columns, data = read(save(tmp_path, study(4, first_outcome)))
     assert columns["arm"] == np.repeat(list("ABAB"), n_each).tolist()
     assert columns["age"] == np.repeat([40, 41, 42, 43], n_each).tolist()
-    assert data.notes == ["given once for each task, and carried to its other rows: 'arm', 'age'"]
+    assert noted(data) == ["arm"]
     assert [reader.n_missing for reader in data.features] == [0, 0, 0]
 
 
 def test_later_tables_get_the_values_that_earlier_ones_gave(tmp_path):
-    known = read(save(tmp_path, study()))[1].layout
+    known = read(save(tmp_path, study()))[1].schema
     later = save(tmp_path, "shop,arm,age,week,sales\np1,,,3,5\nq,A,9,0,\nq,,,1,2\nr,,,1,2")
     columns, data = read(later, known)
     assert (columns["arm"], columns["age"], data.notes) == (["B", "A", None], [41, 9, None], [])
@@ -69,15 +68,13 @@ def test_a_surveys_questions_and_codes_are_not_answers(tmp_path):
     text = pl.DataFrame(rows + ANSWERS, orient="row").write_csv(include_header=False)
     for path in (save(tmp_path, text), save_workbook(tmp_path, {"survey": rows + ANSWERS})):
         columns, data = read(path)
-        assert (len(columns["y"]), data.layout.classes) == (16, ("Agree", "Disagree"))
-        [note] = data.notes
-        assert "2 more header rows" in note
+        assert (len(columns["y"]), data.schema.classes) == (16, ("Agree", "Disagree"))
+        assert noted(data) == [None]
 
 
 def test_a_second_header_row_without_codes_is_refused_by_line(tmp_path):
     lines = ["shop,x,sales", *map(",".join, [QUESTIONS, *ANSWERS])]
-    with pytest.raises(InputError, match=r"line 2, .*second header row"):
-        read(save(tmp_path, "\n".join(lines)))
+    assert refusal(save(tmp_path, "\n".join(lines))).row == 2
     lines[1] = "r0,A,Unsure"
     assert read(save(tmp_path, "\n".join(lines)))[1].notes == []
 
@@ -85,7 +82,7 @@ def test_a_second_header_row_without_codes_is_refused_by_line(tmp_path):
 def test_the_header_of_a_second_file_is_not_a_row(tmp_path):
     columns, data = read(save(tmp_path, "shop,x,sales\na,1,yes\nshop,x,sales\nb,2,no\n"))
     assert columns["shop"] == ["a", "b"]
-    assert data.notes == ["left out the header where it comes again: 1, from line 3"]
+    assert noted(data) == [None]
 
 
 @pytest.mark.parametrize(
@@ -101,8 +98,7 @@ def test_the_header_of_a_second_file_is_not_a_row(tmp_path):
 )
 def test_ids_that_lost_digits_get_a_note(tmp_path, ids, is_rounded):
     rows = [["shop", "sales"], *([name, 2.5] for name in ids)]
-    notes = read(save_workbook(tmp_path, {"ids": rows}))[1].notes
-    assert ["'shop'" in note and "rounded" in note for note in notes] == [True] * is_rounded
+    assert noted(read(save_workbook(tmp_path, {"ids": rows}))[1]) == ["shop"] * is_rounded
 
 
 def numbered(name, order):
@@ -126,9 +122,8 @@ def test_row_numbers_are_left_out_unless_asked_for(tmp_path, name, order):
     path = save(tmp_path, numbered(name, order).write_csv())
     columns, data = read(path)
     assert columns.keys() == {"shop", "week", "y"}
-    [note] = data.notes
-    assert f"'{name}' only numbers the rows" in note
-    assert read(path, data.layout)[1].notes == []
+    assert [(note.column, *note.settings) for note in data.notes] == [(name, "features")]
+    assert read(path, data.schema)[1].notes == []
     for flags in ({"features": ("week", name)}, {"order_by": name}):
         columns, data = read(path, **flags)
         assert (name.lower() in columns, data.notes) == (True, [])

@@ -16,7 +16,7 @@ import xlsxwriter
 from scipy.io import savemat
 
 from headstart.errors import InputError, LimitError
-from tests.tables.helpers import read, save, save_workbook
+from tests.tables.helpers import read, refusal, save, save_workbook
 
 CLEAN = """shop,day,unit price,region,sales
 007,2024-01-05,1.25,Nörth,1203.5
@@ -92,15 +92,13 @@ def test_standard_input_may_be_compressed(monkeypatch):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_is_asked_for_and_not_guessed(tmp_path, encoding):
     path = save(tmp_path, CLEAN.encode(encoding))
-    with pytest.raises(InputError, match="--encoding"):
-        read(path)
+    assert "encoding" in refusal(path).settings
     assert read(path, encoding=encoding)[0] == EXPECTED
 
 
 def test_a_separator_that_is_not_found_can_be_named(tmp_path):
     path = save(tmp_path, CLEAN.replace(",", "~"))
-    with pytest.raises(InputError, match="--separator"):
-        read(path)
+    assert "separator" in refusal(path).settings
     assert read(path, separator="~")[0] == EXPECTED
 
 
@@ -154,8 +152,7 @@ def test_a_damaged_workbook_is_refused(tmp_path):
 
 def test_two_sheets_that_fit_need_a_choice(tmp_path):
     path = save_workbook(tmp_path, {"May": [HEADER, ROWS[0]], "June": [HEADER, *ROWS]})
-    with pytest.raises(InputError, match=r"'May', 'June'.*--sheet"):
-        read(path)
+    assert "sheet" in refusal(path).settings
     assert read(path, sheet="june")[0] == EXPECTED
 
 
@@ -195,8 +192,7 @@ def test_a_matlab_file_has_a_cell_for_each_task(tmp_path, turned):
     x, y = cells([[1, 2], [3, 4], [5, 6]], [[7, 8], [9, 0]]), cells([[2], [3], [4]], [[5], [6]])
     savemat(tmp_path / "set.mat", {"X": x, "Y": y, "fold": y, "about": "two tasks"})
 
-    with pytest.raises(InputError, match=r"'X', 'fold'.*--features"):
-        read(tmp_path / "set.mat", task=None, target="Y")
+    assert "features" in refusal(tmp_path / "set.mat", task=None, target="Y").settings
     assert read(tmp_path / "set.mat", task=None, target="Y", features=("X",))[0] == {
         "task": ["1", "1", "1", "2", "2"],
         "x_1": [1, 3, 5, 7, 9],

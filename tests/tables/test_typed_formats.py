@@ -13,7 +13,7 @@ import xlsxwriter
 from scipy.io import savemat
 
 from headstart.errors import InputError
-from tests.tables.helpers import read, save, save_column
+from tests.tables.helpers import noted, read, refusal, save, save_column
 
 PARQUET = Path(__file__).with_name("parquet")
 
@@ -38,7 +38,7 @@ def test_decimal_and_zoned_ids_are_spelled_as_other_files_have_them(tmp_path):
 
 def test_ids_take_the_spelling_that_the_model_knows(tmp_path):
     old = ("19.0000000000", "2020-01-01 09:00:00.000000+09:00", "1.10")
-    known = replace(read(save(tmp_path, "shop,sales\na,2"))[1].layout, known_tasks=old)
+    known = replace(read(save(tmp_path, "shop,sales\na,2"))[1].schema, known_tasks=old)
     decimals = pl.Series([Decimal(19), Decimal(20)], dtype=pl.Decimal(20, 10))
     assert read(parquet(tmp_path, decimals), known)[0]["shop"] == [old[0], "20"]
     assert read(parquet(tmp_path, [datetime(2020, 1, 1, tzinfo=UTC)]), known)[0]["shop"] == [old[1]]
@@ -54,8 +54,8 @@ def test_a_pandas_period_is_its_first_day():
 
 
 def test_a_column_that_cannot_be_read_is_named_and_can_be_ignored():
-    with pytest.raises(InputError, match=r"column 'x'.*--ignore"):
-        read(PARQUET / "business_days.parquet")
+    error = refusal(PARQUET / "business_days.parquet")
+    assert (error.column, *error.settings) == ("x", "ignore")
     assert read(PARQUET / "business_days.parquet", ignore=("x",))[0].keys() == {"shop", "y"}
 
 
@@ -77,7 +77,7 @@ def test_a_workbooks_lap_times_are_lengths_of_time(tmp_path, style):
         for column in (1, 2):
             sheet.write_column(1, column, laps, book.add_format({"num_format": style}))
     columns, data = read(tmp_path / "laps.xlsx")
-    assert (data.layout.classes, data.notes) == ((), [])
+    assert (data.schema.classes, data.notes) == ((), [])
     assert columns["x"] == columns["y"] == pytest.approx(laps)
 
 
@@ -87,8 +87,7 @@ def test_lengths_of_time_read_alike_in_every_format(tmp_path):
     for x in ([time(0, 1, 23, 500_000), time(1, 2, 3)], [timedelta(0, 83.5), timedelta(0, 3723)]):
         pl.DataFrame({"shop": "a", "x": x, "sales": 2.5}).write_parquet(tmp_path / "table")
         assert read(tmp_path / "table")[0]["x"] == expected
-    [note] = read(save(tmp_path, "shop,sales\na,1:23\na,1:31"))[1].notes
-    assert "h:mm:ss" in note
+    assert noted(read(save(tmp_path, "shop,sales\na,1:23\na,1:31"))[1]) == ["sales"]
 
 
 def matlab(folder, **variables):

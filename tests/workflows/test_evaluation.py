@@ -126,6 +126,7 @@ def test_a_fitted_model_is_unchanged_and_only_its_new_tasks_are_compared():
 
 def test_arrays_give_what_dataframes_give():
     x, y = split(shops(n_tasks=5))
+    x = x[[x.columns[0], *sorted(x.columns[1:])]]  # named features go in the order of their names
     by_position = LifelongRegressor(task=0, experts="linear", random_state=0)
     found = evaluate(by_position, x.to_numpy(), y.to_numpy())
     assert found.overall == evaluate(regressor(), x, y).overall

@@ -1,8 +1,16 @@
 """`headstart evaluate`."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from headstart.cli.flags import NO_TABLE_FLAGS, Switch, TableFlags, TablePath, expert_names
+from headstart.cli.flags import (
+    NO_TABLE_FLAGS,
+    Switch,
+    TableFlags,
+    TablePath,
+    expert_names,
+    with_flags,
+)
 from headstart.cli.reports import (
     backtest_json,
     check_report,
@@ -83,6 +91,7 @@ def evaluate(
             watch=progress,
             mapper=engine.map,
         )
+    found = replace(found, notes=(*map(with_flags, found.notes),))
     if json:
         show_json(evaluation_json(found) if reading.time is None else backtest_json(found))
     elif reading.time is not None:

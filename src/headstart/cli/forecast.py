@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from headstart.cli.flags import NO_FILE_FLAGS, FileFlags, Switch, TablePath
+from headstart.cli.flags import NO_FILE_FLAGS, FileFlags, Switch, TablePath, with_flags
 from headstart.cli.reports import check_out
 from headstart.cli.terminal import show_json, warn
 
@@ -53,4 +53,4 @@ def forecast(
         show_json({"n_rows": result.n_rows, "notes": result.notes, **listing})
         return
     for note in result.notes:
-        warn(f"Note: {note}.")
+        warn(f"Note: {with_flags(note)}.")

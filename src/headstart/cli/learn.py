@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 from headstart._utils.words import counted
-from headstart.cli.flags import NO_TABLE_FLAGS, Switch, TableFlags, TablePath, expert_names
+from headstart.cli.flags import (
+    NO_TABLE_FLAGS,
+    Switch,
+    TableFlags,
+    TablePath,
+    expert_names,
+    with_flags,
+)
 from headstart.cli.reports import check_report, save_report, table_name
 from headstart.cli.terminal import progress, receipt, say, show_json, show_table, waiting_for, warn
 from headstart.errors import InputError
@@ -125,6 +132,7 @@ def _sections(table: Path, reading: "TableOptions", learned: "LearnOutcome") -> 
     from headstart.workflows.evaluation.replay import replay
 
     found, check, name = replay(table, reading, learned, progress), learned.check, table_name(table)
+    found = found and replace(found, notes=(*map(with_flags, found.notes),))
     sections = [] if found is None else [section_of(found, name)]
     if check is None or check.error is None:
         return sections
@@ -170,7 +178,7 @@ def _show(learned: "LearnOutcome", path: Path) -> None:
         _show_check(learned.check)
     say()
     for note in learned.notes:
-        warn(f"Note: {note}.")
+        warn(f"Note: {with_flags(note)}.")
     if learned.n_dropped:
         say(f"Dropped {counted(learned.n_dropped, 'row')} with no target.")
     if learned.n_skipped:

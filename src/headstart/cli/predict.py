@@ -4,7 +4,14 @@ import sys
 from pathlib import Path
 
 from headstart._utils.words import counted
-from headstart.cli.flags import NO_FILE_FLAGS, FileFlags, Switch, TablePath, quantile_levels
+from headstart.cli.flags import (
+    NO_FILE_FLAGS,
+    FileFlags,
+    Switch,
+    TablePath,
+    quantile_levels,
+    with_flags,
+)
 from headstart.cli.reports import check_out
 from headstart.cli.terminal import progress, show_json, show_table, warn
 
@@ -83,6 +90,6 @@ def predict(
         largest = list(result.importances.items())[:_MOST_IMPORTANCES]
         show_table("What matters most in this table", ["column", "mean size of share"], largest)
     for note in result.notes:
-        warn(f"Note: {note}.")
+        warn(f"Note: {with_flags(note)}.")
     if result.n_unknown:
         warn(f"Note: the model has not seen the task of {counted(result.n_unknown, 'row')}.")

@@ -16,6 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from headstart._utils.words import printable
+from headstart.cli.flags import with_flags
 
 
 def say(text: str = "") -> None:
@@ -75,7 +76,7 @@ def _for_json(value: Any) -> Any:
         return [_for_json(item) for item in value]
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, int) else str(value)
+    return value if value is None or isinstance(value, int) else with_flags(value)
 
 
 def show_table(

@@ -12,6 +12,7 @@ from headstart.predict.families.classes import Classes
 from headstart.predict.forecasting.seasonality import Season
 from headstart.predict.preprocessing.targets import ClassLabels
 from headstart.storage.pickles import public
+from headstart.tables.binding import Named
 from headstart.tables.columns import Column
 from headstart.tables.frames import read_column
 
@@ -36,9 +37,9 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
 
     def __init__(
         self,
-        task: str | int | None = None,
+        task: Named = None,
         *,
-        time: str | int | None = None,
+        time: Named = None,
         season: Season = "auto",
         groups: Sequence[str | int] | str | int | None = None,
         experts: str | Sequence[str] = "all",

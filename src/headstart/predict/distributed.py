@@ -36,11 +36,13 @@ from headstart.predict.pipeline import Pipeline
 from headstart.predict.preprocessing.encoder import MAX_COLUMN_LEVEL_FEATURES, Encoder
 from headstart.predict.preprocessing.labels import LabelIndex, enrol_tasks
 from headstart.predict.preprocessing.scaler import Scaling
-from headstart.predict.preprocessing.schema import InputSchema
 from headstart.predict.preprocessing.targets import read_targets
 from headstart.predict.regressor import LifelongRegressor
+from headstart.tables.binding import bind, infer_schema
 from headstart.tables.columns import Column, as_labels
 from headstart.tables.frames import Frame
+from headstart.tables.names import name_order
+from headstart.tables.schema import Schema
 
 Batches = Iterable[tuple[dict[str, Column], Column]]
 
@@ -120,13 +122,14 @@ class _Part:
 
 def fit_in_batch(
     model: LifelongRegressor,
-    names: list[str],
+    shown: Schema,
     census: Census,
     partitions: Sequence[Callable[[], Batches]],
     engine: Executor,
 ) -> None:
-    """Fit a `model` of linear experts to partitions whose columns are `names`."""
-    schema = InputSchema.of(Frame(names, []), model.task)
+    """Fit a `model` of linear experts to partitions that have `shown` this schema."""
+    names = sorted(shown.required, key=name_order)
+    schema = infer_schema(Frame(names, [np.zeros(1)] * len(names), True, shown), task=model.task)
     encoder = census.encoder(schema.feature_names)
     seed = int(check_random_state(model.random_state).randint(2**31 - 1))
     state = PoolState.start(encoder, choose_pool(model.experts), Gaussian(), seed)
@@ -173,12 +176,10 @@ def fit_in_batch(
     model.pipeline = Pipeline(schema, LabelIndex.of(whole.labels), HierarchicalModel(state))
 
 
-def _reduce(
-    read: Callable[[], Batches], schema: InputSchema, encoder: Encoder, gaps: Ints
-) -> _Part:
+def _reduce(read: Callable[[], Batches], schema: Schema, encoder: Encoder, gaps: Ints) -> _Part:
     index, summaries = LabelIndex.of(), TaskStatistics.empty(len(gaps))
     for x, y in read():
-        roles = schema.split(Frame(list(x), list(x.values())), "the model")
+        roles = bind(schema, Frame(list(x), list(x.values())), "the model")
         index, tasks = enrol_tasks(index, roles.task, len(y), schema.task_name)
         runs, design = group_rows(tasks), encoder.design(encoder.values(roles.features, len(y)))
         design[:, -1] = read_targets(y)

@@ -17,25 +17,24 @@ from headstart._utils.arrays import Floats, Ints
 from headstart._utils.settings import count, several
 from headstart.aggregation.certificate import Certificate
 from headstart.errors import InputError, LimitError
-from headstart.predict.erasure import described_tasks, without_names
+from headstart.predict.erasure import without_names
 from headstart.predict.families.base import Family
 from headstart.predict.forecasting.seasonality import Season
 from headstart.predict.inspection.shapley import ranked
 from headstart.predict.model import Marginals, Predictive, Table
-from headstart.predict.monitoring.monitor import check_table, learn_checked
+from headstart.predict.monitoring.monitor import check_table, learn_checked, warn_of
 from headstart.predict.monitoring.records import TableCheck
 from headstart.predict.monitoring.shifts import future_notes, shift_notes
 from headstart.predict.pipeline import Pipeline, Settings
 from headstart.predict.preprocessing.labels import find_tasks
-from headstart.predict.preprocessing.remarks import warn_of
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.preprocessing.targets import ClassLabels
-from headstart.predict.preprocessing.times import with_zone
 from headstart.storage.pickles import PickledAsState
 from headstart.storage.records import from_plain, refuse_unknown, to_plain
 from headstart.storage.store import ModelStore
-from headstart.tables.columns import Column, label
-from headstart.tables.frames import Frame, read_column, read_frame, warn_if_misaligned
+from headstart.tables.binding import Named
+from headstart.tables.columns import Column
+from headstart.tables.frames import Frame, read_column, read_frame, warn_if_misaligned, with_index
 from headstart.tables.names import listed
 
 MAX_DRAWS = 2**27  # numbers in one sample: 1 GB
@@ -51,8 +50,8 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
 
     _kind: ClassVar[str]
 
-    task: str | int | None
-    time: str | int | None
+    task: Named
+    time: Named
     season: Season
     groups: Sequence[str | int] | str | int | None
     outside: Sequence[str | int] | str | int | None = None
@@ -85,10 +84,13 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
 
     @pipeline.setter
     def pipeline(self, pipeline: Pipeline) -> None:
-        if "_pipeline" not in vars(self) or pipeline.schema is not self._pipeline.schema:
+        if (
+            "_pipeline" not in vars(self)
+            or pipeline.schema.names is not self._pipeline.schema.names
+        ):
             self.n_features_in_ = len(pipeline.schema.names)
             self.__dict__.pop("feature_names_in_", None)
-            if pipeline.schema.named:
+            if pipeline.schema.is_named:
                 self.feature_names_in_ = np.array(pipeline.schema.names, dtype=object)
             self.metadata_: dict[str, Any] = vars(self).get("metadata_", {})
         self._pipeline: Pipeline = pipeline
@@ -103,8 +105,9 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         return tasks.size - tasks.n_dropped
 
     @property
-    def tasks_(self) -> list[str]:
-        return self.pipeline.tasks.present
+    def tasks_(self) -> list[Any]:
+        pipeline = self.pipeline
+        return list(map(pipeline.task_id, pipeline.tasks.present))
 
     @property
     def history_(self) -> list[dict[str, Any]]:
@@ -149,17 +152,21 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         -------
         dict of arrays
             `task`, `feature`, `coefficient` and `std_error`, ready for a dataframe's constructor.
+            Several id columns stand in place of `task`.
         """
         pipeline = self.pipeline
-        ids = np.fromiter(pipeline.tasks.present if tasks is None else several(tasks), object)
+        labels = pipeline.tasks.present if tasks is None else pipeline.task_labels(tasks)
         features, mean, std_error = pipeline.model.coefficients(
-            find_tasks(pipeline.tasks, ids, len(ids)), expert, pipeline.output_of(label)
+            pipeline.tasks.find(labels), expert, pipeline.output_of(label)
         )
-        return {
-            "task": ids.repeat(len(features)),
-            "feature": np.tile(np.array(features, object), len(ids)),
-            "coefficient": mean.ravel(),
-            "std_error": std_error.ravel(),
+        key, order = pipeline.schema.task, pipeline.in_table_order(features)
+        ids = {"task": np.fromiter(labels if tasks is None else several(tasks), object)}
+        if key and len(key.names) > 1:
+            ids = key.columns(labels)
+        return {name: column.repeat(len(features)) for name, column in ids.items()} | {
+            "feature": np.tile(np.array(features, object)[order], len(labels)),
+            "coefficient": mean[:, order].ravel(),
+            "std_error": std_error[:, order].ravel(),
         }
 
     def shared_basis(
@@ -172,7 +179,9 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         `expert` and `label` are as in `coefficients`.
         """
         pipeline = self.pipeline
-        return pipeline.model.shared_basis(n_directions, expert, pipeline.output_of(label))
+        table = pipeline.model.shared_basis(n_directions, expert, pipeline.output_of(label))
+        order = pipeline.in_table_order(table["feature"].tolist())
+        return {name: column[order] for name, column in table.items()}
 
     def group_effects(self, group: str | None = None, *, label: Any = None) -> dict[str, Any]:
         """Return what each level of the further groups adds, on the link's scale.
@@ -271,6 +280,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
             pipeline = self.pipeline
             schema, model, classes = pipeline.schema, pipeline.model, pipeline.classes
             texts = {source.name for source in model.encoder.sources if source.is_text}
+            names = [schema.feature_names[j] for j in pipeline.in_table_order(schema.feature_names)]
             return {
                 "kind": self._kind,
                 "family": model.family.tag,
@@ -279,9 +289,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
                 "n_features": len(model.feature_names),
                 "task": None if schema.task is None else schema.task_name,
                 "groups": [source.name for source in model.encoder.sources if source.is_group],
-                "columns": {
-                    x: "category" if x in texts else "number" for x in schema.feature_names
-                },
+                "columns": {x: "category" if x in texts else "number" for x in names},
                 "weights": self.expert_weights(),
                 "certificate": asdict(self.certificate()),
                 **({"time": self.time_summary()} if schema.time else {}),
@@ -306,8 +314,9 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
             If the model does not have one of them, or has no others. Nothing is then forgotten.
         """
         with self._turn():
-            pipeline, labels = self.pipeline, list(dict.fromkeys(map(label, several(tasks))))
-            ids, described = pipeline.tasks.find(labels), described_tasks(self.metadata_)
+            pipeline = self.pipeline
+            labels = list(dict.fromkeys(pipeline.task_labels(tasks)))
+            ids, described = pipeline.tasks.find(labels), pipeline.schema.described_tasks
             absent = [name for name, own in zip(labels, ids, strict=True) if own < 0]
             if unknown := [name for name in absent if name not in described]:
                 raise InputError(f"the model has no task {listed(unknown)}: nothing was forgotten")
@@ -369,7 +378,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         """Return the family, or None to let the data weigh several, and any classes."""
         raise NotImplementedError
 
-    def _start(self, frame: Frame, target: Column, classes: Any) -> Pipeline:
+    def _start(self, frame: Frame, y: Any, target: Column, classes: Any) -> Pipeline:
         family, labels = self._likelihood(target, classes)
         settings = Settings(
             task=self.task,
@@ -383,7 +392,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
             family=family,
             seed=int(check_random_state(self.random_state).randint(2**31 - 1)),
         )
-        return Pipeline.start(frame, target, labels, settings)
+        return Pipeline.start(frame, y, target, labels, settings)
 
     def _target(self, frame: Frame, X: Any, y: Any, sample_weight: Any) -> Column:
         if y is None:
@@ -410,11 +419,12 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         with self._turn():
             afresh = afresh or not self.__sklearn_is_fitted__()
             if afresh:
-                frame = with_zone(read_frame(X, kinds_known=False), X, self.time)
+                named = self.task, self.time, self.groups
+                frame = read_frame(with_index(X, [x for each in named for x in several(each)]))
             else:
                 frame = self.pipeline.frame(X)
             target = self._target(frame, X, y, sample_weight)
-            before = self._start(frame, target, classes) if afresh else self.pipeline
+            before = self._start(frame, y, target, classes) if afresh else self.pipeline
             if classes is not None and before.classes:
                 before.classes.require(read_column(classes))
             if (model := before.model.with_ceiling(self.max_kept_rows)) is not before.model:

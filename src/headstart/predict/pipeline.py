@@ -1,14 +1,17 @@
 """A model together with the way from a user's table to its rows."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
+from headstart._utils.callers import warn
 from headstart._utils.settings import several
-from headstart.errors import InputError, LimitError
+from headstart.errors import InputError, LimitError, Setting
 from headstart.predict.families.base import Family
 from headstart.predict.forecasting.future import FutureTable, future_rows
 from headstart.predict.forecasting.model import Forecaster
@@ -26,20 +29,18 @@ from headstart.predict.preprocessing.labels import (
     find_tasks,
     with_sorted_tasks,
 )
-from headstart.predict.preprocessing.remarks import (
-    rounded_note,
-    unused_note,
-    warn_of,
-    without_row_numbers,
-)
 from headstart.predict.preprocessing.rows import Rows, read_factors, read_weights, refuse_rows
-from headstart.predict.preprocessing.schema import InputSchema, Roles
 from headstart.predict.preprocessing.targets import ClassLabels, read_targets
-from headstart.predict.preprocessing.times import TimeColumn, with_zone
 from headstart.storage.records import store_by_tag
+from headstart.tables import binding
+from headstart.tables.binding import Named, Roles
 from headstart.tables.columns import Column, as_labels
-from headstart.tables.frames import Frame, read_frame
+from headstart.tables.diagnostics import rounded_ids
+from headstart.tables.frames import Frame, read_frame, with_index
+from headstart.tables.keys import TaskKey
 from headstart.tables.names import listed
+from headstart.tables.schema import Schema
+from headstart.tables.time_column import TimeColumn
 
 MAX_SHARES = 2**27  # numbers in one explanation: 1 GB
 BASE, TASK = "base", "task"  # the shares of an explanation that belong to no column
@@ -51,13 +52,13 @@ store_by_tag(Model, {kind.tag: kind for kind in (HierarchicalModel, ReducedModel
 class Settings(NamedTuple):
     """The settings that a first table fixes, as the estimators document them."""
 
-    task: str | int | None
-    time: str | int | None
+    task: Named
+    time: Named
     season: Season
     exposure: str | int | None
-    groups: Sequence[str | int] | str | int | None
-    categorical: Sequence[str | int] | None
-    outside: Sequence[str | int] | str | int | None
+    groups: Named
+    categorical: Named
+    outside: Named
     experts: str | Sequence[str]
     family: Family | None
     seed: int
@@ -78,7 +79,7 @@ class Pipeline:
         How each of the latest tables was predicted before it was learned.
     """
 
-    schema: InputSchema
+    schema: Schema
     tasks: LabelIndex
     model: Model
     classes: ClassLabels | None = None
@@ -86,25 +87,38 @@ class Pipeline:
 
     @classmethod
     def start(
-        cls, frame: Frame, target: Column, classes: ClassLabels | None, settings: Settings
+        cls, frame: Frame, y: Any, target: Column, classes: ClassLabels | None, settings: Settings
     ) -> Self:
         """Give a first table's columns their roles, and choose the kind of model."""
-        schema = _with_time(
-            InputSchema.of(frame, settings.task, settings.exposure), frame, settings
+        season = settings.season
+        if settings.time is None and season is not None and not np.array_equal(season, "auto"):
+            raise InputError(
+                Setting("season", season), " needs a column named as ", Setting("time")
+            )
+        schema = binding.infer_schema(
+            frame,
+            task=settings.task,
+            time=settings.time,
+            exposure=settings.exposure,
+            groups=settings.groups,
+            categorical=settings.categorical,
+            numeric=settings.outside,
         )
-        categorical, groups, outside = (
-            [schema.names[schema.position(x)] for x in ([] if named is None else several(named))]
-            for named in (settings.categorical, settings.groups, settings.outside)
+        labelled, outside = (
+            [schema.name_of(x) for x in ([] if named is None else several(named))]
+            for named in (settings.categorical, settings.outside)
         )
-        for setting, names, others in ("groups", groups, []), ("outside", outside, groups):
-            taken = {*others, schema.time and schema.time.name}
-            if wrong := [x for x in names if x not in schema.feature_names or x in taken]:
-                raise InputError(
-                    f"column {wrong[0]!r} already has another role: take it out of {setting}"
-                )
+        groups = [*schema.groups, *(x for x in schema.task_names if x in schema.feature_names)]
+        if wrong := [
+            x for x in outside if x not in schema.specs or x in (*groups, schema.exposure)
+        ]:
+            problem = f"column {wrong[0]!r} already has another role: take it out of "
+            raise InputError(problem, Setting("outside"), column=wrong[0])
         targets = classes.encode(target) if classes else read_targets(target)
-        schema = without_row_numbers(schema, frame, targets, {*categorical, *groups, *outside})
-        names, columns = schema.feature_names, schema.split(frame, "").features
+        asked = {*labelled, *groups, *outside}
+        schema = binding.without_giveaways(schema, frame, y, target, targets, asked)
+        names, columns = schema.feature_names, binding.bind(schema, frame, "").features
+        categorical = schema.named("category")
         pool, has_exposure = choose_pool(settings.experts), schema.exposure is not None
 
         def hierarchical(encoder: Encoder) -> HierarchicalModel:
@@ -117,10 +131,6 @@ class Pipeline:
 
         model: Model
         if schema.time is not None:
-            if schema.time.name in categorical:
-                raise InputError(
-                    f"column {schema.time.name!r} cannot be both the time and categorical"
-                )
             model = Forecaster.start(
                 encoder_of(names, columns),
                 settings.family,
@@ -147,28 +157,59 @@ class Pipeline:
     @property
     def column_names(self) -> list[str]:
         """The names of the features, and then the exposure's."""
-        schema = self.schema
-        exposure = "" if schema.exposure is None else schema.names[schema.exposure]
-        return [*schema.feature_names, exposure]
+        return [*self.schema.feature_names, self.schema.exposure or ""]
 
     @property
     def share_names(self) -> list[str]:
         """The keys of an explanation. The time's share is part of the base."""
-        schema = self.schema
-        names = [x for x in schema.feature_names if not schema.time or x != schema.time.name]
+        names = (self._explained[j] for j in self._shares_order)
         own = [f"{name} (column)" if name in (BASE, TASK) else name for name in names]
-        return [BASE, *own] if schema.task is None else [BASE, TASK, *own]
+        return [BASE, *own] if self.schema.task is None else [BASE, TASK, *own]
+
+    @cached_property
+    def _explained(self) -> list[str]:
+        time = self.schema.time
+        return [name for name in self.schema.feature_names if not time or name != time.name]
+
+    @property
+    def _shares_order(self) -> list[int]:
+        return self.in_table_order(self._explained)
 
     def frame(self, X: Any) -> Frame:
         """Read any table as one whose columns' kinds are known."""
         if isinstance(X, Frame):
             return X
-        time = self.schema.time
-        return with_zone(read_frame(X, kinds_known=True), X, time.name if time else None)
+        frame = read_frame(with_index(X, self.schema.names), kinds_known=True)
+        binding.warn_of_names(self.schema, frame, self._owner)
+        return frame
 
     def roles(self, frame: Frame) -> Roles:
-        owner = "LifelongClassifier" if self.classes else "LifelongRegressor"
-        return self.schema.split(frame, owner)
+        return binding.bind(self.schema, frame, self._owner)
+
+    def task_id(self, label: str) -> Any:
+        """Return a task as users are shown it: its id as text, or a tuple of several ids."""
+        key = self.schema.task
+        return label if key is None or len(key.names) == 1 else (*(x[0] for x in key.ids([label])),)
+
+    def task_labels(self, tasks: Any) -> list[str | None]:
+        """Return the labels of one task or several, as users name them."""
+        key = self.schema.task or TaskKey(("",))
+        is_one = isinstance(tasks, tuple) and len(tasks) == len(key.names) > 1
+        is_one = is_one and not any(isinstance(each, tuple | list) for each in tasks)
+        return list(map(key.label, [tasks] if is_one else several(tasks)))
+
+    def in_table_order(self, features: Sequence[str]) -> list[int]:
+        """Return the order in which to show features, such as "colour=red": that of X's columns."""
+        places = {name: j for j, name in enumerate(self.schema.names)}
+
+        def place(feature: str) -> tuple[bool, int]:
+            if feature in places or feature == features[0] == "intercept":
+                return False, places.get(feature, -1)
+            ends = (match.start() for match in re.finditer("=| is missing$", feature))
+            own = (places[feature[:end]] for end in ends if feature[:end] in places)
+            return True, next(own, len(places))
+
+        return sorted(range(len(features)), key=lambda j: place(features[j]))
 
     def targets(self, column: Column) -> Floats:
         return self.classes.encode(column) if self.classes else read_targets(column)
@@ -190,16 +231,22 @@ class Pipeline:
         self, frame: Frame, targets: Floats, sample_weight: Any, n_threads: int, *, predicts: bool
     ) -> tuple[Self, Marginals | None]:
         """Return the pipeline after these rows and, if it `predicts`, what it expected of them."""
-        roles = self.roles(frame)
-        model = self.model.meet(roles.features)
+        schema, earned = binding.updated(self.schema, frame, targets)
+        roles = binding.bind(schema, frame, self._owner)
+        if schema.time is not None and roles.time is not None:
+            schema = replace(schema, time=schema.time.meet(roles.time))
+        model = self.model.with_columns(earned, True, n_threads) if earned else self.model
+        model = model.meet(roles.features)
         tasks, rows, counted = self._enrolled(model, roles, targets, sample_weight)
-        if not frame.is_checked:
-            rounded = rounded_note(self.schema.task_name, roles.task, self.tasks, tasks)
-            warn_of([unused_note(self.schema, frame), rounded])
+        if not frame.is_checked and roles.task is not None and tasks.size > self.tasks.size:
+            new = filter(None, tasks.labels[self.tasks.size : tasks.size])
+            ids = roles.task if roles.task.dtype.kind == "f" else new
+            if note := rounded_ids(schema.task_name, ids):
+                warn(note)
         model, expected = model.learn(rows.take(counted), n_threads, predicts=predicts)
         if expected is not None and not isinstance(counted, slice):
             expected = Piecewise((rows.size, *expected.mean.shape[1:]), [(counted, expected)])
-        return type(self)(self.schema, tasks, model, self.classes, self.history), expected
+        return type(self)(schema, tasks, model, self.classes, self.history), expected
 
     def recorded(self, score: TableScore) -> Self:
         """Return the pipeline with one more table in its history."""
@@ -217,13 +264,12 @@ class Pipeline:
     def with_columns(self, names: list[str], categorical: bool, n_threads: int) -> Self:
         """Return the pipeline with more features, which count as missing in all earlier rows."""
         schema = self.schema
-        used = {name for j, name in enumerate(schema.names) if j not in schema.left_out}
-        if known := [name for name in names if name in used]:
+        if known := [name for name in names if name in schema.required]:
             raise InputError(f"the model already has {listed(known)}")
         if len(self.model.encoder.sources) + len(names) > MAX_UNREDUCED:
             raise LimitError(f"columns can be added only up to the limit of {MAX_UNREDUCED}")
         model = self.model.with_columns(names, categorical, n_threads)
-        return replace(self, schema=schema.with_columns(names), model=model)
+        return replace(self, schema=schema.with_columns(names, categorical), model=model)
 
     def packed(self) -> Self:
         """Return the pipeline with nothing in it that is no longer current, to be stored."""
@@ -231,7 +277,7 @@ class Pipeline:
 
     def explain(self, rows: Rows, label: Any, n_threads: int) -> dict[str, Floats]:
         """Return the shares of each row's prediction, under `share_names`."""
-        names = self.share_names
+        names, order = self.share_names, self._shares_order
         if rows.size * len(names) > MAX_SHARES:
             raise LimitError(
                 f"{len(names):,} shares of {rows.size:,} rows are past the limit of {MAX_SHARES:,} "
@@ -240,19 +286,15 @@ class Pipeline:
         classes = self._classes_to_explain(rows, label, n_threads)
         base, task, columns = self.model.explain(rows, classes, n_threads)
         first = [base + task] if self.schema.task is None else [base, task]
-        return dict(zip(names, [*first, *columns], strict=True))
+        return dict(zip(names, [*first, *(columns[j] for j in order)], strict=True))
 
     def future(self, frame: Frame) -> tuple[FutureTable, Column]:
         """Read a table of future values, which may lack columns. Also return each row's task."""
         schema, absent = self.schema, list[str]()
-        if schema.named and frame.names is not None:
-            keys = schema.task_name, self.forecaster[1].name
-            absent = [name for name in schema.names if name not in (*frame.names, *keys)]
-            fills = [
-                np.full(len(frame), 1.0 if schema.position(name) == schema.exposure else np.nan)
-                for name in absent
-            ]
-            frame = Frame([*frame.names, *absent], [*frame.columns, *fills])
+        if schema.is_named and frame.names is not None:
+            absent = [name for name in schema.specs if name not in frame.names]
+            fills = [np.full(len(frame), 1.0 if x == schema.exposure else np.nan) for x in absent]
+            frame = replace(frame, names=[*frame.names, *absent], columns=[*frame.columns, *fills])
         has = np.array([name not in absent for name in self.column_names])
         table, task = FutureTable(self.rows(frame), has), self.roles(frame).task
         if task is None:
@@ -270,6 +312,10 @@ class Pipeline:
         assert rows.time is not None
         tasks = np.array(labels, object)[rows.task] if future is None else future[1][sources]
         return {"task": tasks, "time": time.write(rows.time)}, rows
+
+    @property
+    def _owner(self) -> str:
+        return "LifelongClassifier" if self.classes else "LifelongRegressor"
 
     def _encoded(self, model: Model, roles: Roles, tasks: Ints) -> Rows:
         rows = model.encode(roles.features, tasks)
@@ -318,15 +364,3 @@ class Pipeline:
         if len(self.classes.values) == 2:
             return np.ones(rows.size, np.int64)
         return np.asarray(self.model.predict(rows, n_threads).mean.argmax(axis=1))
-
-
-def _with_time(schema: InputSchema, frame: Frame, settings: Settings) -> InputSchema:
-    if settings.time is None:
-        if settings.season is not None and not np.array_equal(settings.season, "auto"):
-            raise InputError(f"season={settings.season!r} needs a time column: name one as time=")
-        return schema
-    position = schema.position(settings.time)
-    name = schema.names[position]
-    if name not in schema.feature_names:
-        raise InputError(f"column {name!r} cannot be the time and have another role")
-    return replace(schema, time=TimeColumn.start(name, frame.columns[position]))

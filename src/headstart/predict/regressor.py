@@ -14,6 +14,7 @@ from headstart.predict.families.base import Family
 from headstart.predict.families.registry import named_family
 from headstart.predict.forecasting.seasonality import Season
 from headstart.storage.pickles import public
+from headstart.tables.binding import Named
 from headstart.tables.columns import Column
 
 
@@ -27,12 +28,13 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
 
     Parameters
     ----------
-    task : str or int, optional
+    task : str, int or a list of them, optional
         The name or position of the column of X that says which task a row belongs to.
-        Without one, all rows are one task.
-    time : str or int, optional
+        Without one, all rows are one task. Of several columns, each also serves as a group.
+    time : str, int or a list of them, optional
         The column of X that says when a row happened: dates, periods, durations or numbers. Tasks
-        may then move in time, and each row is predicted from its task's earlier rows.
+        may then move in time, and each row is predicted from its task's earlier rows. Several
+        columns, such as ["year", "week"], make one time.
     season : "auto", None, a period or a list of periods, default "auto"
         With `time`, the seasons: numbers of steps such as 52, or lengths such as "week". "auto"
         finds them from the calendar and the data.
@@ -58,8 +60,8 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
     Attributes
     ----------
     n_rows_, n_tasks_ : int
-    tasks_ : list of str
-        Task ids as text, in order of first appearance.
+    tasks_ : list
+        Task ids as text, or tuples of several, in order of first appearance.
     family_ : str
         The family in use.
     loss_scale_ : float
@@ -83,9 +85,9 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
 
     def __init__(
         self,
-        task: str | int | None = None,
+        task: Named = None,
         *,
-        time: str | int | None = None,
+        time: Named = None,
         season: Season = "auto",
         family: str = "auto",
         exposure: str | int | None = None,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence, Set
 
 import polars as pl
 
-from headstart.errors import InputError, LimitError
+from headstart.errors import InputError, LimitError, Setting
 from headstart.tables.dtypes import stripped
 from headstart.tables.inference import MOST_LABELS, ColumnReader
 from headstart.tables.names import listed, quoted
@@ -47,14 +47,15 @@ def choose_classes(target: ColumnReader, options: TableOptions) -> tuple[str | i
     if len(spellings) > MOST_LABELS:
         raise LimitError(
             f"{where}: the target has over {MOST_LABELS:,} different values, too many for "
-            "classes; if it holds numbers, give --kind regression"
+            "classes; if it holds numbers, give ",
+            Setting("kind", "regression"),
         )
     if len(spellings) == 1:
         (only,) = spellings.values()
         pair = next((pair for pair in _OPPOSITES if only.lower() in pair), None)
         if pair is None:
             raise OneClassError(
-                f"{where}: the only class is {quoted(only)}; add more with --classes"
+                f"{where}: the only class is {quoted(only)}; add more with ", Setting("classes")
             )
         case = str.upper if only.isupper() else str.title if only.istitle() else str.lower
         spellings = _first_spellings(map(case, pair))
@@ -71,8 +72,10 @@ def check_classes(target: ColumnReader, classes: Sequence[object]) -> None:
             raise target.grid.fault(
                 row,
                 target.position,
-                f"{quoted(label)} is not one of the model's classes, {listed(classes)}. "
-                "Correct it, or start a model that has them all with --classes",
+                f"is not one of the model's classes, {listed(classes)}. "
+                "Correct it, or start a model that has them all with ",
+                Setting("classes"),
+                value=label,
             )
 
 

@@ -5,11 +5,12 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Number, Real
 from typing import Any, TypeAlias
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
 
-from headstart._utils.arrays import Floats, Ints
+from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.errors import InputError
 
 Column: TypeAlias = NDArray[Any]
@@ -38,6 +39,8 @@ def label(value: object) -> str | None:
         return None
     if not isinstance(value, np.ndarray) and value != value:
         return None
+    if isinstance(value, bytes) and len(value) == 16 and not value.isascii():
+        return str(UUID(bytes=value))  # as Arrow and Parquet hold one
     if isinstance(value, _FRACTIONS):
         return str(int(value) if math.isfinite(value) and value == int(value) else value)
     if isinstance(value, date | np.datetime64):
@@ -66,6 +69,18 @@ def as_labels(column: Column) -> tuple[Ints, list[str | None]]:
     if len(codes) < len(column):
         codes = np.repeat(codes, np.diff(starts, append=len(column)))
     return codes, list(positions)
+
+
+def is_missing(column: Column) -> Bools:
+    if column.dtype.kind not in "OU":
+        return np.asarray(np.isnan(column))
+    codes, labels = as_labels(column)
+    return np.array([text is None for text in labels], bool)[codes]
+
+
+def first_value(column: Column) -> object:
+    """Return the first cell that is not missing, or None."""
+    return next((cell for cell in column if label(cell) is not None), None)
 
 
 def holds_text(column: Column) -> bool | None:

@@ -1,7 +1,7 @@
 """A table whose cells have been checked, served in batches."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -13,17 +13,18 @@ import polars as pl
 from numpy.typing import NDArray
 
 from headstart._utils.arrays import Floats, Ints
-from headstart.errors import RowError
+from headstart.errors import HeadstartWarning, RowError
 from headstart.tables import diagnostics
 from headstart.tables.classes import (
     class_key,
 )
+from headstart.tables.columns import Column
 from headstart.tables.dtypes import DURATION
 from headstart.tables.frames import CheckedColumns
 from headstart.tables.inference import MOST_LABELS, ColumnReader, TaskReader, TimeReader
 from headstart.tables.names import listed
 from headstart.tables.readers.grid import Chunk, Grid, chunk_rows
-from headstart.tables.schema import TableSchema
+from headstart.tables.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -33,51 +34,76 @@ class TableBatch:
     `lines` are the rows' numbers in their file.
     """
 
-    x: dict[str, NDArray[Any]]
+    x: CheckedColumns
     y: NDArray[Any]
     weight: Floats | None = None
     lines: Ints | None = None
+
+    @property
+    def tasks(self) -> Column:
+        """A column whose labels are the rows' tasks."""
+        tasks = self.x.schema.tasks_in(self.x) if self.x.schema else None
+        return np.zeros(len(self.y), np.int64) if tasks is None else tasks
 
 
 @dataclass
 class Dataset:
     """A table in which every cell has been checked. Rows with no target are left out.
 
-    `advice` suggests flags that may suit the table better.
+    Attributes
+    ----------
+    ids, times
+        A reader for each of the task's columns, and for each of the time's.
+    clock
+        Where there is no time, the column in whose order the rows are learned.
+    remarks
+        What checking the table has shown of its columns.
+    advice
+        Settings that may suit the table better.
     """
 
     grid: Grid
-    layout: TableSchema
-    task: TaskReader | None
+    schema: Schema
+    ids: list[TaskReader]
+    times: list[TimeReader]
     features: list[ColumnReader]
     target: ColumnReader | None = None
     clock: ColumnReader | None = None
-    time: TimeReader | None = None
     weight: ColumnReader | None = None
     n_rows: int = 0
     n_dropped: int = 0
-    advice: list[str] = field(default_factory=list)
+    remarks: list[HeadstartWarning] = field(default_factory=list)
+    advice: list[HeadstartWarning] = field(default_factory=list)
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[HeadstartWarning]:
         """What the user should know about the reading."""
-        labels = {column.name: column.labels for column in self.layout.columns}
-        earlier: dict[str, Sequence[str]] = {r.name: r.earlier_labels for r in self.features}
-        if self.task is not None:
-            labels[self.task.name], earlier[self.task.name] = (*self.task.labels,), self.task.known
+        labels = {r.name: [*r.labels] for r in self.features if r.kind == "category"}
+        labels |= {reader.name: [*reader.labels] for reader in self.ids}
+        earlier = {**self.schema.known_labels, **{r.name: r.known for r in self.ids}}
         if self.target is not None:
-            labels[self.target.name] = tuple(map(str, self.layout.classes))
+            labels[self.target.name] = list(map(str, self.schema.classes))
             earlier[self.target.name] = labels[self.target.name] * self.target.is_remembered
         new = [r for r in self.features if self.target and not r.is_remembered]
-        notes = [*self.grid.notes.values(), *diagnostics.rounded(labels)]
-        notes += diagnostics.lookalikes(labels, earlier)
+        notes = [*map(HeadstartWarning, self.grid.notes.values()), *self.remarks]
+        notes += [*diagnostics.rounded(labels), *diagnostics.lookalikes(labels, earlier)]
         if self.target is not None and not self.target.is_remembered:
             notes += diagnostics.times_as_classes(self.target)
-        return notes + diagnostics.constants(new)
+        return [*notes, *diagnostics.constants(new)]
 
     @property
     def exposure(self) -> ColumnReader | None:
-        return next((r for r in self.features if r.name == self.layout.exposure), None)
+        return next((r for r in self.features if r.name == self.schema.exposure), None)
+
+    def task_ids(self, chunk: Chunk) -> pl.Series:
+        """Return each row's task as its label."""
+        ids = [reader.read(chunk.columns[reader.position]).cast(pl.String) for reader in self.ids]
+        if len(ids) == 1:
+            return ids[0]
+        if self.schema.task is None:
+            return pl.repeat("", len(chunk.rows), eager=True)
+        labels = self.schema.task.labels([column.to_numpy() for column in ids])
+        return pl.Series(labels.tolist(), dtype=pl.String)
 
     def chunks(self) -> Iterator[Chunk]:
         """Yield the rows as the file has them."""
@@ -86,13 +112,17 @@ class Dataset:
     def batches(self, chunks: Iterator[Chunk] | None = None) -> Iterator[TableBatch]:
         """Yield `chunks`, by default all rows, in the order in which they are to be learned."""
         chunks = self.chunks() if chunks is None else chunks
-        if self.clock is not None:
+        if self.clock is not None or self.times:
             chunks = in_order(chunks, self._when)
-        if self.time is not None:  # a later batch's row at the same time would be a correction
+        if self.times:  # a later batch's row at the same time would be a correction
             chunks = ties_together(chunks, self._when)
         return map(self.batch, chunks)
 
     def _when(self, chunk: Chunk) -> pl.Series:
+        if self.schema.time is not None:
+            columns = [reader.values(chunk.columns[reader.position]) for reader in self.times]
+            with self.naming_lines(chunk.rows):
+                return pl.Series(self.schema.time.stamps(columns)[:, 0])
         assert self.clock is not None
         return self.clock.read(chunk.columns[self.clock.position])
 
@@ -112,38 +142,30 @@ class Dataset:
             yield
         except RowError as error:
             readers = {"target": self.target, "weight": self.weight, "exposure": self.exposure}
-            if (reader := readers.get(error.role)) is None:
+            named = (r for r in self.times if error.column in (r.name, None) or r is self.times[-1])
+            if (reader := (readers | {"time": next(named, None)}).get(error.role)) is None:
                 raise
             line = error.row if lines is None else lines[error.row]
-            raise self.grid.fault(line, reader.position, error.problem) from None
+            raise self.grid.fault(line, reader.position, error.problem, *error.advice) from None
 
-    def x(self, chunk: Chunk) -> dict[str, NDArray[Any]]:
-        """Return the task and the features, under the model's names for them."""
-        readers: list[TaskReader | ColumnReader] = [self.task] if self.task else []
+    def x(self, chunk: Chunk) -> CheckedColumns:
+        """Return the task, the features and the time, under the model's names for them."""
+        readers: list[TaskReader | ColumnReader] = [*self.ids]
         readers += [reader for reader in self.features if reader.kind != "ignored"]
-        values = {r.name: r.read(chunk.columns[r.position]) for r in readers}
-        for reader in self.features:
-            if reader.by_task and self.task is not None:
-                own = values[reader.name]
-                given = (
-                    values[self.task.name]
-                    .cast(pl.String)
-                    .replace_strict(reader.by_task, default=None, return_dtype=own.dtype)
-                )
-                values[reader.name] = own.fill_null(given)
-        x = CheckedColumns({name: column.to_numpy() for name, column in values.items()})
-        if self.time is not None:
-            x[self.time.name] = self.time.values(chunk.columns[self.time.position])
-        for name in self.layout.named("empty"):
+        x = {r.name: r.read(chunk.columns[r.position]).to_numpy() for r in readers}
+        for reader in (reader for reader in self.features if reader.by_task and self.ids):
+            x[reader.name] = reader.column.filled(x[reader.name], self.task_ids(chunk).to_numpy())
+        x |= {reader.name: reader.values(chunk.columns[reader.position]) for reader in self.times}
+        for name in self.schema.named("empty"):
             x.setdefault(name, np.full(len(chunk.rows), np.nan))
-        return x
+        return CheckedColumns(x, self.schema)
 
     def y(self, chunk: Chunk) -> NDArray[Any]:
-        """Return the targets: floats, or members of `layout.classes`."""
+        """Return the targets: floats, or members of `schema.classes`."""
         assert self.target is not None
         values = self.target.read(chunk.columns[self.target.position])
-        if self.layout.classes:
-            classes = {class_key(label): label for label in self.layout.classes}
+        if self.schema.classes:
+            classes = {class_key(label): label for label in self.schema.classes}
             labels = values.unique().to_list()
             values = values.replace_strict(labels, [classes[class_key(v)] for v in labels])
         return values.to_numpy()
@@ -173,16 +195,16 @@ class Reading:
 
 def readings(data: Dataset) -> list[Reading]:
     """Return a line for the task, the target and each of the other columns."""
-    lines = [Reading(data.task.name, "task", 0, "")] if data.task else []
+    lines = [Reading(reader.name, "task", 0, "") for reader in data.ids]
     if (target := data.target) is not None:
-        classes = data.layout.classes
+        classes = data.schema.classes
         detail = f"classes {listed(classes)}" if classes else _detail(target) or "a number"
         lines.append(Reading(target.name, "target", data.n_dropped, detail))
-    if (time := data.time) is not None:
-        lines.append(Reading(time.name, "time", 0, _time_detail(time)))
+    lines += [Reading(reader.name, "time", 0, _time_detail(reader)) for reader in data.times]
     if (weight := data.weight) is not None:
         lines.append(Reading(weight.name, "weight", 0, _detail(weight)))
-    role = dict.fromkeys(data.layout.groups, "group") | {data.layout.exposure or "": "exposure"}
+    role = dict.fromkeys(data.schema.groups, "group") | {data.schema.exposure or "": "exposure"}
+    role |= dict.fromkeys(data.schema.named("distinct"), "ignored")
     return lines + [
         Reading(r.name, role.get(r.name, r.kind), r.n_missing, _detail(r)) for r in data.features
     ]

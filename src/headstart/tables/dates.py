@@ -10,7 +10,7 @@ DATE_ORDERS = ("day-first", "month-first")
 _DAY = 86_400.0
 _STAMP = r"^(.*?[0-9]),?[T ]+([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9](?:[.,][0-9]+)?))?(.*)$"
 _MONTHS = "january february march april may june july august september october november december"
-_MONTH_NUMBERS = {
+MONTH_NUMBERS = {
     name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)
 }
 _TIME = (
@@ -94,7 +94,7 @@ def to_moment(cell: str, order: str) -> datetime | None:
     try:
         if "week" in parts:
             return datetime.fromisocalendar(year, int(parts["week"]), int(parts.get("weekday", 1)))
-        date = f"{year:04}-{_MONTH_NUMBERS.get(month) or int(month):02}-{int(day):02}"
+        date = f"{year:04}-{MONTH_NUMBERS.get(month) or int(month):02}-{int(day):02}"
         return datetime.fromisoformat(f"{date}T{hour:02}{parts.get('rest', '')}{zone}")
     except ValueError:
         return None

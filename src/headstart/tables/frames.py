@@ -1,36 +1,64 @@
 """Take the columns out of a dataframe, a matrix or a dict."""
 
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from headstart._utils.arrays import Ints
-from headstart._utils.callers import callers_level
-from headstart.errors import InputError
-from headstart.tables.columns import LARGEST, Column, as_labels, check_size
+from headstart._utils.callers import warn
+from headstart.errors import InputError, MisalignedWarning
+from headstart.tables.columns import LARGEST, Column, as_labels, check_size, first_value
+
+if TYPE_CHECKING:
+    from headstart.tables.schema import Schema
 
 _LARGEST_EXACT = 2**53  # of the whole numbers that a float holds
 
 
 class CheckedColumns(dict[str, Column]):
-    """Columns from a file. Its reader has chosen them and said what there is to say of them."""
+    """Columns of which all that there is to say has been said, with the `schema` of their file."""
+
+    def __init__(self, columns: Mapping[str, Column], schema: "Schema | None" = None) -> None:
+        super().__init__(columns)
+        self.schema = schema
 
 
 @dataclass(frozen=True)
 class Frame:
-    """Columns of one length. An array's have no `names`. `CheckedColumns` are `is_checked`."""
+    """Columns of one length. An array's have no `names`.
+
+    Attributes
+    ----------
+    is_checked, schema
+        From `CheckedColumns`.
+    zoned
+        By position, the series whose times have a zone. Their columns are in UTC.
+    categories
+        By position, the first value of each series whose type is categorical. Its column is text.
+    """
 
     names: list[str] | None
     columns: Sequence[Column]
     is_checked: bool = False
+    schema: "Schema | None" = None
+    zoned: Mapping[int, Any] = field(default_factory=dict)
+    categories: Mapping[int, object] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.columns[0])
+
+    def as_given(self, position: int) -> Any:
+        """Return a column, or its series if that has a time zone."""
+        return self.zoned[position] if position in self.zoned else self.columns[position]
+
+    def first_value(self, position: int) -> object:
+        if position in self.categories:
+            return self.categories[position]
+        return first_value(self.columns[position])
 
 
 def read_frame(table: Any, *, kinds_known: bool = False) -> Frame:
@@ -40,7 +68,8 @@ def read_frame(table: Any, *, kinds_known: bool = False) -> Frame:
 
     With `kinds_known`, the caller has no use for column types, which are slow to get from pandas.
     """
-    names: list[str] | None = None
+    if isinstance(table, Frame):
+        return table
     if isinstance(table, list | tuple) and table and isinstance(table[0], Mapping):
         table = _by_column(table)
     if isinstance(table, np.ndarray):
@@ -48,27 +77,58 @@ def read_frame(table: Any, *, kinds_known: bool = False) -> Frame:
         return Frame(None, list(matrix.T if matrix.dtype.kind in "fU" else map(_read, matrix.T)))
     if hasattr(table, "tocsr"):
         return Frame(None, SparseColumns(table))
+    series: dict[int, Any] = {}
     if isinstance(table, Mapping):
-        names, columns = list(map(str, table)), list(map(_read, table.values()))
+        names, columns = list(map(str, table)), []
+        for j, values in enumerate(table.values()):
+            if _is_series(values):
+                series[j] = nw.from_native(values, series_only=True)
+            columns.append(_unwrap(series[j]) if j in series else _read(values))
         if any(column.ndim == 0 for column in columns):
             n_rows = max(len(column) if column.ndim else 1 for column in columns)
             columns = [column if column.ndim else column.repeat(n_rows) for column in columns]
     elif kinds_known and (cells := _plain_row(table)):
         names = list(map(str, table.columns.tolist()))
         columns = [np.array([cell], object if type(cell) is str else None) for cell in cells]
-    elif nw.dependencies.is_into_dataframe(table):
-        try:
-            frame = nw.from_native(table, eager_only=True)
-        except nw.exceptions.DuplicateError as error:
-            raise InputError(" ".join(str(error).split())) from None
-        names, columns = list(map(str, frame.columns)), list(map(_unwrap, frame.iter_columns()))
+    elif (frame := _as_dataframe(table)) is not None:
+        series = dict(enumerate(frame.iter_columns()))
+        names, columns = list(map(str, frame.columns)), list(map(_unwrap, series.values()))
     else:
         return read_frame(_as_matrix(table))
     if not columns or not columns[0].size:
         raise InputError("X is empty: it needs at least one row and one column")
     if any(column.ndim != 1 or len(column) != columns[0].size for column in columns):
         raise InputError("the columns of X must be flat and of one length")
-    return Frame(names, columns, isinstance(table, CheckedColumns))
+    if isinstance(table, CheckedColumns):
+        return Frame(names, columns, True, table.schema)
+    zoned, categories = {}, {}
+    for j, each in series.items():
+        if columns[j].dtype.kind == "M" and getattr(each.dtype, "time_zone", None):
+            zoned[j] = each.to_native()
+        elif columns[j].dtype == object and _is_categorical(each):
+            categories[j] = next(iter(each.drop_nulls().head(1).to_list()), None)
+    return Frame(names, columns, zoned=zoned, categories=categories)
+
+
+def _as_dataframe(table: Any) -> nw.DataFrame[Any] | None:
+    """Return any library's table with its rows at hand. A lazy one's query is run."""
+    if nw.dependencies.get_duckdb() and hasattr(table, "pl"):
+        table = table.pl()
+    try:
+        frame = nw.from_native(table, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise InputError(" ".join(str(error).split())) from None
+    if isinstance(frame, nw.LazyFrame):
+        return frame.collect()
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def with_index(table: Any, wanted: Collection[object]) -> Any:
+    """Return a pandas frame with the `wanted` levels of its index as its last columns."""
+    if not nw.dependencies.is_pandas_dataframe(table) or table.index.names == [None]:
+        return table
+    levels = [x for x in table.index.names if x in wanted and x not in table.columns]
+    return table.assign(**{x: table.index.get_level_values(x) for x in levels}) if levels else table
 
 
 def read_column(values: Any) -> Column:
@@ -98,10 +158,11 @@ def warn_if_misaligned(X: Any, **others: Any) -> None:
             continue
         was_reset = any(each.tolist() == list(range(len(each))) for each in (index, first))
         if set(index) == set(first) or not was_reset:
-            warnings.warn(
-                f"{first_name} and {name} have different pandas indexes, and rows are paired by "
-                f"position: if one was sorted or filtered, use {name}.loc[{first_name}.index]",
-                stacklevel=callers_level(),
+            warn(
+                MisalignedWarning(
+                    f"{first_name} and {name} have different pandas indexes, and rows are paired "
+                    f"by position: after a sort or a filter, use {name}.loc[{first_name}.index]",
+                )
             )
             return
 
@@ -219,10 +280,10 @@ class SparseColumns(Sequence[Column]):
     def __iter__(self) -> Any:
         return iter(self._matrix[:, self._kept].toarray().T)
 
-    def without(self, positions: Collection[int]) -> Self:
-        rest = copy(self)
-        rest._kept = np.delete(self._kept, list(positions))
-        return rest
+    def chosen(self, positions: Sequence[int]) -> Self:
+        some = copy(self)
+        some._kept = self._kept[list(positions)]
+        return some
 
     def block(self, positions: Ints, names: list[str]) -> Any:
         """Return these columns as a `csr_array` of floats. Refuse a number that is too large."""

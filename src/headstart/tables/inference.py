@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta, timezone
 from functools import cached_property
 from typing import Any, Literal
@@ -13,19 +13,22 @@ import polars as pl
 from numpy.typing import NDArray
 
 from headstart._utils.arrays import Floats, Ints
-from headstart.errors import InputError, Setting
+from headstart.errors import ColumnWarning, InputError, Setting
 from headstart.tables import dtypes
 from headstart.tables.columns import label
 from headstart.tables.dates import DATE_ORDERS, to_days
-from headstart.tables.names import quoted
+from headstart.tables.keys import IdType, id_type
+from headstart.tables.names import listed, quoted
 from headstart.tables.options import FileOptions
 from headstart.tables.readers.grid import Chunk, Grid
-from headstart.tables.schema import ColumnSpec, Kind, TableSchema
+from headstart.tables.schema import LEARNED, ColumnSpec, Kind, Schema
 from headstart.tables.time import Times, read_times
+from headstart.tables.zones import offsets_in, zone_from
 
 MOST_LABELS = 1000  # Distinct values are collected up to here.
 
 _STYLES = {"number": dtypes.DECIMAL_MARKS, "date": DATE_ORDERS}
+_TEXT = ("category", "distinct")
 _SAMPLE = 2000
 _FEWEST_IDS = 30
 
@@ -54,19 +57,25 @@ class ColumnReader:
     styles: list[str] = field(default_factory=list)
     open_cell: tuple[int, str] | None = None
     by_task: dict[str, str | float] | None = None
-    earlier_labels: tuple[str, ...] = ()
+    may_be_ids: bool = True
     _has_values: bool = False
 
     @property
     def column(self) -> ColumnSpec:
-        labels = [*dict.fromkeys([*self.earlier_labels, *self.labels])][:MOST_LABELS]
-        kept = (*labels,) if self.kind == "category" else ()
-        return ColumnSpec(self.name, self.kind, self.unit, kept, self.by_task)
+        return ColumnSpec(self.name, self.kind, self.unit, self.by_task)
 
-    def recall(self, column: ColumnSpec) -> None:
-        """Read the cells as a model's earlier tables had them."""
+    def recall(self, column: ColumnSpec, *, may_be_dates: bool = False) -> None:
+        """Read the cells as a model's earlier tables had them.
+
+        A model that was given dates as numbers of days does not know that they `may_be_dates`.
+        """
         self.kind, self.unit, self.is_remembered = column.kind, column.unit, column.kind != "empty"
-        self.earlier_labels, self.by_task = column.labels, column.by_task
+        self.by_task, self.may_be_ids = column.by_task, False
+        self.may_be_dates = may_be_dates and column.kind == "number"
+
+    def n_unfit(self, text: pl.Series) -> int:
+        """Count the cells that are not of the column's kind, in the style that most of them fit."""
+        return min(self._parse(text, self.kind, x).null_count() for x in _STYLES[self.kind])
 
     def present(self, raw: pl.Series) -> pl.Series:
         """Return the cells with null for each missing one, deciding the kind if it is open."""
@@ -77,11 +86,13 @@ class ColumnReader:
             self.may_be_dates = False
             if not sample.dtype.is_numeric() and self._fits_half([sample], "date"):
                 self.kind = "date"
-        return text if self.kind == "category" else dtypes.without(text, dtypes.NO_NUMBER)
+        return text if self.kind in _TEXT else dtypes.without(text, dtypes.NO_NUMBER)
 
     def observe(self, raw: pl.Series, rows: Ints) -> None:
         """Take in some cells, and refuse the first one that does not fit the column."""
-        if self.kind == "ignored" or (not self._wants_labels and self._plain(raw) is not None):
+        if self.kind in ("ignored", "distinct") or (
+            not self._wants_labels and self._plain(raw) is not None
+        ):
             return
         text = self.present(raw)
         self.n_missing += text.null_count()
@@ -94,7 +105,7 @@ class ColumnReader:
 
     def read(self, raw: pl.Series) -> pl.Series:
         """Return labels for a category and floats for the rest, with null for missing."""
-        if self.kind == "category":
+        if self.kind in _TEXT:
             return dtypes.to_categories(self.present(raw))
         if not self.styles:
             return pl.Series(dtype=pl.Float64).extend_constant(None, len(raw))
@@ -153,8 +164,8 @@ class ColumnReader:
         self.unit = ""
         if self._fits_half(samples, "date"):
             self.kind = "date"
-        elif self.role == "feature" and len(values) >= _FEWEST_IDS and values.is_unique().all():
-            self.kind, self.remark = "ignored", "text that differs in every row"
+        elif self.role == "feature" and self.may_be_ids and _are_ids(values):
+            self.kind, self.remark = "distinct", "text that differs in every row, until it repeats"
         else:
             self.kind = "category"
 
@@ -203,7 +214,12 @@ class ColumnReader:
                 " or ",
                 Setting("ignore"),
             ]
-        if index == 0 and not self._has_values:
+        if not self.grid.is_file:
+            advice = [
+                "Correct it",
+                *(", or name the column in ", Setting("categorical")) * (not self.is_remembered),
+            ]
+        elif index == 0 and not self._has_values:
             advice.append(". If this is a row of units, delete it")
         return self.grid.fault(
             rows[index], self.position, f"{problem}. ", *advice, value=text[index]
@@ -222,6 +238,10 @@ def collect_labels(found: dict[str, int], text: pl.Series, rows: Ints) -> None:
 
 def _spread(values: pl.Series) -> pl.Series:
     return values.gather_every(len(values) // _SAMPLE + 1)
+
+
+def _are_ids(text: pl.Series) -> bool:
+    return len(text) >= _FEWEST_IDS and text.is_unique().all()
 
 
 def _are_bands(distinct: pl.Series) -> bool:
@@ -243,7 +263,7 @@ def _are_codes(text: pl.Series) -> bool:
 
 
 def settle_styles(
-    readers: Sequence[ColumnReader], grid: Grid, known: TableSchema | None
+    readers: Sequence[ColumnReader], grid: Grid, known: Schema | None
 ) -> tuple[str | None, str | None]:
     """Give a style to each column that two styles fit differently, or refuse to guess.
 
@@ -257,19 +277,15 @@ def settle_styles(
         row, cell = reader.open_cell
         if reader.kind == "date":
             style = dates or (known.dates if known else None)
-            problem: list[str | Setting] = ["could start with the day or the month"]
+            problem = "could start with the day or the month"
         else:
             # Semicolons are the mark of a spreadsheet in which 1.234 may be over a thousand.
             plain = "point" if "." in cell and grid.separator != ";" else None
             earlier = known.decimal if known and known.separator == grid.separator else None
             style = decimal or earlier or plain
-            problem = [
-                "could have decimals or thousands: give ",
-                Setting("decimal", "point"),
-                " or comma",
-            ]
+            problem = "could have decimals or thousands"
         if style is None:
-            raise grid.fault(row, reader.position, *problem, value=cell, readings=reader.styles)
+            raise grid.fault(row, reader.position, problem, value=cell, readings=reader.styles)
         reader.styles = [style]
     return decimal, dates
 
@@ -298,12 +314,15 @@ class TaskReader:
     options: FileOptions
     known: Sequence[str] = ()
     labels: dict[str, int] = field(default_factory=dict)
+    id_type: IdType = "untyped"
     _first_na: int | None = None
     _all_codes: bool = True
 
     def observe(self, raw: pl.Series, rows: Ints) -> None:
         """Refuse the first row that has no task."""
         ids = self._present(raw)
+        if len(raw) and self.grid.separator is None:
+            self.id_type = id_type(raw[0])
         if ids.null_count():
             raise self.grid.fault(rows[ids.is_null().arg_true()[0]], self.position, _NO_ID)
         if ids.dtype == pl.String or ids.dtype.is_numeric():
@@ -362,17 +381,13 @@ class TaskValueFinder:
     Most columns drop out in the first chunk. One that a model already carries never does.
     """
 
-    task: TaskReader
     candidates: list[ColumnReader]
     _seen: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))
     _n_used: int = 0
     _filled: dict[int, list[pl.DataFrame]] = field(default_factory=dict)
 
-    def observe(self, chunk: Chunk, is_used: pl.Series) -> None:
-        """Take in all rows. Those with no target are not `is_used`."""
-        if not self.candidates:
-            return
-        ids = self.task.read(chunk.columns[self.task.position]).cast(pl.String)
+    def observe(self, chunk: Chunk, ids: pl.Series, is_used: pl.Series) -> None:
+        """Take in all rows, with their tasks as text. Those with no target are not `is_used`."""
         is_first = ids.is_first_distinct() & ~ids.is_in(self._seen.implode())
         is_later = is_used & ~is_first.fill_null(False)
         self._seen = pl.concat([self._seen, ids.filter(is_used | is_first).drop_nulls()]).unique()
@@ -391,7 +406,7 @@ class TaskValueFinder:
         """Return the columns to carry, each with a `cell` for each `task`, which it has checked."""
         found = []
         for reader in self.candidates:
-            if reader.position not in self._filled or reader.kind == "ignored":
+            if reader.position not in self._filled or reader.kind not in LEARNED:
                 continue
             filled = pl.concat(self._filled[reader.position], how="vertical_relaxed")
             if reader.by_task is None and not self._describes_tasks(reader, filled):
@@ -400,7 +415,17 @@ class TaskValueFinder:
             if unused.height:
                 reader.observe(unused["cell"], unused["row"].to_numpy())
             found.append((reader, filled.unique("task", keep="last", maintain_order=True)))
-        return [(reader, given) for reader, given in found if reader.kind != "ignored"]
+        return [(reader, given) for reader, given in found if reader.kind in LEARNED]
+
+    @staticmethod
+    def carry(found: list[tuple[ColumnReader, pl.DataFrame]]) -> list[ColumnWarning]:
+        """Let the values fill their tasks' other rows, once their readers' styles are settled."""
+        new = [reader.name for reader, _ in found if reader.by_task is None]
+        for reader, given in found:
+            pairs = zip(given["task"], reader.read(given["cell"]), strict=True)
+            reader.by_task = (reader.by_task or {}) | {t: v for t, v in pairs if v is not None}
+        note = f"given once for each task, and carried to its other rows: {listed(new)}"
+        return [ColumnWarning(note, column=new[0])] if new else []
 
     def _describes_tasks(self, reader: ColumnReader, filled: pl.DataFrame) -> bool:
         n_tasks, n_used = filled["task"].n_unique(), int(filled["used"].sum())
@@ -435,23 +460,22 @@ _MOSTLY = 0.9  # of rows, so that a few repeated or misplaced ones do not hide a
 
 @dataclass(eq=False)
 class TimeReader(ColumnReader):
-    """A column of times. `read` gives numbers that sort them, and `values` what a model takes."""
+    """A column of times, or one that `is_part` of a time. `values` gives what a model takes."""
+
+    is_part: bool = False
 
     def observe(self, raw: pl.Series, rows: Ints) -> None:
         super().observe(raw, rows)
-        if self.kind == "category":  # such as "week 3"
+        if self.kind == "category" and not self.is_part:  # such as "week 3"
             refuse = self.grid.refusal(self.position, rows)
             read_times(self.present(raw), self.name, pairs=_PAIRS, refuse=refuse)
 
-    def read(self, raw: pl.Series) -> pl.Series:
-        if self.kind == "category":
-            return pl.Series(self._times(raw).values)
-        return super().read(raw)
-
     def values(self, raw: pl.Series) -> NDArray[Any]:
         """Return the times in a form that has one reading, whatever the file's style."""
+        if self.kind == "category" and self.is_part:
+            return self.read(raw).to_numpy()
         if self.kind == "number":
-            numbers = super().read(raw).to_numpy()
+            numbers = self.read(raw).to_numpy()
             return _typed(numbers * 86_400, "m8[us]") if self.unit == dtypes.DURATION else numbers
         times = self._times(raw)
         if times.kind == "number":
@@ -464,7 +488,10 @@ class TimeReader(ColumnReader):
 
     def _times(self, raw: pl.Series) -> Times:
         order = self.styles[0] if self.kind == "date" and self.styles else None
-        return read_times(self.present(raw), self.name, order=order, pairs=_PAIRS)
+        times = read_times(self.present(raw), self.name, order=order, pairs=_PAIRS)
+        if zone := self.grid.zones.get(self.position):
+            return replace(times, offsets=offsets_in(zone_from(zone), times.values))
+        return times
 
 
 def _typed(seconds: Floats, dtype: str) -> NDArray[Any]:
@@ -486,8 +513,10 @@ def looks_like_time(reader: ColumnReader, raw: pl.Series, tasks: Ints) -> bool:
     return reader.kind == "date" or rises or _FEWEST_TIMES * rows["time"].n_unique() <= n_pairs
 
 
-def time_note(name: str) -> str:
-    return (
+def time_note(name: str) -> ColumnWarning:
+    return ColumnWarning(
         f"{quoted(name)} looks like a time, and was read as an ordinary feature: to forecast "
-        "later times, name it with --time"
+        "later times, name it with ",
+        Setting("time"),
+        column=name,
     )

@@ -1,7 +1,7 @@
 """Open a table to learn from or to predict for: give each column a reader, and check it."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
@@ -9,16 +9,16 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from headstart.errors import InputError, LimitError
+from headstart.errors import InputError, LimitError, MissingColumnError, Setting
 from headstart.tables import roles
 from headstart.tables.classes import (
     check_classes,
     choose_classes,
     refuse_heading_as_answer,
 )
-from headstart.tables.columns import as_labels
+from headstart.tables.columns import as_labels, is_missing
 from headstart.tables.dataset import Dataset
-from headstart.tables.diagnostics import counts_rows, is_row_number, row_number_note
+from headstart.tables.diagnostics import numbers_rows, row_number_note, unused_note
 from headstart.tables.dtypes import NO_NUMBER
 from headstart.tables.inference import (
     ColumnReader,
@@ -29,14 +29,18 @@ from headstart.tables.inference import (
     settle_styles,
     time_note,
 )
-from headstart.tables.names import listed, quoted
+from headstart.tables.names import quoted
 from headstart.tables.options import FileOptions, TableOptions
 from headstart.tables.readers.formats import CELL_NUMBER, open_grid
 from headstart.tables.readers.grid import Chunk, Grid
-from headstart.tables.readers.source import open_source
-from headstart.tables.schema import ColumnSpec, TableSchema
+from headstart.tables.readers.source import TableSource, open_source
+from headstart.tables.schema import LEARNED, ColumnSpec, Schema
+from headstart.tables.time_column import TimeColumn
+from headstart.tables.zones import zone_key
 
 Options = TypeVar("Options", bound=FileOptions)
+
+_MOST_TIMES = 200_000  # distinct ones, which settle how the time is written
 
 
 class NoRowsError(InputError):
@@ -47,31 +51,32 @@ class NoRowsError(InputError):
 def open_for_learning(
     table: str | os.PathLike[str],
     options: TableOptions,
-    known: TableSchema | None = None,
+    known: Schema | None = None,
     *,
     most_features: int,
     advance: Callable[[int], None] = lambda n_rows: None,
     takes_new_classes: bool = False,
 ) -> Iterator[Dataset]:
-    """Yield a table with a target, read as the `known` layout says or else as its cells suggest."""
+    """Yield a table with a target, read as the `known` schema says or else as its cells suggest."""
     options = _remembering(options, known)
     with open_source(table) as source:
-        task = roles.same_column("--task", options.task, known.task if known else None)
+        task = roles.same_column("task", options.task, known.task_name or None if known else None)
         remembered = known.target.name if known and known.target else None
-        name = roles.same_column("--target", options.target, remembered)
+        name = roles.same_column("target", options.target, remembered)
         if known is None:
             task = task or (CELL_NUMBER if source.format == "matlab" else None)
-        elif task != known.task:
-            raise InputError("this model treats all rows as one task: drop --task")
+        elif task and known.task is None:
+            raise InputError("this model treats all rows as one task: drop ", Setting("task"))
         if name is None or (task is None and known is None and options.time is None):
-            raise InputError(f"name the column with {'--task' if name else '--target'}")
-        grid = open_grid(source, options, [task, name] if task else [name], task)
+            raise InputError("name the column with ", Setting("task" if name else "target"))
+        grid = _open(source, options, task, name)
         data = _assign(grid, options, known, task, name)
-        n_features = sum(reader.kind != "ignored" for reader in data.features)
+        n_features = sum(reader.kind in LEARNED for reader in data.features)
         if n_features > most_features:
             raise LimitError(
                 f"{grid.label} has {n_features:,} feature columns, past the limit of "
-                f"{most_features:,}: choose some with --features or --ignore"
+                f"{most_features:,}: choose some with ",
+                *(Setting("features"), " or ", Setting("ignore")),
             )
         first = survey(data, known, advance)
         if first is None:
@@ -82,11 +87,11 @@ def open_for_learning(
             is_number = options.family or options.exposure
             asked = replace(options, kind="regression") if is_number else options
             classes = choose_classes(data.target, asked)
-            data.layout = replace(data.layout, classes=classes)
+            data.schema = replace(data.schema, classes=classes)
             if classes:
                 refuse_heading_as_answer(first, data.target)
             clock = [data.clock.position] if data.clock else []
-            kept = roles.chosen(grid, [*options.features, *filter(None, [data.layout.exposure])])
+            kept = roles.chosen(grid, [*options.features, *filter(None, [data.schema.exposure])])
             leave_out_row_numbers(data, first, {*kept, *clock})
             suggest_time(data, first)
         elif known.classes and not takes_new_classes:
@@ -98,7 +103,7 @@ def open_for_learning(
 def open_for_predicting(
     table: str | os.PathLike[str],
     options: FileOptions,
-    known: TableSchema,
+    known: Schema,
     *,
     optional: Collection[str] = (),
     advance: Callable[[int], None] = lambda n_rows: None,
@@ -109,58 +114,63 @@ def open_for_predicting(
     """
     options = _remembering(options, known)
     with open_source(table) as source:
-        names = [
-            *filter(None, [known.task, known.time]),
-            *known.named("number", "date", "category"),
-        ]
+        names = [*known.task_names, *known.time_names, *known.named("number", "date", "category")]
         names = [name for name in names if name not in optional]
-        grid = open_grid(source, options, roles.first_copies(names), known.task)
+        grid = open_grid(source, options, roles.first_copies(names), known.task_name)
         absent = grid.header.lacks(list(optional))
         known = replace(known, columns=tuple(c for c in known.columns if c.name not in absent))
         features = roles.known_features(grid, options, known)
-        data = Dataset(grid, known, _task_reader(grid, options, known.task, known), features)
-        data.time = _time_reader(grid, options, known.time)
+        data = Dataset(grid, known, *_key_readers(grid, options, known), features)
         survey(data, known, advance)
         yield data
 
 
-def _remembering(options: Options, known: TableSchema | None) -> Options:
+def _remembering(options: Options, known: Schema | None) -> Options:
     missing = (*(known.missing if known else ()), *map(str.strip, options.missing))
     return replace(options, missing=tuple(dict.fromkeys(missing)))
 
 
-def _task_reader(
-    grid: Grid, options: FileOptions, name: str | None, known: TableSchema | None
-) -> TaskReader | None:
-    tasks = known.known_tasks if known else ()
-    return TaskReader(grid, grid.find(name), name, options, tasks) if name else None
+def _open(source: TableSource, options: TableOptions, task: str | None, target: str) -> Grid:
+    """Open the table that has the target and the task: one column, or several between commas."""
+    try:
+        return open_grid(source, options, [task, target] if task else [target], task)
+    except MissingColumnError:
+        if task is None or "," not in task:
+            raise
+        return open_grid(source, options, [*task.split(","), target])
 
 
-def _time_reader(grid: Grid, options: FileOptions, name: str | None) -> TimeReader | None:
-    return TimeReader(grid, grid.find(name), name, options, role="clock") if name else None
+def _key_readers(
+    grid: Grid, options: FileOptions, schema: Schema
+) -> tuple[list[TaskReader], list[TimeReader]]:
+    known = schema.task.ids(schema.known_tasks) if schema.task else []
+    ids = [
+        TaskReader(grid, grid.find(name), name, options, [*filter(None, dict.fromkeys(own))])
+        for name, own in zip(schema.task_names, known, strict=True)
+    ]
+    times = [
+        TimeReader(grid, grid.find(name), name, options, role="clock", is_part=j > 0)
+        for j, name in enumerate(schema.time_names)
+    ]
+    return ids, times
 
 
 def _assign(
-    grid: Grid, options: TableOptions, known: TableSchema | None, task_name: str | None, name: str
+    grid: Grid, options: TableOptions, known: Schema | None, task: str | None, name: str
 ) -> Dataset:
-    task = _task_reader(grid, options, task_name, known)
     target = ColumnReader(grid, grid.find(name), name, options, role="target")
     if known is None:
-        layout = roles.with_roles(
-            grid, options, TableSchema(task=task_name, target=None, columns=())
-        )
+        schema = roles.with_roles(grid, options, task)
     else:
-        layout = roles.with_known_roles(grid, options, known)
-    roles.check_roles(grid, options, layout, name)
-    options = roles.including_roles(options, layout)
-    time, weight = _time_reader(grid, options, layout.time), None
-    if layout.weight is not None:
-        weight = ColumnReader(grid, grid.find(layout.weight), layout.weight, options, role="weight")
-    taken = [reader.position for reader in (target, task, time, weight) if reader]
+        schema = roles.with_known_roles(grid, options, known)
+    roles.check_roles(grid, options, schema, name)
+    options = roles.including_roles(options, schema)
+    (ids, times), weight = _key_readers(grid, options, schema), None
+    if schema.weight is not None:
+        weight = ColumnReader(grid, grid.find(schema.weight), schema.weight, options, role="weight")
+    taken = [reader.position for reader in (target, *ids, *times, weight) if reader]
     if known is None:
         target.name = grid.header.names[target.position]
-        if task is not None:
-            task.name = grid.header.names[task.position]
         if options.kind == "regression" or options.family or options.exposure:
             target.kind = "number"
         elif (
@@ -170,7 +180,6 @@ def _assign(
         ):
             target.kind = "category"
         features = roles.new_features(grid, options, taken)
-        layout = replace(layout, task=task.name if task else None)
     else:
         roles.check_flags(grid, options, known)
         unit = known.target.unit if known.target else ""
@@ -179,39 +188,30 @@ def _assign(
             target.options = replace(options, missing=(*options.missing, *NO_NUMBER))
         features = roles.known_features(grid, options, known)
         roles.apply_flags(features, grid, options)
-        _note_new_columns(grid, known, [*taken, *(reader.position for reader in features)])
-    data = Dataset(grid, replace(layout, missing=options.missing), task, features, target)
-    data.time, data.clock, data.weight = time, time, weight
-    if options.order_by is not None and time is None:
+    schema = replace(schema, missing=options.missing)
+    data = Dataset(grid, schema, ids, times, features, target, weight=weight)
+    if options.order_by is not None and not times:
         position = grid.find(options.order_by)
         data.clock = ColumnReader(grid, position, options.order_by, options, role="clock")
+    if known is not None:
+        old = {*taken, *(reader.position for reader in features)}
+        old |= {at for name in known.named("ignored") for at in grid.header.positions(name)}
+        if new := [name for at, name in enumerate(grid.header.names) if name and at not in old]:
+            advice = "to learn one from now on, give "
+            data.remarks.append(unused_note(new, advice, Setting("add_columns")))
     return data
 
 
-def _note_new_columns(grid: Grid, known: TableSchema, used: Sequence[int]) -> None:
-    old = {*used, *(at for name in known.named("ignored") for at in grid.header.positions(name))}
-    if new := [name for at, name in enumerate(grid.header.names) if name and at not in old]:
-        grid.notes["new"] = (
-            f"not used, as the model started without them: {listed(new)}; "
-            "to learn one from now on, give --add-column"
-        )
-
-
-def survey(
-    data: Dataset, known: TableSchema | None, advance: Callable[[int], None]
-) -> Chunk | None:
-    """Read the whole table once, to check each cell and to complete the layout.
+def survey(data: Dataset, known: Schema | None, advance: Callable[[int], None]) -> Chunk | None:
+    """Read the whole table once, to check each cell and to complete the schema.
 
     Returns the first rows that will be used.
     """
-    columns = [
-        *data.features,
-        *filter(None, [data.target, data.time or data.clock, data.weight]),
-    ]
-    readers: list[TaskReader | ColumnReader] = [*columns, *filter(None, [data.task])]
+    columns = [*data.features, *data.times, *filter(None, [data.target, data.clock, data.weight])]
+    readers: list[TaskReader | ColumnReader] = [*columns, *data.ids]
     # In a table to predict for, only the model can say which columns describe tasks.
-    used = [r for r in data.features if r.kind != "ignored" and (data.target or r.by_task)]
-    finder, first = data.task and TaskValueFinder(data.task, used), None
+    used = [r for r in data.features if r.kind in LEARNED and (data.target or r.by_task)]
+    finder, first, times = TaskValueFinder(used if data.ids else []), None, pl.DataFrame()
     for whole in data.grid.read():
         is_used = data.is_used(whole)
         chunk = whole.where(is_used)
@@ -221,71 +221,81 @@ def survey(
         for reader in readers:
             reader.observe(chunk.columns[reader.position], chunk.rows)
         _check_clock(data, chunk)
-        if finder:
-            finder.observe(whole, is_used)
+        if data.schema.time and not data.schema.time.kind and len(times) < _MOST_TIMES:
+            times = _distinct_times(times, data, chunk)
+        if finder.candidates:
+            finder.observe(whole, data.task_ids(whole), is_used)
         advance(len(whole.rows))
-    once_a_task = finder.finish() if finder else []
+    once_a_task = finder.finish()
     decimal, dates = settle_styles(columns, data.grid, known)
-    _carry(data, once_a_task)
+    data.remarks += finder.carry(once_a_task)
+    _count_gaps(data)
     _check_numbers(data)
     # An estimator keeps asking for a column that it has been given, even if only empty.
-    kept = set(data.layout.named("empty"))
-    seen = {r.name: r.column for r in data.features if r.kind != "ignored" or r.name not in kept}
-    data.layout = replace(
-        data.layout,
-        target=data.target.column if data.target else data.layout.target,
-        columns=tuple(({c.name: c for c in data.layout.columns} | seen).values()),
-        dates=dates or data.layout.dates,
+    kept, schema = set(data.schema.named("empty")), data.schema
+    schema = replace(
+        schema.with_specs(
+            [r.column for r in data.features if r.kind != "ignored" or r.name not in kept]
+        ),
+        target=data.target.column if data.target else schema.target,
+        dates=dates or schema.dates,
     )
+    if schema.task and not schema.task.types:
+        schema = replace(schema, task=replace(schema.task, types=(*(r.id_type for r in data.ids),)))
+    if schema.time and len(times):
+        schema = replace(schema, time=_settled_time(schema.time, data, times))
     if decimal:
-        data.layout = replace(data.layout, decimal=decimal, separator=data.grid.separator)
+        schema = replace(schema, decimal=decimal, separator=data.grid.separator)
+    data.schema = schema
     return first
 
 
-def _carry(data: Dataset, once_a_task: list[tuple[ColumnReader, pl.DataFrame]]) -> None:
-    """Let the values that are given once for each task fill its other rows."""
-    if new := [reader.name for reader, _ in once_a_task if reader.by_task is None]:
-        data.grid.notes["carried"] = (
-            f"given once for each task, and carried to its other rows: {listed(new)}"
-        )
-    for reader, given in once_a_task:
-        pairs = zip(given["task"], reader.read(given["cell"]), strict=True)
-        reader.by_task = (reader.by_task or {}) | {t: v for t, v in pairs if v is not None}
-    for reader in data.features:
-        reader.n_missing = 0 if reader.by_task else reader.n_missing
-    if carried := [reader for reader in data.features if reader.by_task and data.task]:
-        for x in map(data.x, data.chunks()):
-            for reader in carried:
-                column = x[reader.name]
-                gaps = np.isnan(column) if column.dtype.kind == "f" else np.equal(column, None)  # type: ignore[call-overload]
-                reader.n_missing += int(gaps.sum())
+def _distinct_times(earlier: pl.DataFrame, data: Dataset, chunk: Chunk) -> pl.DataFrame:
+    """Add a chunk's new times, each with its first row. How to read a time may show only late."""
+    cells = {str(j): chunk.columns[reader.position] for j, reader in enumerate(data.times)}
+    both = [earlier, pl.DataFrame({**cells, "row": chunk.rows})][not len(earlier) :]
+    return pl.concat(both, how="vertical_relaxed").unique(
+        [*cells], keep="first", maintain_order=True
+    )
+
+
+def _settled_time(time: TimeColumn, data: Dataset, times: pl.DataFrame) -> TimeColumn:
+    with data.naming_lines(times["row"].to_numpy()):
+        time = time.settled([reader.values(times[str(j)]) for j, reader in enumerate(data.times)])
+    zone = zone_key(data.grid.zones.get(data.times[0].position))
+    return replace(time, zone=zone) if zone else time
+
+
+def _count_gaps(data: Dataset) -> None:
+    """Count again what is missing in the columns whose values are given once for each task."""
+    carried = [reader for reader in data.features if reader.by_task and data.ids]
+    for reader in carried:
+        reader.n_missing = 0
+    for x in map(data.x, data.chunks()) if carried else ():
+        for reader in carried:
+            reader.n_missing += int(is_missing(x[reader.name]).sum())
 
 
 def leave_out_row_numbers(data: Dataset, first: Chunk, asked_for: Collection[int]) -> None:
     """Ignore the columns that only number the rows, unless they were `asked_for`."""
+    y = data.y(first)
+    target = np.asarray(as_labels(y)[0] if data.schema.classes else y, float)
     for reader in data.features:
-        if reader.kind != "number" or reader.position in asked_for or data.task is None:
+        if reader.kind != "number" or reader.position in asked_for:
             continue
         values = reader.read(first.columns[reader.position]).to_numpy()
-        if not counts_rows(values):
-            continue
-        tasks = as_labels(data.task.read(first.columns[data.task.position]).to_numpy())[0]
-        y = data.y(first)
-        target = np.asarray(as_labels(y)[0] if data.layout.classes else y, float)
-        if is_row_number(reader.name, values, tasks, target):
+        if numbers_rows(reader.name, values, lambda: data.task_ids(first).to_numpy(), target):
             reader.kind, reader.remark = "ignored", "row numbers"
-            data.grid.notes[f"row numbers {reader.name}"] = row_number_note(
-                reader.name, "to keep it, list it in --features"
-            )
-            columns = [reader.column if c.name == reader.name else c for c in data.layout.columns]
-            data.layout = replace(data.layout, columns=tuple(columns))
+            advice = "to keep it, list it in "
+            data.remarks.append(row_number_note(reader.name, advice, Setting("features")))
+            data.schema = data.schema.with_specs([reader.column])
 
 
 def suggest_time(data: Dataset, first: Chunk) -> None:
     """Note a feature that looks like each task's time."""
-    if data.task is None or data.time is not None:
+    if not data.ids or data.times:
         return
-    tasks = as_labels(data.task.read(first.columns[data.task.position]).to_numpy())[0]
+    tasks = as_labels(data.task_ids(first).to_numpy())[0]
     for reader in sorted(data.features, key=lambda reader: reader.kind != "date"):
         is_free = reader is not data.exposure
         if is_free and looks_like_time(reader, first.columns[reader.position], tasks):
@@ -294,18 +304,18 @@ def suggest_time(data: Dataset, first: Chunk) -> None:
 
 
 def _check_clock(data: Dataset, chunk: Chunk) -> None:
-    clock, flag = (data.time, "--time") if data.time else (data.clock, "--order-by")
-    if clock is None or not len(chunk.rows):
-        return
-    if clock.kind in ("category", "ignored") and clock is not data.time:
-        raise InputError(f"{flag} {quoted(clock.name)} must hold dates or numbers")
-    gaps = clock.present(chunk.columns[clock.position]).is_null().arg_true()
-    if len(gaps):
-        problem = f"{flag} needs a value in every row"
-        raise data.grid.fault(chunk.rows[gaps[0]], clock.position, problem)
+    setting = Setting("time" if data.times else "order_by")
+    if data.clock is not None and data.clock.kind in ("category", "ignored"):
+        name = data.clock.name
+        raise InputError(setting, f" {quoted(name)} must hold dates or numbers", column=name)
+    for clock in filter(None, [*data.times, data.clock]) if len(chunk.rows) else ():
+        if len(gaps := clock.present(chunk.columns[clock.position]).is_null().arg_true()):
+            problem = " needs a value in every row"
+            raise data.grid.fault(chunk.rows[gaps[0]], clock.position, setting, problem)
 
 
 def _check_numbers(data: Dataset) -> None:
-    for flag, reader in (("--exposure", data.exposure), ("--weight", data.weight)):
+    for setting, reader in (("exposure", data.exposure), ("sample_weight", data.weight)):
         if reader is not None and reader.kind != "number" and data.n_rows:
-            raise InputError(f"{flag} {quoted(reader.name)} must hold numbers")
+            problem = f" {quoted(reader.name)} must hold numbers"
+            raise InputError(Setting(setting), problem, column=reader.name)

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
-from headstart.errors import InputError
+from headstart.errors import InputError, MissingColumnError, Setting
 
 
 def tidy(name: str) -> str:
@@ -47,17 +47,17 @@ class Header:
         if not positions:
             raise self.no_such([name], label)
         if len(positions) > 1:
-            raise InputError(f"{label} has {len(positions)} columns named {name!r}: rename one")
+            problem = f"{label} has {len(positions)} columns named {name!r}: rename one"
+            raise InputError(problem, column=name)
         return positions[0]
 
-    def no_such(self, names: Sequence[str], label: str, advice: str = "") -> InputError:
+    def no_such(self, names: Sequence[str], label: str, *advice: str | Setting) -> InputError:
         """Return the error for columns that are not here."""
         close = get_close_matches(names[0], [name[:100] for name in self.names], n=1, cutoff=0.75)
         guess = f" (did you mean {close[0]!r}?)" if close else ""
         present = listed([name for name in self.names if name])
-        return InputError(
-            f"{label} has no column {listed(names)}{guess}; its columns are {present}{advice}"
-        )
+        problem = f"{label} has no column {listed(names)}{guess}; its columns are {present}"
+        return MissingColumnError(problem, *advice, column=names[0])
 
 
 def quoted(text: object) -> str:

@@ -39,11 +39,11 @@ class TableOptions(FileOptions):
     Parameters
     ----------
     task
-        The column that says which task a row belongs to.
+        The column that says which task a row belongs to, or several between commas.
     target
         The column to predict; in a MATLAB file, the variable.
     time
-        The column that says when a row happened, for a model that forecasts.
+        The column that says when a row happened, or several between commas, such as year,week.
     season
         With --time: a season's length in steps, such as 52, or none. May be repeated.
         Default: found from the calendar and the data.

@@ -3,74 +3,102 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from headstart.errors import InputError
+from headstart.errors import InputError, Setting
+from headstart.tables.diagnostics import ROW_NAMES
 from headstart.tables.inference import ColumnReader
+from headstart.tables.keys import TaskKey
 from headstart.tables.names import Header, listed, quoted
 from headstart.tables.options import FileOptions, TableOptions
 from headstart.tables.readers.grid import Grid
-from headstart.tables.schema import Kind, TableSchema
-
-# The names that R, pandas and their readers give to a column of row names.
-_ROW_NAMES = {"", "rownames", "row.names", "Unnamed: 0", "...1", "__index_level_0__"}
+from headstart.tables.schema import LEARNED, Kind, Schema
+from headstart.tables.time_column import TimeColumn
 
 
-def with_roles(grid: Grid, options: TableOptions, layout: TableSchema) -> TableSchema:
-    """Return a new model's layout with the columns that the flags give a role."""
-    time, exposure, weight = (
+def names_in(grid: Grid, entry: str | None) -> tuple[str, ...]:
+    """Return the header's names for an entry: one name, or several between commas, in order."""
+    if entry is None:
+        return ()
+    names = [entry] if grid.header.positions(entry) else entry.split(",")
+    return tuple(dict.fromkeys(grid.header.names[grid.find(name)] for name in names))
+
+
+def with_roles(grid: Grid, options: TableOptions, task: str | None) -> Schema:
+    """Return a new model's schema with the columns that the options give a role."""
+    exposure, weight = (
         None if name is None else grid.header.names[grid.find(name)]
-        for name in (options.time, options.exposure, options.weight)
+        for name in (options.exposure, options.weight)
     )
-    groups = tuple(grid.header.names[grid.usable(at)] for at in sorted(chosen(grid, options.group)))
-    return replace(layout, time=time, exposure=exposure, groups=groups, weight=weight)
+    ids, times = names_in(grid, task), names_in(grid, options.time)
+    groups = (grid.header.names[grid.usable(at)] for at in sorted(chosen(grid, options.group)))
+    return Schema(
+        task=TaskKey(ids) if ids else None,
+        time=TimeColumn.named(times) if times else None,
+        exposure=exposure,
+        groups=tuple(name for name in groups if name not in ids or len(ids) == 1),
+        weight=weight,
+    )
 
 
-def with_known_roles(grid: Grid, options: TableOptions, known: TableSchema) -> TableSchema:
-    """Check the flags against an existing model. Only weights can be brought in later."""
-    for flag, given, own in (
-        ("--time", options.time, known.time),
-        ("--exposure", options.exposure, known.exposure),
+def with_known_roles(grid: Grid, options: TableOptions, known: Schema) -> Schema:
+    """Check the options against an existing model. Only weights can be brought in later."""
+    for setting, given, own in (
+        ("time", options.time, known.time.name if known.time else None),
+        ("exposure", options.exposure, known.exposure),
     ):
-        if same_column(flag, given, own) != own:
-            raise too_late(flag)
-    if options.group and chosen(grid, options.group) != chosen(grid, known.groups):
-        raise too_late("--group")
+        if same_column(setting, given, own) != own:
+            raise too_late(setting)
+    ids = chosen(grid, known.task_names)
+    if options.group and chosen(grid, options.group) - ids != chosen(grid, known.groups):
+        raise too_late("groups")
     if options.weight is None:
         return known
     weight = grid.header.names[grid.find(options.weight)]
-    if Header(known.named("number", "date", "category", "empty")).positions(weight):
-        raise too_late(f"--weight {quoted(weight)}")
+    if Header(known.named(*LEARNED)).positions(weight):
+        raise too_late("sample_weight", weight)
     return replace(known, weight=weight)
 
 
-def check_roles(grid: Grid, options: TableOptions, layout: TableSchema, target: str) -> None:
-    """Refuse a column that has two roles, and flags that contradict each other."""
-    named = [
-        *(("--task", layout.task), ("--target", target), ("--time", layout.time)),
-        *(("--exposure", layout.exposure), ("--weight", layout.weight)),
-        *(("--group", name) for name in layout.groups),
-    ]
-    flags: dict[int, str] = {}
-    for flag, name in named:
-        if name is not None and flags.setdefault(grid.find(name), flag) != flag:
-            raise InputError(f"{flags[grid.find(name)]} and {flag} name the same column")
-    for at in sorted(chosen(grid, options.ignore) & flags.keys()):
-        if flags[at] in ("--exposure", "--group"):
-            raise InputError(f"{flags[at]} and --ignore name the same column")
+def check_roles(grid: Grid, options: TableOptions, schema: Schema, target: str) -> None:
+    """Refuse a column that has two roles, and options that contradict each other."""
+    named: dict[str, Sequence[str | None]] = {
+        "task": schema.task_names,
+        "target": [target],
+        "time": schema.time_names,
+        "exposure": [schema.exposure],
+        "sample_weight": [schema.weight],
+        "groups": schema.groups,
+    }
+    found = {role: [grid.find(name) for name in names if name] for role, names in named.items()}
+    refuse_two_roles(**{role: [grid.header.names[at] for at in own] for role, own in found.items()})
+    for role in "exposure", "groups":
+        both = chosen(grid, options.ignore) & {*found[role]}
+        names = [grid.header.names[at] for at in both]
+        refuse_two_roles(**{role: names, "ignore": names})
     if (options.family or options.exposure) and (
-        options.kind == "classification" or options.classes or layout.classes
+        options.kind == "classification" or options.classes or schema.classes
     ):
-        raise InputError("--family and --exposure are for a target of numbers, not of classes")
-    if options.season and layout.time is None:
-        raise InputError("--season needs --time")
-    if layout.time and options.order_by and grid.find(options.order_by) != grid.find(layout.time):
-        raise InputError("rows are learned in the order of --time: drop --order-by")
+        setting = Setting("family" if options.family else "exposure")
+        raise InputError(setting, " is for a target of numbers, not of classes")
+    if options.season and schema.time is None:
+        raise InputError(Setting("season"), " needs ", Setting("time"))
+    if schema.time and options.order_by and grid.find(options.order_by) not in found["time"]:
+        raise InputError("rows are learned in order of time: drop ", Setting("order_by"))
 
 
-def including_roles(options: TableOptions, layout: TableSchema) -> TableOptions:
+def refuse_two_roles(**roles: Sequence[str]) -> None:
+    first: dict[str, str] = {}
+    for role, names in roles.items():
+        for name in names:
+            if first.setdefault(name, role) != role:
+                problem = f" name the same column, {quoted(name)}"
+                raise InputError(Setting(first[name]), " and ", Setting(role), problem, column=name)
+
+
+def including_roles(options: TableOptions, schema: Schema) -> TableOptions:
     """Return options under which the exposure and the groups are read like features."""
-    needed = (*layout.groups, *filter(None, [layout.exposure]))
+    needed = (*schema.groups, *filter(None, [schema.exposure]))
     features = (*options.features, *needed) if options.features else ()
-    return replace(options, features=features, category=(*options.category, *layout.groups))
+    return replace(options, features=features, category=(*options.category, *schema.groups))
 
 
 def new_features(grid: Grid, options: TableOptions, taken: Sequence[int]) -> list[ColumnReader]:
@@ -79,7 +107,9 @@ def new_features(grid: Grid, options: TableOptions, taken: Sequence[int]) -> lis
     ignored, categories = chosen(grid, options.ignore), chosen(grid, options.category)
     variables = [name for name, group in grid.groups.items() if not {*group} <= {*taken, *ignored}]
     if len(variables) > 1 and not wanted:
-        raise InputError(f"{grid.label} holds {listed(variables)}: choose with --features")
+        raise InputError(
+            f"{grid.label} holds {listed(variables)}: choose with ", Setting("features")
+        )
     readers: dict[str, ColumnReader] = {}
     for position, name in enumerate(grid.header.names):
         if position in taken or not name:
@@ -88,18 +118,20 @@ def new_features(grid: Grid, options: TableOptions, taken: Sequence[int]) -> lis
         if position in ignored or (wanted and position not in wanted):
             reader.kind, reader.remark = "ignored", "as asked"
         elif position in grid.faults:
-            raise InputError(f"{grid.faults[position]}. Or leave it out with --ignore")
+            raise InputError(
+                f"{grid.faults[position]}. Or leave it out with ", Setting("ignore"), column=name
+            )
         elif position in grid.nested:
             reader.kind, reader.remark = "ignored", "lists, records or bytes"
         elif position in categories:
             reader.kind, reader.remark = "category", "as asked"
-        elif name in _ROW_NAMES:
+        elif name in ROW_NAMES:
             reader.kind, reader.remark = "ignored", "row names"
         readers[reader.name] = reader
     return list(readers.values())
 
 
-def known_features(grid: Grid, options: FileOptions, known: TableSchema) -> list[ColumnReader]:
+def known_features(grid: Grid, options: FileOptions, known: Schema) -> list[ColumnReader]:
     """Return a reader for each of the model's features that the table has."""
     header = Header(_distinct_name(grid.header, at) for at in range(len(grid.header.names)))
     if lacking := header.lacks(known.named("number", "date", "category")):
@@ -109,51 +141,59 @@ def known_features(grid: Grid, options: FileOptions, known: TableSchema) -> list
         if column.kind != "ignored" and header.positions(column.name):
             position = grid.usable(header.find(column.name, grid.label))
             reader = ColumnReader(grid, position, column.name, options)
-            reader.recall(column)
-            # An estimator turns dates into days, and does not remember that it did.
-            reader.may_be_dates = known.target is None and column.kind == "number"
+            reader.recall(column, may_be_dates=known.target is None)
             readers.append(reader)
-    return readers
+    return sorted(readers, key=lambda reader: reader.position)
 
 
-def check_flags(grid: Grid, options: TableOptions, known: TableSchema) -> None:
+def check_flags(grid: Grid, options: TableOptions, known: Schema) -> None:
     """Refuse flags that ask an existing model to read its columns in another way."""
     kinds: dict[int, Kind] = {
         at: column.kind for column in known.columns for at in grid.header.positions(column.name)
     }
     flags: tuple[tuple[str, Sequence[str], set[Kind]], ...] = (
-        ("--ignore", options.ignore, {"ignored", "empty"}),
-        ("--category", options.category, {"category", "empty"}),
+        ("ignore", options.ignore, {"ignored", "empty", "distinct"}),
+        ("categorical", options.category, {"category", "empty"}),
     )
     for flag, names, allowed in flags:
         for at in sorted(chosen(grid, names) & kinds.keys()):
             if kinds[at] not in allowed:
-                raise too_late(f"{flag} {quoted(grid.header.names[at])}")
+                raise too_late(flag, grid.header.names[at])
     if wanted := chosen(grid, options.features):
-        wanted -= chosen(grid, [*filter(None, [known.time, known.weight])])
-        used = {at for at, kind in kinds.items() if kind != "ignored"}
+        wanted -= chosen(grid, [*known.time_names, *filter(None, [known.weight])])
+        used = {at for at, kind in kinds.items() if kind in LEARNED}
         if not used <= wanted <= kinds.keys():
-            raise too_late("--features")
+            raise too_late("features")
     if options.kind and (options.kind == "classification") != bool(known.classes):
-        raise too_late(f"--kind {options.kind}")
+        raise too_late("kind", options.kind)
     if not set(options.classes) <= set(map(str, known.classes)):
-        raise too_late("--classes")
+        raise too_late("classes")
 
 
 def apply_flags(readers: Sequence[ColumnReader], grid: Grid, options: TableOptions) -> None:
     """Let the flags decide for columns that were empty in all earlier tables."""
     ignored, categories = chosen(grid, options.ignore), chosen(grid, options.category)
     for reader in readers:
-        if reader.kind == "empty" and reader.position in ignored | categories:
+        if reader.kind in ("empty", "distinct") and reader.position in ignored | categories:
             reader.kind = "ignored" if reader.position in ignored else "category"
 
 
-def same_column(flag: str, given: str | None, remembered: str | None) -> str | None:
+def same_column(setting: str, given: str | None, remembered: str | None) -> str | None:
     """Return the model's name for the task or the target, which a flag may repeat."""
-    if given and remembered and not Header([remembered]).positions(given):
+    if (
+        given
+        and remembered
+        and (
+            Header(remembered.split(",")).lacks(given.split(","))
+            or given.count(",") != remembered.count(",")
+        )
+    ):
         raise InputError(
-            f"this model's {flag} is {quoted(remembered)}, not {quoted(given)}: "
-            "rename the column, or start another model"
+            "this model's ",
+            Setting(setting),
+            f" is {quoted(remembered)}, not {quoted(given)}: "
+            "rename the column, or start another model",
+            column=given,
         )
     return remembered or given
 
@@ -164,8 +204,9 @@ def first_copies(names: Sequence[str]) -> list[str]:
     return [name for name in names if name.rpartition(" (")[0] not in present]
 
 
-def too_late(flag: str) -> InputError:
-    return InputError(f"{flag} differs from how this model was started: drop it, or start another")
+def too_late(setting: str, value: object = None) -> InputError:
+    problem = " differs from how this model was started: drop it, or start another"
+    return InputError(Setting(setting, value), problem)
 
 
 def _distinct_name(header: Header, position: int) -> str:

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from headstart.errors import InputError
 from headstart.predict.forecasting.calendar import Clock
-from headstart.predict.preprocessing.times import TimeColumn
+from headstart.tables.time_column import TimeColumn
 
 
 def fitted(times):
@@ -55,7 +55,7 @@ def test_the_step_is_found_and_the_next_times_are_those_of_pandas(frequency, zon
         ([0, 2, 4, 8, 10, 12, 14, 16, 18, 20, 22, 23], [25, 27]),
         ([0.0, 0.1, 0.2], [0.3, 0.4]),
         ([1, 2, 5, 8, 9, 12, 15, 16, 19], [20, 21]),
-        ([202309, 202310, 202311], [202312, 202401]),
+        ([202212, *range(202301, 202312)], [202312, 202401]),
         ([202350, 202351], [202352, 202401]),
         ([20231229, 20231230], [20231231, 20240101]),
         ([2019, 2020], [2021, 2022]),
@@ -88,14 +88,16 @@ def test_times_in_another_zone_follow_the_clock_of_the_first():
 
 
 @pytest.mark.parametrize(
-    ("first", "later", "message"),
+    ("first", "later"),
     [
-        (["2024-01-01"], [3], "holds numbers, but the model learned dates"),
-        (["2024-01-01 10:00+02:00"], ["2024-01-02"], "no time zone, but the model's have one"),
-        ([202401], [202413], "not all such dates"),
-        ([1], [2, None], "missing in row 1"),
+        (["2024-01-01"], [3]),
+        (["2024-01-01 10:00+02:00"], ["2024-01-02"]),
+        ([202312, 202401], [202413]),
+        ([1], [2, None]),
     ],
 )
-def test_times_that_would_be_misplaced_are_refused(first, later, message):
-    with pytest.raises(InputError, match=message):
-        TimeColumn.start("t", first).read(later)
+def test_times_that_would_be_misplaced_are_refused(first, later):
+    column = TimeColumn.start("t", first)
+    with pytest.raises(InputError) as caught:
+        column.read(later)
+    assert caught.value.column == "t"

@@ -6,7 +6,7 @@ from headstart.errors import InputError
 from headstart.predict.forecasting.calendar import Clock
 from headstart.predict.forecasting.seasonality import Seasons, SeasonSetting
 from headstart.predict.forecasting.series import Points, Series
-from headstart.predict.preprocessing.times import TimeColumn
+from headstart.tables.time_column import TimeColumn
 
 
 def periods_found(times, targets, season="auto"):

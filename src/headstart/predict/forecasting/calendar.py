@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
-from headstart.predict.preprocessing.times import DAY, HOUR, WEEK, YEAR, TimeColumn
+from headstart.tables.time_column import DAY, HOUR, WEEK, YEAR, TimeColumn
 
 _MOST = 0.9  # the share of gaps that must fit a step, so that a few stray rows do not hide it
 _COMMON_GAP = 0.2  # the quantile of the gaps that is tried as the step

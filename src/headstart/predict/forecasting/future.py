@@ -14,8 +14,8 @@ from headstart.predict.forecasting.model import Forecaster
 from headstart.predict.forecasting.panel import stamps_of, with_exposure
 from headstart.predict.forecasting.series import bisect
 from headstart.predict.preprocessing.rows import Rows
-from headstart.predict.preprocessing.times import TimeColumn
 from headstart.tables.names import listed
+from headstart.tables.time_column import TimeColumn
 
 MOST_ROWS = 20_000_000
 

@@ -26,7 +26,7 @@ from headstart.predict.forecasting.tasks import Tasks
 from headstart.predict.inspection.variance import is_nested
 from headstart.predict.model import Coefficients, Table
 from headstart.predict.preprocessing.encoder import Encoder, level_codes
-from headstart.predict.preprocessing.times import DAY, TimeColumn
+from headstart.tables.time_column import DAY, TimeColumn
 
 _LATEST_TIMES = 12
 

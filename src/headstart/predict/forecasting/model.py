@@ -32,8 +32,8 @@ from headstart.predict.model import Coefficients, Marginals, Piecewise, Shares, 
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.preprocessing.scaler import Scaling
-from headstart.predict.preprocessing.times import TimeColumn
 from headstart.tables.columns import Column
+from headstart.tables.time_column import TimeColumn
 
 LEAST_WINDOW = 2000  # rows kept of each task
 _CYCLES_KEPT = 4  # of the longest season that is named, or that the calendar offers

@@ -15,8 +15,8 @@ from headstart.errors import InputError
 from headstart.predict.forecasting.calendar import Clock
 from headstart.predict.forecasting.series import Series
 from headstart.predict.forecasting.spectrum import Spectrum
-from headstart.predict.preprocessing.times import CALENDAR, DAY
 from headstart.tables.dates import to_seconds
+from headstart.tables.time_column import CALENDAR, DAY
 
 Season: TypeAlias = str | float | Sequence[str | float] | None
 

@@ -1,6 +1,6 @@
 """Check tables as a model is given them: on request, as it learns them, or in parts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import replace
 from typing import Any, Protocol
@@ -8,13 +8,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
+from headstart._utils.callers import warn
+from headstart.errors import ShiftWarning
 from headstart.predict.families.gaussian import Robust
 from headstart.predict.model import Marginals
 from headstart.predict.monitoring.checks import Checker
 from headstart.predict.monitoring.records import TableCheck
 from headstart.predict.monitoring.typos import usual_size_if_dwarfed
 from headstart.predict.pipeline import Pipeline
-from headstart.predict.preprocessing.remarks import warn_of
 from headstart.predict.preprocessing.rows import read_weights
 from headstart.tables.frames import Frame, read_column
 
@@ -22,6 +23,11 @@ _MOST_CHECKED = 100_000  # rows of a table that is checked on request
 _MOST_CHECKED_UNASKED = 2048
 _TABLE_ROWS = 32  # a shorter call is part of a stream, and is checked only if a target is wild
 _WILD = 4.0  # times a row's forecast, or the noise
+
+
+def warn_of(notes: Iterable[str]) -> None:
+    for note in notes:
+        warn(ShiftWarning(note))
 
 
 def check_table(pipeline: Pipeline, frame: Frame, targets: Floats, n_threads: int) -> TableCheck:

@@ -26,7 +26,6 @@ from headstart.tables.columns import (
     as_numbers,
     check_size,
     holds_text,
-    mostly_numerals,
 )
 
 MAX_COLUMNS = 4096
@@ -141,9 +140,6 @@ class Encoder:
             )
             for name, column in zip(names, columns, strict=True)
         ]
-        for source, column in zip(sources, columns, strict=True):
-            if source.is_text and source.name not in categorical:
-                _warn_of_numerals(source.name, column)
         numeric = [j for j, each in enumerate(sources) if not each.is_text and not each.is_outside]
         return cls(sources, np.array(numeric, np.int64), np.zeros((0, 2), np.int64))
 
@@ -343,14 +339,3 @@ def _numbers_or_missing(column: Column) -> Floats:
         column = pl.Series(labels, dtype=pl.String).cast(pl.Float64, strict=False).to_numpy()
         column = column[positions]
     return np.where(np.abs(column.astype(float)) <= _LARGEST_PREDICTION, column, np.nan)
-
-
-def _warn_of_numerals(name: str, column: Column) -> None:
-    labels = as_labels(column)[1]
-    measured = sum("." in label for label in labels if label) > _FEW_LEVELS
-    if measured and mostly_numerals(labels):
-        warnings.warn(
-            f"column {name!r} is text that looks like numbers, and is read as categories: "
-            "convert it to numbers, or name it in categorical=",
-            stacklevel=2,
-        )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from headstart.storage.migrations import forecaster
+from headstart.storage.migrations import forecaster, schema
 
 Plain = dict[str, Any]
 
@@ -102,7 +102,7 @@ def _sample(sample: Plain) -> Plain:
 
 def from_format_2(kind: str, state: Plain) -> Plain:
     """Put the wide columns and the classes with the model that they belong to."""
-    learned = state["learned"]
+    learned = schema.from_format_2(state)["learned"]
     model, wide = learned.pop("engine"), learned.pop("wide", None)
     if model["tag"] == "pool":
         model = model | {"tag": "hierarchical"}

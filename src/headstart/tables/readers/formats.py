@@ -4,7 +4,7 @@ import io
 from collections.abc import Sequence
 from dataclasses import replace
 
-from headstart.errors import InputError
+from headstart.errors import InputError, Setting
 from headstart.tables.options import FileOptions
 from headstart.tables.readers.grid import Grid, without_headings
 from headstart.tables.readers.matlab import open_matlab
@@ -41,8 +41,10 @@ def _checked(options: FileOptions) -> FileOptions:
     try:
         io.TextIOWrapper(io.BytesIO(), options.encoding or "utf-8")
     except LookupError as error:
-        raise InputError(f"--encoding {options.encoding!r} is not a known encoding") from error
+        raise InputError(
+            Setting("encoding", options.encoding), " is not a known encoding"
+        ) from error
     separator = "\t" if options.separator in ("tab", "\\t") else options.separator
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
-        raise InputError(f"--separator takes one character or 'tab', not {separator!r}")
+        raise InputError(Setting("separator"), f" takes one character or 'tab', not {separator!r}")
     return replace(options, separator=separator)

@@ -58,6 +58,7 @@ class Grid:
     `groups` maps a name that stands for several columns to their positions. The `nested`
     columns hold neither numbers nor text. `faults` has the error for each column that cannot be
     read. `notes` says what was left out or filled in, and is complete after one whole reading.
+    Times are in UTC, and `zones` names the zone of each column whose type has one.
     """
 
     label: str
@@ -69,9 +70,11 @@ class Grid:
     nested: set[int] = field(default_factory=set)
     faults: dict[int, str] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
+    zones: dict[int, str] = field(default_factory=dict)
+    is_file: bool = True
 
     def __post_init__(self) -> None:
-        if len(self.header.names) > MAX_COLUMNS:
+        if self.is_file and len(self.header.names) > MAX_COLUMNS:
             raise LimitError(
                 f"{self.label} has {len(self.header.names):,} columns, past the limit of "
                 f"{MAX_COLUMNS:,}: export only those that you need"
@@ -104,7 +107,11 @@ class Grid:
         about: dict[str, Any] = {"column": name, "row": int(row), "value": value}
         if not readings:
             return InputError(where, *problem, **about)
-        if tuple(readings) == DATE_ORDERS:
+        if not self.is_file:
+            problem += (": convert the column, or name it in ", Setting("categorical"))
+        elif tuple(readings) == DECIMAL_MARKS:
+            problem += (": give ", Setting("decimal", readings[0]), f" or {readings[1]}")
+        elif tuple(readings) == DATE_ORDERS:
             problem += (": give ", Setting("dates", readings[0]), f" or {readings[1]}")
         kind = AmbiguityError if tuple(readings) == DECIMAL_MARKS else AmbiguousDatesError
         return kind(where, *problem, readings=readings, **about)

@@ -68,8 +68,11 @@ def open_parquet(source: TableSource) -> Grid:
                 rows = start + offset + 1 + np.arange(part.height)
                 yield Chunk([column.alias("") for column in part.get_columns()], rows)
 
+    zones = {
+        at: z for at, kind in enumerate(schema.values()) if (z := getattr(kind, "time_zone", ""))
+    }
     nested = {at for at, kind in enumerate(kinds) if kind.is_nested() or kind == pl.Binary}
-    return Grid(source.label, Header(schema), read, nested=nested, faults=faults)
+    return Grid(source.label, Header(schema), read, nested=nested, faults=faults, zones=zones)
 
 
 def _is_in_nanoseconds(kind: pl.DataType) -> TypeGuard[pl.Datetime]:

@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
-from headstart.errors import InputError
+from headstart.errors import InputError, Setting
 from headstart.tables.names import Header
 from headstart.tables.options import FileOptions
 from headstart.tables.readers.grid import (
@@ -42,8 +42,8 @@ def open_text(source: TableSource, options: FileOptions) -> Iterator[IO[str]]:
             yield io.TextIOWrapper(stream, options.encoding or "utf-8-sig", newline="")
         except UnicodeError as error:
             raise InputError(
-                f"{source.label} is not {options.encoding or 'UTF-8'} text: name its encoding "
-                "with --encoding, such as cp1252 or utf-16"
+                f"{source.label} is not {options.encoding or 'UTF-8'} text: name its encoding in ",
+                *(Setting("encoding"), ", such as cp1252 or utf-16"),
             ) from error
 
 
@@ -138,9 +138,9 @@ def _find_header(
     if not candidates:
         raise InputError(f"{label} has no header in its first {HEADER_ROWS} lines")
     header = likeliest(candidates[:10], required)
-    advice = "; if they are split wrongly, give --separator"
+    advice: list[str | Setting] = ["; if they are split wrongly, give ", Setting("separator")]
     lacking = header.lacks(required)
-    raise header.no_such(lacking, label, advice if len(lacking) == len(required) else "")
+    raise header.no_such(lacking, label, *advice * (len(lacking) == len(required)))
 
 
 def _sniff(line: str) -> str:

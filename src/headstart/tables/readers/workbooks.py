@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
-from headstart.errors import InputError, LimitError
+from headstart.errors import InputError, LimitError, Setting
 from headstart.tables.names import Header, listed, quoted
 from headstart.tables.options import FileOptions
 from headstart.tables.readers.grid import HEADER_ROWS, Grid, Row, chunks_of, likeliest
@@ -82,7 +82,9 @@ def _find_table(
                 break
     if len(found) > 1:
         sheets = listed([sheet.name for sheet, _, _ in found])
-        raise InputError(f"{label} has such a table on the sheets {sheets}: choose with --sheet")
+        raise InputError(
+            f"{label} has such a table on the sheets {sheets}: choose with ", Setting("sheet")
+        )
     if found:
         return found[0]
     if not candidates:

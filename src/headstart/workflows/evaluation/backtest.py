@@ -52,8 +52,8 @@ def backtest(
 ) -> Backtest:
     """Backtest a fresh copy of `model`, whose settings name their columns."""
     metric = BRIER if classes else MAE if model.family == "robust" else RMSE
-    terms = Terms(model.task, classes, None, metric, getattr(model, "exposure", None))
-    panel = Panel.of(terms.counting(table), model.task, model.time)
+    terms = Terms("", classes, None, metric, getattr(model, "exposure", None))
+    panel = Panel.of(terms.counting(table))
     horizon = panel.default_horizon() if horizon is None else count(horizon, "the horizon")
     cutoffs, run = panel.cutoffs(horizon), _Run(clone(model), panel, terms, advance)
     with warnings.catch_warnings():
@@ -67,7 +67,7 @@ def backtest(
     return Backtest(
         metric=metric.name,
         target=target,
-        time=model.time,
+        time=panel.column.name,
         family=getattr(run.model, "family_", None),
         n_rows=len(panel.tasks),
         n_tasks=len(panel.labels),

@@ -15,7 +15,7 @@ from headstart._results.backtest import HorizonScores as HorizonScores
 from headstart._results.evaluation import Comparison as Comparison
 from headstart._results.evaluation import Evaluation as Evaluation
 from headstart._utils.settings import choice, count
-from headstart.errors import InputError
+from headstart.errors import HeadstartWarning, InputError
 from headstart.predict import LifelongClassifier, LifelongRegressor
 from headstart.predict.hierarchical.experts import choose_pool
 from headstart.predict.preprocessing.encoder import MAX_COLUMNS
@@ -23,7 +23,7 @@ from headstart.tables.columns import as_labels
 from headstart.tables.dataset import Dataset, TableBatch
 from headstart.tables.loading import open_for_learning
 from headstart.tables.options import TableOptions
-from headstart.tables.schema import TableSchema
+from headstart.tables.schema import Schema
 from headstart.workflows.evaluation.backtest import backtest
 from headstart.workflows.evaluation.in_memory import in_memory
 from headstart.workflows.evaluation.published import METHODS, rows_by_task, run_method
@@ -43,11 +43,11 @@ _Run = tuple[Scorecard, dict[str, Any]]
 
 @dataclass(frozen=True)
 class Entry:
-    """What is to be evaluated: a method, or the default `model`, on tables of this layout."""
+    """What is to be evaluated: a method, or the default `model`, on tables of this schema."""
 
     method: str
     model: Any
-    layout: TableSchema
+    schema: Schema
     terms: Terms
 
     @property
@@ -131,21 +131,21 @@ def evaluate_file(
         with watch("Checking", None) as advance:
             opening = open_for_learning(table, options, most_features=MAX_COLUMNS, advance=advance)
             data = stack.enter_context(opening)
-        if method != DEFAULT and (n_classes := len(data.layout.classes)) > 2:
+        if method != DEFAULT and (n_classes := len(data.schema.classes)) > 2:
             raise InputError(f"{method} takes numbers or two classes, not {n_classes} classes")
         model = new_model(
-            data.layout, options, experts=experts or "all", random_state=seed, n_jobs=n_jobs
+            data.schema, options, experts=experts or "all", random_state=seed, n_jobs=n_jobs
         )
         stack.enter_context(data.naming_lines())
-        if data.time is not None:
+        if data.times:
             with watch("Forecasting", data.n_rows) as advance:
                 return backtest_file(model, data, horizon, advance)
         if method != DEFAULT:  # these are linear in the features, under squared error or log loss
             model.set_params(
-                experts="linear", **{} if data.layout.classes else {"family": "gaussian"}
+                experts="linear", **{} if data.schema.classes else {"family": "gaussian"}
             )
-        terms = Terms.of(model, data.layout.classes, data.batches())
-        entry, notes = Entry(method, model, data.layout, terms), reading_notes(data)
+        terms = Terms.of(model, data.schema.classes, data.batches())
+        entry, notes = Entry(method, model, data.schema, terms), reading_notes(data)
         if n_seeds is None:
             with watch("Evaluating", data.n_rows) as advance:
                 runs = [_run(entry, data.batches(), data.n_rows, (), advance)]
@@ -157,25 +157,26 @@ def evaluate_file(
 
 
 def backtest_file(model: Any, data: Dataset, horizon: int | None, advance: Advance) -> Backtest:
-    table, layout = joined(list(data.batches())), data.layout
-    found = backtest(model, table, layout.classes, horizon, target_name(layout), advance)
+    table, schema = joined(list(data.batches())), data.schema
+    found = backtest(model, table, schema.classes, horizon, target_name(schema), advance)
     return replace(found, notes=(*found.notes, *reading_notes(data)))
 
 
-def target_name(layout: TableSchema) -> str:
-    assert layout.target is not None
-    return layout.target.name
+def target_name(schema: Schema) -> str:
+    assert schema.target is not None
+    return schema.target.name
 
 
-def reading_notes(data: Dataset) -> list[str]:
+def reading_notes(data: Dataset) -> list[Any]:
     """Return, as sentences, what a reader of the figures should know about the file."""
     dropped = [f"Rows with no target were dropped: {data.n_dropped:,}."] if data.n_dropped else []
-    return [*dropped, *(f"On reading the table: {note}." for note in data.notes + data.advice)]
+    notes = data.notes + data.advice
+    return [*dropped, *(HeadstartWarning("On reading the table: ", *x.args, ".") for x in notes)]
 
 
 def run_shuffled(entry: Entry, table: TableBatch, seed: int) -> _Run:
     """Run the tasks whole, in an order drawn from `seed`. A task's rows keep their order."""
-    codes, labels = as_labels(table.x[entry.task])
+    codes, labels = as_labels(table.tasks)
     groups, rng = rows_by_task(codes), np.random.default_rng(seed)
     order = np.concatenate([groups[task] for task in rng.permutation(len(groups))])
     entry = replace(entry, model=clone(entry.model).set_params(random_state=seed))
@@ -190,14 +191,14 @@ def _run(
     trial = Trial(entry.model, entry.terms, n_rows, tasks)
     for batch in batches:
         trial.learn(batch, advance)
-    return trial.race.card, trial.details(target_name(entry.layout))
+    return trial.race.card, trial.details(target_name(entry.schema))
 
 
 def _run_published(entry: Entry, table: TableBatch, tasks: Sequence[str], advance: Advance) -> _Run:
-    codes, labels = as_labels(table.x[entry.task])
+    codes, labels = as_labels(table.tasks)
     order = np.concatenate(rows_by_task(codes))
-    table, classes = part(table, order), entry.layout.classes
-    x = design(table, entry.task, entry.layout.named("category"))[1][:, 1:]
+    table, classes = part(table, order), entry.schema.classes
+    x = design(table)[1][:, 1:]
     run = run_method(
         entry.method,
         standardised(x, slice(None))[0],
@@ -216,7 +217,7 @@ def _run_published(entry: Entry, table: TableBatch, tasks: Sequence[str], advanc
         "Its features were standardised over the whole table, without the target."
     )
     return race.card, {
-        "target": target_name(entry.layout),
+        "target": target_name(entry.schema),
         "family": entry.terms.family,
         "n_rows": len(order),
         "n_tasks": len(labels),

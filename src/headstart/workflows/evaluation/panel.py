@@ -1,6 +1,6 @@
 """A table as series in time: where to cut it, and what the simple forecasts would say."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +10,10 @@ from headstart._results.evaluation import FEW_TASKS
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.predict.forecasting.calendar import Clock
 from headstart.predict.forecasting.series import bisect
-from headstart.predict.preprocessing.times import CALENDAR, TimeColumn
 from headstart.tables.columns import as_labels
 from headstart.tables.dataset import TableBatch
-from headstart.workflows.tabular.batches import part
+from headstart.tables.time_column import CALENDAR, TimeColumn
+from headstart.workflows.tabular.batches import naming_rows, part
 
 _MOST_CUTOFFS = 8  # spread over the second half of the times, so that they meet several seasons
 _MOST_FOR_FEW_TASKS = 24  # there the cut-offs, and not the tasks, have to bear out a gain
@@ -34,10 +34,14 @@ class Panel:
     clock: Clock
 
     @classmethod
-    def of(cls, table: TableBatch, task: str | None, time: str) -> Self:
-        column = TimeColumn.start(time, table.x[time])
-        stamps = column.read(table.x[time])
-        codes, labels = as_labels(np.zeros(len(stamps), int) if task is None else table.x[task])
+    def of(cls, table: TableBatch) -> Self:
+        assert table.x.schema is not None
+        column = table.x.schema.time
+        assert column is not None
+        with naming_rows(table):
+            stamps = column.stamps([table.x[name] for name in column.names])
+            column = replace(column, span=None).meet(stamps)
+        codes, labels = as_labels(table.tasks)
         # Tasks are numbered by name, so that the order of the rows changes nothing.
         names, ranks = np.unique(np.array(labels, str), return_inverse=True)
         order = np.lexsort((stamps[:, 0], ranks[codes]))

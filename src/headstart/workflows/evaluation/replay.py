@@ -47,13 +47,13 @@ def replay(
     model = clone(learned.model) if learned.before is None else copy(learned.before)
     opening = open_for_learning(table, options, known, most_features=MAX_COLUMNS)
     with watch("Replaying for the report", learned.n_learned) as advance, opening as data:
-        if data.time is not None:
+        if data.times:
             return backtest_file(model, data, None, advance)
-        terms = Terms.of(model, data.layout.classes, data.batches())
+        terms = Terms.of(model, data.schema.classes, data.batches())
         trial = Trial(model, terms, learned.n_learned)
         for batch in data.batches(after(data, learned.n_skipped)) if learned.n_learned else ():
             trial.learn(batch, advance)
-    found, notes = trial.evaluation(target_name(data.layout)), reading_notes(data)
+    found, notes = trial.evaluation(target_name(data.schema)), reading_notes(data)
     if learned.n_skipped:
         notes.append(f"The first {learned.n_skipped:,} rows were known, and are left out.")
     return replace(found, notes=(*found.notes, *notes, _REPLAY))

@@ -15,7 +15,6 @@ from headstart.tables.columns import as_labels, as_numbers, label
 from headstart.tables.dataset import TableBatch
 from headstart.workflows.evaluation.metrics import BY_FAMILY, LOG_LOSS, RMSE, TWEEDIE, Metric
 from headstart.workflows.tabular.batches import naming_rows, part
-from headstart.workflows.tabular.models import role_names
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Terms:
         first, pilot = next(batches), clone(model).set_params(experts=[POOLED])
         with naming_rows(first):
             pilot.partial_fit(first.x, first.y, **learning_arguments(first, classes))
-        task, exposure = pilot.summary()["task"], role_names(pilot)[0]
+        task, exposure = pilot.pipeline.schema.task_name, pilot.pipeline.schema.exposure
         if hasattr(pilot, "classes_"):
             return cls(task, pilot.classes_.tolist(), metric=LOG_LOSS)
         family, has_zero = (model if is_fitted(model) else pilot).family_, False

@@ -11,6 +11,7 @@ from headstart._utils.arrays import Floats, Ints
 from headstart.predict.families.registry import AUTO
 from headstart.predict.preprocessing.labels import LabelIndex, enrol_tasks
 from headstart.tables.dataset import TableBatch
+from headstart.tables.frames import CheckedColumns
 from headstart.workflows.evaluation.scores import LastValue, Scorecard, Truth, summarise
 from headstart.workflows.evaluation.terms import Terms, is_fitted, learning_arguments, weights_of
 from headstart.workflows.evaluation.views import basis_of, unusual_tasks
@@ -38,8 +39,9 @@ def predict_then_learn(model: Any, batch: TableBatch, terms: Terms) -> tuple[Flo
     x, arguments = batch.x, learning_arguments(batch, terms.classes)
     if model.task is None:
         # An estimator needs a column, even an empty one.
-        others = {name: column for name, column in x.items() if name != terms.task}
-        x = type(x)(others or {terms.task: np.full(len(batch.y), np.nan)})
+        ids = x.schema.task_names if x.schema else ()
+        others = {name: column for name, column in x.items() if name not in ids}
+        x = CheckedColumns(others or {terms.task: np.full(len(batch.y), np.nan)}, x.schema)
     with naming_rows(batch):
         if terms.classes:
             return model.predict_then_learn(x, batch.y, **arguments), None
@@ -64,7 +66,7 @@ class Race:
     def run(self, batch: TableBatch, prediction: Floats, interval: Floats | None = None) -> None:
         """Score the method's `prediction`, unless it is NaN, and let the baselines learn."""
         terms = self.terms
-        self.tasks, tasks = enrol_tasks(self.tasks, batch.x[terms.task], len(batch.y), terms.task)
+        self.tasks, tasks = enrol_tasks(self.tasks, batch.tasks, len(batch.y), terms.task)
         seen = self.rows_seen(batch) + _earlier_copies(tasks)
         others = [predict_then_learn(model, batch, terms)[0] for model in self._baselines]
         truth = Truth(tasks, seen, terms.targets(batch), terms.exposures(batch), weights_of(batch))
@@ -141,7 +143,7 @@ class Trial:
     def _views(self) -> dict[str, Any]:
         if not self._sample:
             return {}
-        given = self._model, joined(self._sample), self.race.terms.task
+        given = self._model, joined(self._sample)
         return {
             "grouping": grouping_of(self._model),
             "basis": basis_of(*given),

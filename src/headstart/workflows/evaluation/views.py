@@ -1,13 +1,14 @@
 """What a model has learned, put on a scale that can be drawn, with the help of some of its rows."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from headstart._results.evaluation import Basis
+from headstart._utils.arrays import Ints
 from headstart.tables.columns import as_labels
 from headstart.tables.dataset import TableBatch
+from headstart.tables.frames import CheckedColumns
 from headstart.workflows.tabular.batches import design, standardised
 from headstart.workflows.tabular.models import shown_class
 
@@ -15,7 +16,7 @@ _N_UNUSUAL = 10
 _N_DRAWS = 12
 
 
-def basis_of(model: Any, sample: TableBatch, task: str) -> Basis:
+def basis_of(model: Any, sample: TableBatch) -> Basis:
     """Return the shared basis in effects, which unlike coefficients compare between columns."""
     classes = list(getattr(model, "classes_", []))
     shared = model.shared_basis(
@@ -26,8 +27,7 @@ def basis_of(model: Any, sample: TableBatch, task: str) -> Basis:
     kinds = {
         name: kind for name, kind in summary["columns"].items() if name not in summary["groups"]
     }
-    sample = replace(sample, x={name: sample.x[name] for name in kinds})
-    names, x = design(sample, task, [name for name, kind in kinds.items() if kind == "category"])
+    names, x = design(sample, list(kinds))
     _, centres, units = standardised(x, slice(None))
     centre_of = dict(zip(names, centres, strict=True))
     unit_of = {name: unit for name, unit in zip(names, units, strict=True) if name in kinds}
@@ -44,21 +44,27 @@ def basis_of(model: Any, sample: TableBatch, task: str) -> Basis:
     )
 
 
-def unusual_tasks(model: Any, sample: TableBatch, task: str) -> dict[str, float]:
+def unusual_tasks(model: Any, sample: TableBatch) -> dict[str, float]:
     """Return the tasks whose predictions differ most from those for a typical task.
 
     The distance is a root mean square over a task's rows: of the difference in the target's
     units, or of the probability that moves between classes.
     """
-    ids = sample.x[task]
+    ids, keys = sample.tasks, model.pipeline.schema.task_names
+
+    def asked(rows: Ints | None) -> CheckedColumns:
+        """Return the sample with the tasks of these rows, or with unknown ones."""
+        own = {x: np.full(len(ids), None) if rows is None else sample.x[x][rows] for x in keys}
+        return CheckedColumns(sample.x | own)
+
     if hasattr(model, "classes_"):
         # An unknown task's probabilities are hedged, so every known task would lie far from them.
         rng = np.random.default_rng(0)
-        others = ({**sample.x, task: rng.permutation(ids)} for _ in range(_N_DRAWS))
+        others = (asked(rng.permutation(len(ids))) for _ in range(_N_DRAWS))
         typical = sum(map(model.predict_proba, others)) / _N_DRAWS
         gaps = np.abs(model.predict_proba(sample.x) - typical).sum(axis=1) / 2
     else:
-        gaps = model.predict(sample.x) - model.predict({**sample.x, task: np.full(len(ids), None)})
+        gaps = model.predict(sample.x) - model.predict(asked(None))
     codes, labels = as_labels(ids)
     distances = np.sqrt(np.bincount(codes, gaps**2) / np.bincount(codes))
     farthest = np.argsort(-distances, kind="stable")[:_N_UNUSUAL]

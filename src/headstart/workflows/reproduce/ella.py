@@ -25,7 +25,7 @@ from headstart.tables.columns import as_labels
 from headstart.tables.dataset import TableBatch
 from headstart.tables.loading import open_for_learning
 from headstart.tables.options import TableOptions
-from headstart.tables.schema import TableSchema
+from headstart.tables.schema import Schema
 from headstart.workflows.evaluation.published import rows_by_task
 from headstart.workflows.parallel import Mapper, over_seeds
 from headstart.workflows.progress import Watch, unwatched
@@ -45,7 +45,7 @@ _LEAST_ROWS = 4  # a task needs one to validate on, one to fit and two to score
 class LoadedTable:
     """A table in memory: as the default estimator takes it, and as numbers."""
 
-    layout: TableSchema
+    schema: Schema
     batch: TableBatch
     x: Floats
     y: Floats
@@ -56,17 +56,16 @@ class LoadedTable:
 def read_table(path: str | os.PathLike[str], options: TableOptions) -> LoadedTable:
     """Read a regression or two-class table."""
     with open_for_learning(path, options, most_features=MAX_COLUMNS) as data:
-        batch, layout = joined(list(data.batches())), data.layout
-    if len(layout.classes) > 2:
-        raise InputError(f"ELLA takes numbers or two classes, not {len(layout.classes)} classes")
-    y = np.asarray(batch.y == layout.classes[1] if layout.classes else batch.y, float)
-    assert layout.task is not None
-    groups = rows_by_task(as_labels(batch.x[layout.task])[0])
+        batch, schema = joined(list(data.batches())), data.schema
+    if len(schema.classes) > 2:
+        raise InputError(f"ELLA takes numbers or two classes, not {len(schema.classes)} classes")
+    y = np.asarray(batch.y == schema.classes[1] if schema.classes else batch.y, float)
+    groups = rows_by_task(as_labels(batch.tasks)[0])
     tasks = [rows for rows in groups if len(rows) >= _LEAST_ROWS]
     if not tasks:
         raise InputError(f"no task has the {_LEAST_ROWS} rows that it takes to split one")
-    x = design(batch, layout.task, layout.named("category"))[1]
-    return LoadedTable(layout, batch, x, y, tasks, len(groups) - len(tasks))
+    x = design(batch)[1]
+    return LoadedTable(schema, batch, x, y, tasks, len(groups) - len(tasks))
 
 
 def _score(table: LoadedTable, held_out: list[Ints], predict: Predictor) -> float:
@@ -74,7 +73,7 @@ def _score(table: LoadedTable, held_out: list[Ints], predict: Predictor) -> floa
     scores = []
     for task, rows in enumerate(held_out):
         predictions, y = predict(task, rows), table.y[rows]
-        if not table.layout.classes:
+        if not table.schema.classes:
             scores.append(np.sqrt(np.mean((predictions - y) ** 2)))
         elif 0 < (n_ones := y.sum()) < len(y):
             wins = rankdata(predictions) @ y - n_ones * (n_ones + 1) / 2
@@ -84,7 +83,7 @@ def _score(table: LoadedTable, held_out: list[Ints], predict: Predictor) -> floa
 
 def run_once(table: LoadedTable, seed: int) -> tuple[dict[str, float], dict[str, float]]:
     """Return each method's score on one split, and the settings that ELLA chose."""
-    rng, two_class = np.random.default_rng(seed), bool(table.layout.classes)
+    rng, two_class = np.random.default_rng(seed), bool(table.schema.classes)
     shuffled = [rng.permutation(table.tasks[t]) for t in rng.permutation(len(table.tasks))]
     train, test = [r[: len(r) // 2] for r in shuffled], [r[len(r) // 2 :] for r in shuffled]
     x = standardised(table.x, np.concatenate(train))[0]
@@ -127,11 +126,11 @@ def run_once(table: LoadedTable, seed: int) -> tuple[dict[str, float], dict[str,
 
 
 def _default(table: LoadedTable, train: list[Ints], test: list[Ints], seed: int) -> Predictor:
-    model, held_out = new_model(table.layout, random_state=seed), np.concatenate(test)
-    learn_batch(model, table.layout, part(table.batch, np.concatenate(train)))
+    model, held_out = new_model(table.schema, random_state=seed), np.concatenate(test)
+    learn_batch(model, table.schema, part(table.batch, np.concatenate(train)))
     predictions, queries = np.zeros(len(table.y)), part(table.batch, held_out).x
-    if table.layout.classes:
-        column = list(model.classes_).index(table.layout.classes[1])
+    if table.schema.classes:
+        column = list(model.classes_).index(table.schema.classes[1])
         predictions[held_out] = model.predict_proba(queries)[:, column]
     else:
         predictions[held_out] = model.predict(queries)
@@ -149,7 +148,7 @@ def reproduce_ella(
     """Score the three methods on `n_runs` splits, with seeds from `seed` on."""
     runs = over_seeds(partial(run_once, table), seed, n_runs, mapper, watch)
     return EllaExperiment(
-        metric="AUC" if table.layout.classes else "RMSE",
+        metric="AUC" if table.schema.classes else "RMSE",
         n_tasks=len(table.tasks),
         n_rows=sum(map(len, table.tasks)),
         n_small_tasks=table.n_small_tasks,

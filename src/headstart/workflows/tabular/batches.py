@@ -1,6 +1,6 @@
 """Join and cut a table's batches in memory, and turn their columns into numbers."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -9,13 +9,15 @@ from headstart._utils.arrays import Floats, Ints
 from headstart.errors import RowError
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.tables.dataset import TableBatch
+from headstart.tables.frames import CheckedColumns
+from headstart.tables.schema import LEARNED, Schema
 
 
 def joined(batches: Sequence[TableBatch]) -> TableBatch:
     columns = {name: np.concatenate([batch.x[name] for batch in batches]) for name in batches[0].x}
     others = zip(*map(_by_row, batches), strict=True)
     return TableBatch(
-        type(batches[0].x)(columns),
+        CheckedColumns(columns, batches[0].x.schema),
         *(None if each[0] is None else np.concatenate(each) for each in others),  # type: ignore[arg-type]
     )
 
@@ -23,7 +25,7 @@ def joined(batches: Sequence[TableBatch]) -> TableBatch:
 def part(batch: TableBatch, rows: Ints | slice) -> TableBatch:
     columns = {name: column[rows] for name, column in batch.x.items()}
     others = (None if each is None else each[rows] for each in _by_row(batch))
-    return TableBatch(type(batch.x)(columns), *others)  # type: ignore[arg-type]
+    return TableBatch(CheckedColumns(columns, batch.x.schema), *others)  # type: ignore[arg-type]
 
 
 def _by_row(batch: TableBatch) -> tuple[Floats, Floats | None, Ints | None]:
@@ -41,16 +43,15 @@ def naming_rows(batch: TableBatch) -> Iterator[None]:
         raise
 
 
-def design(
-    batch: TableBatch, task: str | None, categories: Collection[str]
-) -> tuple[list[str], Floats]:
+def design(batch: TableBatch, names: Sequence[str] | None = None) -> tuple[list[str], Floats]:
     """Return the estimators' features for these rows, by name and as a matrix.
 
     The first is the intercept. A missing number is NaN.
     """
-    names = [name for name in batch.x if name != task]
+    schema = batch.x.schema or Schema()
+    names = list(schema.named(*LEARNED) if names is None else names)
     columns = [batch.x[name] for name in names]
-    encoder = Encoder.start(names, columns, set(categories)).meet(columns)
+    encoder = Encoder.start(names, columns, schema.named("category")).meet(columns)
     values = encoder.values(columns, len(batch.y))
     encoder = encoder.grow(values)
     return encoder.feature_names, encoder.design(values)[:, :-1]

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from headstart._utils.settings import count
 from headstart._utils.words import counted
-from headstart.errors import InputError
+from headstart.errors import HeadstartWarning, InputError
 from headstart.predict.monitoring.shifts import future_notes
 from headstart.tables.frames import CheckedColumns
 from headstart.tables.loading import open_for_predicting
 from headstart.tables.names import listed, quoted
 from headstart.tables.options import FileOptions
-from headstart.tables.schema import TableSchema
+from headstart.tables.schema import Schema
 from headstart.workflows.tabular.models import open_model
 from headstart.workflows.tabular.predicting import check_levels
 
@@ -26,7 +26,7 @@ class Forecasts:
     """The model's table of forecasts, and remarks on the table of future values."""
 
     columns: dict[str, NDArray[Any]]
-    notes: list[str]
+    notes: list[HeadstartWarning | str]
 
     @property
     def n_rows(self) -> int:
@@ -56,15 +56,15 @@ def forecast_file(
     check_levels(level)
     count(horizon, "--horizon")
     model, history = open_model(path)
-    layout = history.layout
-    if layout.time is None:
+    schema = history.schema
+    if schema.time is None:
         raise InputError(f"{path} has no time column: learn a new model with --time")
     needed = model.time_summary()["future_columns"]
-    settings = {} if layout.classes else {"level": level}
+    settings = {} if schema.classes else {"level": level}
     if future is not None:
-        return _with_future(model, horizon, future, options, layout, needed, settings)
+        return _with_future(model, horizon, future, options, schema, needed, settings)
     if needed:
-        keys = listed([*filter(None, [layout.task]), layout.time])
+        keys = listed([*schema.task_names, *schema.time_names])
         raise InputError(
             f"the forecast needs future values of {listed(needed)}: give --future a table of "
             f"them, with {keys}. If they are not known ahead, learn a model with --ignore"
@@ -77,12 +77,12 @@ def _with_future(
     horizon: int,
     future: str | os.PathLike[str],
     options: FileOptions,
-    layout: TableSchema,
+    schema: Schema,
     needed: list[str],
     settings: dict[str, float],
 ) -> Forecasts:
-    optional = {column.name for column in layout.columns} - set(needed)
-    with open_for_predicting(future, options, layout, optional=optional) as data:
+    optional = {column.name for column in schema.columns} - set(needed)
+    with open_for_predicting(future, options, schema, optional=optional) as data:
         if not (chunks := list(data.chunks())):
             raise InputError(f"{data.grid.label} has no rows under its header")
         parts = [data.x(chunk) for chunk in chunks]
@@ -97,6 +97,6 @@ def _with_future(
     ]
     pipeline = model.pipeline
     notes += future_notes(pipeline.model, pipeline.future(pipeline.frame(x))[0].rows)
-    if unknown := sorted(set(columns["task"]) - set(model.tasks_)):
+    if unknown := sorted(set(columns["task"]) - set(schema.known_tasks)):
         notes.append(f"forecast as new tasks, which the model has not seen: {listed(unknown)}")
     return Forecasts(columns, [*data.notes, *notes])

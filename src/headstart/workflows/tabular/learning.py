@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from headstart._utils.settings import count
-from headstart.errors import InputError
+from headstart.errors import HeadstartWarning, InputError
 from headstart.predict.hierarchical.reduction.columns import MOST_NARROW
 from headstart.predict.hierarchical.reservoir import LEAST_CEILING, LEAST_ROWS_A_TASK
 from headstart.predict.monitoring.monitor import TableMonitor
@@ -22,7 +22,7 @@ from headstart.tables.fingerprints import Fingerprint, digest
 from headstart.tables.loading import open_for_learning
 from headstart.tables.options import TableOptions
 from headstart.tables.readers.grid import Chunk
-from headstart.tables.schema import TableSchema
+from headstart.tables.schema import Schema
 from headstart.workflows.progress import Watch, unwatched
 from headstart.workflows.tabular.maintenance import correction_notes
 from headstart.workflows.tabular.models import (
@@ -49,7 +49,7 @@ class LearnOutcome:
     is_refused : bool
         Whether the table was far off and `strict` kept it out. The model is then as it was.
     before, known
-        The model and its layout just before the table, or None if it is new.
+        The model and its schema just before the table, or None if it is new.
     """
 
     model: Any
@@ -58,11 +58,11 @@ class LearnOutcome:
     n_dropped: int
     n_skipped: int
     columns: list[Reading]
-    notes: list[str]
+    notes: list[HeadstartWarning | str]
     check: TableCheck | None = None
     is_refused: bool = False
     before: Any = None
-    known: TableSchema | None = None
+    known: Schema | None = None
 
 
 def learn_file(
@@ -84,20 +84,21 @@ def learn_file(
     check_settings(seed, n_jobs, max_kept_rows)
     with ModelStore(path, on_wait=on_wait).transaction(undoable=True), ExitStack() as stack:
         model, history, added = resumed(path, experts, options, add)
-        known, earlier = (history.layout, history.learned) if history else (None, ())
+        known, earlier = (history.schema, history.learned) if history else (None, ())
         with watch("Checking", None) as advance:
             data = stack.enter_context(
                 open_for_learning(table, options, known, most_features=MAX_COLUMNS, advance=advance)
             )
         n_skipped = rows_to_skip(data, earlier, repeats, added)
         _check_room(data)
-        n_new, notes, check, before = data.n_rows - n_skipped, data.notes + data.advice, None, model
+        notes: list[HeadstartWarning | str] = [*data.notes, *data.advice]
+        n_new, check, before = data.n_rows - n_skipped, None, model
         if model is None:
-            model = new_model(data.layout, options, experts=experts or "all", random_state=seed)
+            model = new_model(data.schema, options, experts=experts or "all", random_state=seed)
         if n_new:
             with watch("Learning", n_new) as advance:
                 adjust(model, n_jobs, max_kept_rows)
-                add_columns(model, data.layout, added, data.grid.label)
+                add_columns(model, data.schema, added, data.grid.label)
                 monitor = TableMonitor(model, n_new, f"{data.grid.row_word} {{}}".format)
                 fingerprint = _learn(model, data, n_skipped, monitor, advance)
                 check, before = monitor.finish(fingerprint.name), monitor.before
@@ -105,7 +106,7 @@ def learn_file(
         if n_new and not is_refused:
             if repeats != "learn" and not n_skipped:
                 notes += correction_notes(data, fingerprint.name, earlier, model)
-            save_model(model, History(data.layout, (*earlier, fingerprint)), path)
+            save_model(model, History(data.schema, (*earlier, fingerprint)), path)
     return LearnOutcome(
         model=before if is_refused else model,
         created=history is None,
@@ -113,7 +114,7 @@ def learn_file(
         n_dropped=data.n_dropped,
         n_skipped=n_skipped,
         columns=readings(data),
-        notes=notes + (check.notes if check else []) + unapplied(n_new, added, max_kept_rows),
+        notes=[*notes, *(check.notes if check else []), *unapplied(n_new, added, max_kept_rows)],
         check=check,
         is_refused=is_refused,
         before=before,
@@ -129,7 +130,7 @@ def resumed(
 ) -> tuple[Any, History | None, list[str]]:
     """Return the model at `path` and its history, if there is one and the settings are its own.
 
-    Also return the columns of `add` that the model lacks, which the history's layout then has.
+    Also return the columns of `add` that the model lacks, which the history's schema then has.
     """
     if not Path(path).exists():
         return None, None, []
@@ -137,8 +138,8 @@ def resumed(
     if experts not in (None, model.experts):
         raise InputError(f"{path} was started with the experts {model.experts}: drop --experts")
     check_unchanged(model, options)
-    added = new_columns(history.layout, add)
-    return model, replace(history, layout=history.layout.with_columns(added)), added
+    added = new_columns(history.schema, add)
+    return model, replace(history, schema=history.schema.with_columns(added)), added
 
 
 def adjust(model: Any, n_jobs: int | None, max_kept_rows: int | None) -> None:
@@ -165,14 +166,14 @@ def _check_room(data: Dataset) -> None:
     A task keeps a row of floats for each of its rows, up to a square, and does so for each class.
     Of a wide table it may keep far fewer, and the classes share them.
     """
-    width, n_classes = len(data.layout.named("number", "date")) + 2, len(data.layout.classes)
-    is_wide = width - 2 > MOST_NARROW and not data.layout.time
+    width, n_classes = len(data.schema.named("number", "date")) + 2, len(data.schema.classes)
+    is_wide = width - 2 > MOST_NARROW and not data.schema.time
     row_bytes = 8 * width * (n_classes if n_classes > 2 and not is_wide else 1)
-    if data.task is None or data.n_rows * row_bytes <= MAX_MODEL_BYTES:
+    if not data.ids or data.n_rows * row_bytes <= MAX_MODEL_BYTES:
         return
     sizes: Counter[object] = Counter()
     for chunk in data.chunks():
-        sizes.update(data.task.read(chunk.columns[data.task.position]).to_list())
+        sizes.update(data.task_ids(chunk).to_list())
     n_kept = sum(min(size, LEAST_ROWS_A_TASK if is_wide else width) for size in sizes.values())
     check_size(n_kept * row_bytes, f"a model of {data.grid.label}")
 
@@ -196,7 +197,7 @@ def _learn(
 
     for batch in data.batches(fresh()):
         with data.naming_lines(batch.lines):
-            learn_batch(model, data.layout, batch)
+            learn_batch(model, data.schema, batch)
         monitor.add(batch.x, batch.y, batch.weight, batch.lines)
         total += int(batch_hashes(batch).sum())
         advance(len(batch.y))

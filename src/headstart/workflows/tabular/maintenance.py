@@ -53,7 +53,7 @@ def correction_notes(
     else:
         advice = "run headstart undo, forget the tasks that were wrong, and learn their rows again"
     effect = "both now count"
-    if data.time is not None:
+    if data.times:
         effect = "its rows still count where this one has none at their task and time"
     return [
         f"another version of {quoted(name)} was learned before, and {effect}. If this one "

@@ -1,4 +1,4 @@
-"""The estimator that goes with a table's layout, and what it remembers of its tables."""
+"""The estimator that goes with a table's schema, and what it remembers of its tables."""
 
 import os
 from collections.abc import Sequence
@@ -19,35 +19,36 @@ from headstart.storage.store import load
 from headstart.tables.dataset import TableBatch
 from headstart.tables.fingerprints import Fingerprint
 from headstart.tables.frames import CheckedColumns
+from headstart.tables.inference import MOST_LABELS
 from headstart.tables.names import Header, listed, name_order, quoted, tidy
 from headstart.tables.options import TableOptions
 from headstart.tables.roles import too_late
-from headstart.tables.schema import ColumnSpec, TableSchema
+from headstart.tables.schema import Schema
 
 
 @dataclass(frozen=True)
 class History:
-    """Kept in the model's metadata, so a field's name is part of the format."""
+    """How a model's tables are read, and those that it has learned."""
 
-    layout: TableSchema
+    schema: Schema
     learned: tuple[Fingerprint, ...] = ()
 
 
 def new_model(
-    layout: TableSchema,
+    schema: Schema,
     options: TableOptions | None = None,
     *,
     experts: str | Sequence[str] = "all",
     random_state: int | None = 0,
     n_jobs: int | None = None,
 ) -> Any:
-    """Return an estimator for tables of this layout that has learned nothing."""
-    roles: dict[str, Any] = {"exposure": layout.exposure, "time": layout.time}
-    roles["groups"] = list(layout.groups)
-    return (LifelongClassifier if layout.classes else LifelongRegressor)(
-        task=layout.task,
+    """Return an estimator for tables of this schema that has learned nothing."""
+    roles: dict[str, Any] = {"exposure": schema.exposure, "time": as_setting(schema.time_names)}
+    roles["groups"] = list(schema.groups)
+    return (LifelongClassifier if schema.classes else LifelongRegressor)(
+        task=as_setting(schema.task_names),
         experts=experts,
-        categorical=[name for name in layout.named("category") if name not in layout.groups]
+        categorical=[name for name in schema.named("category") if name not in schema.groups]
         or None,
         random_state=random_state,
         n_jobs=n_jobs,
@@ -61,7 +62,7 @@ def check_unchanged(model: Any, options: TableOptions) -> None:
     own = model.get_params()
     for name, value in _settings(options).items():
         if name in own and several(own[name]) != several(value):
-            raise too_late(f"--{name}")
+            raise too_late(name)
 
 
 def _settings(options: TableOptions) -> dict[str, Any]:
@@ -92,11 +93,10 @@ def time_sentence(model: Any) -> str:
     return text + (f" Forecasts need future values of {listed(needed)}." if needed else "")
 
 
-def learn_batch(model: Any, layout: TableSchema, batch: TableBatch) -> None:
+def learn_batch(model: Any, schema: Schema, batch: TableBatch) -> None:
     """Learn a batch of a table, which need not show every class."""
-    # In one order, so that a file's order of columns does not touch even the last digit.
-    x = CheckedColumns({name: batch.x[name] for name in sorted(batch.x, key=name_order)})
-    classes = {"classes": layout.classes} if layout.classes else {}
+    x = CheckedColumns({name: batch.x[name] for name in sorted(batch.x, key=name_order)}, schema)
+    classes = {"classes": schema.classes} if schema.classes else {}
     model.partial_fit(x, batch.y, sample_weight=batch.weight, **classes)
 
 
@@ -105,56 +105,35 @@ def open_model(path: str | os.PathLike[str]) -> tuple[Any, History]:
     model = load(path)
     if not isinstance(model, LifelongClassifier | LifelongRegressor):
         raise InputError(f"{path} holds a {type(model).__name__}, which does not work on tables")
-    history = History(own := _own_layout(model))
-    if TABLES_KEY in model.metadata_:
-        with interpreting(path):
-            history = from_plain(History, model.metadata_[TABLES_KEY])
-    used = set(history.layout.named("number", "date", "category", "empty"))
-    added_in_python = [column.name for column in own.columns if column.name not in used]
-    layout = history.layout.with_columns(added_in_python, own.named("category"))
-    return model, replace(history, layout=replace(layout, known_tasks=(*model.tasks_,)))
+    pipeline, files = model.pipeline, model.metadata_.get(TABLES_KEY, {})
+    with interpreting(path):
+        learned = from_plain(tuple[Fingerprint, ...], files.get("learned", ()))
+    texts = [source for source in pipeline.model.encoder.sources if source.is_text]
+    schema = replace(
+        pipeline.schema,
+        classes=tuple(pipeline.classes.values) if pipeline.classes else (),
+        known_tasks=(*pipeline.tasks.present,),
+        known_labels={source.name: source.levels.present[:MOST_LABELS] for source in texts},
+    )
+    return model, History(schema, learned)
 
 
 def save_model(model: Any, history: History, path: str | os.PathLike[str]) -> None:
-    model.metadata_[TABLES_KEY] = to_plain(
-        replace(history, layout=replace(history.layout, known_tasks=()))
-    )
+    model.metadata_[TABLES_KEY] = {"learned": to_plain(history.learned)}
     model.save(path)
 
 
-def role_names(model: Any) -> tuple[str | None, tuple[str, ...], str | None]:
-    """Return the names of a fitted model's exposure, groups and time, which may be positions."""
-    schema, settings = model.pipeline.schema, model.get_params()
-
-    def names(role: str) -> tuple[str, ...]:
-        given = [] if settings.get(role) is None else several(settings[role])
-        return tuple(schema.names[schema.position(column)] for column in given)
-
-    return next(iter(names("exposure")), None), names("groups"), next(iter(names("time")), None)
+def as_setting(names: Sequence[str]) -> str | list[str] | None:
+    """Return columns as an estimator's `task` or `time` names them."""
+    return list(names) if len(names) > 1 else next(iter(names), None)
 
 
-def _own_layout(model: Any) -> TableSchema:
-    """Return the layout of a model that has only learned in Python."""
-    summary, exposure, groups, time = model.summary(), *role_names(model)
-    kinds = summary["columns"] | dict.fromkeys(groups, "category")
-    kinds |= {exposure: "number"} if exposure else {}
-    return TableSchema(
-        task=summary["task"],
-        target=None,
-        columns=tuple(ColumnSpec(name, kind) for name, kind in kinds.items() if name != time),
-        exposure=exposure,
-        groups=groups,
-        time=time,
-        classes=tuple(summary.get("classes", ())),
-    )
-
-
-def new_columns(known: TableSchema, asked: Sequence[str]) -> list[str]:
+def new_columns(known: Schema, asked: Sequence[str]) -> list[str]:
     """Return those of the `asked` columns that the model does not use yet."""
     target = known.target.name if known.target else None
-    roles = Header(filter(None, [known.task, target, known.time, known.weight]))
+    roles = Header(filter(None, [*known.task_names, target, *known.time_names, known.weight]))
     used = Header(known.named("number", "date", "category", "empty"))
-    ignored, names = known.named("ignored"), list[str]()
+    ignored, names = known.named("ignored", "distinct"), list[str]()
     for name in used.lacks(asked):
         if roles.positions(name):
             raise InputError(f"--add-column {quoted(name)}: that column has another role")
@@ -163,13 +142,13 @@ def new_columns(known: TableSchema, asked: Sequence[str]) -> list[str]:
     return sorted(names, key=name_order)
 
 
-def add_columns(model: Any, layout: TableSchema, names: Sequence[str], table: str) -> None:
+def add_columns(model: Any, schema: Schema, names: Sequence[str], table: str) -> None:
     """Give the model these columns, of the kinds that the `table` has shown them to be."""
     for name in names:
-        if name not in layout.named("number", "date", "category"):
+        if name not in schema.named("number", "date", "category"):
             raise InputError(f"--add-column {quoted(name)}: {table} has no values in such a column")
     for is_category in (False, True):
-        if some := [name for name in names if (name in layout.named("category")) == is_category]:
+        if some := [name for name in names if (name in schema.named("category")) == is_category]:
             model.add_columns(some, categorical=is_category)
 
 

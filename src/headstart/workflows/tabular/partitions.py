@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from headstart.errors import InputError, RowError
+from headstart.errors import HeadstartWarning, InputError, RowError
 from headstart.predict.distributed import Batches, Census, fit_in_batch
 from headstart.predict.hierarchical.experts import choose_pool, flexible_experts
 from headstart.predict.monitoring.monitor import TableMonitor
@@ -25,7 +25,7 @@ from headstart.tables.fingerprints import Fingerprint, digest
 from headstart.tables.loading import NoRowsError, open_for_learning
 from headstart.tables.options import TableOptions
 from headstart.tables.readers.grid import chunk_rows
-from headstart.tables.schema import TableSchema
+from headstart.tables.schema import LEARNED, Schema
 from headstart.workflows.parallel import InProcess, OnDask
 from headstart.workflows.progress import Watch, unwatched
 from headstart.workflows.tabular.batches import joined, naming_rows, part
@@ -54,13 +54,13 @@ class Survey:
     """One file that has rows. The model has already learned the first `n_skipped`."""
 
     path: Path
-    layout: TableSchema
+    schema: Schema
     census: Census
     fingerprint: Fingerprint
     n_dropped: int
     n_skipped: int
     columns: list[Reading]
-    notes: list[str]
+    notes: list[HeadstartWarning]
     row_word: str
 
 
@@ -102,30 +102,30 @@ def learn_partitions(
         model, history, added = resumed(path, experts, options, add)
         with watch("Checking", len(files)) as advance:
             surveys = survey_all(files, options, history, repeats, engine, advance, added)
-        fresh, layout = without_repeats(surveys, repeats), joint_layout(surveys)
+        fresh, schema = without_repeats(surveys, repeats), joint_schema(surveys)
         n_learned = sum(survey.fingerprint.n_rows - survey.n_skipped for survey in fresh)
-        is_plain = model is None and _is_plain(layout, options, experts)
+        is_plain = model is None and _is_plain(schema, options, experts)
         if is_plain:
             options, experts = replace(options, family="gaussian"), experts or "linear"
         if model is None:
-            model = new_model(layout, options, experts=experts or "all", random_state=seed)
-        census, columns = Census.of(survey.census for survey in fresh), _columns(layout)
-        options = replace(options, kind=None, classes=())  # the layout has settled these
+            model = new_model(schema, options, experts=experts or "all", random_state=seed)
+        census = Census.of(survey.census for survey in fresh)
+        options = replace(options, kind=None, classes=())  # the schema has settled these
         adjust(model, n_jobs, max_kept_rows)
-        add_columns(model, layout, added if fresh else (), str(table))
+        add_columns(model, schema, added if fresh else (), str(table))
         monitor = TableMonitor(model, n_learned, partial(_place, fresh))
-        if is_plain and census.adds_up([name for name in columns if name != layout.task]):
-            readers = [partial(_columns_of, options, layout, survey) for survey in fresh]
+        if is_plain and census.adds_up(schema.named(*LEARNED)):
+            readers = [partial(_columns_of, options, schema, survey) for survey in fresh]
             with watch("Learning", None):
-                fit_in_batch(model, columns, census, readers, engine)
+                fit_in_batch(model, schema, census, readers, engine)
         elif fresh:
             with watch("Learning", n_learned) as advance:
-                _learn_in_turn(model, fresh, options, layout, engine, monitor, advance)
+                _learn_in_turn(model, fresh, options, schema, engine, monitor, advance)
         check = _in_own_files(monitor.finish(_name(fresh))) if fresh else None
         is_refused = strict and check is not None and check.is_far_off
         if fresh and not is_refused:
             learned = *(history.learned if history else ()), *(s.fingerprint for s in fresh)
-            save_model(model, History(layout, learned), path)
+            save_model(model, History(schema, learned), path)
     return LearnOutcome(
         model=monitor.before if is_refused else model,
         created=history is None,
@@ -135,7 +135,7 @@ def learn_partitions(
         columns=surveys[0].columns,
         notes=[
             f"the columns are described from {surveys[0].path.name}",
-            *dict.fromkeys(note for survey in surveys for note in survey.notes),
+            *{str(note): note for survey in surveys for note in survey.notes}.values(),
             *(check.notes if check else ()),
             *unapplied(n_learned, added, max_kept_rows),
         ],
@@ -158,49 +158,46 @@ def _in_own_files(check: TableCheck) -> TableCheck:
     return replace(check, surprising_rows=rows)
 
 
-def _is_plain(
-    layout: TableSchema, options: TableOptions, experts: str | Sequence[str] | None
-) -> bool:
+def _is_plain(schema: Schema, options: TableOptions, experts: str | Sequence[str] | None) -> bool:
     """Say whether nothing asks for more than the linear experts with normal noise."""
-    roles = layout.classes, layout.time, layout.exposure, layout.groups, layout.weight
+    roles = schema.classes, schema.time, schema.exposure, schema.groups, schema.weight
+    is_simple = not any(roles) and len(schema.task_names) < 2
     is_linear = not flexible_experts(choose_pool(experts or "linear"))
-    return is_linear and not any(roles) and options.family in (None, "gaussian")
-
-
-def _columns(layout: TableSchema) -> list[str]:
-    return [*filter(None, [layout.task]), *layout.named("number", "date", "category", "empty")]
+    return is_linear and is_simple and options.family in (None, "gaussian")
 
 
 def _learn_in_turn(
     model: Any,
     surveys: list[Survey],
     options: TableOptions,
-    layout: TableSchema,
+    schema: Schema,
     engine: InProcess | OnDask,
     monitor: TableMonitor,
     advance: Callable[[int], None],
 ) -> None:
     """Learn in batches of one size, so that it does not matter where one file ends."""
-    files = engine.map(partial(_parsed, options, layout), surveys, one_a_worker=True)
+    files = engine.map(partial(_parsed, options, schema), surveys, one_a_worker=True)
     batches = (
         replace(batch, lines=batch.lines + number * _LINES_A_FILE)
         for number, parsed in enumerate(files)
         for batch in parsed
     )
-    size = chunk_rows(len(layout.columns) + 2)
+    size = chunk_rows(len(schema.columns) + 2)
     try:
         # A forecaster needs all times at once: a later file may hold earlier ones.
         for batch in (
-            [_all_times(batches, surveys, layout.time)] if layout.time else _cut(batches, size)
+            [_all_times(batches, surveys, schema.time_names[0])]
+            if schema.time
+            else _cut(batches, size)
         ):
             with naming_rows(batch):
-                learn_batch(model, layout, batch)
+                learn_batch(model, schema, batch)
             monitor.add(batch.x, batch.y, batch.weight, batch.lines)
             advance(len(batch.y))
     except RowError as error:
         number, error.row = divmod(error.row, _LINES_A_FILE)
         opening = open_for_learning(
-            surveys[number].path, options, layout, most_features=MAX_COLUMNS
+            surveys[number].path, options, schema, most_features=MAX_COLUMNS
         )
         with opening as data, data.naming_lines():
             raise
@@ -228,16 +225,16 @@ def _cut(batches: Iterable[TableBatch], size: int) -> Iterator[TableBatch]:
     yield joined(waiting)
 
 
-def _parsed(options: TableOptions, layout: TableSchema, survey: Survey) -> list[TableBatch]:
-    return list(_read(options, layout, survey))
+def _parsed(options: TableOptions, schema: Schema, survey: Survey) -> list[TableBatch]:
+    return list(_read(options, schema, survey))
 
 
-def _columns_of(options: TableOptions, layout: TableSchema, survey: Survey) -> Batches:
-    return ((batch.x, batch.y) for batch in _read(options, layout, survey))
+def _columns_of(options: TableOptions, schema: Schema, survey: Survey) -> Batches:
+    return ((batch.x, batch.y) for batch in _read(options, schema, survey))
 
 
-def _read(options: TableOptions, layout: TableSchema, survey: Survey) -> Iterator[TableBatch]:
-    with open_for_learning(survey.path, options, layout, most_features=MAX_COLUMNS) as data:
+def _read(options: TableOptions, schema: Schema, survey: Survey) -> Iterator[TableBatch]:
+    with open_for_learning(survey.path, options, schema, most_features=MAX_COLUMNS) as data:
         yield from map(data.batch, after(data, survey.n_skipped))
 
 
@@ -257,9 +254,9 @@ def survey_all(
             first = _first(files, options, engine)
         except OneClassError:
             first = None
-        if first is None or (first.layout.classes and len(files) > 1):
+        if first is None or (first.schema.classes and len(files) > 1):
             first = _first(files, _with_all_classes(files, options, first, engine), engine)
-        surveys, history, n_done = [first], History(first.layout), files.index(first.path) + 1
+        surveys, history, n_done = [first], History(first.schema), files.index(first.path) + 1
         advance(n_done)
     for survey in engine.map(
         partial(_survey, options, history, repeats, added=added), files[n_done:]
@@ -286,17 +283,17 @@ def without_repeats(surveys: list[Survey], repeats: Repeats) -> list[Survey]:
     return [survey for survey in firsts.values() if survey.n_skipped < survey.fingerprint.n_rows]
 
 
-def joint_layout(surveys: Sequence[Survey]) -> TableSchema:
-    """Return the first layout, with each empty column as the first file to fill it has it."""
-    columns = {column.name: column for column in surveys[0].layout.columns}
+def joint_schema(surveys: Sequence[Survey]) -> Schema:
+    """Return the first schema, with each empty column as the first file to fill it has it."""
+    columns = {column.name: column for column in surveys[0].schema.columns}
     for survey in surveys:
-        for column in survey.layout.columns:
+        for column in survey.schema.columns:
             if column.name in columns and columns[column.name].kind == "empty":
                 columns[column.name] = column
             elif column.by_task and column.name in columns:
                 by_task = (columns[column.name].by_task or {}) | column.by_task
                 columns[column.name] = replace(columns[column.name], by_task=by_task)
-    return replace(surveys[0].layout, columns=tuple(columns.values()))
+    return replace(surveys[0].schema, columns=tuple(columns.values()))
 
 
 def _first(files: list[Path], options: TableOptions, engine: InProcess | OnDask) -> Survey:
@@ -311,21 +308,21 @@ def _with_all_classes(
 ) -> TableOptions:
     """Return the options that name every file's classes, of which the first may show only some."""
     lenient = replace(options, classes=_ANY_CLASSES)
-    layout = _first(files, lenient, engine).layout
-    found = engine.map(partial(_labels, replace(options, classes=(), kind=None), layout), files)
+    schema = _first(files, lenient, engine).schema
+    found = engine.map(partial(_labels, replace(options, classes=(), kind=None), schema), files)
     labels = tuple(dict.fromkeys(label for each in found for label in each))
-    if first is not None and first.layout.target and first.layout.target.kind == "number":
+    if first is not None and first.schema.target and first.schema.target.kind == "number":
         if not is_binary(set(map(class_key, labels))):  # the first file only had 0s and 1s
             return replace(options, kind="regression")
-        if set(map(class_key, labels)) <= set(map(class_key, first.layout.classes)):
+        if set(map(class_key, labels)) <= set(map(class_key, first.schema.classes)):
             return options
     return replace(options, classes=(*labels, *options.classes))
 
 
-def _labels(options: TableOptions, layout: TableSchema, file: Path) -> list[str]:
+def _labels(options: TableOptions, schema: Schema, file: Path) -> list[str]:
     try:
         with open_for_learning(
-            file, options, layout, most_features=MAX_COLUMNS, takes_new_classes=True
+            file, options, schema, most_features=MAX_COLUMNS, takes_new_classes=True
         ) as data:
             return list(data.target.labels) if data.target else []
     except NoRowsError:
@@ -339,16 +336,16 @@ def _survey(
     file: Path,
     added: Sequence[str] = (),
 ) -> Survey | None:
-    known, earlier = (history.layout, history.learned) if history else (None, ())
+    known, earlier = (history.schema, history.learned) if history else (None, ())
     try:
         with open_for_learning(file, options, known, most_features=MAX_COLUMNS) as data:
-            census, total, others = Census(), 0, (data.layout.task, data.layout.time)
+            census, total, used = Census(), 0, data.schema.named(*LEARNED)
             for batch in data.batches():
-                census.count({name: x for name, x in batch.x.items() if name not in others})
+                census.count({name: x for name, x in batch.x.items() if name in used})
                 total += int(batch_hashes(batch).sum())
             return Survey(
                 file,
-                data.layout,
+                data.schema,
                 census,
                 Fingerprint(file.name, data.n_rows, digest(total)),
                 data.n_dropped,

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from headstart.errors import InputError
+from headstart.errors import HeadstartWarning, InputError
 from headstart.predict.inspection.shapley import ranked
 from headstart.predict.monitoring.shifts import ColumnCounts, is_unsettling
 from headstart.tables.dataset import Dataset
 from headstart.tables.loading import open_for_predicting
-from headstart.tables.names import quoted
 from headstart.tables.options import FileOptions
 from headstart.workflows.progress import Advance, Watch, unwatched
 from headstart.workflows.tabular.models import open_model
@@ -39,17 +38,15 @@ class Predictions:
     _sizes: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float), init=False)
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[HeadstartWarning | str]:
         """What the user should know about the table, and about the columns of the rows so far."""
         model = self.model.pipeline.model
-        notes, shifts = self.data.notes, self._counts.shifts(model) if self._counts else []
-        for shift in filter(is_unsettling, shifts):
-            cause = next(
-                (x for x in notes if x.startswith(f"in column {quoted(shift.column)}")), ""
-            )
-            notes = [note for note in notes if note != cause]
-            notes.append(shift.note + (f": {cause}" if cause else ""))
-        return notes
+        notes, unsettling = self.data.notes, list[str]()
+        for shift in filter(is_unsettling, self._counts.shifts(model) if self._counts else []):
+            cause = next((x for x in notes if x.column == shift.column and x.value), None)
+            notes = [note for note in notes if note is not cause]
+            unsettling.append(shift.note + (f": {cause}" if cause else ""))
+        return [*notes, *unsettling]
 
     @property
     def importances(self) -> dict[str, float]:
@@ -59,7 +56,7 @@ class Predictions:
 
     @property
     def headers(self) -> list[str]:
-        classes = self.data.layout.classes
+        classes = self.data.schema.classes
         added = ["prediction", *([f"probability_{label}" for label in classes] or ["low", "high"])]
         added += [f"quantile_{level}" for level in self.quantiles]
         added += ["rows_seen"] if self.with_rows_seen else []
@@ -104,7 +101,7 @@ class Predictions:
         self._counts = counts if self._counts is None else self._counts + counts
 
     def _predicted(self, x: Any) -> list[Any]:
-        if self.data.layout.classes:
+        if self.data.schema.classes:
             probabilities = self.model.predict_proba(x)
             return [self.model.classes_[probabilities.argmax(axis=1)], *probabilities.T]
         tail = (1 - self.level) / 2
@@ -133,10 +130,10 @@ def predict_file(
     """Check all of `table`, then yield its predictions from the model at `path`."""
     check_levels(level, quantiles)
     model, history = open_model(path)
-    if quantiles and history.layout.classes:
+    if quantiles and history.schema.classes:
         raise InputError(f"--quantiles is for a target of numbers, and {path} predicts classes")
     with ExitStack() as stack:
         with watch("Checking", None) as advance:
-            opening = open_for_predicting(table, options, history.layout, advance=advance)
+            opening = open_for_predicting(table, options, history.schema, advance=advance)
             data = stack.enter_context(opening)
         yield Predictions(model, data, level, with_rows_seen, quantiles, with_shares)

@@ -29,7 +29,7 @@ def rows_to_skip(
     if n_forgotten == repeated.n_rows:
         return 0
     # With a time, a row that comes again counts once, so there is nothing to choose.
-    if repeats == "refuse" and data.time is None:
+    if repeats == "refuse" and not data.times:
         raise _refusal(data, repeated, added)
     if n_forgotten:
         data.grid.notes["forgotten"] = (
@@ -41,11 +41,11 @@ def rows_to_skip(
 
 def rows_of_other_tasks(data: Dataset, n_rows: int) -> int:
     """Count those of the table's first `n_rows` whose task the model does not have."""
-    if data.task is None or not data.task.known:
+    if not data.ids or not data.schema.known_tasks:
         return 0
-    known, total = pl.Series(data.task.known, dtype=pl.String), 0
+    known, total = pl.Series(data.schema.known_tasks, dtype=pl.String), 0
     for chunk in data.chunks():
-        ids = data.task.read(chunk.columns[data.task.position]).cast(pl.String).head(n_rows)
+        ids = data.task_ids(chunk).head(n_rows)
         total += int((~ids.is_in(known.implode())).sum())
         if (n_rows := n_rows - len(ids)) == 0:
             break
