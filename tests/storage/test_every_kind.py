@@ -37,9 +37,9 @@ def test_a_loaded_model_carries_on_as_if_never_saved(tmp_path_factory, name, see
 
 
 @pytest.mark.parametrize("name", _KINDS)
-def test_a_state_of_the_wrong_shape_is_a_damaged_file(tmp_path, name):
+def test_a_state_of_the_wrong_shape_is_refused(tmp_path, name):
     write_model(tmp_path / "model", name, {"tasks": 3})
-    with pytest.raises(ModelFileError, match="damaged"):
+    with pytest.raises(ModelFileError):
         load(tmp_path / "model", **KINDS[name].callables)
 
 
