@@ -7,7 +7,9 @@ import json
 import lzma
 import sys
 import zipfile
+from dataclasses import replace
 from datetime import date
+from uuid import NAMESPACE_DNS, uuid5
 
 import numpy as np
 import polars as pl
@@ -16,6 +18,7 @@ import xlsxwriter
 from scipy.io import savemat
 
 from headstart.errors import InputError, LimitError
+from headstart.tables.columns import label
 from tests.tables.helpers import read, refusal, save, save_workbook
 
 CLEAN = """shop,day,unit price,region,sales
@@ -84,8 +87,10 @@ def test_every_dialect_reads_as_the_clean_file(tmp_path, name):
     assert read(save(tmp_path, DIALECTS[name], "export.data"))[0] == EXPECTED
 
 
-def test_standard_input_may_be_compressed(monkeypatch):
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(DIALECTS["gzip"])))
+@pytest.mark.parametrize("name", ["clean", "gzip", "zip"])
+def test_standard_input_may_be_compressed(monkeypatch, name):
+    content = DIALECTS[name].encode() if name == "clean" else DIALECTS[name]
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
     assert read("-")[0] == EXPECTED
 
 
@@ -129,6 +134,71 @@ def test_a_broken_file_gets_one_line_with_the_cause(tmp_path, content, message):
 def test_a_shop_that_is_called_total_is_kept(tmp_path):
     path = save(tmp_path, "shop,sales\nTotal,3\nEsso,4\nShell,5\nTotal,6\n")
     assert read(path)[0]["y"] == [3, 4, 5, 6]
+
+
+def test_a_known_shop_that_is_called_total_is_kept_in_the_last_row(tmp_path):
+    path = save(tmp_path, "shop,sales\nEsso,4\nShell,5\nTotal,6\n")
+    columns, data = read(path)
+    assert (columns["y"], len(data.notes)) == ([4, 5], 1)
+    assert read(path, replace(data.schema, known_tasks=("Total",)))[0]["y"] == [4, 5, 6]
+
+
+@pytest.mark.parametrize("calculated", [False, True])
+def test_formulas_need_their_results(tmp_path, calculated):
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        book.add_worksheet("Notes").write("C4", "=1+1")
+        sheet = book.add_worksheet()
+        sheet.write_row("B2", ["shop", "x", "sales"])
+        for row in 3, 4, 5:
+            sheet.write_row(f"B{row}", ["a", row])
+            sheet.write_formula(f"D{row}", f"=2*C{row}", value=2 * row * calculated)
+        sheet.write_row("B6", ["Total", "=SUM(C3:C5)"])
+    if calculated:
+        assert read(tmp_path / "book.xlsx")[0]["y"] == [6, 8, 10]
+    else:
+        assert refusal(tmp_path / "book.xlsx").column == "sales"
+        assert read(tmp_path / "book.xlsx", target="x", ignore=("sales",))[0]["y"] == [3, 4, 5]
+
+
+@pytest.mark.parametrize("package", ["dta", "sav", "xport"])
+def test_a_statistical_packages_file_is_read_with_its_labels(tmp_path, package):
+    pyreadstat = pytest.importorskip("pyreadstat")
+    frame = pl.DataFrame(
+        {"shop": ["007", "7"], "day": [date(2024, 1, 5)] * 2, "arm": [1, 2], "age": [40, 99]}
+    ).with_columns(sales=pl.Series([2.5, 3.0]))
+    labels = {"arm": {1: "placebo", 2: "drug"}, "age": {99: "refused"}}
+    settings = {} if package == "xport" else {"variable_value_labels": labels}
+    getattr(pyreadstat, f"write_{package}")(frame, str(tmp_path / "study"), **settings)
+    columns, data = read(tmp_path / "study", missing=("99",))
+    arms = ["placebo", "drug"] if settings else [1, 2]
+    expected = {"shop": ["007", "7"], "day": [19727] * 2, "age": [40, None], "y": [2.5, 3]}
+    assert columns == expected | {"arm": arms}
+    assert len(data.notes) == bool(settings)
+
+
+def test_a_folder_of_parquet_keeps_the_columns_in_its_names(tmp_path):
+    frame = pl.DataFrame(
+        {"shop": ["007", "7", "7"], "year": [2023, 2023, 2024], "sales": [2, 3, 4]}
+    )
+    for (shop, year), part in frame.group_by("shop", "year"):
+        (folder := tmp_path / "run=1" / "sales" / f"shop={shop}" / f"year={year}").mkdir(
+            parents=True
+        )
+        part.select("sales").write_parquet(folder / "part-0.parquet")
+    (tmp_path / "run=1/sales/_SUCCESS").touch()
+    expected = {"shop": ["007", "7", "7"], "year": [2023, 2023, 2024], "y": [2, 3, 4]}
+    assert read(tmp_path / "run=1/sales")[0] == expected
+    last = tmp_path / "run=1/sales/shop=7/year=2024/part-0.parquet"
+    assert read(last)[0] == {name: column[2:] for name, column in expected.items()}
+    frame.write_parquet(tmp_path / "own", partition_by="shop")
+    assert read(tmp_path / "own")[0] == expected
+
+
+def test_a_uuid_is_one_id_as_bytes_or_as_text(tmp_path):
+    ids = [uuid5(NAMESPACE_DNS, name) for name in "ab"]
+    pl.DataFrame({"shop": [x.bytes for x in ids], "sales": 2.5}).write_parquet(tmp_path / "table")
+    assert read(tmp_path / "table")[0]["shop"] == list(map(str, ids))
+    assert {label(ids[0]), label(ids[0].bytes)} == {str(ids[0])}
 
 
 def test_parquet_keeps_its_types_and_leaves_out_nested_columns(tmp_path):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from headstart.tables.dtypes import MISSING
 from headstart.tables.fingerprints import row_hashes
+from headstart.tables.names import unescaped
 from headstart.tables.readers import grid
 from headstart.tables.writers import write_table
 from tests.tables.helpers import read, save, save_workbook
@@ -18,7 +19,9 @@ from tests.tables.helpers import read, save, save_workbook
 HEADER = ["shop", "label", "x", "day", "sales"]
 
 labels = st.text("aZé官 07,;|\t\n\"'.<#", min_size=1, max_size=6).filter(
-    lambda text: text == text.strip() and text not in MISSING and not text.endswith((".0", ",0"))
+    lambda text: (
+        text == unescaped(text).strip() and text not in MISSING and not text.endswith((".0", ",0"))
+    )
 )
 # A workbook keeps 15 digits or so.
 numbers = st.floats(-1e30, 1e30, allow_subnormal=False).map(lambda x: float(f"{x:.15g}"))

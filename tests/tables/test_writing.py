@@ -1,16 +1,23 @@
 import csv
+import errno
 import io
+import os
 import sys
 from datetime import date
+from functools import partial
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from python_calamine import CalamineWorkbook
 
-from headstart.errors import LimitError
-from headstart.tables import writers as writing
+from headstart.errors import InputError, LimitError
+from headstart.tables import writers
+from headstart.tables.columns import label
 from headstart.tables.writers import write_table
+from tests.tables.helpers import read
 
 
 def test_text_cannot_become_a_formula_and_numbers_stay_numbers(tmp_path):
@@ -56,14 +63,14 @@ def test_a_workbook_keeps_text_as_text_and_numbers_as_numbers(tmp_path):
 
 
 def test_a_table_too_long_for_a_sheet_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(writing, "_SHEET_ROWS", 3)
+    monkeypatch.setattr(writers, "_SHEET_ROWS", 3)
     with pytest.raises(LimitError, match="parquet"):
         write_table(tmp_path / "out.xlsx", ["a"], [[1]] * 3)
     assert not list(tmp_path.iterdir())
 
 
 def test_parquet_keeps_types_that_show_late(tmp_path, monkeypatch):
-    monkeypatch.setattr(writing, "_PARQUET_CELLS", 3)
+    monkeypatch.setattr(writers, "_PARQUET_CELLS", 3)
     numbers = [None, np.nan, 1, 2, 2.5, np.float64(3), 4]
     write_table(tmp_path / "out.parquet", ["a", "a"], zip(TEXTS, numbers, strict=True))
     written = pl.read_parquet(tmp_path / "out.parquet").to_dict(as_series=False)
@@ -72,8 +79,43 @@ def test_parquet_keeps_types_that_show_late(tmp_path, monkeypatch):
     assert pl.read_parquet(tmp_path / "out.parquet").shape == (0, 1)
 
 
-def test_a_name_says_what_the_file_holds_or_gets_a_note(tmp_path):
-    write_table(tmp_path / "out.tsv", ["a", "b"], [["=x", 1]])
-    assert (tmp_path / "out.tsv").read_text() == "a\tb\n'=x\t1\n"
-    with pytest.warns(UserWarning, match="plain CSV"):
-        write_table(tmp_path / "out.xls", ["a"], [])
+READERS = {
+    "out.tsv": partial(pd.read_csv, sep="\t"),
+    "out.csv.gz": pd.read_csv,
+    "out.csv.bz2": pd.read_csv,
+    "out.tsv.xz": partial(pd.read_csv, sep="\t"),
+    "out.json": pd.read_json,
+    "out.jsonl.gz": partial(pd.read_json, lines=True),
+    "out.arrow": lambda path: pd.DataFrame(pl.read_ipc(path).to_dicts()),
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_a_file_holds_the_format_that_its_name_says(tmp_path, name):
+    write_table(tmp_path / name, ["shop", "x", "sales"], [["é", 1.5, 2], ["b", np.nan, 3]])
+    expected = pd.DataFrame({"shop": ["é", "b"], "x": [1.5, None], "sales": [2, 3]})
+    pd.testing.assert_frame_equal(READERS[name](tmp_path / name), expected)
+    assert read(tmp_path / name)[0] == {"shop": ["é", "b"], "x": [1.5, None], "y": [2, 3]}
+
+
+@pytest.mark.parametrize("name", ["out.xls", "out.dta", "out.csv.zip", "out.parquet.gz"])
+def test_a_format_that_is_not_written_is_refused(tmp_path, name):
+    with pytest.raises(InputError):
+        write_table(tmp_path / name, ["a"], [[1]])
+    assert not list(tmp_path.iterdir())
+
+
+def test_text_that_was_made_inert_is_read_back_as_it_was(tmp_path):
+    rows = [["@a", "-$2.00", "=b", 2], ["-x", "-", "'c", 3]]
+    write_table(tmp_path / "out.csv", ["shop", "@x", "z", "sales"], rows)
+    expected = {"shop": ["@a", "-x"], "@x": [-2, None], "z": ["=b", "'c"], "y": [2, 3]}
+    assert read(tmp_path / "out.csv")[0] == expected
+    assert list(map(label, pd.read_csv(tmp_path / "out.csv").shop)) == expected["shop"]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("suffix", [".csv", ".csv.gz", ".xlsx", ".parquet", ".arrow", ".json"])
+def test_a_full_disk_is_a_plain_error(tmp_path, suffix):
+    (path := tmp_path / f"out{suffix}").symlink_to("/dev/full")
+    with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
+        write_table(path, ["a"], np.random.default_rng(0).random((3000, 1)).tolist())

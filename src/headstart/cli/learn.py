@@ -54,7 +54,7 @@ def learn(
     Parameters
     ----------
     table
-        CSV, TSV, xlsx, Parquet, JSON Lines or MATLAB, compressed or not; - for standard input.
+        CSV, xlsx, Parquet, JSON, Stata, SPSS, SAS or MATLAB; - for standard input.
         A quoted pattern, such as 'parts/*.parquet', is learned as one batch, in order of name.
     model
         The model file.

@@ -36,6 +36,7 @@ from headstart.tables.binding import Named
 from headstart.tables.columns import Column
 from headstart.tables.frames import Frame, read_column, read_frame, warn_if_misaligned, with_index
 from headstart.tables.names import listed
+from headstart.tables.panels import WidePanel
 
 MAX_DRAWS = 2**27  # numbers in one sample: 1 GB
 
@@ -394,6 +395,14 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         )
         return Pipeline.start(frame, y, target, labels, settings)
 
+    def _wide_panel(self, names: list[str]) -> WidePanel | None:
+        task, time, *others = (
+            [] if named is None else list(map(str, several(named)))
+            for named in (self.task, self.time, self.groups, self.categorical)
+        )
+        kept = [j for j, name in enumerate(names) if any(name in each for each in others)]
+        return WidePanel.find(names, task, time, kept)
+
     def _target(self, frame: Frame, X: Any, y: Any, sample_weight: Any) -> Column:
         if y is None:
             raise InputError(f"{self._kind} requires y to be passed, but the target y is None")
@@ -423,6 +432,8 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
                 frame = read_frame(with_index(X, [x for each in named for x in several(each)]))
             else:
                 frame = self.pipeline.frame(X)
+            if y is None and frame.names and (panel := self._wide_panel(frame.names)):
+                frame, y = panel.long_frame(frame)
             target = self._target(frame, X, y, sample_weight)
             before = self._start(frame, y, target, classes) if afresh else self.pipeline
             if classes is not None and before.classes:

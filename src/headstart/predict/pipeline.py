@@ -196,7 +196,11 @@ class Pipeline:
         key = self.schema.task or TaskKey(("",))
         is_one = isinstance(tasks, tuple) and len(tasks) == len(key.names) > 1
         is_one = is_one and not any(isinstance(each, tuple | list) for each in tasks)
-        return list(map(key.label, [tasks] if is_one else several(tasks)))
+        # An earlier release may have stored a label that is now read as another.
+        return [
+            task if type(task) is str and self.tasks.find([task])[0] >= 0 else key.label(task)
+            for task in ([tasks] if is_one else several(tasks))
+        ]
 
     def in_table_order(self, features: Sequence[str]) -> list[int]:
         """Return the order in which to show features, such as "colour=red": that of X's columns."""

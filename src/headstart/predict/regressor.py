@@ -118,15 +118,17 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
     def loss_scale_(self) -> float:
         return self.pipeline.model.family.loss_scale
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Forget everything, then learn these rows in order.
 
-        A row of weight 2 counts as two rows would, and a row of weight 0 is left out.
+        A row of weight 2 counts as two rows would, and a row of weight 0 is left out. With no `y`,
+        X is a wide panel: it lacks the `time` and has a column for each period, or it lacks the
+        `task` and has a column for each series.
         """
         self._learn(X, y, sample_weight, afresh=True)
         return self
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn more rows, of new or old tasks, in any order."""
         self._learn(X, y, sample_weight)
         return self

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.errors import InputError
+from headstart.tables.names import unescaped
 
 Column: TypeAlias = NDArray[Any]
 """One dimension: of numbers, times in microseconds, or objects. NaN, NaT or None is missing.
@@ -32,7 +33,7 @@ def label(value: object) -> str | None:
     A date is "2020-01-31", in whatever type it comes.
     """
     if isinstance(value, str):
-        return str(value) or None
+        return unescaped(str(value)) or None
     if type(value) is int or (type(value) is float and value.is_integer()):
         return str(int(value))
     if value is None or type(value).__name__ in ("NAType", "NaTType"):

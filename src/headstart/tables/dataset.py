@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -236,34 +235,33 @@ _PIECE_ROWS = 4096  # What is read back from disk at least, for each slice.
 def in_order(chunks: Iterator[Chunk], key: Callable[[Chunk], pl.Series]) -> Iterator[Chunk]:
     """Yield the rows by rising `key`; ties keep their order. Only the keys stay in memory.
 
-    Each chunk is sorted and set aside on disk. A chunk of the result is then one slice from each.
+    Each chunk is sorted and set aside in pieces, in a file with no name. A chunk of the result then
+    needs few pieces of each.
     """
-    with tempfile.TemporaryDirectory() as folder:
-        keys = []
-        paths: list[Path] = []
+    with tempfile.TemporaryFile() as file:
+        keys, starts, places = [], [0], [0]
         for chunk in chunks:
             values = key(chunk).to_numpy()
             order = np.argsort(values, kind="stable")
             frame = pl.DataFrame({str(i): c for i, c in enumerate([*chunk.columns, chunk.rows])})
-            paths.append(Path(folder) / f"{len(paths)}.parquet")
-            frame[order].write_parquet(paths[-1], compression="lz4", row_group_size=_PIECE_ROWS)
+            for piece in frame[order].iter_slices(_PIECE_ROWS):
+                places.append(
+                    places[-1] + file.write(piece.write_ipc(None, compression="lz4").getvalue())
+                )
+                starts.append(starts[-1] + len(piece))
             keys.append(values[order])
         if not keys:
             return
-        starts = np.cumsum([0, *map(len, keys)])
-        order = np.argsort(np.concatenate(keys), kind="stable")
+        order, size = np.argsort(np.concatenate(keys), kind="stable"), chunk_rows(frame.width - 1)
         del keys
-        size = chunk_rows(frame.width - 1)
         for start in range(0, len(order), size):
             wanted = order[start : start + size]
-            stored = np.sort(wanted)
-            pieces = [
-                pl.scan_parquet(path).slice(int(stored[low] - first), int(high - low)).collect()
-                for path, first, (low, high) in zip(
-                    paths, starts, pairwise(np.searchsorted(stored, starts)), strict=False
-                )
-                if low < high
-            ]
+            stored, pieces = np.sort(wanted), []
+            for k, (low, high) in enumerate(pairwise(np.searchsorted(stored, starts).tolist())):
+                if low < high:
+                    file.seek(places[k])
+                    piece = pl.read_ipc(file.read(places[k + 1] - places[k]))
+                    pieces.append(piece[stored[low:high] - starts[k]])
             frame = pl.concat(pieces, how="vertical_relaxed")[np.searchsorted(stored, wanted)]
             *columns, rows = frame.get_columns()
             yield Chunk(columns, rows.to_numpy())

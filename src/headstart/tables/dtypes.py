@@ -6,11 +6,12 @@ import numpy as np
 import polars as pl
 
 from headstart.tables.dates import to_seconds
+from headstart.tables.names import FORMULA_START
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N")
 # These are missing among numbers and dates, and may be real values of a category.
 NO_NUMBER = (
-    *("-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "?", "None", "NaT", "NAN", "na", "n.a."),
+    *("-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "..", "?", "None", "NaT", "NAN", "na", "n.a."),
     *("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"),
 )
 DECIMAL_MARKS = ("point", "comma")
@@ -40,7 +41,10 @@ def stripped(column: pl.Series) -> pl.Series:
         return column.dt.total_microseconds() / 86_400e6
     if column.dtype == pl.Time:
         return column.dt.to_string("%H:%M:%S%.f")
-    return column.cast(pl.String).str.strip_chars().str.strip_chars_end("\0")
+    text = column.cast(pl.String)
+    if text.str.starts_with("'").any():
+        text = text.str.replace(f"^'({FORMULA_START.pattern})", "${1}")
+    return text.str.strip_chars().str.strip_chars_end("\0")
 
 
 def without(column: pl.Series, spellings: Sequence[str]) -> pl.Series:

@@ -55,6 +55,10 @@ class Frame:
         """Return a column, or its series if that has a time zone."""
         return self.zoned[position] if position in self.zoned else self.columns[position]
 
+    def zoned_rows(self, position: int, rows: Ints) -> Any:
+        """Return these rows of a series that has a time zone."""
+        return nw.from_native(self.zoned[position], series_only=True)[rows].to_native()
+
     def first_value(self, position: int) -> object:
         if position in self.categories:
             return self.categories[position]
@@ -72,6 +76,8 @@ def read_frame(table: Any, *, kinds_known: bool = False) -> Frame:
         return table
     if isinstance(table, list | tuple) and table and isinstance(table[0], Mapping):
         table = _by_column(table)
+    if hasattr(type(table), "fetchnumpy"):  # DuckDB's other ways out need pyarrow
+        table = table.fetchnumpy()
     if isinstance(table, np.ndarray):
         matrix = _as_matrix(_unmasked(table))
         return Frame(None, list(matrix.T if matrix.dtype.kind in "fU" else map(_read, matrix.T)))
@@ -112,8 +118,6 @@ def read_frame(table: Any, *, kinds_known: bool = False) -> Frame:
 
 def _as_dataframe(table: Any) -> nw.DataFrame[Any] | None:
     """Return any library's table with its rows at hand. A lazy one's query is run."""
-    if nw.dependencies.get_duckdb() and hasattr(table, "pl"):
-        table = table.pl()
     try:
         frame = nw.from_native(table, pass_through=True)
     except nw.exceptions.DuplicateError as error:
@@ -203,6 +207,8 @@ def _as_matrix(table: Any) -> Column:
 def _unmasked(values: Any) -> Any:
     if not isinstance(values, np.ma.MaskedArray):
         return values
+    if values.dtype.kind in "Mm":
+        return values.filled(values.dtype.type("NaT", "us"))
     return np.where(values.mask, np.nan if values.dtype.kind == "f" else None, values.data)  # type: ignore[arg-type]
 
 

@@ -464,6 +464,10 @@ class TimeReader(ColumnReader):
 
     is_part: bool = False
 
+    @property
+    def zone(self) -> str | None:
+        return self.options.zone or self.grid.zones.get(self.position)
+
     def observe(self, raw: pl.Series, rows: Ints) -> None:
         super().observe(raw, rows)
         if self.kind == "category" and not self.is_part:  # such as "week 3"
@@ -489,8 +493,8 @@ class TimeReader(ColumnReader):
     def _times(self, raw: pl.Series) -> Times:
         order = self.styles[0] if self.kind == "date" and self.styles else None
         times = read_times(self.present(raw), self.name, order=order, pairs=_PAIRS)
-        if zone := self.grid.zones.get(self.position):
-            return replace(times, offsets=offsets_in(zone_from(zone), times.values))
+        if self.zone and times.offsets is not None:
+            return replace(times, offsets=offsets_in(zone_from(self.zone), times.values))
         return times
 
 

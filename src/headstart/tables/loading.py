@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -31,8 +32,9 @@ from headstart.tables.inference import (
 )
 from headstart.tables.names import quoted
 from headstart.tables.options import FileOptions, TableOptions
+from headstart.tables.panels import WidePanel
 from headstart.tables.readers.formats import CELL_NUMBER, open_grid
-from headstart.tables.readers.grid import Chunk, Grid
+from headstart.tables.readers.grid import Chunk, Grid, is_total
 from headstart.tables.readers.source import TableSource, open_source
 from headstart.tables.schema import LEARNED, ColumnSpec, Schema
 from headstart.tables.time_column import TimeColumn
@@ -69,7 +71,7 @@ def open_for_learning(
             raise InputError("this model treats all rows as one task: drop ", Setting("task"))
         if name is None or (task is None and known is None and options.time is None):
             raise InputError("name the column with ", Setting("task" if name else "target"))
-        grid = _open(source, options, task, name)
+        grid = _open(source, options, known, task, name)
         data = _assign(grid, options, known, task, name)
         n_features = sum(reader.kind in LEARNED for reader in data.features)
         if n_features > most_features:
@@ -116,7 +118,9 @@ def open_for_predicting(
     with open_source(table) as source:
         names = [*known.task_names, *known.time_names, *known.named("number", "date", "category")]
         names = [name for name in names if name not in optional]
-        grid = open_grid(source, options, roles.first_copies(names), known.task_name)
+        grid = open_grid(
+            source, options, roles.first_copies(names), known.task_name, _known_ids(known)
+        )
         absent = grid.header.lacks(list(optional))
         known = replace(known, columns=tuple(c for c in known.columns if c.name not in absent))
         features = roles.known_features(grid, options, known)
@@ -130,14 +134,41 @@ def _remembering(options: Options, known: Schema | None) -> Options:
     return replace(options, missing=tuple(dict.fromkeys(missing)))
 
 
-def _open(source: TableSource, options: TableOptions, task: str | None, target: str) -> Grid:
-    """Open the table that has the target and the task: one column, or several between commas."""
+def _open(
+    source: TableSource, options: TableOptions, known: Schema | None, task: str | None, target: str
+) -> Grid:
+    """Open the table that has the target and the task, or else a wide panel that has no target.
+
+    The task and the time are each one column, or several between commas.
+    """
+    opened = partial(open_grid, source, options, task=task, known_ids=_known_ids(known))
+    ids = task.split(",") if task else []
+    with suppress(MissingColumnError):
+        if len(ids) > 1:
+            return opened([",".join(ids), target])
     try:
-        return open_grid(source, options, [task, target] if task else [target], task)
+        return opened([*ids, target])
     except MissingColumnError:
-        if task is None or "," not in task:
-            raise
-        return open_grid(source, options, [*task.split(","), target])
+        times = known.time_names if known else options.time.split(",") if options.time else ()
+        for required in (ids, times) if ids and times else ():
+            with suppress(MissingColumnError):
+                grid = opened(required)
+                named = [*options.features, *options.ignore, *options.category, *options.group]
+                named += filter(None, [options.exposure, options.weight])
+                named += (
+                    [x.name for x in known.columns if grid.header.positions(x.name)]
+                    if known
+                    else []
+                )
+                panel = WidePanel.find(grid.header.names, ids, times, roles.chosen(grid, named))
+                if panel and not grid.header.positions(target):
+                    return panel.long_grid(grid, target)
+        raise
+
+
+def _known_ids(known: Schema | None) -> set[str]:
+    columns = known.task.ids(known.known_tasks) if known and known.task else []
+    return {text for column in columns for text in column if text and is_total(text)}
 
 
 def _key_readers(
@@ -262,8 +293,8 @@ def _distinct_times(earlier: pl.DataFrame, data: Dataset, chunk: Chunk) -> pl.Da
 def _settled_time(time: TimeColumn, data: Dataset, times: pl.DataFrame) -> TimeColumn:
     with data.naming_lines(times["row"].to_numpy()):
         time = time.settled([reader.values(times[str(j)]) for j, reader in enumerate(data.times)])
-    zone = zone_key(data.grid.zones.get(data.times[0].position))
-    return replace(time, zone=zone) if zone else time
+    zone = zone_key(data.times[0].zone)
+    return replace(time, zone=zone) if zone and time.zone is not None else time
 
 
 def _count_gaps(data: Dataset) -> None:

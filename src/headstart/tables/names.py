@@ -7,10 +7,18 @@ from difflib import get_close_matches
 
 from headstart.errors import InputError, MissingColumnError, Setting
 
+FORMULA_START = re.compile(r"[\t\r]|\s*[=+\-@]")
+"""A spreadsheet runs text that starts so. CSV is written with an apostrophe before it."""
+
+
+def unescaped(text: str) -> str:
+    """Return text without an apostrophe that only kept it from being a formula."""
+    return text[1:] if text[:1] == "'" and FORMULA_START.match(text, 1) else text
+
 
 def tidy(name: str) -> str:
     """Return `name` with composed accents, single spaces and no byte-order mark."""
-    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split())
+    return " ".join(unicodedata.normalize("NFC", unescaped(name)).replace("\ufeff", "").split())
 
 
 def _fold(name: str) -> str:

@@ -20,6 +20,8 @@ class FileOptions:
         The decimal mark, where numbers such as 1,234 leave it open.
     dates
         The order of day and month, where dates such as 01/02/2024 leave it open.
+    zone
+        The time zone of times that give only an offset, such as Europe/Berlin.
     missing
         One more spelling of a missing value, such as -999. May be repeated.
     """
@@ -29,6 +31,7 @@ class FileOptions:
     sheet: str | None = None
     decimal: Literal["point", "comma"] | None = None
     dates: Literal["day-first", "month-first"] | None = None
+    zone: str | None = None
     missing: tuple[str, ...] = ()
 
 
@@ -41,7 +44,7 @@ class TableOptions(FileOptions):
     task
         The column that says which task a row belongs to, or several between commas.
     target
-        The column to predict; in a MATLAB file, the variable.
+        The column to predict; in a MATLAB file, the variable; in a wide panel, any name.
     time
         The column that says when a row happened, or several between commas, such as year,week.
     season

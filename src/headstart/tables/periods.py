@@ -123,7 +123,7 @@ class PeriodCode:
         if not is_dated:
             usual = {"hour": 24, "month": 12, "quarter": 4}.get(named or "")
             if usual and count.per_year <= usual:
-                return cls("count", base, usual, first)
+                return cls("count", base, usual, 0 if last < usual == 24 else first)
             if has_turned:
                 return count
             raise _unsettled(name, (f"{count.per_year} periods in each", "more"))

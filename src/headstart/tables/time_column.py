@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headstart._utils.arrays import Floats, Ints
-from headstart.errors import InputError, MistypedTimeError, RowError, Setting
+from headstart._utils.callers import warn
+from headstart.errors import ColumnWarning, InputError, MistypedTimeError, RowError, Setting
 from headstart.tables import zones
 from headstart.tables.columns import as_labels
 from headstart.tables.dates import MONTH_NUMBERS
@@ -137,7 +138,7 @@ class TimeColumn:
         if self.zone != "":
             return self if span == self.span else replace(self, span=span)
         seen = zones.around_changes(self.offsets, instants, np.round(stamps[:, 1] - instants))
-        is_hopeless = not self.likely_zone and len(self.offsets) == len(seen) > 2
+        is_hopeless = not self.likely_zone and len({offset for _, offset in self.offsets}) > 1
         likely = "" if is_hopeless else zones.zone_of(seen, self.likely_zone)
         return replace(self, span=span, offsets=seen, likely_zone=likely)
 
@@ -172,7 +173,14 @@ class TimeColumn:
         if (zone := self._rules) is None:
             return stamps
         instants = zones.instants_in(zone, stamps[:, 1]) if keep_local else stamps[:, 0]
-        return np.column_stack([instants, instants + zones.offsets_in(zone, instants)])
+        offsets, seen = zones.offsets_in(zone, instants), {offset for _, offset in self.offsets}
+        if len(seen) == 1 and not np.isin(offsets, list(seen)).all():
+            guess = (
+                f"the times in {quoted(self.name)} have no zone, so their clock is taken to change "
+                f"as most with that offset do, such as {self.likely_zone}: if not, name their zone"
+            )
+            warn(ColumnWarning(guess, column=self.name, value=self.likely_zone))
+        return np.column_stack([instants, instants + offsets])
 
     @cached_property
     def _named_zone(self) -> tzinfo | None:

@@ -1,17 +1,22 @@
 """Write a table in the format that its name asks for. Users' text stays text in all of them."""
 
+import bz2
 import csv
+import gzip
 import io
+import json
+import lzma
 import math
 import os
 import re
 import sys
 import tempfile
-import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -19,18 +24,24 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from headstart._utils.replacing import replacing
-from headstart.errors import LimitError
+from headstart.errors import InputError, LimitError
+from headstart.tables.names import FORMULA_START
 
 Rows = Iterable[Sequence[object]]
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _SIGNED_NUMBER = re.compile(r"\s*[+-][.,]?\d[\d.,\s]*([eE][+-]?\d+)?%?")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
-_WORKBOOK, _PARQUET = (".xlsx",), (".parquet", ".pq")
-_OTHER_FORMATS = (
-    *(".xls", ".xlsb", ".xlsm", ".ods", ".json", ".jsonl", ".ndjson", ".mat", ".arrow", ".feather"),
-    *(".gz", ".bz2", ".xz", ".zip"),
+_COMPRESSIONS: dict[str, Callable[..., Any]] = {
+    ".gz": lambda file: gzip.GzipFile("", "wb", fileobj=file),  # with no name in its header
+    ".bz2": partial(bz2.open, mode="wb"),
+    ".xz": partial(lzma.open, mode="wb"),
+}
+_COLUMNAR = {".parquet": "parquet", ".pq": "parquet", ".arrow": "ipc", ".feather": "ipc"}
+_JSON = (".json", ".jsonl", ".ndjson")
+_UNWRITTEN = (
+    *(".xls", ".xlsb", ".xlsm", ".ods", ".mat", ".dta", ".sav", ".sas7bdat", ".rds", ".h5", ".npy"),
+    *(".pkl", ".db", ".sqlite", ".html", ".xml", ".pdf", ".zip", ".zst", ".7z", ".tar"),
 )
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767  # Excel's limits
 _SHEET_DIGITS = 15  # A spreadsheet rounds a longer whole number, which may be an id.
@@ -45,37 +56,43 @@ _PARQUET_CELLS = 1_000_000  # held in memory at a time
 
 def keeps_types(path: str | os.PathLike[str] | None) -> bool:
     """Say whether the format at `path` tells a number from the text that spells it."""
-    return _suffix(path) in _WORKBOOK + _PARQUET
+    return format_of(path)[0] in (".xlsx", *_COLUMNAR, *_JSON)
+
+
+def format_of(path: str | os.PathLike[str] | None) -> tuple[str, str]:
+    """Return the suffixes of a file's format and its compression, or refuse the name."""
+    name = Path(Path(path or "").name.lower())
+    packing = name.suffix if name.suffix in _COMPRESSIONS else ""
+    suffix = Path(name.stem).suffix if packing else name.suffix
+    if suffix in _UNWRITTEN or (packing and suffix in (".xlsx", *_COLUMNAR)):
+        raise InputError(
+            f"{path} names a format that is not written: use .xlsx, .parquet, .arrow, or one of "
+            ".csv, .tsv, .json and .jsonl, which .gz, .bz2 or .xz may follow",
+            value=suffix + packing,
+        )
+    return suffix, packing
 
 
 def write_table(path: str | os.PathLike[str] | None, headers: Sequence[str], rows: Rows) -> None:
     """Write to `path`, which changes only if all goes well, or as CSV to standard output.
 
-    The name chooses among .xlsx, .parquet, .tsv and UTF-8 CSV. `rows` is consumed lazily. None and
-    NaN become empty cells.
+    The name chooses the format, and any other name is UTF-8 CSV. `rows` is consumed lazily. None
+    and NaN become empty cells.
     """
-    suffix = _suffix(path)
+    suffix, packing = format_of(path)
     if path is None:
         sys.stdout.flush()
         _write_text(sys.stdout.buffer, chain([headers], rows), ",")
         return
-    with replacing(path) as file:
-        if suffix in _WORKBOOK:
+    with replacing(path) as raw, _COMPRESSIONS.get(packing, nullcontext)(raw) as file:
+        if suffix == ".xlsx":
             _write_workbook(file, headers, rows)
-        elif suffix in _PARQUET:
-            _write_parquet(file, headers, rows)
+        elif suffix in _COLUMNAR:
+            _write_columns(file, headers, rows, _COLUMNAR[suffix])
+        elif suffix in _JSON:
+            _write_json(file, headers, rows, as_list=suffix == ".json")
         else:
             _write_text(file, chain([headers], rows), "\t" if suffix == ".tsv" else ",")
-    if suffix in _OTHER_FORMATS:
-        warnings.warn(
-            f"{path} holds plain CSV, despite its name: the other formats that headstart writes "
-            "are .tsv, .xlsx and .parquet.",
-            stacklevel=2,
-        )
-
-
-def _suffix(path: str | os.PathLike[str] | None) -> str:
-    return Path(path or "").suffix.lower()
 
 
 def _plain(cell: object) -> Any:
@@ -97,7 +114,9 @@ def _write_text(file: BinaryIO, rows: Rows, separator: str) -> None:
 def _inert(cell: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if isinstance(cell, str):
-        return f"'{cell}" if _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell) else cell
+        return (
+            f"'{cell}" if FORMULA_START.match(cell) and not _SIGNED_NUMBER.fullmatch(cell) else cell
+        )
     return None if cell != cell else cell
 
 
@@ -105,7 +124,28 @@ def _spelled_out(cell: object) -> object:
     return _CONTROL.sub(lambda c: ascii(c[0])[1:-1], cell) if isinstance(cell, str) else cell
 
 
+def _write_json(file: BinaryIO, headers: Sequence[str], rows: Rows, *, as_list: bool) -> None:
+    names, between = list(_distinct(headers)), b""
+    file.write(b"[" * as_list)
+    for row in rows:
+        cells = (str(x) if x in (math.inf, -math.inf) else x for x in map(_plain, row))
+        file.write(between + json.dumps(dict(zip(names, cells, strict=True)), default=str).encode())
+        between = b",\n" if as_list else b"\n"
+    file.write(b"]\n" if as_list else between)
+
+
 def _write_workbook(file: BinaryIO, headers: Sequence[str], rows: Rows) -> None:
+    from xlsxwriter.exceptions import FileCreateError
+
+    packed = io.BytesIO()  # a zip file that fails on a full disk complains again when collected
+    try:
+        _fill_workbook(packed, headers, rows)
+    except FileCreateError as error:
+        raise error.args[0] from None
+    file.write(packed.getbuffer())
+
+
+def _fill_workbook(file: BinaryIO, headers: Sequence[str], rows: Rows) -> None:
     import xlsxwriter
 
     with (
@@ -155,7 +195,7 @@ def _too_large(limit: str) -> LimitError:
     return LimitError(f"a sheet holds at most {limit}: write .csv or .parquet")
 
 
-def _write_parquet(file: BinaryIO, headers: Sequence[str], rows: Rows) -> None:
+def _write_columns(file: BinaryIO, headers: Sequence[str], rows: Rows, kind: str) -> None:
     """Set pieces aside first, since a column's type may show only in a late one."""
     import polars as pl
 
@@ -164,11 +204,17 @@ def _write_parquet(file: BinaryIO, headers: Sequence[str], rows: Rows) -> None:
         pieces: list[pl.LazyFrame] = []
         while piece := list(islice(remaining, _PARQUET_CELLS // len(names) + 1)):
             columns = [pl.Series([*map(_plain, c)], strict=False) for c in zip(*piece, strict=True)]
-            path = Path(folder, str(len(pieces)))
-            pl.DataFrame(dict(zip(names, columns, strict=True))).write_parquet(path)
+            path, packed = Path(folder, str(len(pieces))), io.BytesIO()
+            pl.DataFrame(dict(zip(names, columns, strict=True))).write_parquet(packed)
+            path.write_bytes(packed.getbuffer())
             pieces.append(pl.scan_parquet(path, glob=False))
         pieces = pieces or [pl.LazyFrame(schema=dict.fromkeys(names, pl.String))]
-        pl.concat(pieces, how="vertical_relaxed").sink_parquet(file)
+        try:
+            getattr(pl.concat(pieces, how="vertical_relaxed"), f"sink_{kind}")(file)
+        except (OSError, pl.exceptions.ComputeError) as error:
+            if (number := re.search(r"(?:os error|Errno) (\d+)", str(error))) is None:
+                raise
+            raise OSError(int(number[1]), os.strerror(int(number[1]))) from error
 
 
 def _distinct(headers: Sequence[str]) -> Iterator[str]:

@@ -17,7 +17,7 @@ Offsets = tuple[tuple[float, float], ...]
 _KEY = re.compile(
     r"(?:^|/)((?:[A-Z][\w+-]*/)+[A-Z][\w+-]*|UTC|[A-Z][a-z]+|[A-Z]{3}(\d[A-Z]{3})?)('\))?$"
 )
-_MOST_CHANGES = 40  # that are remembered: twenty years of summer time
+_MOST_KEPT = 24  # instants: two years, so that an older law does not count
 _WEEK = 604_800.0
 
 
@@ -40,9 +40,9 @@ def zone_named(key: str) -> ZoneInfo:
 
 def zone_from(name: str) -> tzinfo:
     """Return the zone that Arrow names so: by its key, or as an offset such as +05:30."""
-    if key := zone_key(name):
-        return zone_named(key)
-    return datetime.fromisoformat(f"2000-01-01T00:00{name.removeprefix('UTC')}").tzinfo or UTC
+    if not re.fullmatch(r"[+-]\d\d:\d\d", name):
+        return zone_named(name)
+    return datetime.fromisoformat(f"2000-01-01T00:00{name}").tzinfo or UTC
 
 
 def moment(seconds: float, zone: tzinfo) -> datetime:
@@ -60,12 +60,12 @@ def instants_in(zone: tzinfo, local: Floats) -> Floats:
 
 
 def around_changes(seen: Offsets, instants: Floats, offsets: Floats) -> Offsets:
-    """Return the first and last instant of each of the latest runs of one offset."""
+    """Return the latest instants beside a change of offset, and one in every few weeks."""
     pairs = np.concatenate([np.reshape(seen, (-1, 2)), np.column_stack([instants, offsets])])
     pairs = pairs[np.lexsort(pairs.T[::-1])]
-    changes = np.diff(pairs[:, 1]) != 0
-    ends = pairs[np.append(True, changes) | np.append(changes, True)]
-    return tuple(map(tuple, ends[-2 * _MOST_CHANGES :].tolist()))
+    changes, spells = np.diff(pairs[:, 1]) != 0, np.diff(pairs[:, 0] // (8 * _WEEK)) != 0
+    kept = pairs[np.append(True, changes | spells) | np.append(changes, True)]
+    return tuple(map(tuple, kept[-_MOST_KEPT:].tolist()))
 
 
 def zone_of(seen: Offsets, guess: str = "") -> str:
@@ -73,7 +73,7 @@ def zone_of(seen: Offsets, guess: str = "") -> str:
 
     Many zones share their rules. Of those that fit, it is one that goes on as most of them do.
     """
-    if len({offset for _, offset in seen}) < 2:
+    if not any(offset for _, offset in seen):
         return ""
     if guess and _fits(guess, seen):
         return guess
@@ -81,7 +81,7 @@ def zone_of(seen: Offsets, guess: str = "") -> str:
     futures = {
         key: tuple(_offset(zone_named(key), t) for t in ahead)
         for key in sorted(available_timezones())
-        if "/" in key and _fits(key, seen)
+        if "/" in key and not key.startswith("Etc/") and _fits(key, seen)
     }
     counts = Counter(futures.values())
     return max(futures, key=lambda key: counts[futures[key]], default="")

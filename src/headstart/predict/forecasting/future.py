@@ -14,9 +14,10 @@ from headstart.predict.forecasting.model import Forecaster
 from headstart.predict.forecasting.panel import stamps_of, with_exposure
 from headstart.predict.forecasting.series import bisect
 from headstart.predict.preprocessing.rows import Rows
-from headstart.tables.names import listed
+from headstart.tables.names import listed, quoted
 from headstart.tables.time_column import TimeColumn
 
+_MOST_SLIPS = 2  # tasks, and rows of each
 MOST_ROWS = 20_000_000
 
 
@@ -25,6 +26,32 @@ class FutureTable(NamedTuple):
 
     rows: Rows
     has: Bools
+
+
+def slip_note(model: Forecaster, names: list[str], labels: list[str | None]) -> str:
+    """Return a sentence on a column that a forecast needs only for an odd row or two, or ""."""
+    panel = model.tasks.panel
+    table, firsts = with_exposure(panel.rows), np.unique(panel.task, return_index=True)[1]
+    for j in np.flatnonzero(model.future_columns()).tolist():
+        varies = np.fmax.reduceat(table[:, j], firsts) > np.fmin.reduceat(table[:, j], firsts)
+        if not 0 < varies.sum() <= _MOST_SLIPS:
+            continue
+        task = panel.task[firsts[varies.argmax()]]
+        own = table[panel.task == task, j]
+        values, counts = np.unique(own[~np.isnan(own)], return_counts=True)
+        if counts.sum() - counts.max() <= min(_MOST_SLIPS, counts.max() - 1):
+            odd, usual = values[counts.argmin()], values[counts.argmax()]
+            source = model.encoder.sources[j] if j < len(model.encoder.sources) else None
+            texts = [
+                source.levels.labels[int(x)] if source and source.is_text else f"{x:g}"
+                for x in (odd, usual)
+            ]
+            return (
+                f". {quoted(names[j])} hardly changes: task {quoted(labels[task])} has "
+                f"{quoted(texts[0])} in {counted(int(counts.min()), 'row')}, and otherwise "
+                f"{quoted(texts[1])}. If that is a slip, correct it and learn the rows again"
+            )
+    return ""
 
 
 def future_rows(
@@ -52,6 +79,8 @@ def future_rows(
         raise InputError(
             f"the forecast needs future values of {named(lacking)}: "
             "give X, with the task, the time and these columns for each step ahead"
+            + slip_note(model, names, labels),
+            column=names[int(lacking.argmax())],
         )
     wanted = tasks if given is None else np.intersect1d(given.rows.task, tasks)
     if len(wanted) * horizon > MOST_ROWS:

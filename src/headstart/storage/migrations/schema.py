@@ -41,7 +41,8 @@ def from_format_2(state: Plain) -> Plain:
             if columns.get(name, {"kind": "empty"})["kind"] in ("empty", "ignored"):
                 columns[name] = {"name": name, "kind": kind}
     for index in learned["tasks"], *(source["levels"] for source in sources.values()):
-        index["labels"] = list(map(_label, index["labels"]))
+        known = set(index["labels"])
+        index["labels"] = [x if _label(x) in known else _label(x) for x in index["labels"]]
     learned["schema"] = {
         "names": names,
         "is_named": old["named"],
@@ -78,7 +79,9 @@ def _time(time: Plain, stamps: Any) -> Plain:
 
 
 def _label(text: str | None) -> str | None:
-    """Sixteen bytes were spelled as Python does, and are now a UUID."""
+    """Sixteen bytes were spelled as Python does, and are now a UUID. '@a is now read as @a."""
+    if text and re.match(r"'([\t\r]|\s*[=+\-@])", text):
+        return text[1:]
     if not text or not re.fullmatch(r"""b(['"]).*\\x[89a-f].*\1""", text):
         return text
     try:

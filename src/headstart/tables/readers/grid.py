@@ -1,9 +1,10 @@
 """A table's cells before they have a meaning: what every format is read into."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,8 @@ HEADER_ROWS = 100  # The header is looked for in this many rows.
 
 _CHUNK_ROWS = 100_000
 _CHUNK_CELLS = 2_000_000
-ABOVE_TOTALS = 2  # The fewest rows that a total is the sum of.
+_CHUNKS_A_READ = 5
+_ABOVE_TOTALS = 2  # The fewest rows that a total is the sum of.
 _TOTAL = re.compile(r"\s*(grand )?(totals?|totale|totaal|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"-?\d{1,3}\.\d{3}")
 
@@ -83,7 +85,7 @@ class Grid:
     def usable(self, position: int) -> int:
         """Return `position`, unless that column is nested or cannot be read."""
         if position in self.faults:
-            raise InputError(self.faults[position])
+            raise InputError(self.faults[position], column=self.header.names[position])
         if position in self.nested:
             name = quoted(self.header.names[position])
             raise InputError(f"{self.label}, column {name}: it must hold numbers, dates or text")
@@ -150,39 +152,82 @@ def likeliest(headers: Sequence[Header], required: Sequence[str]) -> Header:
     return max(headers, key=lambda h: (-len(h.lacks(required)), sum(map(bool, h.names))))
 
 
-def chunks_of(rows: Iterable[Row], width: int, notes: dict[str, str]) -> Iterator[Chunk]:
-    """Gather rows of `width` cells, leaving out empty ones and a last row of totals."""
-    size = chunk_rows(width)
-    numbers: list[int] = []
-    # One flat list: a list for each row would keep the garbage collector busy half of the time.
-    cells: list[Any] = []
-
-    def take(n_rows: int) -> Chunk:
-        columns = [_series(cells[at : n_rows * width : width]) for at in range(width)]
-        chunk = Chunk(columns, np.array(numbers[:n_rows]))
-        del cells[: n_rows * width], numbers[:n_rows]
-        return chunk
-
-    for number, row in rows:
-        if str(row[0]).strip() or any(str(cell).strip() for cell in row):
+def chunks_of(rows: Iterable[Row], width: int) -> Iterator[Chunk]:
+    """Gather rows of `width` cells, leaving out empty ones."""
+    filled = (row for row in rows if str(row[1][0]).strip() or any(str(x).strip() for x in row[1]))
+    while True:
+        numbers: list[int] = []
+        # One flat list: a list for each row would keep the garbage collector busy half of the time.
+        cells: list[Any] = []
+        for number, row in islice(filled, chunk_rows(width)):
             numbers.append(number)
             cells += row
-            if len(numbers) == size + ABOVE_TOTALS + 1:
-                yield take(size)
-    if len(numbers) > ABOVE_TOTALS and _ends_in_totals(cells, width):
-        notes["totals"] = f"left out the totals at the end (row {numbers.pop()})"
-    while numbers:
-        yield take(min(size, len(numbers)))
+        if not numbers:
+            return
+        yield Chunk([_series(cells[at::width]) for at in range(width)], np.array(numbers))
 
 
-def names_totals(row: Sequence[Any]) -> bool:
-    """Say whether a row's first filled cell is a word such as Total."""
-    return _TOTAL.fullmatch(next((str(c) for c in row if str(c).strip()), "")) is not None
+def grid_of(
+    label: str,
+    table: pl.LazyFrame,
+    collect: Callable[[pl.LazyFrame], pl.DataFrame] = pl.LazyFrame.collect,
+    **known: Any,
+) -> Grid:
+    """Return a table whose columns have types. `known` are further attributes of the grid."""
+    kinds, n_rows = table.collect_schema(), collect(table.select(pl.len())).item()
+    size = chunk_rows(len(kinds))
+
+    def read() -> Iterator[Chunk]:
+        # A slice decodes its row groups from their start, so take several chunks at once.
+        for start in range(0, n_rows, size * _CHUNKS_A_READ):
+            block = collect(table.slice(start, size * _CHUNKS_A_READ))
+            for offset in range(0, block.height, size):
+                part = block.slice(offset, size)
+                rows = start + offset + 1 + np.arange(part.height)
+                yield Chunk([column.alias("") for column in part.get_columns()], rows)
+
+    nested = {at for at, kind in enumerate(kinds.values()) if kind.is_nested() or kind == pl.Binary}
+    return Grid(label, Header(kinds), read, nested=nested, **known)
 
 
-def _ends_in_totals(cells: list[Any], width: int) -> bool:
-    at, label = next((i, str(cell)) for i, cell in enumerate(cells[-width:]) if str(cell).strip())
-    return names_totals([label]) and label not in cells[at:-width:width]
+def is_total(text: object) -> bool:
+    return _TOTAL.fullmatch(str(text)) is not None
+
+
+def without_totals(grid: Grid, known: Collection[str]) -> Grid:
+    """Leave out a last row whose first cell is a word such as Total.
+
+    It stays if that word is one of the `known` ids, or is on any other row.
+    """
+
+    def read() -> Iterator[Chunk]:
+        chunks, seen = grid.read(), set(known)
+        last = next(chunks, None)
+        for chunk in chunks:
+            assert last is not None
+            seen |= _words_for_total(last)
+            yield last
+            last = chunk
+        if last is None:
+            return
+        rest, end = last.split(len(last.rows) - 1)
+        cells = (str(column[0]).strip() for column in end.columns if column[0] is not None)
+        word = next(filter(None, cells), "")
+        has_parts = len(rest.rows) >= _ABOVE_TOTALS or last.rows[0] > HEADER_ROWS
+        if has_parts and is_total(word) and word not in seen | _words_for_total(rest):
+            grid.notes["totals"] = f"left out the totals at the end (row {end.rows[0]})"
+            last = rest
+        if len(last.rows):
+            yield last
+
+    return replace(grid, read=read)
+
+
+def _words_for_total(chunk: Chunk) -> set[str]:
+    """Return such words in the first columns, where a label for a row of totals stands."""
+    texts = (column for column in chunk.columns[:3] if column.dtype == pl.String)
+    words = (text.filter(text.str.contains(f"(?i)^{_TOTAL.pattern}$")) for text in texts)
+    return {word.strip() for some in words for word in some.unique()}
 
 
 def _series(cells: Sequence[Any]) -> pl.Series:

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import os
 import re
@@ -12,8 +13,8 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -28,7 +29,13 @@ _FORMATS = {
     b"PAR1[\x00-\x1f]": "parquet",
     b"MATLAB \\d\\.\\d MAT": "matlab",
     b"PK\x03\x04|\xd0\xcf\x11\xe0": "workbook",
-    b'(\xef\xbb\xbf)?\\s*(\\[\\s*)?{\\s*"': "jsonl",
+    b'(\xef\xbb\xbf)?\\s*{\\s*"': "jsonl",
+    b'(\xef\xbb\xbf)?\\s*\\[\\s*{\\s*"': "json",
+    b"ARROW1\x00": "arrow",
+    b"<stata_dta>|[h-s][\x01\x02]\x01": "dta",
+    b"\\$FL[23]": "sav",
+    b"\x00{12}\xc2\xea\x81\x60": "sas7bdat",
+    b"HEADER RECORD\\*{7}LIB": "xport",
 }
 BROKEN_ARCHIVE = (
     EOFError,
@@ -42,7 +49,10 @@ BROKEN_ARCHIVE = (
 
 @dataclass(frozen=True)
 class TableSource:
-    """Bytes that can be read from the start any number of times."""
+    """Bytes that can be read from the start any number of times, or a folder.
+
+    They are the file at `path` as it stands, unless there is a way to `unpack` them.
+    """
 
     label: str
     path: Path
@@ -59,9 +69,11 @@ class TableSource:
                 raise
             raise InputError(f"{self.label} is damaged or cut short: {error}") from error
 
-    @property
+    @cached_property
     def format(self) -> str:
         """The format that the first bytes announce, whatever the file is called."""
+        if self.unpack is None and self.path.is_dir():
+            return "parquet"
         with self.open() as stream:
             start = stream.read(64)
         if not start:
@@ -71,33 +83,61 @@ class TableSource:
 
 @contextmanager
 def open_source(table: str | os.PathLike[str]) -> Iterator[TableSource]:
-    """Yield the file `table`. Standard input ("-") and pipes are kept in a temporary file."""
+    """Yield the file or folder `table`.
+
+    Standard input ("-") and pipes are kept in a nameless file, which no signal can leave behind.
+    """
     piped = os.fspath(table) == "-"
-    label, path = "standard input" if piped else os.fspath(table), Path(table)
+    source = TableSource("standard input" if piped else os.fspath(table), Path(table).absolute())
     with ExitStack() as stack:
-        if piped or not path.is_file():
-            stream = sys.stdin.buffer if piped else stack.enter_context(path.open("rb"))
-            path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "table"
-            with path.open("wb") as copy:
-                shutil.copyfileobj(stream, copy)
-        yield TableSource(label, path.resolve(), _unpacker(path, label, stack))
+        if piped or not (source.path.is_file() or source.path.is_dir()):
+            stream = sys.stdin.buffer if piped else stack.enter_context(Path(table).open("rb"))
+            copy = stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(stream, copy)
+            source = replace(source, unpack=lambda: io.BufferedReader(_Cursor(copy)))
+        yield _unpacked(source, stack) if source.unpack or source.path.is_file() else source
 
 
-def _unpacker(path: Path, label: str, stack: ExitStack) -> Callable[[], IO[bytes]] | None:
-    with path.open("rb") as file:
+class _Cursor(io.RawIOBase):
+    """One of several readers of a file, each at a place of its own."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._place = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._file.seek(self._place)
+        self._place = self._file.seek(offset, whence)
+        return self._place
+
+    def readinto(self, buffer: Any) -> int:
+        self._file.seek(self._place)
+        data = self._file.read(len(buffer))
+        buffer[: len(data)], self._place = data, self._place + len(data)
+        return len(data)
+
+
+def _unpacked(source: TableSource, stack: ExitStack) -> TableSource:
+    with source.open() as file:
         start = file.read(8)
-    for mark, opener in _COMPRESSIONS.items():
-        if re.match(mark, start):
-            return partial(opener, path)
+    packed: Callable[[], IO[bytes] | Path] = source.unpack or (lambda: source.path)
+    if opener := next((x for mark, x in _COMPRESSIONS.items() if re.match(mark, start)), None):
+        return replace(source, unpack=lambda: opener(packed()))
     if not start.startswith(b"PK\x03\x04"):
-        return None
+        return source
     try:
-        archive = stack.enter_context(zipfile.ZipFile(path))
+        archive = stack.enter_context(zipfile.ZipFile(packed()))
     except BROKEN_ARCHIVE as error:
-        raise InputError(f"{label} is damaged or cut short: {error}") from error
+        raise InputError(f"{source.label} is damaged or cut short: {error}") from error
     if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
-        return None  # A workbook is a zip archive too.
+        return source  # A workbook is a zip archive too.
     files = [f for f in archive.infolist() if not (f.is_dir() or f.filename.startswith("__MACOSX"))]
     if len(files) != 1 or files[0].flag_bits & 1:
-        raise InputError(f"{label} is an archive of several files, or has a password: unpack it")
-    return partial(archive.open, files[0])
+        problem = "is an archive of several files, or has a password: unpack it"
+        raise InputError(f"{source.label} {problem}")
+    return replace(source, unpack=partial(archive.open, files[0]))

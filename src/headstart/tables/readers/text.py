@@ -1,4 +1,4 @@
-"""Read tables that are text: CSV and its relatives, and JSON Lines."""
+"""Read tables that are text: CSV and its relatives, and JSON."""
 
 import csv
 import io
@@ -16,7 +16,6 @@ from headstart.errors import InputError, Setting
 from headstart.tables.names import Header
 from headstart.tables.options import FileOptions
 from headstart.tables.readers.grid import (
-    ABOVE_TOTALS,
     HEADER_ROWS,
     MAX_COLUMNS,
     Chunk,
@@ -25,7 +24,6 @@ from headstart.tables.readers.grid import (
     chunk_rows,
     chunks_of,
     likeliest,
-    names_totals,
 )
 from headstart.tables.readers.source import TableSource
 
@@ -69,13 +67,12 @@ def open_delimited(source: TableSource, options: FileOptions, required: Sequence
             except csv.Error as error:
                 raise _badly_quoted(source.label, start + 1, error) from error
             line = start + header.line_num + 1
-            # Reading a few lines ahead leaves a row of totals enough rows to be recognised by.
-            block = list(islice(text, size + ABOVE_TOTALS + 1))
+            block = list(islice(text, size))
             while (columns := read_clean_lines(block, separator, width)) is not None:
-                yield Chunk(columns, line + np.arange(len(block))).split(size)[0]
-                line, block = line + size, block[size:] + list(islice(text, size))
+                yield Chunk(columns, line + np.arange(len(block)))
+                line, block = line + size, list(islice(text, size))
             rows = _rows(chain(block, text), line, separator, names, source.label, notes)
-            yield from chunks_of(rows, width, notes)
+            yield from chunks_of(rows, width)
 
     return Grid(source.label, Header(names), read, "line", separator, notes=notes)
 
@@ -191,19 +188,18 @@ def read_clean_lines(lines: list[str], separator: str, width: int) -> list[pl.Se
         separator=separator,
         schema={str(at): pl.String for at in range(width)},
     ).fill_null("")
-    if frame.height != len(lines) or names_totals(frame.row(-1)):
+    if frame.height != len(lines):
         return None
     return [column.alias("") for column in frame.get_columns()]
 
 
-def open_json_lines(source: TableSource, options: FileOptions) -> Grid:
-    """Open the file. A key that a line lacks is a missing value."""
+def open_json(source: TableSource, options: FileOptions) -> Grid:
+    """Open JSON Lines, or a list of objects. A key that an object lacks is a missing value."""
     keys: dict[str, Any] = {}
     for _, record in _records(source, options):
         keys.update(record)
         if len(keys) > MAX_COLUMNS:
             break
-    notes: dict[str, str] = {}
 
     def rows() -> Iterator[Row]:
         for number, record in _records(source, options):
@@ -212,14 +208,15 @@ def open_json_lines(source: TableSource, options: FileOptions) -> Grid:
     return Grid(
         source.label,
         Header(keys),
-        lambda: chunks_of(rows(), len(keys), notes),
-        row_word="line",
-        notes=notes,
+        lambda: chunks_of(rows(), len(keys)),
+        row_word="line" if source.format == "jsonl" else "object",
     )
 
 
 def _records(source: TableSource, options: FileOptions) -> Iterator[tuple[int, dict[str, Any]]]:
     with open_text(source, options) as text:
+        if source.format == "json":
+            yield from _listed_records(text.read(), source.label)
         for number, line in enumerate(text, 1):
             if not line.strip():
                 continue
@@ -232,6 +229,16 @@ def _records(source: TableSource, options: FileOptions) -> Iterator[tuple[int, d
                     f"{source.label}, line {number}: JSON Lines needs one whole object on each line"
                 )
             yield number, record
+
+
+def _listed_records(text: str, label: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    try:
+        records = json.loads(text)
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{label} is not whole JSON: {error}") from None
+    if not all(isinstance(record, dict) for record in records):
+        raise InputError(f"{label} must be a list of objects, one for each row")
+    return enumerate(records, 1)
 
 
 def _cell(value: object) -> str | float:

@@ -1,10 +1,12 @@
 """Read spreadsheets: xlsx, and the other workbook formats that calamine knows."""
 
+import posixpath
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import IO, Any
+from xml.etree import ElementTree
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
@@ -17,6 +19,13 @@ from headstart.tables.readers.source import BROKEN_ARCHIVE, TableSource
 MAX_SHEET_CELLS = 50_000_000
 MAX_WORKBOOK_BYTES = 2 * 2**30
 
+_BOOK = "xl/workbook.xml"
+_FORMULA = re.compile(
+    rb'<c r="([A-Z]+)(\d+)"([^>]*)><f(?:[^>]*/>|[^>]*>([^<]*)</f>)(?:<v>([^<]*)</v>)?'
+)
+_SUM = re.compile(
+    rb"(SUM|SUBTOTAL|AVERAGE)\((\d+,)?\$?([A-Z]+)\$?\d+:\$?\3\$?\d+\)$"
+)  # of a column
 _LAST_CELL = re.compile(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
 
 
@@ -31,13 +40,54 @@ def open_workbook(source: TableSource, options: FileOptions, required: Sequence[
             )
         except (CalamineError, *BROKEN_ARCHIVE) as error:
             raise InputError(f"{source.label} cannot be read as a workbook: {error}") from error
-    notes: dict[str, str] = {}
+    top, left = sheet.start or (0, 0)
+    faults = {
+        column
+        - left: f"{source.label}, column {quoted(header.names[column - left])}: its formulas "
+        "have never been calculated. Open the workbook in a spreadsheet, and save it"
+        for column in _uncalculated(source, sheet.name, top + start + 1)
+        if 0 <= column - left < len(header.names)
+    }
     return Grid(
         source.label,
         header,
-        lambda: chunks_of(_rows(sheet, start), len(header.names), notes),
-        notes=notes,
+        lambda: chunks_of(_rows(sheet, start), len(header.names)),
+        faults=faults,
     )
+
+
+def _uncalculated(source: TableSource, title: str, header_row: int) -> set[int]:
+    """Return the columns of an xlsx sheet whose formulas have no results.
+
+    A program that writes formulas stores none, or stores 0 and asks for all to be calculated.
+    """
+    with source.open() as stream:
+        if (
+            not zipfile.is_zipfile(stream)
+            or _BOOK not in (archive := zipfile.ZipFile(stream)).namelist()
+        ):
+            return set()
+        book = ElementTree.fromstring(archive.read(_BOOK))
+        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        sheet = next(x for x in book.iterfind(".//{*}sheet") if x.get("name") == title)
+        link = next(
+            x for x in links if x.get("Id") in [v for k, v in sheet.items() if k.endswith("}id")]
+        )
+        is_stale = any(x.get("fullCalcOnLoad") in ("1", "true") for x in book.iterfind("{*}calcPr"))
+        blank, rest = (b"", b"0") if is_stale else (b"",), b""
+        results: dict[bytes, list[bool]] = {}
+        with archive.open(posixpath.join("xl", link.get("Target", "")).lstrip("/")) as member:
+            while block := member.read(2**20):
+                cells, _, rest = (rest + block).rpartition(b"</row>")
+                for letters, row, attributes, formula, value in _FORMULA.findall(cells):
+                    is_text = b't="str"' in attributes and not is_stale
+                    if int(row) > header_row and not _SUM.match(formula):
+                        results.setdefault(letters, []).append(is_text or value not in blank)
+    return {_column_number(letters) - 1 for letters, filled in results.items() if not any(filled)}
+
+
+def _column_number(letters: bytes) -> int:
+    return int(sum(26**i * (letter - 64) for i, letter in enumerate(reversed(letters))))
 
 
 def _check_size(stream: IO[bytes], label: str) -> None:
@@ -55,8 +105,7 @@ def _check_size(stream: IO[bytes], label: str) -> None:
                 last = _LAST_CELL.search(member.read(4096))
             if last is None:
                 continue
-            width = sum(26**i * (letter - 64) for i, letter in enumerate(reversed(last[1])))
-            if width * int(last[2]) > MAX_SHEET_CELLS:
+            if _column_number(last[1]) * int(last[2]) > MAX_SHEET_CELLS:
                 raise LimitError(
                     f"{label} has a sheet that reaches cell {(last[1] + last[2]).decode()}, past "
                     f"the limit of {MAX_SHEET_CELLS:,} cells: clear stray cells, or save it as CSV"

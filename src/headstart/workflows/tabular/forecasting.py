@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from headstart._utils.settings import count
 from headstart._utils.words import counted
 from headstart.errors import HeadstartWarning, InputError
+from headstart.predict.forecasting.future import slip_note
 from headstart.predict.monitoring.shifts import future_notes
 from headstart.tables.frames import CheckedColumns
 from headstart.tables.loading import open_for_predicting
@@ -68,6 +69,9 @@ def forecast_file(
         raise InputError(
             f"the forecast needs future values of {listed(needed)}: give --future a table of "
             f"them, with {keys}. If they are not known ahead, learn a model with --ignore"
+            + slip_note(
+                model.pipeline.model, model.pipeline.column_names, model.pipeline.tasks.labels
+            )
         )
     return Forecasts(model.forecast(horizon, **settings), [])
 
