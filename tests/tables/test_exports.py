@@ -85,20 +85,27 @@ def test_the_header_of_a_second_file_is_not_a_row(tmp_path):
     assert noted(data) == [None]
 
 
+def with_ids(folder, ids):
+    return save_workbook(folder, {"ids": [["shop", "sales"], *([name, 2.5] for name in ids)]})
+
+
 @pytest.mark.parametrize(
-    ("ids", "is_rounded"),
+    "ids", [["4.41002E+18", "4.41003E+18"], ["4,41002E+11", "17"], [4.41002e18, 4.41003e18]]
+)
+def test_tasks_whose_ids_lost_digits_are_refused(tmp_path, ids):
+    assert refusal(with_ids(tmp_path, ids)).column == "shop"
+
+
+@pytest.mark.parametrize(
+    ("ids", "is_suspect"),
     [
-        (["4.41002E+18", "4.41003E+18"], True),
-        (["4,41002E+11", "17"], True),
         (["4410021234567890000", "4410021234567910000"], True),
-        ([4.41002e18, 4.41003e18], True),
         (["4410021234567891234", "4410021234567890000"], False),
         (["1e+05", "5E12"], False),
     ],
 )
-def test_ids_that_lost_digits_get_a_note(tmp_path, ids, is_rounded):
-    rows = [["shop", "sales"], *([name, 2.5] for name in ids)]
-    assert noted(read(save_workbook(tmp_path, {"ids": rows}))[1]) == ["shop"] * is_rounded
+def test_long_ids_that_all_end_in_zeros_get_a_note(tmp_path, ids, is_suspect):
+    assert noted(read(with_ids(tmp_path, ids))[1]) == ["shop"] * is_suspect
 
 
 def numbered(name, order):

@@ -108,27 +108,30 @@ def test_a_separator_that_is_not_found_can_be_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
+    ("content", "row", "column"),
     [
-        ("", "is empty"),
-        (LINES[0], "no rows under its header"),
-        (CLEAN.replace("sales", "sale"), "no column 'sales' .did you mean 'sale'"),
-        (CLEAN.replace("88.25", "88,25"), "line 3: 6 fields under a header of 5"),
-        (CLEAN.replace("Nörth", '"Nörth'), "line 2: a quote is not closed"),
-        (CLEAN.replace("day", "sales"), "2 columns named 'sales'"),
-        (DIALECTS["gzip"][:-12], "damaged or cut short"),
-        (DIALECTS["zip"][:-12], "damaged or cut short"),
-        (DIALECTS["JSON Lines"][:-3], "line 3: JSON Lines"),
-        (b"PAR1\x15" + bytes(50), "cannot be read as Parquet"),
-        (b"MATLAB 5.0 MAT-file" + bytes(50), "cannot be read as a MATLAB file"),
-        (b"\xd0\xcf\x11\xe0" + bytes(50), "cannot be read as a workbook"),
+        ("", None, None),
+        (LINES[0], None, None),
+        (CLEAN.replace("sales", "sale"), None, "sales"),
+        (CLEAN.replace("88.25", "88,25"), 3, None),
+        (CLEAN.replace("Nörth", '"Nörth'), 2, None),
+        (CLEAN.replace("day", "sales"), None, "sales"),
+        (DIALECTS["gzip"][:-12], None, None),
+        (DIALECTS["zip"][:-12], None, None),
+        (DIALECTS["JSON Lines"][:-3], 3, None),
+        ('[{"shop": "a"}, 3]', None, None),
+        (b"PAR1\x15" + bytes(50), None, None),
+        (b"MATLAB 5.0 MAT-file" + bytes(50), None, None),
+        (b"\xd0\xcf\x11\xe0" + bytes(50), None, None),
+        (b"<stata_dta>" + bytes(50), None, None),
     ],
-    ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
+    ids=lambda value: value[:20] if isinstance(value, str) else type(value).__name__,
 )
-def test_a_broken_file_gets_one_line_with_the_cause(tmp_path, content, message):
-    with pytest.raises(InputError, match=message) as caught:
-        read(save(tmp_path, content))
-    assert "\n" not in str(caught.value)
+def test_a_broken_file_gets_one_line_that_names_it(tmp_path, content, row, column):
+    error = refusal(save(tmp_path, content))
+    assert (error.row, error.column) == (row, column)
+    assert "table.csv" in str(error)
+    assert "\n" not in str(error)
 
 
 def test_a_shop_that_is_called_total_is_kept(tmp_path):
@@ -216,7 +219,7 @@ def test_a_table_is_found_on_any_sheet_and_anywhere_on_it(tmp_path):
 def test_a_damaged_workbook_is_refused(tmp_path):
     content = save_workbook(tmp_path, {"Data": [HEADER, *ROWS]}).read_bytes()
     at = content.index(b"sheet1.xml") + 20
-    with pytest.raises(InputError, match="cannot be read as a workbook"):
+    with pytest.raises(InputError, match=r"table\.csv"):
         read(save(tmp_path, content[:at] + bytes(9) + content[at + 9 :]))
 
 

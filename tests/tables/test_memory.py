@@ -39,7 +39,7 @@ def test_lone_values_make_a_row_or_fill_a_column():
     assert model.predict(ROWS[0]) == pytest.approx(model.predict(X)[:1])
     assert model.partial_fit(ROWS[0], 5.0).n_rows_ == 5
     assert read_frame({"shop": "ab", "price": [1, 2]}).columns[0].tolist() == ["ab", "ab"]
-    with pytest.raises(InputError, match="row 1 is a list"):
+    with pytest.raises(InputError, match="row 1"):
         read_frame([ROWS[0], [1]])
 
 

@@ -68,7 +68,13 @@ def test_text_is_typed_alike_in_a_file_and_in_a_frame(tmp_path, cell):
 
 @pytest.mark.parametrize(
     "cells",
-    [["1", "2", "3"], ["1", "2", "3", "4+"], ["2XL"], pd.Categorical(["2024-01-01", "2024-01-02"])],
+    [
+        ["1", "2", "3"],
+        ["1", "2", "3", "4+"],
+        ["2XL"],
+        [*map(str, range(20)), "15A"],
+        pd.Categorical(["2024-01-01", "2024-01-02"]),
+    ],
 )
 def test_text_that_may_be_meant_as_labels_stays_labels(cells):
     frame = read_frame(pd.DataFrame({"x": cells}))
@@ -213,6 +219,13 @@ def test_columns_beside_the_periods_describe_their_tasks(tmp_path, headers):
         "year": [1990, 1991, 1991],
         "y": [2, 3, 4],
     }
+
+
+def test_thirteen_periods_have_their_season():
+    times = [100 * year + period for year in (2022, 2023, 2024) for period in range(1, 14)]
+    model = new(None, time="t").fit({"t": times}, [100 + 10 * (t % 100 == 1) for t in times])
+    assert model.time_summary()["seasons"] == [13]
+    assert model.forecast(2)["time"].tolist() == [202501, 202502]
 
 
 def test_one_odd_label_is_named_when_a_forecast_needs_its_column():

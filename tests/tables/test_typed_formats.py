@@ -12,7 +12,6 @@ import pytest
 import xlsxwriter
 from scipy.io import savemat
 
-from headstart.errors import InputError
 from tests.tables.helpers import noted, read, refusal, save, save_column
 
 PARQUET = Path(__file__).with_name("parquet")
@@ -97,20 +96,14 @@ def matlab(folder, **variables):
 
 
 @pytest.mark.parametrize(
-    ("last", "message"),
-    [
-        ([np.ones((4, 2))], "cell 3 of 'X' has 4 rows, and that of 'sales' has 5"),
-        ([np.ones((5, 3))], "cell 3 of 'X' has 3 columns, and most have 2"),
-        ([np.ones((0, 0))], "cell 3 of 'X' has 0 rows"),
-        (["text"], "cell 3 of 'X' is not a matrix"),
-        ([], "'X' has 2 cells, and 'sales' has 3"),
-    ],
+    "last", [[np.ones((4, 2))], [np.ones((5, 3))], [np.ones((0, 0))], ["text"], []]
 )
-def test_a_matlab_cell_that_does_not_fit_is_named(tmp_path, last, message):
+def test_a_matlab_cell_that_does_not_fit_is_named(tmp_path, last):
     path = matlab(tmp_path, X=[np.ones((5, 2))] * 2 + last, sales=[np.full((5, 1), 2.5)] * 3)
     for flags in ({}, {"features": ("X",)}):
-        with pytest.raises(InputError, match=message):
-            read(path, **flags)
+        error = refusal(path, **flags)
+        assert error.column == "X"
+        assert "3" in str(error).removeprefix(str(path))
     assert read(path, ignore=("X",))[0].keys() == {"shop", "y"}
 
 

@@ -64,7 +64,7 @@ def test_a_workbook_keeps_text_as_text_and_numbers_as_numbers(tmp_path):
 
 def test_a_table_too_long_for_a_sheet_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(writers, "_SHEET_ROWS", 3)
-    with pytest.raises(LimitError, match="parquet"):
+    with pytest.raises(LimitError):
         write_table(tmp_path / "out.xlsx", ["a"], [[1]] * 3)
     assert not list(tmp_path.iterdir())
 

@@ -245,7 +245,7 @@ class Pipeline:
         if not frame.is_checked and roles.task is not None and tasks.size > self.tasks.size:
             new = filter(None, tasks.labels[self.tasks.size : tasks.size])
             ids = roles.task if roles.task.dtype.kind == "f" else new
-            if note := rounded_ids(schema.task_name, ids):
+            if note := rounded_ids(schema.task_name, ids, are_tasks=True):
                 warn(note)
         model, expected = model.learn(rows.take(counted), n_threads, predicts=predicts)
         if expected is not None and not isinstance(counted, slice):

@@ -144,10 +144,7 @@ def updated(schema: Schema, frame: Frame, targets: Floats) -> tuple[Schema, list
         known = {*schema.names, *schema.specs, schema.target and schema.target.name, schema.weight}
         if new := [name for name in frame.names if name not in known]:
             warn(diagnostics.unused_note(new, "to learn them from now on, call add_columns"))
-    waiting = [
-        x for x in schema.columns if x.kind in ("empty", "distinct") or x.by_task is not None
-    ]
-    if not waiting:
+    if not (waiting := schema.unsettled):
         return schema, []
     x = _by_name(schema, frame)
     if frame.schema is None:
@@ -181,13 +178,10 @@ def bind(schema: Schema, frame: Frame, owner: str) -> Roles:
         return Roles(schema.tasks_in(x), x.get(schema.exposure or ""), features)
     x, stamps = _by_name(schema, frame), None
     tasks = schema.tasks_in(x)
-    texts = {}
-    for spec in schema.columns:
-        if spec.kind in ("number", "date") and _has_text(x[spec.name]):
-            texts[spec.name] = x[spec.name]
-    if texts:
+    untyped = [name for name in schema.quantities if x[name].dtype.kind in "OU"]
+    if texts := {name: x[name] for name in untyped if str in map(type, x[name].tolist())}:
         x |= _parsed(schema, texts)
-    for spec in schema.columns:
+    for spec in schema.unsettled:
         if spec.by_task and tasks is not None:
             x[spec.name] = spec.filled(x[spec.name], tasks)
     if (time := schema.time) is not None:
@@ -242,10 +236,6 @@ def _merged(own: Schema, shown: Schema) -> Schema:
 def _spellings(schema: Schema) -> dict[str, Any]:
     names = "target", "weight", "missing", "separator", "decimal", "dates"
     return {name: getattr(schema, name) for name in names}
-
-
-def _has_text(column: Column) -> bool:
-    return column.dtype.kind in "OU" and str in map(type, column.tolist())
 
 
 def _cells(column: Column) -> pl.Series:
@@ -311,8 +301,9 @@ def _observe(reader: ColumnReader, cells: pl.Series) -> None:
     ):
         reader.kind, reader.unit = "category", ""
     elif reader.kind in ("number", "date"):
-        n_unfit = reader.n_unfit(levels)
-        if n_unfit > 2 or (n_unfit and len(levels) <= _FEW_LEVELS):
+        unfit = reader.unfit(levels)
+        are_codes = len(levels) <= _FEW_LEVELS or unfit.str.contains(r"^\w*\d\w*$").all()
+        if len(unfit) > 2 or (len(unfit) and are_codes and reader.kind == "number"):
             reader.kind, reader.unit = "category", ""
         else:
             reader.observe(cells, np.arange(len(cells)))

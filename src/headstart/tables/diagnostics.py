@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
-from headstart.errors import ColumnWarning, Setting
+from headstart.errors import ColumnWarning, InputError, Setting
 from headstart.tables.columns import Column, as_labels, label
 from headstart.tables.dates import is_pair
 from headstart.tables.inference import ColumnReader
@@ -109,31 +109,37 @@ def _plain(text: str) -> str:
 
 
 # A spreadsheet shows a number of 12 digits or more with an exponent, and keeps only 15 digits.
-_WITH_EXPONENT = re.compile(r"\d([.,]\d+)?e\+0?(1[1-9]|[2-9]\d)", re.IGNORECASE)
+_WITH_EXPONENT = re.compile(r"\d[.,]\d+e\+0?(1[1-9]|[2-9]\d)", re.IGNORECASE)
 _LONG = re.compile(r"[1-9]\d{14}(\d+)")
 _SUSPICIOUS_ZEROS = 4  # in all: honest ids would have them once in 10,000 tables
 
 
-def rounded_ids(name: str, ids: Iterable[str] | Column) -> ColumnWarning | None:
-    """Return a note if the ids, as distinct texts or as a column of floats, have been rounded."""
+def rounded_ids(
+    name: str, ids: Iterable[str] | Column, *, are_tasks: bool = False
+) -> ColumnWarning | None:
+    """Return a note if the ids, as distinct texts or as a column of floats, may have been rounded.
+
+    Where that is certain and they `are_tasks` to be learned, they are refused.
+    """
+    suspect = None
     if isinstance(ids, np.ndarray) and ids.dtype.kind == "f":
         inexact = ids[np.abs(ids) >= 2.0 ** (np.finfo(ids.dtype).nmant + 1)]
-        example = f"{inexact[0]:g}" if len(inexact) else None
+        certain = f"{inexact[0]:g}" if len(inexact) else None
     else:
         texts = [text for text in ids if isinstance(text, str)]
-        example = next(filter(_WITH_EXPONENT.fullmatch, texts), None)
+        certain = next(filter(_WITH_EXPONENT.fullmatch, texts), None)
         long = list(filter(None, map(_LONG.fullmatch, texts)))
-        if "".join(match[1] for match in long).strip("0") == "":
-            is_cut = sum(len(match[1]) for match in long) >= _SUSPICIOUS_ZEROS
-            example = example or (long[0][0] if is_cut else None)
-    if not example:
+        tails = "".join(match[1] for match in long)
+        suspect = long[0][0] if len(tails) >= _SUSPICIOUS_ZEROS and not tails.strip("0") else None
+    if not (example := certain or suspect):
         return None
-    return ColumnWarning(
+    note = (
         f"column {quoted(name)} has ids such as {quoted(example)}, which a spreadsheet or a "
-        "floating-point type has rounded, so different ids may count as one: export them as text",
-        column=name,
-        value=example,
+        "floating-point type has rounded, so that different ids look alike: export them as text"
     )
+    if certain and are_tasks:
+        raise InputError(note, column=name, value=example)
+    return ColumnWarning(note, column=name, value=example)
 
 
 _COUNTER_NAME = re.compile(

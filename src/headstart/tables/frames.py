@@ -166,6 +166,7 @@ def warn_if_misaligned(X: Any, **others: Any) -> None:
                 MisalignedWarning(
                     f"{first_name} and {name} have different pandas indexes, and rows are paired "
                     f"by position: after a sort or a filter, use {name}.loc[{first_name}.index]",
+                    column=name,
                 )
             )
             return

@@ -73,9 +73,10 @@ class ColumnReader:
         self.by_task, self.may_be_ids = column.by_task, False
         self.may_be_dates = may_be_dates and column.kind == "number"
 
-    def n_unfit(self, text: pl.Series) -> int:
-        """Count the cells that are not of the column's kind, in the style that most of them fit."""
-        return min(self._parse(text, self.kind, x).null_count() for x in _STYLES[self.kind])
+    def unfit(self, text: pl.Series) -> pl.Series:
+        """Return the cells that are not of the column's kind, in the style that most fit."""
+        readings = (self._parse(text, self.kind, style) for style in _STYLES[self.kind])
+        return text.filter(min(readings, key=pl.Series.null_count).is_null())
 
     def present(self, raw: pl.Series) -> pl.Series:
         """Return the cells with null for each missing one, deciding the kind if it is open."""

@@ -19,7 +19,7 @@ from headstart.tables.classes import (
 )
 from headstart.tables.columns import as_labels, is_missing
 from headstart.tables.dataset import Dataset
-from headstart.tables.diagnostics import numbers_rows, row_number_note, unused_note
+from headstart.tables.diagnostics import numbers_rows, rounded_ids, row_number_note, unused_note
 from headstart.tables.dtypes import NO_NUMBER
 from headstart.tables.inference import (
     ColumnReader,
@@ -70,7 +70,11 @@ def open_for_learning(
         elif task and known.task is None:
             raise InputError("this model treats all rows as one task: drop ", Setting("task"))
         if name is None or (task is None and known is None and options.time is None):
-            raise InputError("name the column with ", Setting("task" if name else "target"))
+            raise InputError(
+                *("name the column with ", Setting("task" if name else "target")),
+                ". A table with a column for each period or series needs a name for its task, its "
+                "time and its target",
+            )
         grid = _open(source, options, known, task, name)
         data = _assign(grid, options, known, task, name)
         n_features = sum(reader.kind in LEARNED for reader in data.features)
@@ -85,6 +89,8 @@ def open_for_learning(
             what = f"with a value for {quoted(name)}" if data.n_dropped else "under its header"
             raise NoRowsError(f"{grid.label} has no rows {what}")
         assert data.target is not None
+        for reader in data.ids:
+            rounded_ids(reader.name, sorted(reader.labels.keys() - reader.known), are_tasks=True)
         if known is None:
             is_number = options.family or options.exposure
             asked = replace(options, kind="regression") if is_number else options

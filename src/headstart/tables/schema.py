@@ -122,6 +122,15 @@ class Schema:
         """The columns that every table must have."""
         return [*self.task_names, *self.time_names, *self.named(*LEARNED)]
 
+    @cached_property
+    def quantities(self) -> list[str]:
+        return self.named("number", "date")
+
+    @cached_property
+    def unsettled(self) -> list[ColumnSpec]:
+        """The columns of which a later table may tell more."""
+        return [x for x in self.columns if x.kind in ("empty", "distinct") or x.by_task is not None]
+
     def named(self, *kinds: Kind) -> list[str]:
         """Return the names of the columns of these kinds."""
         return [column.name for column in self.columns if column.kind in kinds]

@@ -91,6 +91,11 @@ class TimeColumn:
     def names(self) -> tuple[str, ...]:
         return self.parts or (self.name,)
 
+    @property
+    def cycle(self) -> int:
+        """The periods in a year, where times are a count of those, and otherwise 0."""
+        return self.code.per_year if self.code and self.code.unit == "count" else 0
+
     def settled(self, columns: Sequence[Any]) -> Self:
         """Return the time as these first cells write it. There is a column for each of `names`."""
         first = self._times(columns[0], self.names[0])
@@ -177,7 +182,7 @@ class TimeColumn:
         if len(seen) == 1 and not np.isin(offsets, list(seen)).all():
             guess = (
                 f"the times in {quoted(self.name)} have no zone, so their clock is taken to change "
-                f"as most with that offset do, such as {self.likely_zone}: if not, name their zone"
+                f"as in most zones with their offset: if it does not, name their zone"
             )
             warn(ColumnWarning(guess, column=self.name, value=self.likely_zone))
         return np.column_stack([instants, instants + offsets])
@@ -267,8 +272,8 @@ class TimeColumn:
         """Return a row whose year seems mistyped."""
         if self.kind == "date":
             year = YEAR
-        elif self.code:
-            year = self.code.per_year
+        elif self.code and np.median(instants) > 1900 * self.cycle:
+            year = self.cycle
         elif self.kind == "number" and 1900 < np.median(self.span or instants) < 2100:
             year = 1.0
             if np.any(instants % 1) or unit_named(self.name) != "year":

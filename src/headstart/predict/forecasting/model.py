@@ -80,7 +80,10 @@ class Forecaster:
         trees: bool,
     ) -> Self:
         position = [source.name for source in encoder.sources].index(time.name)
-        seasons, experts = SeasonSetting.parse(season, time.kind), expert_names(trees=trees)
+        seasons, experts = (
+            SeasonSetting.parse(season, time.kind, time.cycle),
+            expert_names(trees=trees),
+        )
         settings = ForecastSettings(
             time.kind, position, seasons, family, experts, has_exposure, seed
         )

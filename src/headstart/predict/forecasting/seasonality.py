@@ -38,9 +38,10 @@ class SeasonSetting:
     seconds: list[float]
 
     @classmethod
-    def parse(cls, season: Any, kind: str) -> Self:
+    def parse(cls, season: Any, kind: str, cycle: int = 0) -> Self:
+        """Where times count periods, such as 13 a year, their `cycle` stands for the calendar."""
         if season is None or (isinstance(season, str) and season == "auto"):
-            return cls(season is not None, [], [])
+            return cls(season is not None, [float(cycle)] if cycle and season else [], [])
         counts, seconds = [], []
         several = isinstance(season, Sequence | np.ndarray) and not isinstance(season, str)
         for item in season if several else [season]:
@@ -69,6 +70,7 @@ class SeasonSetting:
         if self.search:
             lengths = {"date": ("day", "week", "year"), "duration": ("day", "week")}
             periods = [CALENDAR[name] / clock.seconds for name in lengths.get(clock.kind, ())]
+            periods += [count / clock.step for count in self.counts]
             if clock.kind == "duration" and not clock.is_regular:
                 return []
             return [period for period in periods if 1.99 < period <= _LONGEST_UNNAMED]

@@ -96,7 +96,8 @@ def _rows(
                 if "".join(cells[width:]).strip():
                     raise InputError(
                         f"{label}, line {line}: {len(cells)} fields under a header "
-                        f"of {width}; a value that holds {separator!r} needs quotes"
+                        f"of {width}; a value that holds {separator!r} needs quotes",
+                        row=line,
                     )
                 if any(names[len(cells) :]) and "".join(cells).strip():
                     oddity = _REMARK if len(cells) == 1 and width > 2 else _SHORT
@@ -115,7 +116,8 @@ def _rows(
 def _badly_quoted(label: str, line: int, error: csv.Error) -> InputError:
     return InputError(
         f"{label}, line {line}: a quote is not closed where the field ends, "
-        f"or the field is too long ({error})"
+        f"or the field is too long ({error})",
+        row=line,
     )
 
 
@@ -226,7 +228,8 @@ def _records(source: TableSource, options: FileOptions) -> Iterator[tuple[int, d
                 record = None
             if not isinstance(record, dict):
                 raise InputError(
-                    f"{source.label}, line {number}: JSON Lines needs one whole object on each line"
+                    f"{source.label}, line {number}: JSON Lines needs a whole object a line",
+                    row=number,
                 )
             yield number, record
 
