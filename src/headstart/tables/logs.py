@@ -64,7 +64,8 @@ class Log:
         """Return the positions of each id's rows, for one of the `texts`. Every row needs an id."""
         reader = TaskReader(self.grid, self.grid.find(name), name, self.options)
         reader.observe(self.texts[name], self.rows)
-        ids = reader.read(self.texts[name]).cast(pl.String).to_frame("id").with_row_index("at")
+        text = reader.read(self.texts[name]).cast(pl.String)
+        ids = text.str.replace_all("\N{NO-BREAK SPACE}", " ").to_frame("id").with_row_index("at")
         groups = ids.group_by("id", maintain_order=True).agg("at")
         return {label: at.to_numpy().astype(np.int64) for label, at in zip(*groups, strict=True)}
 

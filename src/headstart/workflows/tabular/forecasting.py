@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from headstart._utils.settings import count
 from headstart._utils.words import counted
-from headstart.errors import HeadstartWarning, InputError
+from headstart.errors import HeadstartWarning, InputError, MissingColumnError
 from headstart.predict.forecasting.future import slip_note
 from headstart.predict.monitoring.shifts import future_notes
 from headstart.tables.frames import CheckedColumns
@@ -62,16 +62,19 @@ def forecast_file(
         raise InputError(f"{path} has no time column: learn a new model with --time")
     needed = model.time_summary()["future_columns"]
     settings = {} if schema.classes else {"level": level}
+    pipeline = model.pipeline
+    slip = slip_note(pipeline.model, pipeline.column_names, pipeline.tasks.labels) if needed else ""
     if future is not None:
-        return _with_future(model, horizon, future, options, schema, needed, settings)
+        try:
+            return _with_future(model, horizon, future, options, schema, needed, settings)
+        except MissingColumnError as error:
+            error.args += (slip,)
+            raise
     if needed:
         keys = listed([*schema.task_names, *schema.time_names])
         raise InputError(
             f"the forecast needs future values of {listed(needed)}: give --future a table of "
-            f"them, with {keys}. If they are not known ahead, learn a model with --ignore"
-            + slip_note(
-                model.pipeline.model, model.pipeline.column_names, model.pipeline.tasks.labels
-            )
+            f"them, with {keys}. If they are not known ahead, learn a model with --ignore" + slip
         )
     return Forecasts(model.forecast(horizon, **settings), [])
 
