@@ -183,6 +183,7 @@ class ColumnReader:
             raise self._stray(text, rows, text.is_not_null())
         if is_text and self.kind == "number" and not self.styles and not self.unit:
             sample = _spread(text.drop_nulls())
+            sample = sample.filter(sample.str.contains("[0-9]"))
             unit = dtypes.common_unit(sample) if dtypes.as_plain_numbers(sample) is None else ""
             self.unit = unit if unit and (self.role == "signal" or dtypes.is_symbol(unit)) else ""
         self.styles = self.styles or self._allowed(self.kind)
