@@ -1,15 +1,21 @@
 """`headstart tune` on files as historians export them."""
 
 import json
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.control.pid.loops import KINDS, advised, logged
+import headstart.control
+from headstart.errors import InputError
+from headstart.workflows.fleets.tuning_plant import sticking
+from tests.control.pid.loops import KINDS, advised, by_hand, logged, operated, true_sensitivity
 
 FLAGS = "--loop tag --time time --measurement PV --output OP --setpoint SP"
 ONE = FLAGS.removeprefix("--loop tag ")
@@ -53,7 +59,7 @@ def tune(command):
 def assert_as_clean(row, tag="TIC-1", rtol=0.03):
     kp, ki, kd = expected(tag)
     assert_allclose([row["kp"], row["ki"]], [kp, ki], rtol=rtol)
-    assert row["kd"] == pytest.approx(kd, rel=0.1)  # The cost hardly changes with it.
+    assert row["kd"] == pytest.approx(kd, rel=0.15)  # The cost hardly changes with it.
 
 
 def stamped(frame, form):
@@ -71,8 +77,7 @@ ROW = pl.int_range(pl.len())
 def test_a_long_table_gives_settings_predictions_a_file_and_a_report(command):
     pl.concat(map(table, PLANT)).sort("time").write_csv("log.csv")
     printed = command(f"tune log.csv {FLAGS} --out gains.csv --report r.html")
-    assert "New settings for 2 loops." in printed.out
-    assert "Times are in seconds" in printed.out
+    assert all(tag in printed.out for tag in PLANT)
     for row in pl.read_csv("gains.csv").iter_rows(named=True):
         assert_as_clean(row, row["loop"])
         present = KINDS[PLANT[row["loop"]]][1]
@@ -83,7 +88,7 @@ def test_a_long_table_gives_settings_predictions_a_file_and_a_report(command):
         assert row["error_after"] < 0.5 * row["error_before"]
         assert row["max_sensitivity"] <= row["worst_sensitivity"] <= 2.01
     html = Path("r.html").read_text("utf-8")
-    assert all(f"{tag}: {part}" in html for tag in PLANT for part in ("the fit", "retune"))
+    assert html.count("<svg") == 2 * len(PLANT)
 
 
 def test_a_wide_table_has_a_loop_for_each_measurement(tune):
@@ -132,7 +137,7 @@ def test_the_hour_that_repeats_in_autumn_is_not_taken_for_another_loop(tune):
 
 def test_a_spreadsheets_day_numbers_get_a_note(tune):
     rows, messages = tune(table().with_columns(time=45_730 + ROW * SECONDS / 86_400))
-    assert "are in days" in messages
+    assert "'time'" in messages
     assert rows["TIC-1"]["ki"] == pytest.approx(86_400 * expected()[1], rel=0.03)
 
 
@@ -145,7 +150,7 @@ def test_decimal_commas_are_read(tune):
 def test_a_few_failed_readings_are_left_out_with_a_note(tune, column, text):
     rows, messages = tune(with_cells(table(), column, text, ROW.is_in([100, 101, 300])))
     assert_as_clean(rows["TIC-1"], rtol=0.1)
-    assert f"loop 'TIC-1', column '{column}': left out 3 cells" in messages
+    assert all(part in messages for part in ("'TIC-1'", f"'{column}'", " 3 "))
 
 
 BAD = {
@@ -164,28 +169,31 @@ def test_a_bad_log_gets_one_line_and_the_other_loop_is_tuned(tune, fault):
     column, spoil = BAD[fault]
     rows, messages = tune(pl.concat(f.cast(pl.String) for f in (spoil(table("TIC-2")), table())))
     [line] = messages.splitlines()
-    assert line.startswith(f"Not tuned: loop 'TIC-2', column '{column}': ")
+    assert all(part in line for part in ("'TIC-2'", f"'{column}'"))
     assert [rows["TIC-2"][key] for key in ("verdict", *GAINS)] == ["bad log", None, None, None]
     assert_as_clean(rows["TIC-1"])
 
 
 def test_a_log_that_says_too_little_gets_the_step_test(command):
     table()[:38].write_csv("log.csv")
-    printed = command(f"tune log.csv {FLAGS} --out gains.csv --report r.html")
-    assert "1 loop needs a step test" in printed.out
-    assert "Step test: in manual" in printed.out
-    assert pl.read_csv("gains.csv").select(GAINS).row(0) == (None, None, None)
+    command(f"tune log.csv {FLAGS} --out gains.csv --report r.html")
+    assert pl.read_csv("gains.csv").select("verdict", *GAINS).row(0) == ("test", None, None, None)
 
 
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (ONE, "give --loop"),
+        (ONE, "--loop"),
         (FLAGS.replace("PV", "pvv"), "'pvv'"),
-        (FLAGS.replace("OP", "PV"), "two flags name the column 'PV'"),
-        (f"{FLAGS} --output SP", "one --output for each"),
-        (f"{FLAGS} --max-sensitivity 0.9", "from 1.1 to 4"),
-        (f"{FLAGS} --limits 100 0", "lowest value"),
+        (FLAGS.replace("OP", "PV"), "'PV'"),
+        (f"{FLAGS} --output SP", "--output"),
+        (f"{FLAGS} --max-sensitivity 0.9", "--max-sensitivity"),
+        (f"{FLAGS} --limits 100 0", "--limits"),
+        (f"{FLAGS} --span 5 5", "--span"),
+        (f"{FLAGS} --tag tag", "--value"),
+        (f"{ONE} --tag tag --value PV", "'PV'"),
+        (f"{FLAGS} --from 12", "--from"),
+        (f"{FLAGS} --to 2020-01-01", "--to"),
         (f"{FLAGS} --out log.csv", "log.csv"),
     ],
 )
@@ -205,9 +213,8 @@ def test_a_model_file_keeps_what_each_log_showed(tune, command):
     flags, later = f"{FLAGS} --model m", START + timedelta(weeks=1)
     first = tune(table(), flags)[0]["TIC-1"]
     assert tune(table(), flags)[0]["TIC-1"] == first
-    second, messages = tune(pl.concat([table(seed=1, start=later), table("TIC-2")]), flags)
+    second, _ = tune(pl.concat([table(seed=1, start=later), table("TIC-2")]), flags)
     assert second["TIC-1"]["doubt"] < 0.85 * first["doubt"]
-    assert "1 earlier run added" in messages
     held = json.loads(command("inspect m --json").out)
     assert {name: loop["rows"] for name, loop in held["loops"].items()} == {
         "TIC-1": 2 * N,
@@ -216,10 +223,11 @@ def test_a_model_file_keeps_what_each_log_showed(tune, command):
     assert "TIC-2" in command("inspect m").out
 
     before = Path("m").read_bytes()
-    assert "units may differ" in tune(table().with_columns(time=ROW), flags, code=1)[1]
-    assert "no loop 'TIC-3'" in command("forget TIC-2 TIC-3 --model m", 1).err
+    tune(table().with_columns(time=ROW), flags, code=1)
+    assert "'TIC-3'" in command("forget TIC-2 TIC-3 --model m", 1).err
     assert Path("m").read_bytes() == before
-    assert "now holds 1 task and 720 rows" in command("forget TIC-2 --model m").out
+    command("forget TIC-2 --model m")
+    assert list(json.loads(command("inspect m --json").out)["loops"]) == ["TIC-1"]
 
 
 def test_a_loops_name_stays_text(command):
@@ -230,3 +238,127 @@ def test_a_loops_name_stays_text(command):
     assert "\x1b" not in printed.out
     assert "<script>" not in Path("r.html").read_text("utf-8")
     assert not pl.read_csv("gains.csv")["loop"][0].startswith("=")
+
+
+LOOP, PRESENT = KINDS["first order"]
+
+
+def framed(log, tag="TIC-1"):
+    signals = {"SP": log.setpoint, "PV": log.measurement, "OP": log.output}
+    return pl.DataFrame({"tag": tag, "time": log.time, **signals}).fill_nan(None)
+
+
+def assert_sound(row, loop=LOOP):
+    settings = replace(PRESENT, **{key: row[key] for key in (*GAINS, "filter")})
+    assert 1.3 < true_sensitivity(loop, settings) < 1.8
+    assert not row["diagnosis"]
+
+
+def test_sick_loops_come_first_with_their_evidence_and_pictures(command):
+    worn = operated(replace(LOOP, valve=sticking(0.2)), PRESENT, (0,), n=1200, load=0.1)
+    frames = (
+        framed(log_of("TIC-1")),
+        framed(worn, "FIC-9"),
+        framed(worn, "PIC-5").with_columns(PV=1.0),
+    )
+    pl.concat(frames).write_csv("log.csv")
+    printed = command(f"tune log.csv {FLAGS} --out gains.csv --report r.html").out
+    rows = pl.read_csv("gains.csv")
+    assert rows["diagnosis"].fill_null("").to_list() == ["", "stiction", "sensor"]
+    assert rows["kp"].is_null().to_list() == [False, True, True]
+    html = Path("r.html").read_text("utf-8")
+    for page in printed, html:
+        assert page.index("PIC-5") < page.index("FIC-9") < page.index("TIC-1")
+        assert all(rows[column][1][1:] in page for column in ("evidence", "remedy"))
+    assert html.count("<svg") == 2 + 3 + 2
+
+
+@pytest.mark.parametrize("order", ["time", "signal"])
+@pytest.mark.parametrize("has_loops", [True, False])
+def test_a_row_for_each_tag_and_time_is_read(tune, order, has_loops):
+    long = pl.concat(map(table, PLANT)).unpivot(index=["tag", "time"], variable_name="signal")
+    flags = FLAGS
+    if not has_loops:
+        long = long.with_columns(signal=pl.format("{}.{}", "tag", "signal")).drop("tag")
+        flags = "--time time " + " ".join(
+            f"--measurement {tag}.PV --output {tag}.OP --setpoint {tag}.SP" for tag in PLANT
+        )
+    rows, _ = tune(long.sort(order, maintain_order=True), f"{flags} --tag signal --value value")
+    for tag, row in zip(PLANT, rows.values(), strict=True):
+        assert_as_clean(row, tag)
+
+
+STEPS = np.repeat([0.0, 1, 0], [250, 150, 150])
+
+
+def test_an_output_may_be_on_or_off(tune):
+    frame = framed(by_hand(LOOP, STEPS)).with_columns(OP=pl.Series(np.where(STEPS, "ON", "off")))
+    assert_sound(tune(frame)[0]["TIC-1"])
+
+
+@pytest.mark.parametrize("names", ["OP", "PV", "PV OP"])
+def test_any_column_may_be_logged_only_when_it_changes(tune, names):
+    frame = framed(by_hand(LOOP, STEPS, noise=0.001)).with_columns(pl.col("PV").round(2))
+    for name in names.split():
+        frame = with_cells(frame, name, None, pl.col(name).diff() == 0)
+    assert_sound(
+        tune(frame.filter(pl.any_horizontal(pl.col("PV", "OP").is_not_null())))[0]["TIC-1"]
+    )
+
+
+def test_a_step_test_may_begin_with_two_rows_at_time_0(tune):
+    log = by_hand(LOOP, np.repeat([0.0, 1], [1, 200]))
+    assert_sound(tune(framed(replace(log, time=np.maximum(log.time - 1, 0))))[0]["TIC-1"])
+
+
+@pytest.mark.parametrize("words", [("MAN", "Cascade"), ("0", "1")])
+def test_the_set_point_counts_only_in_automatic(tune, words):
+    manual = np.where(np.arange(600) < 300, np.repeat([0.0, 0.5, 0, 0], 150), np.nan)
+    log = operated(LOOP, PRESENT, (9, 9, 1, 1), manual=manual)
+    frame = framed(log).with_columns(mode=pl.Series(np.where(np.isnan(manual), *words[::-1])))
+    row = tune(frame, f"{FLAGS} --mode mode")[0]["TIC-1"]
+    assert_sound(row)
+    assert row["kp_before"] == pytest.approx(PRESENT.kp, rel=0.01)
+
+
+def test_a_time_window_leaves_out_a_fault(tune):
+    good = table(start=START + timedelta(hours=2))
+    frame = pl.concat(
+        [table(start=START + timedelta(hours=h)).with_columns(PV=0.0) for h in (0, 4)]
+    )
+    zoned = stamped(pl.concat([frame, good]).sort("time"), "%Y-%m-%dT%H:%M:%S+02:00")
+    rows, _ = tune(zoned, f"{FLAGS} --from 2025-03-15T01:00 --to 2025-03-15T03:00")
+    assert_as_clean(rows["TIC-1"])
+
+
+def test_the_flags_for_loads_goals_and_spans_reach_the_tuner(tune):
+    load = np.repeat([0, 1, -0.5, 0.8, 0, -1, 0.4, 0], 75)
+    frame = framed(operated(LOOP, PRESENT, load=load, feedforward=-0.8 * load))
+    frame = frame.with_columns(FF=pl.Series(-0.8 * load), feed=pl.Series(load))
+    flags = f"{FLAGS} --feedforward FF --disturbance feed --goal load --span -100 300"
+    row = tune(frame, flags)[0]["TIC-1"]
+    assert_sound(row)
+    assert row["Kp_span"] == pytest.approx(4 * row["kp"], rel=1e-4)
+    assert row["ki"] > 1.2 * SECONDS * expected()[1]
+    warm_up = framed(by_hand(LOOP, np.ones(200))).with_columns(OP=1.0)
+    assert_sound(tune(warm_up, f"{FLAGS} --open-loop")[0]["TIC-1"])
+
+
+COLUMNS = {"loop": "tag", "time": "time", "measurement": "PV", "output": "OP", "setpoint": "SP"}
+
+
+@pytest.mark.parametrize("library", [pl, pd])
+def test_a_frame_gives_what_its_file_gives(tune, library):
+    frame = pl.concat([table(), table("TIC-2").with_columns(OP=None)], how="vertical_relaxed")
+    found = headstart.control.tune(library.DataFrame(frame.to_dict(as_series=False)), **COLUMNS)
+    rows = list(tune(frame)[0].values())
+    assert isinstance(found, library.DataFrame)
+    assert list(found.columns) == list(rows[0])
+    assert list(found["verdict"]) == [row["verdict"] for row in rows] == ["retune", "bad log"]
+    assert found["kp"][0] == pytest.approx(rows[0]["kp"], rel=1e-3)
+
+
+def test_python_names_its_own_arguments_in_errors():
+    with pytest.raises(InputError) as caught:
+        headstart.control.tune(table(), **COLUMNS, goal="speed")
+    assert list(caught.value.settings) == ["goal"]

@@ -32,6 +32,8 @@ _FLAGS = {
     "n_jobs": "jobs",
     "random_state": "seed",
     "sample_weight": "weight",
+    "since": "from",
+    "until": "to",
 }
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from headstart._results.backtest import Backtest
 from headstart._results.evaluation import Evaluation
-from headstart._results.tuning import Tuning
+from headstart.control.pid.results import Tuning
 from headstart.tables.options import TableOptions
 from headstart.workflows.evaluation.comparison import evaluate_file
 from headstart.workflows.fleets.tuning_demo import tune_demo_plant

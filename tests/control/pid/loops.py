@@ -42,8 +42,28 @@ def logged(loop, settings, seed=0, *, n=1200, noise=0.01, load=0.3, wander=0.0, 
     return LoopLog(np.arange(float(n)), y, u, setpoint)
 
 
+def by_hand(loop, output, noise=0.01, seed=0):
+    n, rng = len(output), np.random.default_rng(seed)
+    y, u = loop.run(pid(0, 0), np.zeros(n), np.zeros(n), rng.normal(0, noise, n), output)
+    return LoopLog(np.arange(float(n)), 20 + y, 50 + u, np.full(n, np.nan))
+
+
+def operated(
+    loop, settings, levels=(0, 1, 0, -1, 0), *, n=600, load=0.0, noise=0.01, seed=0, **more
+):
+    """Return a log in which the set point holds each level in turn."""
+    setpoint = np.repeat(np.array(levels, float), n // len(levels))
+    errors = np.random.default_rng(seed).normal(0, noise, n)
+    y, u = loop.run(settings, setpoint, load + np.zeros(n), errors, **more)
+    return LoopLog(np.arange(float(n)), y, u, setpoint)
+
+
+def outcome_of(log, tuner=None, **goal):
+    return (tuner or LoopTuner()).tune({"loop": [log]}, Goal(**goal))["loop"]
+
+
 def advised(log, tuner=None, **goal):
-    return (tuner or LoopTuner()).tune({"loop": [log]}, Goal(**goal))["loop"].advice
+    return outcome_of(log, tuner, **goal).advice
 
 
 def true_polynomials(loop, settings):

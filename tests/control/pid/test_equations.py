@@ -97,7 +97,7 @@ def test_the_filter_gives_the_gaussian_likelihood_of_all_rows_at_once(start):
     marks[[0, 12]] = start, kernels.LOAD_STEP
     walk, drift, position, load = variances = 0.02, 0.05, 9.0, 4.0
     errors = np.empty((2, n))
-    log_sum = kernels.whiten(y, u, earlier, marks, process.sampled(), variances, errors)
+    log_sum = kernels.whiten(y, u, earlier, marks, process.sampled(), variances, 0.0, errors)
 
     step = expm(np.array([[0, 1, 0], [-0.1 / 3, -1 / 3, 1 / 3], [0, 0, 0]]))
 
@@ -126,10 +126,29 @@ def test_the_filter_gives_the_gaussian_likelihood_of_all_rows_at_once(start):
     assert_allclose(errors[:, seen], expected.T, atol=1e-9)
     assert log_sum == pytest.approx(np.linalg.slogdet(covariance)[1])
 
+    kernels.whiten(y, u, earlier, marks, process.sampled(), variances, 0.6, errors)
+    echo = np.eye(n - 1) + 0.6 * np.eye(n - 1, k=-1)
+    assert_allclose(errors[:, seen], np.linalg.solve(echo, expected).T, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("slack", "form", "expected"),
+    [
+        (2.0, kernels.STICKS, [0, 0, 0, 1, 2, 3, 3, 3, 3, 3, 2]),
+        (0.0, kernels.STICKS, [0, 0, 0, 3, 3, 3, 3, 3, 3, 3, 0]),
+        (0.5, kernels.GLIDES, [0, 0, 0, 2.5, 3.5, 4.5, 4.5, 4.5, 2.5, 1.5, 0.5]),
+        (0.0, kernels.STEPS, [0, 0, 2, 2, 4, 4, 4, 4, 2, 2, 0]),
+    ],
+    ids=["backlash", "slips and sticks", "slips and glides", "steps"],
+)
+def test_a_valve_with_a_band_of_two_follows_a_triangle(slack, form, expected):
+    output = np.array([0.0, 1, 2, 3, 4, 5, 4, 3, 2, 1, 0])
+    assert kernels.stem(output, 2.0, slack, 0.0, form).tolist() == expected
+
 
 def test_a_load_step_tried_on_its_stretch_alone_gives_the_whole_logs_deviance():
     series = on_grid([logged(*KINDS["first order"], seed, n=300) for seed in range(3)], 1.0)
-    whole, point = Likelihood.of(series, series.output), np.array([0.03, 6.2, 1, 0, 0, -2, -5])
+    whole, point = Likelihood.of(series, series.output), np.array([0.03, 6.2, 1, 0, 0, -2, -5, 0.3])
     for at in (5, 420, 899):
         expected = whole.marked(at, kernels.LOAD_STEP).deviance(point)
         assert whole.with_load_step(point, at - 2)(at) == pytest.approx(expected)

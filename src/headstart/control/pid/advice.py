@@ -2,29 +2,37 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from headstart._utils.arrays import Floats
 from headstart.control.pid import uncertainty
 from headstart.control.pid.controller import FILTER_SAMPLES, Settings
-from headstart.control.pid.design import SLACK, Limits, cost, design
+from headstart.control.pid.design import SETPOINT_SHARE, SLACK, Limits, cost, design
 from headstart.control.pid.excitation import feedback_sign
 from headstart.control.pid.identification import Fit
 from headstart.control.pid.logs import Series, extent, noise_level
 from headstart.control.pid.margins import Margins, StepTests, margins
 from headstart.control.pid.process import Process
-from headstart.errors import InputError
+from headstart.control.pid.uncertainty import MOST_DOUBT
+from headstart.control.pid.validation import MOST_ERROR, Validation
+from headstart.errors import InputError, Setting
 
-Verdict: TypeAlias = Literal["detune", "retune", "set", "keep", "no margin", "test", "bad log"]
+Verdict: TypeAlias = Literal[
+    "repair", "detune", "retune", "set", "keep", "no margin", "test", "bad log"
+]
+Aim: TypeAlias = Literal["setpoint", "load", "level"]
 
-MOST_DOUBT = 0.2  # the response's relative standard error at the crossover, for settings to go out
+STEPS = {"setpoint": "set-point and load steps", "load": "load steps", "level": "load steps"}
 
+_ABSORBED = 0.3  # a model's error at the crossover, which takes Ms from 1.6 to about 2
+_LEAST_RISE = 2.0  # the factor by which any model may raise the gain: its gain margin is more
 _PEAKS = (1.1, 4.0)  # Under the first there is hardly any control, and over the second no margin.
 _JITTER = 0.05  # of the range that the output covered
 _WORTH_IT = 0.9  # of the present cost: a smaller gain is within the model's error
 _TOLERATED = 1.15  # of the limit on the peak, for settings that are already in use
+_ROUNDED = 1.02  # of the limit on a plausible model: settings that were given just now pass it
 _UNWEIGHTED = 0.85  # a set point's weight above which it is put down to error in the log
 _UNRESOLVED = 1.5  # samples, under which a log cannot tell a lag from dead time
 _SETTLED = 0.02  # of a step
@@ -33,22 +41,36 @@ _TEST_SIZE = 20  # standard deviations of the noise
 
 @dataclass(frozen=True, kw_only=True)
 class Goal:
-    """What the user asks of every loop. `jitter` and `filter` are in the log's units."""
+    """What the user asks of every loop. `jitter`, `filter` and `span` are in the log's units."""
 
     max_sensitivity: float = 1.6
     pi: bool = False
     jitter: float | None = None
     filter: float | None = None
+    aim: Aim = "setpoint"
+    span: tuple[float, float] | None = None
+
+    @property
+    def share(self) -> float:
+        """The set point's share of the cost."""
+        return SETPOINT_SHARE if self.aim == "setpoint" else 0.0
 
     def __post_init__(self) -> None:
         if not _PEAKS[0] <= self.max_sensitivity <= _PEAKS[1]:
             low, high = _PEAKS
             got = self.max_sensitivity
-            raise InputError(f"--max-sensitivity must be from {low:g} to {high:g}, got {got:g}")
+            raise InputError(
+                Setting("max_sensitivity"), f" must be from {low:g} to {high:g}, got {got:g}"
+            )
         if self.jitter is not None and not 0 < self.jitter < math.inf:
-            raise InputError(f"--jitter must be above 0, got {self.jitter:g}")
+            raise InputError(Setting("jitter"), f" must be above 0, got {self.jitter:g}")
         if self.filter is not None and not 0 <= self.filter < math.inf:
-            raise InputError(f"--filter must be 0 or more, got {self.filter:g}")
+            raise InputError(Setting("filter"), f" must be 0 or more, got {self.filter:g}")
+        if self.aim not in get_args(Aim):
+            raise InputError(Setting("goal"), f" must be setpoint, load or level, got {self.aim!r}")
+        if self.span is not None and not -math.inf < self.span[0] < self.span[1] < math.inf:
+            order = " takes the measurement's lowest value, and then its highest"
+            raise InputError(Setting("span"), order)
 
 
 @dataclass(frozen=True)
@@ -61,6 +83,8 @@ class Prediction:
         ∫|e| dt after a unit step of the set point, and of a load that adds to the output.
     overshoot
         As a share of the set point's step.
+    cost
+        `design.cost` of those two, for the goal.
     jitter
         The standard deviation that the sensor's noise gives the output.
     time, response
@@ -72,13 +96,10 @@ class Prediction:
     error: float
     load_error: float
     overshoot: float
+    cost: float
     jitter: float
     time: Floats
     response: Floats
-
-    @property
-    def cost(self) -> float:
-        return cost(self.error, self.load_error)
 
     @property
     def settling_time(self) -> float:
@@ -89,7 +110,8 @@ class Prediction:
 class Advice:
     """`after` is None where no settings are given, and `before` where the log shows none.
 
-    `worst` is the largest Ms of `after` on any model that the log leaves plausible.
+    `worst` is the largest Ms of `after` on any model that the log leaves plausible. Settings
+    that are `held_back` would have more gain if the model were better verified.
     """
 
     verdict: Verdict
@@ -99,9 +121,12 @@ class Advice:
     before: Prediction | None = None
     after: Prediction | None = None
     worst: float = math.nan
+    held_back: bool = False
 
 
-def predict(process: Process, settings: Settings, step: float, noise: float) -> Prediction:
+def predict(
+    process: Process, settings: Settings, step: float, noise: float, share: float = SETPOINT_SHARE
+) -> Prediction:
     plant, law = process.rescaled(1 / step), settings.rescaled(1 / step)
     found = margins(plant, law)
     tests = StepTests(plant, max(found.crossover, 0.003 / (1 + plant.apparent_delay)))
@@ -115,6 +140,7 @@ def predict(process: Process, settings: Settings, step: float, noise: float) -> 
         step * error,
         step * load_error,
         overshoot,
+        step * cost(error, load_error, share),
         noise * law.noise_gain(),
         step * tests.stride * np.arange(len(response), dtype=float),
         response,
@@ -126,25 +152,30 @@ def setpoint_weight(current: Settings | None) -> float:
     return 1.0 if current is None or current.weight > _UNWEIGHTED else max(current.weight, 0.0)
 
 
-def advise(fit: Fit, series: Series, step: float, current: Settings | None, goal: Goal) -> Advice:
+def advise(
+    fit: Fit, checked: Validation, series: Series, step: float, current: Settings | None, goal: Goal
+) -> Advice:
     """Design for a controller that runs every `step`, and weigh the result against `current`."""
-    process, y = fit.process, series.measurement
-    noise = max(noise_level(y), 1e-3 * extent(y))
-    if not process.rate:
-        return needs_test("the measurement does not respond to the output", series)
-    before = None if current is None else predict(process, current, step, noise)
-    if (feedback_sign(series) if current is None else current.kp) * process.rate < 0:
-        return needs_test("the best model would have run away under the logged control", series)
+    if cause := _distrust(fit, checked, series, current):
+        return needs_test(cause, series)
+    noise = max(noise_level(series.measurement), 1e-3 * extent(series.measurement))
+    others = [*uncertainty.plausible(fit), *fit.slower, *checked.parts, *fit.weakest]
+    others.append(fit.process.rescaled(1.0, 1 + 2 * checked.error))
+    late = 0.0 if current is None else current.delay
+    process, *others = (replace(p, delay=p.delay + late) for p in (fit.process, *others))
+    plant, others = process.rescaled(1 / step), [other.rescaled(1 / step) for other in others]
+    before = None if current is None else predict(process, current, step, noise, goal.share)
     jitter = goal.jitter or max(_JITTER * extent(series.output), before.jitter if before else 0.0)
-    filter_samples = FILTER_SAMPLES if goal.filter is None else goal.filter / step
-    weight, most_gain = setpoint_weight(current), jitter / noise
-    if process.leak * (_UNRESOLVED * step - process.lag) > 1 and process.leak > 0:
-        # Dead time would pass all frequencies, and the controller may be faster than the log.
-        most_gain = min(most_gain, (1 - 1 / (SLACK * goal.max_sensitivity)) / abs(process.gain))
-    limits = Limits(goal.max_sensitivity, most_gain, filter_samples, not goal.pi, weight)
-    plant, others = process.rescaled(1 / step), [*uncertainty.plausible(fit), *fit.slower]
-    others = [other.rescaled(1 / step) for other in others]
-    found = design(plant, others, limits)
+    limits = _limits(
+        plant,
+        series,
+        None if current is None else current.rescaled(1 / step),
+        step,
+        goal,
+        jitter / noise,
+    )
+    trusted = math.inf if current is None else _trusted(plant, current.rescaled(1 / step), checked)
+    found = design(plant, others, replace(limits, noise_gain=min(limits.noise_gain, trusted)))
     frequency = margins(plant, found).crossover if found else 0.5 / (1 + plant.apparent_delay)
     doubt = uncertainty.doubt(fit, frequency / step, step)
     if not doubt <= MOST_DOUBT:
@@ -155,32 +186,104 @@ def advise(fit: Fit, series: Series, step: float, current: Settings | None, goal
     if found is None:
         wider = "a larger --max-sensitivity or --jitter" + ", or drop --pi" * goal.pi
         reason = f"no settings were found that keep the margin on this process: try {wider}"
-        return Advice("no margin", reason, process, doubt, before)
-    after = predict(process, found.rescaled(step), step, noise)
-    verdict, reason = _weighed(before, after, goal, jitter, bool(np.isnan(series.setpoint).all()))
-    after = before if before is not None and verdict == "keep" else after
-    law = after.settings.rescaled(1 / step)
-    worst = max([after.margins.sensitivity, *(margins(o, law, 2).sensitivity for o in others)])
-    return Advice(verdict, reason, process, doubt, before, after, worst)
+        return Advice("no margin", reason, fit.process, doubt, before)
+
+    def worst(settings: Settings) -> float:
+        return max(margins(each, settings, 2).sensitivity for each in (plant, *others))
+
+    after = predict(process, found.rescaled(step), step, noise, goal.share)
+    if before is None:
+        has_setpoint = not np.isnan(series.error).all()
+        why = "the log shows no PID" if has_setpoint else "without a set point the log shows no"
+        verdict: Verdict = "set"
+        reason = f"{why} settings to compare these with"
+    else:
+        law = before.settings.rescaled(1 / step)
+        verdict, reason = _weighed(
+            before, after, goal, worst(law), law.noise_gain() / limits.noise_gain
+        )
+        after, found = (before, law) if verdict == "keep" else (after, found)
+    is_held_back = verdict != "keep" and found.noise_gain() > 0.98 * trusted
+    at_worst = max(after.margins.sensitivity, worst(found))
+    return Advice(verdict, reason, fit.process, doubt, before, after, at_worst, is_held_back)
+
+
+def _distrust(fit: Fit, checked: Validation, series: Series, current: Settings | None) -> str:
+    """Return why nothing should be designed on this model, or "" if it may be."""
+    if not fit.process.rate:
+        return "the measurement does not respond to the output"
+    if (feedback_sign(series) if current is None else current.kp) * fit.process.rate < 0:
+        return "the best model would have run away under the logged control"
+    if not checked.error <= MOST_ERROR:
+        amount = f"{checked.error:.0%}" if checked.error < 1 else "over 100%"
+        where = " in a part of the log that it was not fitted to" * bool(checked.parts)
+        return f"the best model misses the response to the output by {amount}{where}"
+    return ""
+
+
+def _limits(
+    plant: Process, series: Series, law: Settings | None, step: float, goal: Goal, most_gain: float
+) -> Limits:
+    """Return what the goal and the controller's form allow. Time is in samples."""
+    if plant.leak * (_UNRESOLVED - plant.lag) > 1 and plant.leak > 0:
+        # Dead time would pass all frequencies, and the controller may be faster than the log.
+        most_gain = min(most_gain, (1 - 1 / (SLACK * goal.max_sensitivity)) / abs(plant.gain))
+    if goal.aim == "level":
+        most_gain = min(most_gain, _averaging_gain(series, goal.span))
+    own_filter = law.filter if law is not None and law.kd else FILTER_SAMPLES
+    return Limits(
+        goal.max_sensitivity,
+        most_gain,
+        own_filter if goal.filter is None else goal.filter / step,
+        not goal.pi and goal.aim != "level",
+        setpoint_weight(law),
+        goal.share,
+    )
+
+
+def _averaging_gain(series: Series, span: tuple[float, float] | None) -> float:
+    """Return the least kp that meets a load as large as the output's range in the log, in time.
+
+    The level may go half the way from where it is held to the nearer end of its span.
+    """
+    y = series.measurement[~np.isnan(series.measurement)]
+    is_percent = y.min() >= 0 and y.max() <= 100
+    low, high = span or ((0, 100) if is_percent else (y.min() - extent(y), y.max() + extent(y)))
+    room = min(float(np.median(y)) - low, high - float(np.median(y))) / 2
+    return extent(series.output) / room if room > 0 else math.inf
+
+
+def _trusted(plant: Process, law: Settings, checked: Validation) -> float:
+    """Return the most gain at high frequencies that the model has earned.
+
+    With k times the gain, the loop's crossover moves to where the logged response was k times
+    smaller, and the model's error counts about k times as much. An error that was not measured on
+    a held-out part counts twice.
+    """
+    error = checked.error * (1 if checked.parts else 2)
+    present = math.hypot(law.noise_gain(), law.ki * plant.apparent_delay)
+    return present * max(_LEAST_RISE, _ABSORBED / (error + 1e-300))
 
 
 def _weighed(
-    before: Prediction | None, after: Prediction, goal: Goal, jitter: float, lacks_setpoint: bool
+    before: Prediction, after: Prediction, goal: Goal, worst: float, gain: float
 ) -> tuple[Verdict, str]:
-    if before is None:
-        why = "without a set point the log shows no" if lacks_setpoint else "the log shows no PID"
-        return "set", f"{why} settings to compare these with"
+    """`worst` is the present settings' highest Ms, and `gain` their noise gain over its limit."""
     peak, change = before.margins.peak, after.cost / before.cost
     if math.isinf(peak):
         return "detune", "the loop oscillates: on the model its present settings are unstable"
     if peak > _TOLERATED * goal.max_sensitivity:
         was = f"a sensitivity peak of {peak:.2f}, against a limit of {goal.max_sensitivity:g}"
         return "detune", f"its present settings have {was}"
-    if change < _WORTH_IT:
-        saved = min(1 - change, 0.99)
-        return "retune", f"the predicted error after set-point and load steps falls by {saved:.0%}"
-    if before.jitter > _TOLERATED * jitter:
-        return "detune", "its present settings pass more noise to the output than --jitter allows"
+    if change < _WORTH_IT and not (goal.aim == "level" and gain > _TOLERATED):
+        saved = min(1 - change, 0.99) if math.isfinite(before.cost) else 0.99
+        return "retune", f"the predicted error after {STEPS[goal.aim]} falls by {saved:.0%}"
+    if worst > _ROUNDED * SLACK * goal.max_sensitivity:
+        has = "are unstable" if math.isinf(worst) else f"have a sensitivity peak of {worst:.2f}"
+        return "detune", f"its present settings {has} on a model that the log leaves plausible"
+    if gain > _TOLERATED:
+        asked = "a level needs" if goal.aim == "level" else "--jitter and the log's rate allow"
+        return "detune", f"its present settings move the output more than {asked}"
     if goal.pi and before.settings.kd:
         return "detune", "its present settings have derivative action, which --pi rules out"
     return "keep", "no settings within the limits are clearly better than its present ones"

@@ -5,7 +5,7 @@ Time is in samples.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -26,18 +26,22 @@ _PHASES = ((0.1, 0.0), (0.4, 0.0), (3.0, 0.0), (0.1, 0.6), (0.4, 0.3), (0.6, 2.0
 
 @dataclass(frozen=True)
 class Limits:
-    """`peak` bounds `Margins.peak`, and `noise_gain` bounds `Settings.noise_gain`."""
+    """`peak` bounds `Margins.peak`, and `noise_gain` bounds `Settings.noise_gain`.
+
+    `share` is that of `cost`. The other three are the form of the controller.
+    """
 
     peak: float
     noise_gain: float
     filter: float
     derivative: bool
     weight: float
+    share: float = SETPOINT_SHARE
 
 
-def cost(setpoint_error: float, load_error: float) -> float:
+def cost(setpoint_error: float, load_error: float, share: float = SETPOINT_SHARE) -> float:
     """Return a geometric mean of the two, which needs no guess at the sizes of steps and loads."""
-    return float(setpoint_error**SETPOINT_SHARE * load_error ** (1 - SETPOINT_SHARE))
+    return float(setpoint_error**share * load_error ** (1 - share))
 
 
 class _Problem:
@@ -56,9 +60,11 @@ class _Problem:
     def excess(self, settings: Settings) -> float:
         """Return the logarithm of the largest ratio of a figure to its limit, if over 1."""
         controller = np.array([settings.kp, settings.ki, settings.kd]) @ self.terms
-        peak = self.nominal.peak(controller)
+        # A log cannot show whether the integral takes in the newest error, which adds ki to kp.
+        forms = controller, controller + settings.ki
+        peak = max(map(self.nominal.peak, forms))
         if peak < math.inf:
-            peak = max([peak, *(other.peak(controller) / SLACK for other in self.others)])
+            peak = max([peak, *(other.peak(forms[0]) / SLACK for other in self.others)])
         noise = settings.noise_gain() / self.limits.noise_gain
         return math.log(max(peak / self.limits.peak, noise, 1.0))
 
@@ -67,7 +73,7 @@ class _Problem:
         if (excess := self.excess(settings)) == math.inf:
             return 1e9
         errors = tests.error(settings, 1.0, 0.0), tests.error(settings, 0.0, 1.0)
-        return math.log(cost(*errors)) + _PENALTY * excess
+        return math.log(cost(*errors, self.limits.share)) + _PENALTY * excess
 
     def searched(self, point: Floats, size: float, tests: StepTests) -> tuple[Floats, float]:
         simplex = np.vstack([point, point + size * np.eye(len(point))])
@@ -98,7 +104,7 @@ def design(process: Process, plausible: Sequence[Process], limits: Limits) -> Se
     if (start := problem.start()) is None:
         return None
     point, tests = start[0], StepTests(process, start[1])
-    for size in (0.6, -0.25):  # A simplex collapses against a limit, so it is opened again.
+    for size in (0.6, -0.25, 0.1):  # A simplex collapses against a limit, so it is opened again.
         point, least = problem.searched(point, size, tests)
     if limits.derivative and problem.settings(point).derivative_time < max(limits.filter, 1):
         plain, without = problem.searched(point[:2], -0.1, tests)
@@ -106,4 +112,6 @@ def design(process: Process, plausible: Sequence[Process], limits: Limits) -> Se
     for shrink in np.arange(0, 0.1, 0.002):  # The penalty leaves it a hair's breadth outside.
         if problem.excess(settings := problem.settings(point - shrink)) == 0:
             return settings
-    return None
+    return (
+        design(process, plausible, replace(limits, derivative=False)) if limits.derivative else None
+    )

@@ -1,4 +1,4 @@
-"""The three loops that are compiled: a Kalman filter, a step response and a Nyquist test.
+"""The loops that are compiled: a Kalman filter, a step response, a Nyquist test and a valve.
 
 Time is in samples. `plant` is `Process.sampled`: the position and velocity x of a second-order
 system follow x <- [[f00, f01], [f10, f11]] x + [g0, g1] v, and the measurement is x0 + zero x1.
@@ -22,6 +22,8 @@ Marks: TypeAlias = NDArray[np.int8]
 # rest under an unknown earlier output, or at rest under a known one.
 LOAD_STEP, RESTART, AT_REST, STEADY = 1, 2, 3, 4
 
+STICKS, GLIDES, STEPS = 0, 1, 2  # what a valve does after it has slipped
+
 
 @compiled
 def whiten(
@@ -31,6 +33,7 @@ def whiten(
     marks: Marks,
     plant: Plant,
     variances: tuple[float, float, float, float],
+    colour: float,
     errors: Floats,
 ) -> float:
     """Write the standardised one-step errors to `errors` (2, n); return their log variances' sum.
@@ -39,16 +42,17 @@ def whiten(
     are those of the load's and the drift's random walks, of an unknown position and of an unknown
     load, over the sensor's. The filter is linear, so the errors of a process with gain k are
     errors[0] - k errors[1]: row 0 filters the measurement, and row 1 the response to the output.
+    Each error may echo `colour` times the one before, as in a filtered or interpolated log.
     """
     f00, f01, f10, f11, g0, g1, zero, pole, delay = plant
     load_walk, drift_walk, any_position, any_load = variances
     whole, part = int(delay), delay - int(delay)
-    y0 = y1 = y2 = y3 = u0 = u1 = u2 = u3 = lagged = level = base = 0.0
+    y0 = y1 = y2 = y3 = u0 = u1 = u2 = u3 = lagged = level = base = own = driven = 0.0
     p00 = p01 = p02 = p03 = p11 = p12 = p13 = p22 = p23 = p33 = 0.0
     first, log_sum, product = 0, 0.0, 1.0
     for t in range(len(measurement)):
         if marks[t] >= RESTART:
-            y0 = y1 = y2 = y3 = u0 = u1 = u2 = u3 = lagged = 0.0
+            y0 = y1 = y2 = y3 = u0 = u1 = u2 = u3 = lagged = own = driven = 0.0
             p01 = p02 = p03 = p12 = p13 = p23 = p33 = 0.0
             p00, p11, p22, first, level = any_position, any_load, any_load, t, math.nan
             base = earlier[t] if marks[t] == STEADY else output[t]
@@ -68,7 +72,9 @@ def whiten(
             p00, p01, p02, p03 = p00 - k0 * c0, p01 - k0 * c1, p02 - k0 * c2, p03 - k0 * c3
             p11, p12, p13 = p11 - k1 * c1, p12 - k1 * c2, p13 - k1 * c3
             p22, p23, p33 = p22 - k2 * c2, p23 - k2 * c3, p33 - k3 * c3
-            errors[0, t], errors[1, t] = ey * math.sqrt(inverse), eu * math.sqrt(inverse)
+            own = ey * math.sqrt(inverse) - colour * own
+            driven = eu * math.sqrt(inverse) - colour * driven
+            errors[0, t], errors[1, t] = own, driven
             product *= variance
             if product > 1e100:  # A logarithm for each sample would double the time.
                 log_sum, product = log_sum + math.log(product), 1.0
@@ -144,3 +150,26 @@ def peak_sensitivity(loop: Floats, n_resolved: int, n_half_turns: int) -> float:
             turns += 1 if y < 0.0 else -1
         peak, last_x, last_y = max(peak, max(1.0, size) / distance), x, y
     return math.sqrt(peak) if turns == n_half_turns else math.inf
+
+
+@compiled
+def stem(output: Floats, band: float, slack: float, start: float, form: int) -> Floats:
+    """Return the position of a sticking valve, which begins `start` from the output.
+
+    It stays until the output is `band` away, and then slips to within `slack` (He and others,
+    2007). Backlash has slack = band. One that `GLIDES` follows the output from then on, and sticks
+    again only when that turns back (Kano and others, 2004). One that `STEPS` moves by whole bands,
+    so that in a limit cycle it is a relay, and an error in one slip does not pass to the next.
+    """
+    positions, position, direction = np.empty(len(output)), output[0] + start, 0.0
+    for t in range(len(output)):
+        gap = output[t] - position
+        if form == STEPS:
+            position += band * int(gap / band)
+        elif abs(gap) > band or (form == GLIDES and direction * gap > slack):
+            direction = 1.0 if gap > 0.0 else -1.0
+            position = output[t] - direction * slack
+        else:
+            direction = 0.0
+        positions[t] = position
+    return positions

@@ -12,16 +12,17 @@ from functools import cache
 from typing import Self
 
 import numpy as np
+from scipy.signal import lfilter
 
-from headstart._utils.arrays import Floats
+from headstart._utils.arrays import Bools, Floats
 from headstart.control.pid import kernels
 from headstart.control.pid.kernels import AT_REST, LOAD_STEP, RESTART, STEADY
-from headstart.control.pid.logs import Series, extent, noise_level, spread
+from headstart.control.pid.logs import Series, extent, filled, noise_level, spread
 from headstart.control.pid.process import Process
 
 # A point holds these. Times are in samples, and the walks are logarithms of variance ratios.
-LEAK, DELAY, INERTIA, ZERO, LAG, LOAD_WALK, DRIFT_WALK = range(7)
-WALKS = (LOAD_WALK, DRIFT_WALK)
+LEAK, DELAY, INERTIA, ZERO, LAG, LOAD_WALK, DRIFT_WALK, COLOUR = range(8)
+NOISE = (LOAD_WALK, DRIFT_WALK, COLOUR)
 
 _PRECISION = 1e-3  # of the measurement's range: no model is held to more
 _SETTLED = 0.1  # the gain in deviance below which a search stops
@@ -34,7 +35,10 @@ class Likelihood:
     """A series in units of its ranges, with `marks` where it restarts or its load steps.
 
     `rise` is about how many samples the measurement's quickest large change takes. It sets the
-    scale of searches and of vague priors, and nothing else.
+    scale of searches and of vague priors, and nothing else. `loads` has a row for each measured
+    disturbance. Each acts through the process, at once, as late as the output, and later still,
+    with three gains that are profiled out. `prompts` marks the large moves of the output and of the
+    set point.
     """
 
     measurement: Floats
@@ -44,6 +48,8 @@ class Likelihood:
     n_seen: int
     noise: float
     rise: float
+    loads: Floats
+    prompts: Bools
 
     @classmethod
     def of(cls, series: Series, earlier: Floats) -> Self:
@@ -55,7 +61,25 @@ class Likelihood:
         rise = _rise(y, noise)
         y = y + floor * np.random.default_rng(0).standard_normal(len(y))
         marks = (kernels.RESTART * series.starts).astype(np.int8)
-        return cls(y, u, earlier, marks, int((~np.isnan(y)).sum()), max(noise, _PRECISION), rise)
+        measured = [x / extent(x) for x in (series.feedforward, series.disturbance) if extent(x)]
+        prompts = _is_large(u) | _is_large(filled(series.setpoint) / extent(series.measurement))
+        loads, n_seen = np.reshape(measured, (-1, len(y))), int((~np.isnan(y)).sum())
+        return cls(y, u, earlier, marks, n_seen, max(noise, _PRECISION), rise, loads, prompts)
+
+    def part(self, first: int, end: int, lead: int = 0) -> Self:
+        """Return the likelihood of these samples alone, given the `lead` outputs before them."""
+        rows = slice(max(first - lead, 0), end)
+        y, marks = self.measurement[rows].copy(), self.marks[rows].copy()
+        y[: first - rows.start], marks[0] = np.nan, max(marks[0], RESTART)
+        columns = y, self.output[rows], self.earlier[rows], marks
+        n_seen = int((~np.isnan(y)).sum())
+        return type(self)(
+            *columns, n_seen, self.noise, self.rise, self.loads[:, rows], self.prompts[rows]
+        )
+
+    def driven(self, output: Floats) -> Self:
+        """Return the likelihood if the process receives this in place of the output."""
+        return replace(self, output=output, earlier=self.earlier + output - self.output)
 
     def marked(self, at: int, mark: int) -> Self:
         marks = self.marks.copy()
@@ -68,24 +92,52 @@ class Likelihood:
         return replace(self, marks=np.where(is_start, np.int8(start), self.marks))
 
     def filtered(self, point: Floats) -> tuple[Floats, float]:
-        """Return `kernels.whiten`'s errors, and the geometric mean of their standard deviations."""
-        errors = np.empty((2, len(self.output)))
-        data = self.measurement, self.output, self.earlier, self.marks
-        total = kernels.whiten(*data, *self._model(point), errors)
+        """Return `kernels.whiten`'s errors, and the geometric mean of their standard deviations.
+
+        What the measured loads explain is taken out of both rows (Frisch and Waugh, 1933).
+        """
+        errors, total = self._whitened(point, self.output, self.earlier)
+        if len(self.loads):
+            pushes = np.array([self._whitened(point, x, x)[0][1] for x in self._pushes(point)])
+            errors -= _regressed(errors, pushes) @ pushes
         return errors, float(np.exp(total / (2 * self.n_seen)))
 
-    def _model(self, point: Floats) -> tuple[kernels.Plant, tuple[float, float, float, float]]:
+    def drive(self, point: Floats) -> Floats:
+        """Return the output plus what the measured loads are worth."""
+        if not len(self.loads):
+            return self.output
+        pushes, rate = self._pushes(point), self.rate(point)
+        own, driven = self._whitened(point, self.output, self.earlier)[0]
+        effects = np.array([self._whitened(point, x, x)[0][1] for x in pushes])
+        return np.asarray(self.output + _regressed(own / rate - driven, effects) @ pushes)
+
+    def _pushes(self, point: Floats) -> Floats:
+        index, loads = np.arange(len(self.output)), self.loads - self.loads[:, :1]
+        early = [np.interp(index + point[DELAY] + point[LAG] + 1, index, x) for x in loads]
+        return np.vstack([early, loads, lagged(loads, self.rise)])
+
+    def _whitened(self, point: Floats, output: Floats, earlier: Floats) -> tuple[Floats, float]:
+        errors = np.empty((2, len(output)))
+        data = self.measurement, output, earlier, self.marks
+        return errors, kernels.whiten(*data, *self._model(point), errors)
+
+    def _model(
+        self, point: Floats
+    ) -> tuple[kernels.Plant, tuple[float, float, float, float], float]:
         values = point.tolist()
-        load_walk, drift_walk = map(math.exp, values[LOAD_WALK:])
+        load_walk, drift_walk = map(math.exp, values[LOAD_WALK:COLOUR])
         pace = (abs(values[LEAK]) + 1 / self.rise) ** 2
         variances = load_walk * pace, drift_walk, self.noise**-2, pace * self.noise**-2
-        return Process(1.0, *values[:LOAD_WALK]).sampled(), variances
+        return Process(1.0, *values[:LOAD_WALK]).sampled(), variances, values[COLOUR]
 
     def with_load_step(self, point: Floats, near: int) -> Callable[[int], float]:
         """Return the deviance as a function of where, in the stretch of `near`, a load steps.
 
         The filter forgets all at a restart, so each trial runs it over that stretch alone.
         """
+        if len(self.loads):
+            alone = replace(self.driven(self.drive(point)), loads=self.loads[:0])
+            return alone.with_load_step(point, near)
         edges = np.append(np.flatnonzero(self.marks >= kernels.RESTART), len(self.marks))
         first, end = edges[np.searchsorted(edges, near, "right") - 1 :][:2].tolist()
         model, marks = self._model(point), self.marks.copy()
@@ -131,13 +183,13 @@ class Likelihood:
 
     def bounds(self) -> tuple[Floats, Floats]:
         n = float(len(self.output))
-        low = [-0.5, 0.0, 0.0, -n, 0.0, -16.0, -12.0]
-        return np.array(low), np.array([20.0, n / 2, n, n, n, 14.0, 8.0])
+        low = [-0.5, 0.0, 0.0, -n, 0.0, -16.0, -12.0, 0.0]
+        return np.array(low), np.array([20.0, n / 2, n, n, n, 14.0, 8.0, 0.95])
 
     def sizes(self, point: Floats) -> Floats:
         """Return a change of each parameter that would be large."""
         time = 1 + point[DELAY] + point[INERTIA] + point[LAG]
-        return np.array([abs(point[LEAK]) + 0.3 / self.rise, time, time, time, time, 4.0, 4.0])
+        return np.array([abs(point[LEAK]) + 0.3 / self.rise, time, time, time, time, 4.0, 4.0, 0.5])
 
     def maximised(self, start: Floats, free: tuple[int, ...]) -> tuple[Floats, float]:
         """Return a nearby best point and its deviance, by Levenberg and Marquardt's method.
@@ -173,8 +225,23 @@ class Likelihood:
         return point, deviance
 
 
+def lagged(values: Floats, time: float) -> Floats:
+    """Return the values after a first-order lag that starts at rest at 0."""
+    return np.asarray(lfilter([1 / (1 + time)], [1, -time / (1 + time)], values))
+
+
+def _regressed(targets: Floats, rows: Floats) -> Floats:
+    squares = np.nan_to_num(rows @ rows.T, posinf=0, neginf=0)
+    return np.asarray(targets @ rows.T @ np.linalg.pinv(squares, 1e-9, hermitian=True))
+
+
 def _best_rate(errors: Floats) -> float:
     return float(errors[0] @ errors[1] / (errors[1] @ errors[1] + 1e-300))
+
+
+def _is_large(values: Floats) -> Bools:
+    moves = np.abs(np.diff(values, prepend=values[0]))
+    return np.asarray(moves > max(_MOVE, 8 * spread(moves)))
 
 
 def _rise(y: Floats, noise: float) -> float:
@@ -224,12 +291,11 @@ def pruned(likelihood: Likelihood, plain: Likelihood, point: Floats) -> Likeliho
 
 
 def unprompted(likelihood: Likelihood, reach: float) -> Likelihood:
-    """Drop the load steps within `reach` samples after a start or a large move of the output.
+    """Drop the load steps within `reach` samples after a start or a large move.
 
     A model with the wrong dead time explains the response to each move as a load.
     """
-    moves = np.abs(np.diff(likelihood.output, prepend=likelihood.output[0]))
-    causes = np.flatnonzero((moves > max(_MOVE, 8 * spread(moves))) | (likelihood.marks >= RESTART))
+    causes = np.flatnonzero(likelihood.prompts | (likelihood.marks >= RESTART))
     marks = likelihood.marks.copy()
     for at in np.flatnonzero(marks == LOAD_STEP):
         if at - causes[causes <= at + 2].max() <= reach:

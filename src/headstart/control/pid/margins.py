@@ -91,6 +91,15 @@ def margins(process: Process, settings: Settings, density: float = 12) -> Margin
     return Margins(peak, sensitivity, gain, float(lags.min(initial=np.inf)), crossover)
 
 
+def sensitivity_at(process: Process, settings: Settings, frequency: float) -> float:
+    """Return how much the loop amplifies a disturbance of this frequency, or inf if unstable."""
+    if math.isinf(margins(process, settings, 2).peak):
+        return math.inf
+    at, gains = np.array([frequency]), np.array([settings.kp, settings.ki, settings.kd])
+    loop = process.response(at) * (gains @ term_responses(at, settings.filter))
+    return float(1 / abs(1 + loop[0]))
+
+
 class StepTests:
     """Unit steps of the set point and of the load, for loops near one crossover frequency."""
 

@@ -1,8 +1,8 @@
 """What is known of a plant's loops, kept from one log to the next."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any, Self
 
@@ -12,7 +12,6 @@ from headstart._utils.arrays import Floats
 from headstart._utils.words import counted
 from headstart.control.pid import uncertainty
 from headstart.control.pid.advice import (
-    MOST_DOUBT,
     Advice,
     Goal,
     advise,
@@ -20,10 +19,13 @@ from headstart.control.pid.advice import (
     setpoint_weight,
 )
 from headstart.control.pid.controller import Settings, recover
-from headstart.control.pid.excitation import at_scan_rate, shortfall
-from headstart.control.pid.identification import Fit, identify, replayed
-from headstart.control.pid.logs import LoopLog, Series, condensed, on_grid
+from headstart.control.pid.diagnostics import Diagnosis, frozen_sensor, signs
+from headstart.control.pid.excitation import at_scan_rate, from_cold, shortfall
+from headstart.control.pid.logs import LoopLog, Series, condensed, from_changes, on_grid, unwrapped
 from headstart.control.pid.process import Process
+from headstart.control.pid.study import Study, crossover, doubt_of, study_of
+from headstart.control.pid.uncertainty import MOST_DOUBT
+from headstart.control.pid.validation import MOST_ERROR
 from headstart.errors import InputError
 from headstart.storage.pickles import PickledAsState, public
 from headstart.storage.records import from_plain, to_plain
@@ -37,12 +39,25 @@ _CHANGED = 0.2  # of the response, beyond three standard errors: wear, or a new 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A loop's advice, the samples that it rests on, and the model's version of them."""
+    """A loop's advice, and what is wrong with it.
+
+    Attributes
+    ----------
+    series, modelled
+        The samples that the advice rests on, and the model's version of their measurement.
+    error
+        `Validation.error`, or NaN if the log does not show the process.
+    period
+        That of the loop's cycle, or NaN if it has none.
+    """
 
     advice: Advice
     series: Series | None = None
     modelled: Floats | None = None
     notes: tuple[str, ...] = ()
+    diagnoses: tuple[Diagnosis, ...] = ()
+    error: float = math.nan
+    period: float = math.nan
 
 
 @dataclass
@@ -52,13 +67,6 @@ class LoopMemory:
     logs: list[LoopLog] = field(default_factory=list)
     process: Process | None = None
     doubt: float = math.inf
-
-
-@dataclass(frozen=True)
-class _Study:
-    fit: Fit
-    series: Series
-    doubt: float
 
 
 @public("headstart.control.pid")
@@ -88,31 +96,34 @@ class LoopTuner(PickledAsState):
 
     def _learn(self, name: str, runs: list[LoopLog]) -> Callable[[Goal], Outcome]:
         """Update a loop's memory. Its advice waits until the whole fleet has been seen."""
+        runs = [from_changes(unwrapped(run)) for run in runs]
         logged, runs = _step(runs), list(map(at_scan_rate, runs))
         step, notes = _step(runs), []
         if step > 1.2 * logged:
             every = f"{step / logged:.3g} rows"
             notes.append(f"its values change only every {every}, so it was tuned for that rate")
         series, memory = on_grid(runs, step), self.loops.get(name, LoopMemory())
-        is_short = np.count_nonzero(~np.isnan(series.measurement)) < _FEWEST_SAMPLES
-        lack = "it has too few rows without a gap" if is_short else shortfall(series)
-        current = None if is_short else recover(series)
-        old = [log for log in (_without(log, runs) for log in memory.logs) if log is not None]
-        study = None if lack else _study(series, current)
-        if old and study and _has_changed(memory, study):
-            old = []
-            notes.append("its process has changed, so its earlier logs were dropped")
-        if lack and memory.logs:
-            old = memory.logs
-            notes.append(f"only its earlier logs were used, because in this one {lack}")
-        elif old:
-            notes.append(f"{counted(len(old), 'earlier run')} added to this log")
-        kept = old + ([] if lack else runs)
-        if old:
-            both = on_grid(kept, max(log.step for log in kept))
-            study, series = _study(both, current), both
-        if study is None:
-            outcome = Outcome(needs_test(lack, series), condensed(series) if len(series) else None)
+        if (stepped := from_cold(series)) is not series:
+            series = stepped
+            notes.append("its output is constant, and was taken to be 0 until the log began")
+        study, lack, current = _first_study(runs, series)
+        kept = [] if lack else runs
+        old = memory.logs if lack else [*filter(None, (_without(log, runs) for log in memory.logs))]
+        if old and not study.is_blocked:  # A faulty log would spoil those after the repair.
+            both = from_cold(on_grid(old + kept, max(log.step for log in old + kept)))
+            if (joint := _joint_study(memory, study, both, current)) is not None:
+                study, series, kept = joint, both, old + kept
+                notes.append(
+                    f"only its earlier logs were used, because in this one {lack}"
+                    if lack
+                    else f"{counted(len(old), 'earlier run')} added to this log"
+                )
+            elif lack:
+                notes.append("its earlier logs show a fault, so they were not used")
+            else:
+                notes.append("its process has changed, so its earlier logs were dropped")
+        if study.fit is None:
+            outcome = _untuned(study, series, lack, notes)
             return lambda goal: outcome
         latest = [log.rows(slice(-_MOST_ROWS, None)) for log in kept[-max(_MOST_LOGS, len(runs)) :]]
         self.loops[name] = LoopMemory(latest, study.fit.process, study.doubt)
@@ -121,14 +132,15 @@ class LoopTuner(PickledAsState):
     def _advise(
         self,
         name: str,
-        study: _Study,
+        study: Study,
         series: Series,
         step: float,
         current: Settings | None,
         goal: Goal,
         notes: list[str],
     ) -> Outcome:
-        fit = study.fit
+        fit, checked = study.fit, study.validation
+        assert fit is not None
         peers = [
             memory.process
             for other, memory in self.loops.items()
@@ -137,17 +149,15 @@ class LoopTuner(PickledAsState):
         # A loop must show its own sign and rough size before it may borrow.
         if _SURE < study.doubt < 2 * MOST_DOUBT:
             helped = uncertainty.with_peers(fit, peers, step)
-            if helped is not None and _doubt(helped, study.series) < 0.9 * study.doubt:
+            if helped is not None and doubt_of(helped, study.series) < 0.9 * study.doubt:
                 fit = helped
                 notes = [*notes, f"{counted(len(peers), 'similar loop')} narrowed its model"]
-        advice = advise(fit, series, step, current, goal)
-        if advice.after and (weight := setpoint_weight(current)) < 1:
-            term = f"kp ({weight:.2f} set point - measurement)"
-            notes = [*notes, f"its proportional term is {term}, and the new settings keep that"]
-        if advice.after and (process := fit.process).leak * (2 * step - process.delay) > 1:
-            notes = [*notes, "it responds within two rows: if its controller is faster, log faster"]
-        modelled = replayed(fit, study.series) if advice.process else None
-        return Outcome(advice, study.series, modelled, tuple(notes))
+        advice = advise(fit, checked, series, step, current, goal)
+        if advice.after is not None:
+            notes = [*notes, *_cautions(advice, fit.process, step, current)]
+        modelled = study.modelled if advice.process else None
+        found = study.diagnoses, checked.error, study.period
+        return Outcome(advice, study.series, modelled, tuple(notes), *found)
 
     def forget(self, names: Sequence[str]) -> None:
         """Erase these loops' logs. If one is unknown, nothing is erased."""
@@ -184,29 +194,68 @@ def _step(runs: list[LoopLog]) -> float:
     return max(runs, key=lambda run: len(run.time)).step
 
 
-def _study(series: Series, current: Settings | None) -> _Study:
-    used = condensed(series)
-    with np.errstate(all="ignore"):  # A search may try a model that overflows, and then drops it.
-        fit = identify(used, current)
-        return _Study(fit, used, _doubt(fit, used))
+def _first_study(runs: list[LoopLog], series: Series) -> tuple[Study, str, Settings | None]:
+    """Return what a new log says alone, why it does not show the process, and its settings."""
+    if np.count_nonzero(~np.isnan(series.measurement)) < _FEWEST_SAMPLES:
+        found = tuple(filter(None, [frozen_sensor(runs)]))
+        return Study(condensed(series), found), "it has too few rows without a gap", None
+    lack, current = shortfall(series), recover(series)
+    study = study_of(series, current, not lack, signs(runs, series, current))
+    return study, lack or "the output never moves" * (study.fit is None), current
 
 
-def _frequency(process: Process, series: Series) -> float:
-    """Return about the crossover frequency of a well-tuned loop."""
-    return 0.5 / (process.apparent_delay + series.step)
+def _joint_study(
+    memory: LoopMemory, own: Study, both: Series, current: Settings | None
+) -> Study | None:
+    """Return the study of a loop's earlier logs with its new one, unless they disagree."""
+    if _has_changed(memory, own):
+        return None
+    joint = study_of(both, current, is_excited=True)
+    if joint.fit is None or joint.validation.error > MOST_ERROR >= own.validation.error:
+        return None
+    diagnoses = {each.name: each for each in (*joint.diagnoses, *own.diagnoses)}
+    return replace(joint, diagnoses=tuple(diagnoses.values()))
 
 
-def _doubt(fit: Fit, series: Series) -> float:
-    if not fit.process.rate:
-        return math.inf
-    return uncertainty.doubt(fit, _frequency(fit.process, series), series.step)
+def _untuned(study: Study, series: Series, lack: str, notes: list[str]) -> Outcome:
+    blocking = " and ".join(each.name for each in study.diagnoses if each.is_blocking)
+    if blocking:
+        advice = Advice("repair", f"no settings are given until this is dealt with: {blocking}")
+    else:
+        advice = needs_test(lack, series)
+        if math.isfinite(study.period):
+            notes = [
+                *notes,
+                f"it cycles with a period of {study.period:.4g}, for no cause that the log shows",
+            ]
+    shown = study.series if len(study.series) else None
+    return Outcome(
+        advice, shown, study.modelled, tuple(notes), study.diagnoses, period=study.period
+    )
 
 
-def _has_changed(memory: LoopMemory, study: _Study) -> bool:
-    if memory.process is None or study.doubt > MOST_DOUBT:
+def _cautions(
+    advice: Advice, process: Process, step: float, current: Settings | None
+) -> Iterator[str]:
+    if advice.held_back:
+        yield (
+            "its model is only roughly verified, so the gain stays near the present one: log a "
+            "step under these settings, and tune again"
+        )
+    if (weight := setpoint_weight(current)) < 1:
+        term = f"kp ({weight:.2f} set point - measurement)"
+        yield f"its proportional term is {term}, and the new settings keep that"
+    if current is not None and current.delay:
+        yield "its output answers each reading a row late, and the settings allow for that"
+    if process.leak * (2 * step - process.delay) > 1:
+        yield "it responds within two rows: if its controller is faster, log faster"
+
+
+def _has_changed(memory: LoopMemory, study: Study) -> bool:
+    if memory.process is None or study.fit is None or study.doubt > MOST_DOUBT:
         return False
     process, series = study.fit.process, study.series
-    apart = uncertainty.distance(process, memory.process, _frequency(process, series), series.step)
+    apart = uncertainty.distance(process, memory.process, crossover(process, series), series.step)
     return apart > _CHANGED + 3 * math.hypot(study.doubt, memory.doubt)
 
 

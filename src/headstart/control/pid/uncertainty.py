@@ -9,6 +9,7 @@ from headstart._utils.arrays import Floats
 from headstart.control.pid.identification import RULED_OUT, Fit
 from headstart.control.pid.process import Process
 
+MOST_DOUBT = 0.2  # the response's relative standard error at the crossover, for settings to go out
 FEWEST_PEERS = 5
 
 _REACH = 2.0  # standard deviations, to the edge of what is plausible

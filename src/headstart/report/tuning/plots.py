@@ -1,15 +1,18 @@
-"""A loop's log beside its model, and its predicted response to a set-point step."""
+"""A loop's log beside its model, the marks of its faults, and its predicted response to a step."""
 
 import math
 
 import numpy as np
 from matplotlib.axes import Axes
+from scipy.ndimage import uniform_filter1d
 
-from headstart._results.tuning import TunedLoop
 from headstart._utils.arrays import Bools, Floats
+from headstart.control.pid.logs import Series
+from headstart.control.pid.results import TunedLoop
 from headstart.report.axes import BLUE, GREY, ORANGE, legend_above, prepared
 
 _MOST_POINTS = 400  # in a line: about one for each pixel
+_PERIODS = 3
 _CLOCKS = (("h", 3600.0), ("min", 60.0), ("s", 1.0))
 _LOWEST, _HIGHEST = -0.6, 2.2  # of a step, so that an unstable response leaves the other legible
 
@@ -25,19 +28,55 @@ def _clock(longest: float, in_seconds: bool) -> tuple[str, float]:
 def _sparse(time: Floats, values: Floats, starts: Bools) -> tuple[Floats, Floats]:
     """Return a line through few points, which is broken before each start."""
     at = np.union1d(np.arange(0, len(time), len(time) // _MOST_POINTS + 1), starts.nonzero()[0])
-    breaks = np.flatnonzero(starts[at])
-    return np.insert(time[at], breaks, np.nan), np.insert(values[at], breaks, np.nan)
+    return _broken(time[at], values[at], starts[at])
+
+
+def _broken(x: Floats, y: Floats, starts: Bools) -> tuple[Floats, Floats]:
+    breaks = np.flatnonzero(starts)
+    return np.insert(x, breaks, np.nan), np.insert(y, breaks, np.nan)
 
 
 def plot_fit(loop: TunedLoop, in_seconds: bool, *, ax: Axes) -> None:
     """Draw the stretches that were used end to end, with the output in a strip beneath."""
-    series, modelled = loop.outcome.series, loop.outcome.modelled
+    assert loop.outcome.series is not None
+    _plot_trend(loop.outcome.series, loop.outcome.modelled, in_seconds, ax, (3, 1))
+
+
+def plot_cycle(loop: TunedLoop, in_seconds: bool, *, ax: Axes) -> None:
+    """Draw the last few periods, so that their shape shows."""
+    series = loop.outcome.series
     assert series is not None
+    is_late = np.arange(len(series)) >= len(series) - _PERIODS * loop.outcome.period / series.step
+    _plot_trend(series.rows(is_late), None, in_seconds, ax, (1, 1))
+
+
+def plot_characteristic(loop: TunedLoop, *, ax: Axes) -> None:
+    """Draw the measurement against the output, with a colour for each way that the output goes."""
+    series = loop.outcome.series
+    assert series is not None
+    every = slice(None, None, len(series) // (2 * _MOST_POINTS) + 1)
+    is_rising = (np.gradient(uniform_filter1d(series.output, 9)) > 0)[every]
+    u, y = series.output[every], series.measurement[every]
+    prepared(ax, "output", "measurement")
+    for name, colour, kept in ("output rising", BLUE, is_rising), ("falling", ORANGE, ~is_rising):
+        joined = kept | np.roll(kept, 1)
+        ax.plot(
+            *_broken(u, np.where(joined, y, np.nan), series.starts[every]),
+            color=colour,
+            lw=0.9,
+            label=name,
+        )
+    legend_above(ax)
+
+
+def _plot_trend(
+    series: Series, modelled: Floats | None, in_seconds: bool, ax: Axes, heights: tuple[int, int]
+) -> None:
     label, unit = _clock(len(series) * series.step, in_seconds)
     time = np.arange(len(series)) * series.step / unit
     cell = ax.get_subplotspec()
     assert cell is not None
-    rows = cell.subgridspec(2, 1, height_ratios=(3, 1))
+    rows = cell.subgridspec(2, 1, height_ratios=heights)
     ax.set_subplotspec(rows[0])
     prepared(ax, "", "measurement")
     ax.plot(*_sparse(time, series.measurement, series.starts), color=GREY, lw=2.6, label="logged")

@@ -5,9 +5,10 @@ import statistics
 from collections import Counter
 from collections.abc import Callable
 
-from headstart._results.tuning import TunedLoop, Tuning
 from headstart._utils.words import counted
-from headstart.control.pid.advice import Prediction
+from headstart.control.pid.advice import STEPS, Prediction
+from headstart.control.pid.diagnostics import Diagnosis
+from headstart.control.pid.results import TunedLoop, Tuning
 from headstart.report.words import Answer, figure
 
 KEY = (
@@ -17,6 +18,7 @@ KEY = (
 )
 
 _OTHERS = {
+    "repair": ("has a fault that no settings cure", "have faults that no settings cure"),
     "detune": ("needs calmer settings", "need calmer settings"),
     "keep": ("is well tuned already", "are well tuned already"),
     "no margin": ("cannot keep the margin", "cannot keep the margin"),
@@ -38,8 +40,8 @@ def answer(result: Tuning) -> Answer:
     if (saved := median_saved(result)) is not None:
         which = "" if counts["retune"] == 1 else ", at the median"
         sentences.append(
-            f"Retuning {counted(counts['retune'], 'loop')} would cut the error after set-point and "
-            f"load steps by {min(saved, 0.99):.0%}{which}."
+            f"Retuning {counted(counts['retune'], 'loop')} would cut the error after "
+            f"{STEPS[result.goal.aim]} by {min(saved, 0.99):.0%}{which}."
         )
     if counts["set"]:
         sentences.append(
@@ -50,11 +52,25 @@ def answer(result: Tuning) -> Answer:
             sentences.append(f"{counted(count, 'loop')} {_OTHERS[verdict][count > 1]}.")
     n_served = n_new + counts["keep"]
     tone = "good" if n_served == n else "mixed" if n_served else "bad"
+    if faults := fault_counts(result):
+        sentences.append(f"Diagnosed: {', '.join(f'{k} in {v:,}' for k, v in faults.items())}.")
     if n_new:
         headline = f"New settings for {'' if n_new == n else f'{n_new:,} of '}{counted(n, 'loop')}"
     else:
         headline = "No loop needs new settings" if n_served == n else "No new settings"
     return Answer(tone, f"{headline}.", " ".join(sentences))
+
+
+def fault_counts(result: Tuning) -> Counter[str]:
+    return Counter(each.name for loop in result.worst_first for each in loop.diagnoses)
+
+
+def sentence(words: str) -> str:
+    return f"{words[0].upper()}{words[1:]}."
+
+
+def finding(diagnosis: Diagnosis) -> str:
+    return f"{sentence(diagnosis.evidence)} {sentence(diagnosis.remedy)}"
 
 
 def units(result: Tuning) -> str:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from headstart._results.tuning import Tuning
 from headstart.control.pid.advice import Goal
 from headstart.control.pid.controller import FILTER_SAMPLES, Settings
+from headstart.control.pid.exports import LogColumns
+from headstart.control.pid.results import Tuning
 from headstart.tables.options import FileOptions
 from headstart.tables.writers import write_table
 from headstart.workflows.fleets.tuning import tune_file
-from headstart.workflows.fleets.tuning_logs import LogColumns
-from headstart.workflows.fleets.tuning_plant import SimulatedLoop, lags
+from headstart.workflows.fleets.tuning_plant import SimulatedLoop, lags, sticking
 from headstart.workflows.progress import Watch, unwatched
 
 _COLUMNS = LogColumns(loop="tag", time="time", measurement=["PV"], output=["OP"], setpoint=["SP"])
@@ -46,6 +46,7 @@ _PLANT = {
     "PIC-301": _Loop(SimulatedLoop([0.08], lags(12, 3), 5), 23, 12, 6, 0.3, 0.004),
     "AIC-401": _Loop(SimulatedLoop([-0.05], lags(10), 22), -1.5, 20, 7, 0.4, 0.005),
     "TIC-501": _Loop(SimulatedLoop([0.9], lags(20, 6), 3), 1.0, 30, 140, 0, 0.05, by_hand=10),
+    "FIC-701": _Loop(SimulatedLoop([1.5], lags(3), 1, valve=sticking(2)), 0.2, 5, 60, 4, 0.1),
     "PIC-601": _Loop(SimulatedLoop([0.2], lags(15), 3), 3.0, 20, 12, 0, 0.01),
 }
 

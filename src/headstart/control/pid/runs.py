@@ -31,7 +31,7 @@ def in_runs(log: LoopLog, kind: TimeKind, *, may_restart: bool) -> list[LoopLog]
     if kind == "duration" and log.time.max() < _DAY and np.mean(back < 0) < 0.01:
         log = replace(log, time=log.time + _DAY * np.cumsum(back < -_DAY / 2))  # past midnight
         back = np.diff(log.time, prepend=log.time[0])
-    table = np.nan_to_num([log.time, log.measurement, log.output, log.setpoint], nan=np.inf)
+    table = np.nan_to_num([*log.columns.values()], nan=np.inf)
     is_new = (
         pl.DataFrame(table, orient="col")
         .select(pl.struct(pl.all()).is_first_distinct())
@@ -64,10 +64,19 @@ def _are_apart(log: LoopLog, cuts: Ints) -> bool:
     return bool(np.count_nonzero(np.diff(part)) > 4 * len(cuts) + FEWEST_SAMPLES)
 
 
+def _with_rest(log: LoopLog) -> LoopLog:
+    """Move the first row a step back if the second has its time, and shows the step of a test."""
+    later = np.unique(log.time)
+    steps = [np.diff(column[:2]) for column in (log.output, log.setpoint)]
+    if len(later) < 2 or np.any(log.time[:2] != later[0]) or not np.nan_to_num(steps).any():
+        return log
+    return replace(log, time=np.append(later[0] - np.median(np.diff(later)), log.time[1:]))
+
+
 def _sorted(log: LoopLog) -> LoopLog:
     """Sort the rows, and merge those of one time: historians give each tag a row of its own."""
-    names = ("time", "measurement", "output", "setpoint")
-    frame = pl.DataFrame({name: getattr(log, name) for name in names}, nan_to_null=True)
+    log = _with_rest(log)
+    frame = pl.DataFrame(log.columns, nan_to_null=True)
     merged = frame.group_by("time").agg(pl.all().drop_nulls().last()).sort("time")
     n_readings = frame["measurement"].count()
     if n_readings - merged["measurement"].count() > _MOST_REPEATS * n_readings:
@@ -75,4 +84,4 @@ def _sorted(log: LoopLog) -> LoopLog:
             "many rows share a time and differ in their values. Export the times with seconds or "
             "their fractions, and if the table has several loops, give --loop"
         )
-    return LoopLog(*(merged[name].fill_null(np.nan).to_numpy() for name in names))
+    return LoopLog(**{c.name: c.fill_null(np.nan).to_numpy() for c in merged})

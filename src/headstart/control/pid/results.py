@@ -7,6 +7,7 @@ from typing import get_args
 import numpy as np
 
 from headstart.control.pid.advice import Advice, Goal, Prediction, Verdict
+from headstart.control.pid.diagnostics import Diagnosis, Name
 from headstart.control.pid.tuner import Outcome
 
 _DIGITS = 6
@@ -16,6 +17,7 @@ _DIGITS = 6
 class TunedLoop:
     name: str
     outcome: Outcome
+    span_ratio: float = math.nan  # the measurement's span over the output's
 
     @property
     def advice(self) -> Advice:
@@ -37,12 +39,23 @@ class TunedLoop:
         return float(1 - left / np.nanvar(series.measurement))
 
     @property
-    def urgency(self) -> tuple[int, float]:
-        """A key that sorts the worst loops first."""
+    def diagnoses(self) -> list[Diagnosis]:
+        """The gravest first."""
+        return sorted(self.outcome.diagnoses, key=lambda each: get_args(Name).index(each.name))
+
+    @property
+    def diagnosis(self) -> str:
+        return ", ".join(dict.fromkeys(each.name for each in self.diagnoses))
+
+    @property
+    def urgency(self) -> tuple[int, int, float]:
+        """A key that sorts the worst loops first: those with a fault, and then by verdict."""
+        for gravest in self.diagnoses:
+            return not gravest.is_blocking, get_args(Name).index(gravest.name), -gravest.share
         before = self.advice.before
         is_fragile = self.advice.verdict == "detune" and before is not None
         badness = before.margins.peak if before and is_fragile else self.saved or 0.0
-        return get_args(Verdict).index(self.advice.verdict), -badness
+        return 2, get_args(Verdict).index(self.advice.verdict), -badness
 
     def row(self) -> dict[str, str | float | None]:
         """Return the columns of --out and --json."""
@@ -57,12 +70,21 @@ class TunedLoop:
         numbers |= {f"{key}_before": old.get(key) for key in ("kp", "ki", "kd", *margins)}
         for key in ("gain", "rate", "leak", "delay", "inertia", "zero", "lag"):
             numbers[f"process_{key}"] = getattr(process, key, None)
-        numbers |= {"fit": self.fit, "doubt": advice.doubt}
+        numbers |= {"fit": self.fit, "doubt": advice.doubt, "misfit": self.outcome.error}
+        numbers["period"] = self.outcome.period
+        numbers["fault_size"] = self.diagnoses[0].size if self.diagnoses else None
+        numbers["Kp_span"] = abs(new.get("kp", math.nan)) * self.span_ratio
         rounded = {
             key: None if value is None or math.isnan(value) else float(f"{value:.{_DIGITS}g}") + 0.0
             for key, value in numbers.items()
         }
-        words = {"reason": advice.reason, "notes": "; ".join(self.outcome.notes)}
+        words = {
+            "reason": advice.reason,
+            "notes": "; ".join(self.outcome.notes),
+            "diagnosis": self.diagnosis,
+            "evidence": "; ".join(each.evidence for each in self.diagnoses),
+            "remedy": ". ".join(each.remedy for each in self.diagnoses),
+        }
         return {"loop": self.name, "verdict": advice.verdict, **rounded, **words}
 
 
