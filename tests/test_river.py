@@ -111,5 +111,5 @@ def test_a_stream_in_time_follows_its_trend():
     model, rng = RiverRegressor("shop", time="week", seed=0), np.random.default_rng(0)
     for week in range(12):
         for shop in range(3):
-            model.learn_one({"shop": shop, "week": week}, 2 * week + rng.normal(0, 0.1))
-    assert model.predict_one({"shop": 0, "week": 12}) == pytest.approx(24, abs=1)
+            model.learn_one({"shop": shop, "week": week}, 9 + 2 * week + rng.normal(0, 0.1))
+    assert model.predict_one({"shop": 0, "week": 12}) == pytest.approx(33, abs=1)

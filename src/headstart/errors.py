@@ -6,12 +6,14 @@ change.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 __all__ = [
     "AmbiguityError",
     "AmbiguousDatesError",
     "ColumnWarning",
     "ConflictError",
+    "FarOffError",
     "HeadstartError",
     "HeadstartWarning",
     "InputError",
@@ -22,6 +24,8 @@ __all__ = [
     "MissingExtraError",
     "MistypedTimeError",
     "ModelFileError",
+    "RepeatError",
+    "RepeatWarning",
     "RowError",
     "Setting",
     "ShiftWarning",
@@ -112,6 +116,18 @@ class AmbiguousDatesError(AmbiguityError):
     """Times such as 01/02/2024 or 202401, in a column whose other cells do not settle them."""
 
 
+class RepeatError(AmbiguityError):
+    """A table whose rows may be those that the model has learned. `value` counts them."""
+
+
+class FarOffError(InputError):
+    """A table that a mistake would explain, such as another unit. `check` has the findings."""
+
+    def __init__(self, *parts: str | Setting, check: Any = None, column: str | None = None) -> None:
+        super().__init__(*parts, column=column)
+        self.check = check
+
+
 class RowError(InputError):
     """A value in one row that cannot be used. A command names the file's line in its place.
 
@@ -178,6 +194,10 @@ class ColumnWarning(HeadstartWarning):
 
 class MisalignedWarning(HeadstartWarning):
     """X and y, whose pandas indexes show that their rows do not pair up."""
+
+
+class RepeatWarning(HeadstartWarning):
+    """Rows that were not learned as new ones. `value` counts them."""
 
 
 class ShiftWarning(HeadstartWarning):

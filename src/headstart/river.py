@@ -106,6 +106,7 @@ class _Adapter:
             "groups": groups or None,
             "experts": self.experts,
             "categorical": categorical,
+            "repeats": "learn",  # A stream's rows are all further rows, even at one time.
             "random_state": self.seed,
         }
         return self._fit(settings, _columns(rows, names), list(targets), _weights(weights))

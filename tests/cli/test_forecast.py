@@ -70,7 +70,7 @@ def test_overlapping_files_count_each_day_once_and_correct_a_changed_value(comma
     later.to_csv("b.csv", index=False)
     command(f"learn a.csv {NEW}")
     printed = command("learn b.csv --model m")
-    assert "59 rows" in printed.err
+    assert "59 rows" in printed.out
     assert "6 tasks and 180 rows" in printed.out
     counts = load("m").time_summary()["last_call"]
     assert (counts["new"], counts["repeated"], counts["corrected"]) == (60, 59, 1)

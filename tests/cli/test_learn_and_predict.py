@@ -110,7 +110,9 @@ def test_models_pass_between_python_and_the_command_line(run):
     assert_allclose(predictions(run, "a.csv", "python").prediction, model.predict(x))
     assert_allclose(predictions(run, "a.csv").prediction, load("m").predict(x))
     assert "--target" in run("learn a.csv --model python", 1).err
-    assert "120 rows" in run("learn a.csv --target sales --model python").out
+    run("learn a.csv --target sales --model python", 1)  # which Python has taught it
+    run("learn a.csv --target sales --model python --repeats learn")
+    assert load("python").n_rows_ == 120
 
 
 def test_chunks_are_all_learned_and_rows_with_no_target_are_counted(run, monkeypatch):
@@ -127,8 +129,8 @@ def test_rows_are_not_learned_twice_unless_asked_for(run, monkeypatch):
     shops(0).iloc[::-1, ::-1].to_csv("copy.tsv.gz", sep="\t")
     pd.concat([shops(0), shops(1)]).to_csv("grown.csv", index=False)
 
-    assert "already learned the rows of copy.tsv.gz" in run("learn copy.tsv.gz --model m", 1).err
-    assert "first 60 rows" in run("learn grown.csv --model m", 1).err
+    assert "copy.tsv.gz" in run("learn copy.tsv.gz --model m", 1).err
+    assert "--repeats skip" in run("learn grown.csv --model m", 1).err
     assert "Skipped 60 rows" in run("learn grown.csv --model m --repeats skip").out
     assert "Learned 0 rows" in run("learn grown.csv --model m --repeats skip").out
     assert load("m").n_rows_ == 120
@@ -222,7 +224,13 @@ def test_the_rows_of_writers_that_run_at_once_all_count(run):
     options = TableOptions(task="shop", target="sales")
     with ThreadPoolExecutor(3) as pool:
         writers = [
-            pool.submit(learning.learn_file, f"{name}.csv", "m", options, experts="linear")
+            pool.submit(
+                learning.learn_file,
+                f"{name}.csv",
+                "m",
+                options,
+                learning.LearnSettings(experts="linear"),
+            )
             for name in "abc"
         ]
     assert sorted(writer.result().model.n_rows_ for writer in writers) == [60, 120, 180]

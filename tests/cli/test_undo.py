@@ -1,5 +1,6 @@
 """Taking back a table, and taking turns with the commands from Python."""
 
+import json
 import threading
 from pathlib import Path
 
@@ -20,7 +21,7 @@ def model(tmp_path, monkeypatch):
 
 def learn(week, *flags, name=None):
     table = Path(name or f"week{week}.csv")
-    rows = (f"s{k % 3},{k % 4},{week + k}.5" for k in range(9))
+    rows = (f"s{k % 3},{k % 4},{k + week / 8}" for k in range(9))
     table.write_text("\n".join(["shop,price,sales", *rows]))
     assert main(["learn", str(table), "--model", "model", *flags]) == 0
     return Path("model").read_bytes()
@@ -44,19 +45,12 @@ def test_any_other_save_ends_the_chance_to_undo(model):
     assert undo() == 1
 
 
-def test_a_corrected_file_gets_a_note_that_works(model, capsys):
-    first = model.read_bytes()
-    learn(200, name="week2.csv")
-    assert "Note" not in capsys.readouterr().err
+def test_undo_says_what_it_took_back(model, capsys):
     learn(2)
-    assert "headstart undo twice" in capsys.readouterr().err
-    assert (undo(), undo(), model.read_bytes()) == (0, 0, first)
-
-
-def test_a_name_that_every_export_has_stops_getting_the_note(model, capsys):
-    for week in range(2, 8):
-        learn(week, name="export.csv")
-    assert capsys.readouterr().err.count("another version") == 2
+    capsys.readouterr()
+    assert main(["undo", "--model", "model", "--json"]) == 0
+    done = json.loads(capsys.readouterr().out)
+    assert (done["table"], done["n_undone"], done["n_rows"]) == ("week2.csv", 9, 9)
 
 
 def test_programs_that_update_one_file_lose_no_row(tmp_path):

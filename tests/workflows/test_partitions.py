@@ -13,10 +13,10 @@ from numpy.testing import assert_allclose
 from headstart import LifelongRegressor, load
 from headstart.basis.evidence import weigh_evidence
 from headstart.cli import main
-from headstart.errors import InputError
+from headstart.errors import InputError, RepeatError
 from headstart.tables.options import TableOptions
 from headstart.workflows.parallel import InProcess, OnDask, open_engine
-from headstart.workflows.tabular.learning import learn_file
+from headstart.workflows.tabular.learning import LearnSettings, learn_file
 from headstart.workflows.tabular.partitions import learn_partitions
 from tests.predict.samples import messy, rmse
 
@@ -113,7 +113,9 @@ def test_a_worker_killed_midway_changes_nothing(cluster, folder, in_one_process,
 )
 def test_what_cannot_be_a_batch_is_refused(folder, tmp_path, pattern, settings, message):
     with pytest.raises(InputError, match=message):
-        learn_partitions(folder / pattern, tmp_path / "model", OPTIONS, InProcess(), **settings)
+        learn_partitions(
+            folder / pattern, tmp_path / "model", OPTIONS, InProcess(), LearnSettings(**settings)
+        )
     assert not (tmp_path / "model").exists()
 
 
@@ -121,9 +123,9 @@ def test_a_partition_given_twice_is_noticed(folder, tmp_path):
     for name in ("a.parquet", "b.parquet"):
         (tmp_path / name).write_bytes((folder / "part2.parquet").read_bytes())
     arguments = tmp_path / "*.parquet", tmp_path / "model", OPTIONS, InProcess()
-    with pytest.raises(InputError, match="holds the same rows"):
+    with pytest.raises(RepeatError, match=r"b\.parquet"):
         learn_partitions(*arguments)
-    assert learn_partitions(*arguments, repeats="skip").n_learned == 395
+    assert learn_partitions(*arguments, LearnSettings(repeats="skip")).n_learned == 395
 
 
 def split(table, folder, cuts):
@@ -142,7 +144,7 @@ def panel():
     return pl.DataFrame(columns | {"item": rng.choice(list("abcd"), 360)})
 
 
-CLASSES = pl.col("y").cut([1, 3], labels=["low", "mid", "top"]).cast(pl.String)
+CLASSES = pl.col("y").clip(1, 4).replace_strict({1: "low", 2: "mid", 3: "mid", 4: "top"})
 KINDS = {
     "count": (panel(), {"family": "count", "weight": "n", "group": ("item",)}),
     "binomial": (panel(), {"family": "binomial", "exposure": "n"}),
@@ -159,9 +161,11 @@ KINDS = {
 def test_any_other_batch_gives_what_one_file_does(cluster, tmp_path, kind):
     table, flags = KINDS[kind]
     (whole, parts), options = split(table, tmp_path, [8, 8, 200]), replace(OPTIONS, **flags)
-    expected = learn_file(whole, tmp_path / "one", options, experts="linear").model
+    expected = learn_file(whole, tmp_path / "one", options, LearnSettings(experts="linear")).model
     engine = cluster if kind in ("time", "classes, one in the first file") else InProcess()
-    found = learn_partitions(parts, tmp_path / "many", options, engine, experts="linear").model
+    found = learn_partitions(
+        parts, tmp_path / "many", options, engine, LearnSettings(experts="linear")
+    ).model
     method = "predict_proba" if hasattr(expected, "classes_") else "predict"
     assert_allclose(getattr(found, method)(table), getattr(expected, method)(table), atol=1e-9)
 
@@ -185,15 +189,20 @@ def test_a_batch_continues_a_model_and_knows_the_files_that_it_has_learned(tmp_p
     path, start = tmp_path / "model", tmp_path / "start.csv"
     panel()[:60].write_csv(start)
     learn_file(start, path, OPTIONS)
-    with pytest.raises(InputError, match=r"already learned the first 60 rows of .*part0"):
+    with pytest.raises(RepeatError, match="part0"):
         learn_partitions(parts, path, TableOptions(), InProcess())
-    learned = learn_partitions(parts, path, TableOptions(), InProcess(), repeats="skip")
-    assert (learned.created, learned.n_learned, learned.n_skipped) == (False, 300, 60)
+    learned = learn_partitions(
+        parts, path, TableOptions(), InProcess(), LearnSettings(repeats="skip")
+    )
+    assert (learned.before is None, learned.n_learned, learned.n_skipped) == (False, 300, 60)
     before = path.read_bytes()
-    assert learn_partitions(parts, path, OPTIONS, InProcess(), repeats="skip").n_learned == 0
+    assert (
+        learn_partitions(parts, path, OPTIONS, InProcess(), LearnSettings(repeats="skip")).n_learned
+        == 0
+    )
     assert path.read_bytes() == before
     learn_file(start, tmp_path / "twin", OPTIONS)
-    twin = learn_file(whole, tmp_path / "twin", OPTIONS, repeats="skip").model
+    twin = learn_file(whole, tmp_path / "twin", OPTIONS, LearnSettings(repeats="skip")).model
     assert_allclose(load(path).predict(panel()), twin.predict(panel()))
 
 

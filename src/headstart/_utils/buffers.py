@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from headstart._utils.arrays import Floats, Ints
+from headstart._utils.arrays import Ints
 from headstart._utils.compiled import compiled
 
 _ROWS_COPIED_OUTRIGHT = 2048  # a table this short costs less to copy than to patch
@@ -21,7 +21,7 @@ _ONE_RUN = tuple(np.array(part) for part in ([0], [0, 1], [0], [0]))
 class _Room:
     """A buffer, and how much of it the longest array that shares it has taken."""
 
-    buffer: Floats
+    buffer: NDArray[Any]
     taken: int
 
 
@@ -29,7 +29,7 @@ class _Room:
 class GrowingArray:
     """Rows to which more can be appended in place, where no other array has appended first."""
 
-    rows: Floats
+    rows: NDArray[Any]
     _room: _Room | None = field(default=None, init=False, repr=False)
 
     def extended(self, n_rows: int, expected: int = 0) -> Self:
@@ -40,7 +40,7 @@ class GrowingArray:
         size, room = len(self.rows), self._room
         if room is None or room.taken != size or size + n_rows > len(room.buffer):
             capacity = size + max(n_rows, expected or size)
-            room = _Room(np.empty((capacity, self.rows.shape[1])), size)
+            room = _Room(np.empty((capacity, self.rows.shape[1]), self.rows.dtype), size)
             room.buffer[:size] = self.rows
         room.taken = size + n_rows
         longer = type(self)(room.buffer[: room.taken])

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -37,8 +37,8 @@ def learn(
     jobs: int | None = None,
     scheduler: str | None = None,
     workers: int | None = None,
-    repeats: Literal["refuse", "skip", "learn"] = "refuse",
-    strict: Switch = False,
+    repeats: Literal["refuse", "skip", "learn", "replace"] = "refuse",
+    strict: bool = True,
     add_column: Annotated[
         tuple[str, ...], Parameter(negative=(), show_default=False, json_list=False)
     ] = (),
@@ -69,9 +69,10 @@ def learn(
     workers
         The same, on this many new processes of this machine.
     repeats
-        What to do if the table starts with one that the model has already learned.
+        Where rows may be those already learned: refuse the table, skip those, learn all as further
+        rows or, with --time, replace the earlier ones.
     strict
-        Refuse a table that is far off from what the model expected, and change nothing.
+        Refuse a table that is far off, as in another unit, and change nothing.
     add_column
         A column to learn from now on, which the model was started without. May be repeated.
     max_kept_rows
@@ -82,7 +83,7 @@ def learn(
         Print the result as JSON.
     """
     from headstart.workflows.parallel import open_engine
-    from headstart.workflows.tabular.learning import learn_file
+    from headstart.workflows.tabular.learning import LearnSettings, learn_file
     from headstart.workflows.tabular.partitions import is_pattern, learn_partitions
 
     check_report(report, table, model)
@@ -93,22 +94,23 @@ def learn(
         from headstart.workflows.evaluation.replay import check_replayable
 
         check_replayable(table)
-    settings: dict[str, Any] = {
-        "experts": expert_names(experts) if experts else None,
-        "seed": seed,
-        "n_jobs": jobs,
-        "repeats": repeats,
-        "strict": strict,
-        "add": add_column,
-        "max_kept_rows": max_kept_rows,
-        "watch": progress,
-        "on_wait": waiting_for(model),
-    }
+    settings = LearnSettings(
+        experts=expert_names(experts) if experts else None,
+        seed=seed,
+        n_jobs=jobs,
+        repeats=repeats,
+        strict=strict,
+        add=add_column,
+        max_kept_rows=max_kept_rows,
+    )
+    on_wait = waiting_for(model)
     if as_batch:
         with open_engine(scheduler, workers) as engine:
-            learned = learn_partitions(table, model, reading, engine, **settings)
+            learned = learn_partitions(
+                table, model, reading, engine, settings, watch=progress, on_wait=on_wait
+            )
     else:
-        learned = learn_file(table, model, reading, **settings)
+        learned = learn_file(table, model, reading, settings, watch=progress, on_wait=on_wait)
     with receipt():
         if json:
             show_json(_as_json(learned, model))
@@ -118,12 +120,8 @@ def learn(
         save_report(report, *sections)
     elif report:
         warn(f"Note: there is nothing to report, so {report} was not written.")
-    if learned.check and learned.check.is_far_off:
-        cause = f"{table_name(table)} is far off: {'; '.join(learned.check.problems)}"
-        cause += "" if cause.endswith("?") else "."
-        if learned.is_refused:
-            raise InputError(f"{cause} Nothing was learned: if it is right, drop --strict")
-        warn(f"Note: {cause} It was learned: headstart undo takes it back.")
+    if learned.refusal:
+        raise learned.refusal
 
 
 def _sections(table: Path, reading: "TableOptions", learned: "LearnOutcome") -> list["Section"]:
@@ -136,7 +134,7 @@ def _sections(table: Path, reading: "TableOptions", learned: "LearnOutcome") -> 
     sections = [] if found is None else [section_of(found, name)]
     if check is None or check.error is None:
         return sections
-    tables = learned.model.history_ + [asdict(check.score(name))] * learned.is_refused
+    tables = learned.model.history_ + [asdict(check.score(name))] * bool(learned.refusal)
     first = monitoring_section(check, tables, name)
     if sections and not sections[0].tiles:  # no task is new, so there is no transfer to judge
         pictures, notes = (
@@ -152,20 +150,23 @@ def _as_json(learned: "LearnOutcome", path: Path) -> dict[str, object]:
         "model": str(path),
         "kind": type(learned.model).__name__,
         "family": getattr(learned.model, "family_", None),
-        "created": learned.created,
+        "created": learned.before is None,
         "n_learned": learned.n_learned,
+        "n_corrected": learned.n_corrected,
         "n_dropped": learned.n_dropped,
         "n_skipped": learned.n_skipped,
+        "n_left_out": learned.n_left_out,
         "n_tasks": learned.model.n_tasks_,
         "n_rows": learned.model.n_rows_,
         "columns": [asdict(reading) for reading in learned.columns],
-        "notes": learned.notes,
+        "notes": list(map(with_flags, learned.notes)),
         "check": learned.check and asdict(learned.check),
-        "refused": learned.is_refused,
+        "refused": bool(learned.refusal),
     }
 
 
 def _show(learned: "LearnOutcome", path: Path) -> None:
+    from headstart.predict import LifelongRegressor
     from headstart.workflows.tabular.models import family_sentence, time_sentence
 
     show_table(
@@ -178,17 +179,19 @@ def _show(learned: "LearnOutcome", path: Path) -> None:
         _show_check(learned.check)
     say()
     for note in learned.notes:
-        warn(f"Note: {with_flags(note)}.")
+        warn(f"Note: {(text := with_flags(note))}{'' if text.endswith('?') else '.'}")
     if learned.n_dropped:
         say(f"Dropped {counted(learned.n_dropped, 'row')} with no target.")
     if learned.n_skipped:
         say(f"Skipped {counted(learned.n_skipped, 'row')} that the model had already learned.")
-    if learned.is_refused:
+    if learned.refusal:
         return
     model = learned.model
-    if hasattr(model, "family_"):
-        say(family_sentence(model))
-    if getattr(model, "time", None) is not None:
+    if learned.n_corrected:
+        say(f"Corrected {counted(learned.n_corrected, 'earlier row')}.")
+    if isinstance(model, LifelongRegressor):
+        say(with_flags(family_sentence(model)))
+    if model.time is not None:
         say(time_sentence(model))
     say(
         f"Learned {counted(learned.n_learned, 'row')}. {path} now holds "

@@ -10,6 +10,7 @@ from headstart._utils.arrays import Floats
 from headstart.predict.estimator import LifelongEstimator
 from headstart.predict.families.classes import Classes
 from headstart.predict.forecasting.seasonality import Season
+from headstart.predict.intake import Repeats
 from headstart.predict.preprocessing.targets import ClassLabels
 from headstart.storage.pickles import public
 from headstart.tables.binding import Named
@@ -45,6 +46,8 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
         experts: str | Sequence[str] = "all",
         categorical: Sequence[str | int] | None = None,
         max_kept_rows: int | None = None,
+        strict: bool = True,
+        repeats: Repeats = "refuse",
         random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -55,6 +58,8 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
         self.experts = experts
         self.categorical = categorical
         self.max_kept_rows = max_kept_rows
+        self.strict = strict
+        self.repeats = repeats
         self.random_state = random_state
         self.n_jobs = n_jobs
 

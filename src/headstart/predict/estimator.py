@@ -14,15 +14,15 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state, column_or_1d
 
 from headstart._utils.arrays import Floats, Ints
+from headstart._utils.callers import warn
 from headstart._utils.settings import count, several
 from headstart.aggregation.certificate import Certificate
 from headstart.errors import InputError, LimitError
-from headstart.predict.erasure import without_names
 from headstart.predict.families.base import Family
 from headstart.predict.forecasting.seasonality import Season
 from headstart.predict.inspection.shapley import ranked
+from headstart.predict.intake import Policy, Repeats, check_table, learn_table
 from headstart.predict.model import Marginals, Predictive, Table
-from headstart.predict.monitoring.monitor import check_table, learn_checked, warn_of
 from headstart.predict.monitoring.records import TableCheck
 from headstart.predict.monitoring.shifts import future_notes, shift_notes
 from headstart.predict.pipeline import Pipeline, Settings
@@ -59,6 +59,8 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
     experts: str | Sequence[str]
     categorical: Sequence[str | int] | None
     max_kept_rows: int | None
+    strict: bool
+    repeats: Repeats
     random_state: int | np.random.RandomState | None
     n_jobs: int | None
 
@@ -234,7 +236,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
     def check(self, X: Any, y: Any) -> TableCheck:
         """Say how the model predicts a table that it has not learned, and what looks wrong in it.
 
-        Nothing is learned. `partial_fit` warns of the same `problems` and `notes`.
+        Nothing is learned. `partial_fit` refuses a table that `is_far_off`, and warns of `notes`.
 
         Returns
         -------
@@ -322,9 +324,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
             if unknown := [name for name in absent if name not in described]:
                 raise InputError(f"the model has no task {listed(unknown)}: nothing was forgotten")
             if labels:
-                pipeline = pipeline.forget(np.sort(ids[ids >= 0]), self.n_threads)
-                names = set(filter(None, labels))
-                self.pipeline, self.metadata_ = without_names(pipeline, self.metadata_, names)
+                self.pipeline = pipeline.forget(list(filter(None, labels)), self.n_threads)
             return self
 
     def add_columns(self, columns: Any, *, categorical: bool = False) -> Self:
@@ -351,6 +351,28 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         """
         with self._turn():
             ModelStore(path).write(self, self._kind, self._state())
+
+    def prepared(
+        self, X: Any, y: Any, sample_weight: Any, classes: Any, *, afresh: bool
+    ) -> tuple[Pipeline, Frame, Floats]:
+        """Return the pipeline that would learn a table, with its frame and targets.
+
+        Nothing changes. This is for the rest of headstart, which learns files in parts.
+        """
+        if afresh:
+            named = self.task, self.time, self.groups
+            frame = read_frame(with_index(X, [x for each in named for x in several(each)]))
+        else:
+            frame = self.pipeline.frame(X)
+        if y is None and frame.names and (panel := self._wide_panel(frame.names)):
+            frame, y = panel.long_frame(frame)
+        target = self._target(frame, X, y, sample_weight)
+        before = self._start(frame, y, target, classes) if afresh else self.pipeline
+        if classes is not None and before.classes:
+            before.classes.require(read_column(classes))
+        if (model := before.model.with_ceiling(self.max_kept_rows)) is not before.model:
+            before = replace(before, model=model)
+        return before, frame, before.targets(target)
 
     def _state(self) -> dict[str, Any]:
         pipeline, settings = self.pipeline, self.get_params()
@@ -427,21 +449,10 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         """Learn a table. If it `predicts`, return what was expected of each row just before."""
         with self._turn():
             afresh = afresh or not self.__sklearn_is_fitted__()
-            if afresh:
-                named = self.task, self.time, self.groups
-                frame = read_frame(with_index(X, [x for each in named for x in several(each)]))
-            else:
-                frame = self.pipeline.frame(X)
-            if y is None and frame.names and (panel := self._wide_panel(frame.names)):
-                frame, y = panel.long_frame(frame)
-            target = self._target(frame, X, y, sample_weight)
-            before = self._start(frame, y, target, classes) if afresh else self.pipeline
-            if classes is not None and before.classes:
-                before.classes.require(read_column(classes))
-            if (model := before.model.with_ceiling(self.max_kept_rows)) is not before.model:
-                before = replace(before, model=model)
-            self.pipeline, expected = learn_checked(
-                before, frame, before.targets(target), sample_weight, self.n_threads, predicts
+            before, frame, targets = self.prepared(X, y, sample_weight, classes, afresh=afresh)
+            policy = Policy(self.strict, self.repeats, self.n_threads)
+            self.pipeline, expected = learn_table(
+                before, frame, targets, sample_weight, policy, predicts
             )
             if afresh:
                 self.metadata_ = {}
@@ -470,7 +481,8 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         model, horizon = pipeline.forecaster[0], count(horizon, "horizon")
         if X is not None:
             future = pipeline.future(frame := pipeline.frame(X))
-            warn_of(() if frame.is_checked else future_notes(model, future[0].rows))
+            for note in () if frame.is_checked else future_notes(model, future[0].rows):
+                warn(note)
         table, rows = pipeline.steps_ahead(horizon, future)
         return table, model.predict(rows, self.n_threads)
 
@@ -479,6 +491,6 @@ def _rows(pipeline: Pipeline, X: Any) -> Rows:
     """Read rows to predict, and warn of columns that are unlike those that were learned."""
     frame = pipeline.frame(X)
     rows = pipeline.rows(frame)
-    if not frame.is_checked:
-        warn_of(shift_notes(pipeline.model, rows))
+    for note in () if frame.is_checked else shift_notes(pipeline.model, rows):
+        warn(note)
     return rows

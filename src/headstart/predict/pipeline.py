@@ -15,13 +15,15 @@ from headstart.errors import InputError, LimitError, Setting
 from headstart.predict.families.base import Family
 from headstart.predict.forecasting.future import FutureTable, future_rows
 from headstart.predict.forecasting.model import Forecaster
+from headstart.predict.forecasting.revision import Revision
 from headstart.predict.forecasting.seasonality import Season
 from headstart.predict.hierarchical.experts import choose_pool, flexible_experts
 from headstart.predict.hierarchical.model import HierarchicalModel
 from headstart.predict.hierarchical.reduction.columns import WideColumns
 from headstart.predict.hierarchical.reduction.model import ReducedModel
+from headstart.predict.ledger import Digest, Entries, Ledger
 from headstart.predict.model import Marginals, Model, Piecewise, Table
-from headstart.predict.monitoring.records import TableScore
+from headstart.predict.monitoring.records import TableScore, without_names
 from headstart.predict.preprocessing.encoder import MAX_UNREDUCED, Encoder
 from headstart.predict.preprocessing.labels import (
     LabelIndex,
@@ -36,7 +38,8 @@ from headstart.tables import binding
 from headstart.tables.binding import Named, Roles
 from headstart.tables.columns import Column, as_labels
 from headstart.tables.diagnostics import rounded_ids
-from headstart.tables.frames import Frame, read_frame, with_index
+from headstart.tables.fingerprints import Fingerprint
+from headstart.tables.frames import Frame, SparseColumns, read_frame, with_index
 from headstart.tables.keys import TaskKey
 from headstart.tables.names import listed
 from headstart.tables.schema import Schema
@@ -77,6 +80,10 @@ class Pipeline:
         None for a numeric target.
     history
         How each of the latest tables was predicted before it was learned.
+    ledger
+        The rows that were learned, as hashes. None with a time, where the model keeps the rows.
+    fingerprints
+        The files that an earlier format had learned, whose rows the ledger may lack.
     """
 
     schema: Schema
@@ -84,6 +91,8 @@ class Pipeline:
     model: Model
     classes: ClassLabels | None = None
     history: tuple[TableScore, ...] = ()
+    ledger: Ledger | None = None
+    fingerprints: tuple[Fingerprint, ...] = ()
 
     @classmethod
     def start(
@@ -145,7 +154,8 @@ class Pipeline:
             model = ReducedModel(wide, hierarchical(narrow))
         else:
             model = hierarchical(encoder_of(names, columns))
-        return cls(schema, LabelIndex.of(), model, classes)
+        ledger = None if schema.time else Ledger.start(model.encoder)
+        return cls(schema, LabelIndex.of(), model, classes, ledger=ledger)
 
     @property
     def forecaster(self) -> tuple[Forecaster, TimeColumn]:
@@ -231,39 +241,60 @@ class Pipeline:
             raise InputError("label= is for a classifier with three classes or more")
         return 0
 
-    def learn(
-        self, frame: Frame, targets: Floats, sample_weight: Any, n_threads: int, *, predicts: bool
-    ) -> tuple[Self, Marginals | None]:
-        """Return the pipeline after these rows and, if it `predicts`, what it expected of them."""
+    def read(
+        self,
+        frame: Frame,
+        targets: Floats,
+        sample_weight: Any,
+        *,
+        strict: bool = True,
+        unwanted: Bools | None = None,
+    ) -> "Batch":
+        """Return rows to learn. The labels that only `unwanted` rows have are not taken in."""
         schema, earned = binding.updated(self.schema, frame, targets)
         roles = binding.bind(schema, frame, self._owner)
         if schema.time is not None and roles.time is not None:
-            schema = replace(schema, time=schema.time.meet(roles.time))
-        model = self.model.with_columns(earned, True, n_threads) if earned else self.model
-        model = model.meet(roles.features)
+            schema = replace(schema, time=schema.time.meet(roles.time, strict=strict))
+        model = self.model.with_columns(earned, True, 1) if earned else self.model
+        is_whole = unwanted is None or isinstance(frame.columns, SparseColumns)
+        model = model.meet(roles.features if is_whole else [x[~unwanted] for x in roles.features])  # type: ignore[operator]
         tasks, rows, counted = self._enrolled(model, roles, targets, sample_weight)
         if not frame.is_checked and roles.task is not None and tasks.size > self.tasks.size:
             new = filter(None, tasks.labels[self.tasks.size : tasks.size])
             ids = roles.task if roles.task.dtype.kind == "f" else new
             if note := rounded_ids(schema.task_name, ids, are_tasks=True):
                 warn(note)
-        model, expected = model.learn(rows.take(counted), n_threads, predicts=predicts)
-        if expected is not None and not isinstance(counted, slice):
-            expected = Piecewise((rows.size, *expected.mean.shape[1:]), [(counted, expected)])
-        return type(self)(schema, tasks, model, self.classes, self.history), expected
+        known = type(self)(
+            schema, tasks, model, self.classes, self.history, self.ledger, self.fingerprints
+        )
+        return Batch(known, frame, rows, counted)
+
+    def reread(self, batch: "Batch", unwanted: Bools) -> "Batch":
+        """Return the batch in which some rows count for nothing, and leave no label behind."""
+        weight, frame = batch.rows.weight * ~unwanted, replace(batch.frame, is_checked=True)
+        return self.read(frame, batch.rows.target, weight, strict=False, unwanted=unwanted)
 
     def recorded(self, score: TableScore) -> Self:
         """Return the pipeline with one more table in its history."""
         return replace(self, history=(*self.history, score)[-_MOST_TABLES:])
 
-    def forget(self, tasks: Ints, n_threads: int) -> Self:
-        """Return the pipeline without these tasks, which are distinct and ascending."""
-        if len(tasks) == len(self.tasks.present):
+    def forget(self, labels: list[str], n_threads: int) -> Self:
+        """Return the pipeline that holds nothing of these tasks, not even in a file's name."""
+        tasks = np.unique(self.tasks.find(labels))
+        if len(tasks := tasks[tasks >= 0]) == len(self.tasks.present):
             raise InputError(
                 "these are all of the model's tasks: delete the model, or start it again"
             )
-        model = self.model.forget(tasks, n_threads)
-        return replace(self, tasks=self.tasks.without(set(tasks.tolist())), model=model)
+        index = self.tasks.without(set(tasks.tolist()))
+        return replace(
+            self,
+            schema=self.schema.without(set(labels)),
+            tasks=index,
+            model=self.model.forget(tasks, n_threads),
+            history=without_names(self.history, labels, index.present[:100]),
+            ledger=self.ledger and self.ledger.without(labels),
+            fingerprints=(),
+        )
 
     def with_columns(self, names: list[str], categorical: bool, n_threads: int) -> Self:
         """Return the pipeline with more features, which count as missing in all earlier rows."""
@@ -345,14 +376,19 @@ class Pipeline:
             reason = "its exposure is 0, so it can only be 0"
             refuse_rows(impossible, targets, "the target y", reason)
             counts = (rows.weight > 0) & (rows.exposure > 0)
-            if not counts.any():
+            if not counts.any() and not self.model.n_rows:
                 raise InputError(
                     "every row's weight or exposure is zero, so there is nothing to learn"
                 )
             if not counts.all():  # a task whose rows all count for nothing is not enrolled
                 column = None if roles.task is None else roles.task[counts]
-                index, ids[counts] = enrol_tasks(self.tasks, column, int(counts.sum()), name)
-                ids[~counts], counted = 0, counts
+                index = (
+                    enrol_tasks(self.tasks, column, int(counts.sum()), name)[0]
+                    if counts.any()
+                    else self.tasks
+                )
+                rows = rows._replace(task=np.maximum(find_tasks(index, roles.task, n_rows), -1))
+                counted = counts
         model.check(rows)
         if roles.time is not None:  # the order of the rows then changes nothing
             index, rows = with_sorted_tasks(self.tasks, index, rows)
@@ -368,3 +404,67 @@ class Pipeline:
         if len(self.classes.values) == 2:
             return np.ones(rows.size, np.int64)
         return np.asarray(self.model.predict(rows, n_threads).mean.argmax(axis=1))
+
+
+class Batch(NamedTuple):
+    """Rows to learn, with the pipeline that knows their tasks and levels and has not learned them.
+
+    The `counted` rows are those that are to be learned. Any other's task is -1 if it is unknown.
+    """
+
+    pipeline: Pipeline
+    frame: Frame
+    rows: Rows
+    counted: Bools | slice
+
+    def only(self, is_kept: Bools) -> Self:
+        if is_kept.all():
+            return self
+        return self._replace(
+            counted=is_kept if isinstance(self.counted, slice) else is_kept & self.counted
+        )
+
+    def entries(self) -> Entries:
+        """Return the hashes of the counted rows."""
+        pipeline, rows = self.pipeline, self.rows.take(self.counted)
+        return self._ledger.entries_of(rows, pipeline.model.encoder, pipeline.tasks.labels)
+
+    def digest(self, n_known: int) -> Digest:
+        """Return what identifies all the rows. The first `n_known` tasks are not new."""
+        encoder, labels = self.pipeline.model.encoder, self.pipeline.tasks.labels
+        return self._ledger.digest(self.rows, encoder, labels, self.newcomers(n_known))
+
+    def newcomers(self, n_known: int) -> Column:
+        """Return the label of each row whose task is new, if any task was ever forgotten."""
+        tasks, labels = self.pipeline.tasks, np.full(self.rows.size, None)
+        if tasks.n_dropped:
+            is_new = self.rows.task >= n_known
+            labels[is_new] = np.array(tasks.labels[n_known : tasks.size], object)[
+                self.rows.task[is_new] - n_known
+            ]
+        return labels
+
+    def learned(
+        self, n_threads: int, predicts: bool, revision: Revision | None = None
+    ) -> tuple[Pipeline, Marginals | None]:
+        """Return the pipeline after these rows and, if it `predicts`, what it expected of them."""
+        known, rows = self.pipeline, self.rows.take(self.counted)
+        model, ledger, expected = known.model, None, None
+        if revision is not None:
+            corrections = revision.corrections(self.rows)
+            model, expected = known.forecaster[0].learn(
+                rows, n_threads, predicts=predicts, corrections=corrections
+            )
+        elif rows.size:
+            model, expected = model.learn(rows, n_threads, predicts=predicts)
+        if known.schema.time is None:
+            ledger = self._ledger.extended(self.entries())
+        if predicts and not isinstance(self.counted, slice):
+            parts = [(self.counted, expected)] if expected and rows.size else []
+            expected = Piecewise((self.rows.size, *model.family.value_shape), parts)
+        fields = known.schema, known.tasks, model, known.classes, known.history
+        return Pipeline(*fields, ledger, known.fingerprints), expected
+
+    @property
+    def _ledger(self) -> Ledger:
+        return self.pipeline.ledger or Ledger.start(self.pipeline.model.encoder)

@@ -13,6 +13,7 @@ from headstart.predict.estimator import LifelongEstimator, RandomState
 from headstart.predict.families.base import Family
 from headstart.predict.families.registry import named_family
 from headstart.predict.forecasting.seasonality import Season
+from headstart.predict.intake import Repeats
 from headstart.storage.pickles import public
 from headstart.tables.binding import Named
 from headstart.tables.columns import Column
@@ -53,6 +54,11 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
         Columns of numbers to read as categories. Text is always read so.
     max_kept_rows : int, optional
         The most raw rows to keep for refitting trees and curves. By default, 200,000.
+    strict : bool, default True
+        Whether to refuse a table that a mistake would explain, such as another unit.
+    repeats : "refuse", "skip", "learn" or "replace", default "refuse"
+        What to do where a table's rows may be those that were learned: refuse it, learn only the
+        others, or learn all as further rows. With `time`, "replace" takes them as corrections.
     random_state : int, optional
     n_jobs : int, optional
         Threads. Results do not depend on their number.
@@ -95,6 +101,8 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
         experts: str | Sequence[str] = "all",
         categorical: Sequence[str | int] | None = None,
         max_kept_rows: int | None = None,
+        strict: bool = True,
+        repeats: Repeats = "refuse",
         random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -107,6 +115,8 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
         self.experts = experts
         self.categorical = categorical
         self.max_kept_rows = max_kept_rows
+        self.strict = strict
+        self.repeats = repeats
         self.random_state = random_state
         self.n_jobs = n_jobs
 

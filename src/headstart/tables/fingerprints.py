@@ -1,15 +1,19 @@
-"""Recognise rows that a model has learned, whatever file they come in.
+"""Recognise a file that a model of format 1 or 2 had learned, which has no hash of each row.
 
-Fingerprints are stored in model files, so the arithmetic here is part of the format.
+Those models store these fingerprints, so the arithmetic here cannot change.
 """
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from headstart.tables.dataset import Dataset
 
 Hashes = NDArray[np.uint64]
 
@@ -25,12 +29,27 @@ class Fingerprint:
     digest: str
 
 
-def digest(total: int) -> str:
-    """Return a sum of hashes as a fingerprint spells it."""
-    return f"{total % 2**64:016x}"
+def n_learned_rows(data: "Dataset", earlier: Sequence[Fingerprint], added: Collection[str]) -> int:
+    """Return the length of the longest of the `earlier` tables that this one starts with.
+
+    The model has only now been given the columns that are `added`.
+    """
+    waiting = sorted((f for f in earlier if f.n_rows <= data.n_rows), key=lambda f: -f.n_rows)
+    found, n_read, total, chunks = 0, 0, 0, data.chunks()
+    while waiting:
+        batch = data.batch(next(chunks))
+        weight = {} if batch.weight is None else {" ": batch.weight}  # no column has such a name
+        x = {name: column for name, column in batch.x.items() if name not in added}
+        sums = _row_hashes({**x, "": batch.y, **weight}).cumsum()
+        while waiting and waiting[-1].n_rows <= n_read + len(sums):
+            table = waiting.pop()
+            if (total + int(sums[table.n_rows - n_read - 1])) % 2**64 == int(table.digest, 16):
+                found = table.n_rows
+        n_read, total = n_read + len(sums), total + int(sums[-1])
+    return found
 
 
-def row_hashes(columns: dict[str, NDArray[Any]]) -> Hashes:
+def _row_hashes(columns: dict[str, NDArray[Any]]) -> Hashes:
     """Return one hash a row. Neither the columns' order nor a missing cell counts."""
     total = np.zeros(len(next(iter(columns.values()))), np.uint64)
     for name, column in columns.items():

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import headstart
-from headstart.errors import HeadstartWarning
+from headstart.errors import HeadstartWarning, InputError
 from tests.predict.forecasting.panels import fitted, regressor, rmse, shops, xy
 
 TABLE = shops(20, 64)
@@ -50,7 +50,7 @@ def test_a_row_before_the_window_is_refused_with_a_count(monkeypatch):
     monkeypatch.setattr("headstart.predict.forecasting.model.LEAST_WINDOW", 30)
     model = fitted(PAST)
     before = model.predict(ASKED)
-    with pytest.warns(UserWarning, match="40 rows came before the task's last 30 rows"):
+    with pytest.raises(InputError, match="40 rows"):
         model.partial_fit(*xy(PAST[PAST.t < 2].assign(y=lambda rows: rows.y + 1)))
     assert_array_equal(model.predict(ASKED), before)
     assert model.n_rows_ == len(PAST)
@@ -100,6 +100,7 @@ def test_the_certificate_adds_up_the_forecasts_that_were_served():
 @pytest.mark.parametrize("seed", range(3))
 def test_the_bound_holds_when_the_data_turns_on_the_forecasts(seed):
     rng, model = np.random.default_rng(seed), fitted(shops(6, 60, seed=seed), experts="linear")
+    model.set_params(strict=False)
     for step in range(60, 80):
         asked = {"shop": [f"s{k}" for k in range(6)], "t": step}
         away = (-1) ** (step // (seed + 1)) * 10 ** rng.uniform(-1, 3)

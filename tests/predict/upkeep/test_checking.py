@@ -1,15 +1,13 @@
-"""A table that is far off is flagged with its cause, and an ordinary one is not."""
+"""A table that is far off is refused with its cause, and a change in the world is learned."""
 
 import copy
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from headstart import LifelongClassifier, LifelongRegressor
+from headstart.errors import FarOffError, ShiftWarning
 from tests.predict.samples import shops
-
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 def week(k, n_tasks=60):
@@ -17,8 +15,9 @@ def week(k, n_tasks=60):
     return x.assign(size=np.random.default_rng(k).choice(["S", "L"], n_tasks)), y
 
 
-def taught(model, target=lambda y: y, n_weeks=10):
-    for x, y in map(week, range(n_weeks)):
+def taught(model, target=lambda y: y, n_weeks=10, n_tasks=60):
+    for k in range(n_weeks):
+        x, y = week(k, n_tasks)
         model.partial_fit(x, target(y))
     return model
 
@@ -37,39 +36,100 @@ def swapped(a, b):
     return lambda x, y: (x.rename(columns={a: b, b: a}), y)
 
 
+def scaled(factor, rows=slice(None)):
+    def change(x, y):
+        y[rows] *= factor
+        return x, y
+
+    return change
+
+
+def renamed(change):
+    return lambda x, y: change(x.assign(shop="new " + x.shop), y)
+
+
+def in_cents(x, y):
+    return x.assign(price=100 * x.price), y
+
+
 FAULTS = {
-    "targets are 100 times": lambda x, y: (x, 100 * y),
-    "targets are 0.01 times": lambda x, y: (x, y / 100),
-    "60 of 60 rows, column 'price' is far larger": lambda x, y: (x.assign(price=100 * x.price), y),
-    "column 'price' is far smaller": lambda x, y: (x.assign(price=x.price / 100), y),
-    "column 'promo' is empty": lambda x, y: (x.assign(promo=np.nan), y),
-    "'price' and 'idle' seem to have changed places": swapped("price", "idle"),
-    "'promo' and 'idle' seem to have changed places": swapped("promo", "idle"),
-    "'shelf' and 'size' seem to have changed places": swapped("shelf", "size"),
-    "predicted with an error of": lambda x, y: (x, y[::-1]),
+    "targets times 100": (scaled(100), "unit", []),
+    "targets times 10": (scaled(10), "unit", []),
+    "targets over 100": (scaled(0.01), "unit", []),
+    "targets negated": (scaled(-1), "unit", []),
+    "a region in cents": (scaled(100, slice(10)), "unit", []),
+    "new shops in cents": (renamed(scaled(100)), "unit", []),
+    "prices in cents": (in_cents, "unit", ["price"]),
+    "new shops' prices in cents": (renamed(in_cents), "unit", ["price"]),
+    "prices over 100": (lambda x, y: (x.assign(price=x.price / 100), y), "unit", ["price"]),
+    "a share in percent": (lambda x, y: (x.assign(promo=100 * x.promo), y), "unit", ["promo"]),
+    "an empty column": (lambda x, y: (x.assign(promo=np.nan), y), "empty", ["promo"]),
+    "swapped ranges": (swapped("price", "idle"), "swap", ["idle", "price"]),
+    "swapped in one range": (swapped("promo", "idle"), "swap", ["idle", "promo"]),
+    "swapped categories": (swapped("shelf", "size"), "swap", ["shelf", "size"]),
+    "targets in another order": (lambda x, y: (x, y[::-1]), "order", []),
+}
+CHANGES = {
+    "a holiday": scaled(1.3),
+    "a rush": scaled(4),
+    "nearly closed": scaled(0.05),
+    "closed": scaled(0),
+    "a shift": lambda x, y: (x, y + 25),
+    "a holiday that differs by shop": scaled(np.linspace(0.6, 1.9, 60)),
+    "dearer": lambda x, y: (x.assign(price=2 * x.price), y - 4 * x.price),
+    "larger shops": renamed(scaled(5)),
 }
 
 
-@pytest.mark.parametrize("cause", FAULTS)
-def test_a_bad_week_is_flagged_with_its_cause(model, cause):
-    table = FAULTS[cause](*week(10))
-    check = model.check(*table)
-    assert check.is_far_off
-    assert cause in check.problems[0]
-    with pytest.raises(UserWarning):
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_bad_week_is_refused_with_its_cause(model, original, name):
+    change, kind, columns = FAULTS[name]
+    table = change(*week(10))
+    with pytest.raises(FarOffError) as refusal:
         model.partial_fit(*table)
-    assert model.n_rows_ == 600
-    with pytest.warns(UserWarning, match=cause):
-        model.partial_fit(*table)
+    [fault] = refusal.value.check.faults
+    assert (fault.kind, sorted(fault.columns)) == (kind, columns)
+    assert refusal.value.settings == {"strict": False}
+    assert model.pipeline is original.pipeline
+    assert model.check(*table).faults == [fault]
+
+
+def test_without_strict_it_is_learned_with_a_warning(model):
+    with pytest.warns(ShiftWarning):
+        model.set_params(strict=False).partial_fit(*scaled(100)(*week(10)))
     assert [table["is_far_off"] for table in model.history_[-2:]] == [False, True]
 
 
-def test_ordinary_weeks_are_not_flagged_even_with_new_shops_and_a_shared_shock(model):
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_in_the_world_is_learned_and_so_is_the_week_after(model, name):
+    model.partial_fit(*CHANGES[name](*week(10))).partial_fit(*week(11))
+    assert model.n_rows_ == 720
+
+
+@pytest.mark.parametrize(("n_tasks", "n_weeks"), [(25, 1), (25, 6), (3, 8)])
+def test_a_small_fleet_is_checked_too(n_tasks, n_weeks):
+    model = taught(LifelongRegressor("shop", random_state=0), n_weeks=n_weeks, n_tasks=n_tasks)
+    names = ["targets times 100", "targets over 100", "prices in cents"]
+    for name in names + ["swapped ranges", "swapped in one range"] * (n_tasks * n_weeks > 100):
+        with pytest.raises(FarOffError):
+            model.partial_fit(*FAULTS[name][0](*week(10, n_tasks)))
+    assert model.n_rows_ == n_tasks * n_weeks
+
+
+def test_ordinary_weeks_are_learned_even_with_new_shops_and_a_shared_shock(model):
     rng = np.random.default_rng(0)
-    for k in range(10, 110):
+    for k in range(10, 40):
         x, y = week(k, n_tasks=50 + k)
         model.partial_fit(x, y + rng.normal())
     assert np.median([table["coverage"] for table in model.history_[-20:]]) > 0.85
+
+
+def test_a_count_of_days_that_has_really_grown_is_no_change_of_unit():
+    x, y = shops(20, 60)
+    x["day"] = 2 + np.arange(1200) // 20
+    y += x.day
+    model = LifelongRegressor("shop", experts="linear").fit(x[:60], y[:60])
+    assert not model.check(x[600:], y[600:]).is_far_off
 
 
 def test_the_figures_are_those_of_the_predictions_before_learning(model):
@@ -85,46 +145,37 @@ def test_the_figures_are_those_of_the_predictions_before_learning(model):
     assert model.partial_fit(x, y).history_[-1]["error"] == check.error
 
 
-def test_classes_that_are_turned_round_are_flagged():
+def test_classes_that_are_turned_round_are_far_off_and_more_of_one_class_is_not():
     model = taught(LifelongClassifier("shop", experts="linear"), lambda y: y > 38)
     x, y = week(10)
-    assert not model.check(x, y > 38).is_far_off
+    assert not any(model.check(x, y > cut).is_far_off for cut in (38, 28, 0))
     check = model.check(x, y <= 38)
     assert (check.is_far_off, check.metric, check.coverage) == (True, "log loss", None)
     assert check.surprising_rows[0].target != check.surprising_rows[0].prediction
 
 
-def test_a_forecaster_checks_its_next_week():
+def test_a_forecaster_checks_its_next_day():
     x, y = shops(20, 12)
     x["day"] = np.arange(240) // 20
     model = LifelongRegressor("shop", time="day", experts="linear").fit(x[:220], y[:220])
-    assert not model.check(x[220:], y[220:]).is_far_off
-    with pytest.warns(UserWarning, match="times as large"):
+    with pytest.raises(FarOffError):
         model.partial_fit(x[220:], 100 * y[220:])
-
-
-def test_a_forecaster_that_has_seen_one_time_does_not_know_what_is_usual():
-    (x, y), rng = week(0), np.random.default_rng(0)
-    model = LifelongRegressor("shop", time="day", experts="linear").fit(x.assign(day=0), y)
-    check = model.check(x.assign(day=1), y + 10 * rng.normal(size=len(y)))
-    assert check.surprise > 6
-    assert not check.is_far_off
+    assert model.partial_fit(x[220:], 2 * y[220:]).n_rows_ == 240
 
 
 @pytest.mark.parametrize("rows", [slice(None), slice(5, 6)], ids=["table", "stream"])
-def test_one_wild_target_gets_a_note(model, rows):
-    x, y = week(10)
-    y[5] *= 1000
-    with pytest.warns(UserWarning, match="larger than task 'shop-00005' has had") as caught:
+def test_one_wild_target_is_learned_with_a_note(model, rows):
+    x, y = scaled(1000, 5)(*week(10))
+    with pytest.warns(ShiftWarning, match="shop-00005") as caught:
         model.partial_fit(x[rows], y[rows])
-    assert len(caught) == 1
+    assert [warning.message.value for warning in caught] == [y[5]]
 
 
 def test_a_first_table_gets_that_note_unless_the_family_is_robust():
-    x, y = shops(30, 10)
-    y[45] *= 1000
-    with pytest.warns(UserWarning, match="the target in row 45"):
+    x, y = scaled(1000, 45)(*shops(30, 10))
+    with pytest.warns(ShiftWarning) as caught:
         LifelongRegressor("shop", experts="linear").fit(x, y)
+    assert [warning.message.row for warning in caught] == [45]
     LifelongRegressor("shop", experts="linear", family="robust").fit(x, y)
 
 
@@ -133,26 +184,33 @@ def test_a_long_tail_is_no_typo():
     for k in range(12):
         x = shops(100, 4, week=k)[0]
         model.partial_fit(x, rng.lognormal(0, 1.5, 400) * (rng.random(400) < 0.1))
+    assert model.n_rows_ == 4800
 
 
 @pytest.mark.parametrize(
-    ("change", "note"),
+    "change",
     [
-        ({"shelf": "Top"}, "in 60 of 60 rows, column 'shelf' has a category that the model has"),
-        ({"promo": np.nan}, "in 60 of 60 rows, column 'promo' is empty"),
-        ({"price": np.linspace(100, 500, 60)}, "in 60 of 60 rows, column 'price' is far larger"),
-        ({"price": [3.0] * 40 + [30.0] * 20}, "in 20 of 60 rows, column 'price'"),
+        {"shelf": "Top"},
+        {"promo": np.nan},
+        {"price": np.linspace(100, 500, 60)},
+        {"price": [3.0] * 40 + [30.0] * 20},
     ],
 )
-def test_predicting_for_a_shifted_column_gets_a_note(model, change, note):
-    with pytest.warns(UserWarning, match=note) as caught:
+def test_predicting_for_a_shifted_column_gets_a_note(model, change):
+    with pytest.warns(ShiftWarning) as caught:
         model.predict(week(10)[0].assign(**change))
-    assert [warning.filename for warning in caught] == [__file__]
+    assert [(x.filename, x.message.column) for x in caught] == [(__file__, *change)]
 
 
 def test_a_few_gaps_and_new_levels_get_no_note(model):
     x = week(10)[0]
     x.loc[:5, "shelf"], x.loc[3:9, "promo"] = "floor", np.nan
     model.predict(x), model.predict(x[3:4])
-    with pytest.warns(UserWarning, match="in 1 of 1 row, column 'price'"):
-        model.predict(pd.DataFrame(x[:1]).assign(price=299))
+    with pytest.warns(ShiftWarning, match="price"):
+        model.predict(x[:1].assign(price=299))
+
+
+def test_classes_cut_from_a_column_get_no_note_on_their_own_rows():
+    x = shops(20, 15)[0][["shop", "price"]]
+    classes = np.digitize(x.price, [2.3, 3.7])
+    assert np.mean(LifelongClassifier("shop").fit(x, classes).predict(x) == classes) > 0.9

@@ -72,10 +72,9 @@ def test_a_forgotten_task_is_gone_and_the_rest_are_as_without_it(case, tmp_path)
 def test_forgetting_and_learning_again_corrects_a_history():
     (x, y), (later, truth) = shops(30, 10), shops(30, 10, week=1)
     own = (x.shop == GONE).to_numpy()
-    with pytest.warns(UserWarning, match="as large as"):
-        model = (
-            LifelongRegressor("shop", random_state=0).fit(x, y).partial_fit(x[own], 100 * y[own])
-        )
+    model = LifelongRegressor("shop", strict=False, repeats="learn", random_state=0).fit(x, y)
+    with pytest.warns(UserWarning, match="far off"):
+        model.partial_fit(x[own], 100 * y[own])
     model.forget(GONE).partial_fit(x[own], y[own])
     clean = LifelongRegressor("shop", random_state=0).fit(x, y)
     assert rmse(model.predict(later), truth) < 1.02 * rmse(clean.predict(later), truth)

@@ -22,7 +22,7 @@ from headstart.predict.forecasting.calendar import Clock
 from headstart.predict.forecasting.experts.registry import expert_names
 from headstart.predict.forecasting.fleet import Fleet, ForecastSettings
 from headstart.predict.forecasting.inspection import Inspector
-from headstart.predict.forecasting.panel import Arrivals, Merge, Panel, stamps_of
+from headstart.predict.forecasting.panel import Arrivals, Corrections, Panel, stamps_of
 from headstart.predict.forecasting.predictive import Forecast, MarginalForecast
 from headstart.predict.forecasting.seasonality import Season, SeasonSetting
 from headstart.predict.forecasting.support import support_of
@@ -134,21 +134,30 @@ class Forecaster:
             self.settings.family.check(rows)
 
     def learn(
-        self, rows: Rows, n_threads: int, *, predicts: bool = False
+        self,
+        rows: Rows,
+        n_threads: int,
+        *,
+        predicts: bool = False,
+        corrections: Corrections | None = None,
     ) -> tuple[Self, Marginals | None]:
         """If it `predicts`, take the rows in time order, and forecast each before learning it."""
         encoder = self.encoder.grow(rows.values, self.n_rows)
         model, parts = replace(self, encoder=encoder, last_call=Arrivals()), []
-        batches: list[Ints | slice] = [*_batches(rows)] if predicts else [slice(None)]
+        if corrections is not None:
+            n_added = int(np.isfinite(corrections.targets).sum())  # which come as late rows
+            model = model.counting(Arrivals(late=-n_added, corrected=len(corrections.targets)))
+        batches: list[Ints | slice] = [*_batches(rows)] if predicts and rows.size else [slice(None)]
         for batch in batches:
             own = rows.take(batch)
-            if predicts and model._can_forecast:
+            if predicts and model._can_forecast and own.size:
                 outlooks = model.tasks.forecast(model.fleet, own)
                 parts.append((batch, MarginalForecast(model.fleet, own, outlooks)))
-            model = model._step(own, n_threads, is_last=batch is batches[-1])
-        for note in model.last_call.notes(model.window):
-            warn(HeadstartWarning(note))
-        if self.shared and model.fleet.limits[0] < self.shared.limits[0]:
+            model = model._step(
+                own, corrections or Corrections(), n_threads, is_last=batch is batches[-1]
+            )
+            corrections = None
+        if self.shared and rows.size and model.fleet.limits[0] < self.shared.limits[0]:
             row = int(rows.target.argmin())
             text = f"the target y is negative in row {row}, so forecasts may now be negative too"
             warn(
@@ -157,6 +166,12 @@ class Forecaster:
                 )
             )
         return model, Piecewise((rows.size, *self.family.value_shape), parts) if predicts else None
+
+    def counting(self, arrivals: Arrivals) -> Self:
+        """Return the model whose last call had these rows too."""
+        return replace(
+            self, last_call=self.last_call + arrivals, all_calls=self.all_calls + arrivals
+        )
 
     def predict(self, rows: Rows, n_threads: int) -> Forecast:
         return Forecast(self.fleet, rows, self.tasks.forecast(self.fleet, rows), self.tasks)
@@ -262,22 +277,20 @@ class Forecaster:
     def _inspector(self, expert: str | None, output: int) -> Inspector:
         return Inspector.of(self.fleet, self.tasks, self.encoder, self.time_column, expert, output)
 
-    def _step(self, rows: Rows, n_threads: int, *, is_last: bool) -> Self:
+    def _step(self, rows: Rows, corrections: Corrections, n_threads: int, *, is_last: bool) -> Self:
         """Score the new rows and learn all. Refits are rarer within a call than at its end."""
         old, shared = self.tasks.panel, self.shared
-        merge = old.merged(rows)
+        merge = old.merged(rows, corrections.gone)
+        if len(corrections.gone) and np.any(np.equal(*merge.panel.bounds(merge.rewritten))):
+            raise InputError("a task would have no row left: to take all of it out, forget it")
         if self._can_forecast and (new := rows.take(merge.is_new)).size:
             outlooks = self.tasks.forecast(self.fleet, new)
             shared = self.fleet.scored(outlooks, new, new.weight / old.weight.mean())
-        arrivals = merge.arrivals
-        changes = arrivals.new + arrivals.late + arrivals.corrected
-        model = replace(
-            self,
-            shared=shared,
-            pending_rows=self.pending_rows + changes + _GROSS_ERROR_ROWS * _n_gross(merge),
-            last_call=self.last_call + arrivals,
-            all_calls=self.all_calls + arrivals,
-        )
+        n_new = int(merge.is_new.sum())
+        changes = max(rows.size, len(corrections.gone))
+        changes += _GROSS_ERROR_ROWS * _n_gross(old, merge.panel, corrections)
+        model = replace(self, shared=shared, pending_rows=self.pending_rows + changes)
+        model = model.counting(Arrivals(new=n_new, late=rows.size - n_new))
         growth = _LEAST_GROWTH * np.sqrt(self.fitted_rows / _SMALL_FLEET)
         growth = np.clip(growth, _LEAST_GROWTH if is_last else _MOST_GROWTH, _MOST_GROWTH)
         if model.pending_rows >= growth * self.fitted_rows or self._is_refuted(rows, merge.panel):
@@ -292,7 +305,7 @@ class Forecaster:
         if not self._can_forecast:
             return bool(np.ptp(panel.target) > 0)
         low, high = self.fleet.limits
-        if rows.target.min() < low:
+        if rows.target.min(initial=np.inf) < low:
             return isinstance(support_of(panel.target, self.settings.has_exposure), Gaussian)
         return bool(np.any(rows.target / rows.exposure > high))
 
@@ -311,16 +324,16 @@ def _window(season: SeasonSetting, clock: Clock) -> int:
     return max(LEAST_WINDOW, int(_CYCLES_KEPT * max(season.periods(clock), default=0)))
 
 
-def _n_gross(merge: Merge) -> int:
+def _n_gross(old: Panel, new: Panel, corrections: Corrections) -> int:
     """Count the corrections of values that were far off."""
-    if not merge.replaced.size:
+    if not len(corrections.replaced):
         return 0
-    tasks, run = np.unique(merge.replaced.task, return_inverse=True)
-    starts, rows = merge.panel.of_tasks(tasks)
+    tasks, run = np.unique(old.task[corrections.replaced], return_inverse=True)
+    starts, rows = new.of_tasks(tasks)
     owners = np.repeat(np.arange(len(tasks)), np.diff(starts))
     changes = np.abs(np.diff(rows.target)) * (np.diff(owners) == 0)
     typical = np.bincount(owners[1:], changes, len(tasks)) / np.maximum(np.diff(starts) - 1, 1)
-    errors = np.abs(merge.replaced.target - merge.replacements.target)
+    errors = np.abs(old.target[corrections.replaced] - corrections.targets)
     return int(np.sum(errors > _GROSS_ERROR * typical[run]))
 
 

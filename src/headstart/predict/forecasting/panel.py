@@ -1,4 +1,4 @@
-"""Each task's latest rows, and what becomes of a row whose task and time have been seen."""
+"""Each task's latest rows, in order of time."""
 
 from dataclasses import astuple, dataclass, fields, replace
 from functools import cached_property
@@ -8,7 +8,6 @@ import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.buffers import ranges
-from headstart._utils.words import counted
 from headstart.predict.forecasting.series import bisect
 from headstart.predict.preprocessing.rows import Rows
 
@@ -26,7 +25,7 @@ class Arrivals:
     repeated, corrected
         With a task and time from an earlier call, and the same values or other ones.
     refused
-        Earlier than the rows that are kept, so that nothing could tell which of these they were.
+        Left out: earlier than the rows that are kept, or of a task that was forgotten.
     """
 
     new: int = 0
@@ -38,18 +37,16 @@ class Arrivals:
     def __add__(self, other: Self) -> Self:
         return type(self)(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
-    def notes(self, window: int) -> list[str]:
-        """Return a sentence for each way that a user may not have meant."""
-        endings = {
-            "repeated": "had been learned already, and counted once",
-            "corrected": "had the task and time of an earlier row, and replaced it",
-            "refused": f"came before the task's last {window:,} rows, and could not be learned",
-        }
-        return [
-            f"{counted(n, 'row')} {end}"
-            for way, end in endings.items()
-            if (n := getattr(self, way))
-        ]
+
+class Corrections(NamedTuple):
+    """The rows that go from a panel, ascending; those of them that are `replaced`; and by what.
+
+    `targets` is infinite for a row that is taken out.
+    """
+
+    gone: Ints = np.zeros(0, np.int64)
+    replaced: Ints = np.zeros(0, np.int64)
+    targets: Floats = np.zeros(0)
 
 
 class Merge(NamedTuple):
@@ -60,16 +57,11 @@ class Merge(NamedTuple):
     is_new : (n_rows,)
     rewritten
         The tasks whose past has changed, ascending.
-    replaced, replacements
-        The rows that were corrected: one old row for each new one.
     """
 
     panel: "Panel"
-    arrivals: Arrivals
     is_new: Bools
     rewritten: Ints
-    replaced: Rows
-    replacements: Rows
 
 
 @dataclass(frozen=True)
@@ -148,42 +140,29 @@ class Panel:
             stamps_of(rows)[:, 0] <= np.append(self.floors, -np.inf)[self._trim_of(rows.task)]
         )
 
-    def merged(self, rows: Rows) -> Merge:
-        """Add rows. Those with a task and time that are here take the place of all such rows."""
+    def span(self, rows: Rows) -> tuple[Ints, Ints]:
+        """Return where the panel's rows with each row's task and time start and stop."""
         instants, (firsts, stops) = stamps_of(rows)[:, 0], self.bounds(rows.task)
         low = bisect(self.time[:, 0], firsts, stops, instants)
-        high = bisect(self.time[:, 0], low, stops, np.nextafter(instants, np.inf))
-        refused, seen = self.too_early(rows), high > low
-        groups, at = np.unique(low[seen], return_index=True)
-        old = ranges(groups, (high - low)[seen][at])
-        repeated = seen.copy()
-        repeated[seen] = np.isin(_keys(rows.take(seen)), _keys(self.rows.take(old)))
-        corrected, is_new = seen & ~repeated, (low == stops) & ~refused
-        late = ~(seen | is_new | refused)
-        replacing = seen & np.isin(low, low[corrected])
+        return low, bisect(self.time[:, 0], low, stops, np.nextafter(instants, np.inf))
 
-        added = np.flatnonzero((is_new | late | replacing) & (rows.weight * rows.exposure > 0))
-        added = added[np.lexsort((instants[added], rows.task[added]))]
-        groups, at = np.unique(low[replacing], return_index=True)
-        gone = ranges(groups, (high - low)[replacing][at])
-        places = low[added] - gone.searchsorted(low[added])
+    def merged(self, rows: Rows, gone: Ints) -> Merge:
+        """Add rows, each after any with its task and time, and take out those that are `gone`."""
+        low, high = self.span(rows)
+        is_new = low == self.bounds(rows.task)[1]
+        order = np.lexsort((stamps_of(rows)[:, 0], rows.task))
+        places = high[order] - gone.searchsorted(high[order])
         merged = {
             name: np.insert(
                 np.delete(getattr(self, name), gone, axis=0) if len(gone) else getattr(self, name),
                 places,
-                getattr(rows, name)[added],
+                getattr(rows, name)[order],
                 axis=0,
             )
             for name in _ROW_FIELDS
         }
-        counts = (int(way.sum()) for way in (is_new, late, repeated, corrected, refused))
         return Merge(
-            replace(self, **merged),
-            Arrivals(*counts),
-            is_new,
-            np.unique(rows.task[late | corrected]),
-            self.rows.take(low[corrected]),
-            rows.take(corrected),
+            replace(self, **merged), is_new, np.union1d(rows.task[~is_new], self.task[gone])
         )
 
     def latest(self, window: int) -> Self:
@@ -232,17 +211,3 @@ def stamps_of(rows: Rows) -> Floats:
 
 def with_exposure(rows: Rows) -> Floats:
     return np.column_stack([rows.values, rows.exposure])
-
-
-def _keys(rows: Rows) -> np.typing.NDArray[np.void]:
-    """Return each row as bytes, which are equal where the rows are."""
-    numbers = [
-        rows.task,
-        stamps_of(rows)[:, 0],
-        rows.values,
-        rows.target,
-        rows.weight,
-        rows.exposure,
-    ]
-    table = np.ascontiguousarray(np.nan_to_num(np.column_stack(numbers), nan=np.inf) + 0.0)
-    return table.view(f"V{table.itemsize * table.shape[1]}").ravel()

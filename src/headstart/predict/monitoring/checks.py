@@ -8,29 +8,28 @@ import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
 from headstart._utils.words import rounded
+from headstart.errors import ShiftWarning
 from headstart.predict.model import Model
-from headstart.predict.monitoring import swaps, typos
-from headstart.predict.monitoring.errors import LEVEL, ClassErrors, Errors, NumberErrors
+from headstart.predict.monitoring import typos
+from headstart.predict.monitoring.errors import LEVEL, ClassErrors, NumberErrors
+from headstart.predict.monitoring.faults import Suspect
 from headstart.predict.monitoring.records import (
-    ColumnShift,
     SurprisingRow,
     SurprisingTask,
     TableCheck,
     TableScore,
 )
-from headstart.predict.monitoring.shifts import FEWEST_ROWS, ColumnCounts
+from headstart.predict.monitoring.shifts import FEWEST_ROWS, SHRUNK, ColumnCounts
 from headstart.predict.preprocessing.rows import Rows
 from headstart.tables.columns import Column, as_labels
 from headstart.tables.names import quoted
 
 _USUAL_TABLES = 20
-_FEWEST_LEARNED = 32  # rows: until then a model expects nothing in particular
-_FEWEST_STEPS = 10  # of each series
-_ROWS_TO_SWAP = 512
-_WORTH_A_SEARCH = 1.2  # times the usual surprise
+_FEWEST_LEARNED = 32  # rows: until then a lone target is not called wild
+_MOST_LABELS = 512  # of each category, to see whether two have changed places
 _MOST_LISTED = 5
+_WILD = 4.0  # times a row's forecast, or the noise
 _NOTABLE = 3.0  # in s.d.
-_NEARLY_ALL = 0.9  # of the rows, for an empty column to be a broken export
 
 
 @dataclass
@@ -58,7 +57,7 @@ class Checker:
     _counts: ColumnCounts | None = None
     _parts: list[tuple[Rows, Column, Ints]] = field(default_factory=list)
     _labels: dict[str, Column] = field(default_factory=dict)
-    _typos: dict[int, str] = field(default_factory=dict)
+    _typos: dict[int, ShiftWarning] = field(default_factory=dict)
 
     def add(
         self, rows: Rows, tasks: Column | None, labels: dict[str, Column], numbers: Ints
@@ -76,15 +75,19 @@ class Checker:
             counts = ColumnCounts.of(self.model, rows)
             self._counts = counts if self._counts is None else self._counts + counts
             self._parts.append((rows.take(np.arange(rows.size)[kept]), ids[kept], numbers[kept]))
-            self._labels = self._labels or {name: x[:_ROWS_TO_SWAP] for name, x in labels.items()}
+            self._labels = self._labels or {name: x[:_MOST_LABELS] for name, x in labels.items()}
 
     def finish(self) -> TableCheck:
         """Return what the rows show."""
         check = TableCheck(n_rows=self._n_rows)
         if self.model and self._parts and self.model.family.loss_scale:
             check = self._compared(self.model, check)
-        notes = [] if self.expects_typos or check.is_far_off else sorted(self._typos.items())
-        return replace(check, notes=[note for _, note in notes])
+        return check if check.is_far_off else replace(check, notes=list(map(str, self.notes)))
+
+    @property
+    def notes(self) -> list[ShiftWarning]:
+        """A note on each lone target that looks mistyped."""
+        return [] if self.expects_typos else [self._typos[row] for row in sorted(self._typos)]
 
     def _compared(self, model: Model, check: TableCheck) -> TableCheck:
         parts, ids, numbers = zip(*self._parts, strict=True)
@@ -92,12 +95,11 @@ class Checker:
         tasks, places = np.concatenate(ids), np.concatenate(numbers)
         errors = (ClassErrors if self.classes else NumberErrors).of(model, rows, self.n_threads)
         assert self._counts is not None
-        shifts, problems = self._counts.shifts(model), []
-        if model.n_rows >= _FEWEST_LEARNED:
-            problems = self._problems(model, rows, errors, shifts)
-            if isinstance(errors, NumberErrors):
-                wild = typos.beyond_intervals(rows.target, errors.limits)
-                self._note_typos(rows.target[wild], tasks[wild], places[wild])
+        shifts, usual = self._counts.shifts(model), max(self._usual("surprise", 1.0), 1.0)
+        faults = Suspect(model, rows, errors, shifts, self._labels, usual, self.n_threads).faults()
+        if model.n_rows >= _FEWEST_LEARNED and isinstance(errors, NumberErrors):
+            wild = typos.beyond_intervals(rows.target, errors.limits)
+            self._note_typos(rows.target[wild], tasks[wild], places[wild])
         owners, labels = as_labels(tasks)
         sizes = np.bincount(owners)
         by_task = np.bincount(owners, errors.scores) / np.sqrt(sizes)
@@ -112,8 +114,9 @@ class Checker:
             coverage=errors.coverage,
             usual_coverage=None if self.classes else self._usual("coverage", LEVEL),
             surprise=errors.surprise,
-            is_far_off=bool(problems),
-            problems=problems,
+            is_far_off=bool(faults),
+            faults=faults,
+            problems=[fault.note for fault in faults],
             shifted_columns=shifts,
             surprising_tasks=[
                 SurprisingTask(labels[t], int(sizes[t]), float(by_task[t]))
@@ -131,54 +134,6 @@ class Checker:
                 for i in self._most_surprising(errors.scores)
             ],
         )
-
-    def _problems(
-        self, model: Model, rows: Rows, errors: Errors, shifts: list[ColumnShift]
-    ) -> list[str]:
-        """Return the causes that can be named, or else the symptom."""
-        if rows.size < FEWEST_ROWS:
-            return []
-        usual = max(self._usual("surprise", 1.0), 1.0)
-        if pair := self._swapped(model, rows, shifts, errors.surprise / usual):
-            a, b = (quoted(model.encoder.sources[j].name) for j in pair)
-            return [f"columns {a} and {b} seem to have changed places"]
-        problems = [
-            shift.note
-            for shift in shifts
-            if shift.kind == "rescaled"
-            or (shift.kind == "empty" and shift.n_rows >= _NEARLY_ALL * self._n_rows)
-        ]
-        if problems:
-            return problems
-        if (ratio := errors.times_predicted) is not None:
-            return [
-                f"the targets are {rounded(ratio, 2)} times as large as was predicted: "
-                "are they in another unit?"
-            ]
-        if errors.is_far_off(usual) and not self._is_first_forecast(model):
-            error, expected = rounded(errors.error), rounded(self._usual("error", errors.expected))
-            return [
-                f"the targets were predicted with an error of {error}, where {expected} is usual"
-            ]
-        return []
-
-    def _is_first_forecast(self, model: Model) -> bool:
-        """Say whether series are too short to have shown how far they move, and none was scored."""
-        is_short = model.n_rows < _FEWEST_STEPS * model.n_tasks
-        is_scored = any(score.error is not None for score in self.history)
-        return model.time_column is not None and is_short and not is_scored
-
-    def _swapped(
-        self, model: Model, rows: Rows, shifts: list[ColumnShift], excess: float
-    ) -> tuple[int, int] | None:
-        unseen = {x.column: self._labels[x.column] for x in shifts if x.kind == "unseen"}
-        pair = swaps.swapped_labels(model.encoder, unseen)
-        pair = pair or swaps.swapped_by_range(model, rows)
-        if pair or excess < _WORTH_A_SEARCH:
-            return pair
-        some = rows.take(np.arange(0, rows.size, 1 + (rows.size - 1) // _ROWS_TO_SWAP))
-        errors = (ClassErrors if self.classes else NumberErrors).of(model, some, self.n_threads)
-        return swaps.swapped_by_error(model, some, errors, self.n_threads)
 
     def _usual(self, figure: str, expected: float) -> float:
         ordinary = [x for x in self.history if x.error is not None and not x.is_far_off]
@@ -199,8 +154,30 @@ class Checker:
             whose = (
                 "the others" if labels[owner] is None else f"task {quoted(labels[owner])} has had"
             )
-            self._typos[number] = (
+            self._typos[number] = ShiftWarning(
                 f"the target in {self.place(number)}, {rounded(target, 6)}, is many times larger "
-                f"than {whose}, and will pull predictions with it: if it is a slip, correct it, or "
-                "use the robust family"
+                f"than {whose}: if it is a slip, correct it",
+                row=number,
+                value=float(target),
             )
+
+
+def may_be_wrong(model: Model, rows: Rows, forecasts: Floats) -> bool:
+    """Say quickly whether a few rows are worth a check, given their forecasts."""
+    if len(forecasts) != rows.size:
+        return True
+    if forecasts.ndim == 1:
+        errors, sizes = np.abs(rows.target - forecasts), np.abs(forecasts)
+        if (errors > _WILD * np.maximum(sizes, 2 * model.family.loss_scale)).any():
+            return True
+    if rows.size < 2 or not model.n_rows or rows.values.shape[1] != len(model.scaling.centre):
+        return False
+    centre, (_, is_far) = model.scaling.centre, model.scaling.apply(rows.values)
+    means = np.abs(rows.values).sum(axis=0) / rows.size  # NaN where a column is empty
+    if is_far or (SHRUNK * means < np.abs(centre)).any() or np.isnan(rows.values).all(axis=0).any():
+        return True
+    if forecasts.ndim > 1:
+        hits = forecasts.argmax(axis=1) == rows.target
+        return rows.size >= 2 * FEWEST_ROWS and bool(2 * hits.mean() < forecasts.max(axis=1).mean())
+    is_off = errors > np.minimum(2 * model.family.loss_scale, 0.9 * sizes)
+    return bool(is_off.sum() >= max(rows.size / 3, min(rows.size, FEWEST_ROWS)))

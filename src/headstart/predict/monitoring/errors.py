@@ -1,12 +1,12 @@
 """Measure how far targets fall from what a model expected, for numbers and for classes alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
 from scipy.special import ndtri
 
-from headstart._utils.arrays import Floats
+from headstart._utils.arrays import Bools, Floats
 from headstart.predict.model import Model
 from headstart.predict.preprocessing.rows import Rows
 
@@ -15,9 +15,8 @@ _LEVELS = np.array([0.005, (1 - LEVEL) / 2, 0.5, (1 + LEVEL) / 2, 0.995])
 _MEDIAN_SIZE = ndtri(0.75)  # of a standard normal
 _WHOLE_STEP = 0.5  # the least s.d. of whole numbers, whose quantiles can all be one number
 _FEWEST_SIZES = 5
-_FAR = 6.0  # in s.d.
+FAR = 6.0  # in s.d.
 _FAR_SHARE = 0.25  # of the rows
-_OTHER_UNIT = 5.0  # times the predictions: tens are the nearest units
 _LEAST_LOSS_RATIO = 2.0  # of the log loss to what was expected
 _CLEAR = 6.0  # in standard errors, and more than tables need, since a task's rows move together
 
@@ -31,6 +30,8 @@ class NumberErrors:
     quantiles: Floats
     unit: Floats
     scores: Floats
+
+    ordinary_loss = np.sqrt(2 / np.pi)
 
     @classmethod
     def of(cls, model: Model, rows: Rows, n_threads: int) -> Self:
@@ -81,22 +82,13 @@ class NumberErrors:
         """Return the rows' errors, less any that they share, as that may have another cause."""
         errors = (self.target - predictions) / self.unit
         sizes = np.abs(errors - np.median(errors))
-        return np.asarray(np.minimum(sizes, max(_FAR, np.quantile(sizes, 0.9))))
+        return np.asarray(np.minimum(sizes, max(FAR, np.quantile(sizes, 0.9))))
 
-    @property
-    def times_predicted(self) -> float | None:
-        """How many times their predictions the targets are, where that looks like another unit."""
-        is_far = np.abs(self.scores) > _FAR
-        if self.coverage > 0.5 and is_far.sum() < max(3, 0.2 * np.count_nonzero(self.target)):
-            return None
-        kept = np.abs(self.target) < np.abs(self.target).max()
-        kept = kept if kept.any() else ~kept
-        sizes = np.abs(self.target[kept]).sum(), np.abs(self.prediction[kept]).sum()
-        ratio = float(sizes[0] / max(sizes[1], 1e-200))
-        return None if 1 / _OTHER_UNIT < ratio < _OTHER_UNIT else ratio
+    def take(self, rows: Bools | slice) -> Self:
+        return type(self)(*(getattr(self, field.name)[..., rows] for field in fields(self)))
 
-    def is_far_off(self, usual_surprise: float) -> bool:
-        n_far = np.count_nonzero(np.abs(self.scores) > _FAR * usual_surprise)
+    def is_surprising(self, usual_surprise: float) -> bool:
+        n_far = np.count_nonzero(np.abs(self.scores) > FAR * usual_surprise)
         return bool(n_far >= max(_FAR_SHARE * len(self.scores), 3))
 
 
@@ -109,7 +101,7 @@ class ClassErrors:
     entropy: Floats
     variance: Floats
 
-    coverage = times_predicted = None
+    coverage = None
 
     @classmethod
     def of(cls, model: Model, rows: Rows, n_threads: int) -> Self:
@@ -145,11 +137,16 @@ class ClassErrors:
     def surprise(self) -> float:
         return self.error / max(self.expected, 1e-9)
 
+    ordinary_loss = expected
+
+    def take(self, rows: Bools | slice) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
     def losses(self, predictions: Floats) -> Floats:
         own = predictions[np.arange(len(predictions)), self.target.astype(np.int64)]
         return np.asarray(-np.log(np.maximum(own, 1e-300)))
 
-    def is_far_off(self, usual_surprise: float) -> bool:
+    def is_surprising(self, usual_surprise: float) -> bool:
         is_clear = self.scores.sum() > _CLEAR * np.sqrt(len(self.target))
         several = np.count_nonzero(self.prediction != self.target) >= 3
         return bool(is_clear and several and self.surprise > _LEAST_LOSS_RATIO * usual_surprise)

@@ -1,8 +1,14 @@
 """What checking a table finds. A `TableScore` is stored, so its fields are part of the format."""
 
-from dataclasses import dataclass, field
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from unicodedata import normalize
 
 from headstart.storage.pickles import public
+
+_NO_ACCENTS = dict.fromkeys(range(0x300, 0x370))
+_SHORTEST_ID = 3  # within a file's name: the 7 of week-7.csv is no task
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,33 @@ class TableScore:
     is_far_off: bool = False
 
 
+def without_names(
+    history: tuple[TableScore, ...], tasks: Collection[str], others: Sequence[str]
+) -> tuple[TableScore, ...]:
+    """Return the history in which no file's name tells of these tasks, however it spells them.
+
+    Any word of an id will do, since "Zelda Fitz" may well have had zelda_visits.csv, unless
+    the `others`, some of the tasks that stay, all have it too.
+    """
+    words = {word for task in tasks for word in _words(task) if len(word) >= _SHORTEST_ID}
+    words -= {word for word in words if others[1:] and all(word in _words(x) for x in others)}
+    wholes = {"".join(_words(task)) for task in tasks}
+
+    def tells(name: str) -> bool:
+        own = _words(name.rpartition(".")[0] or name)
+        joined = "".join(own)
+        within = (x for x in (*words, *wholes) if len(x) >= _SHORTEST_ID and not x.isdecimal())
+        return bool(name) and (
+            joined in wholes or bool(words & {*own}) or any(x in joined for x in within)
+        )
+
+    return tuple(replace(x, name="a file") if tells(x.name) else x for x in history)
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+|\d+", normalize("NFKD", text.casefold()).translate(_NO_ACCENTS))
+
+
 @dataclass(frozen=True)
 class ColumnShift:
     """A column whose values are unlike those that were learned.
@@ -47,6 +80,22 @@ class ColumnShift:
     column: str
     kind: str
     n_rows: int
+    note: str
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A mistake that would explain a table.
+
+    Attributes
+    ----------
+    kind : "unit", "swap", "empty" or "order"
+    columns : list of str
+        Empty where it is the target.
+    """
+
+    kind: str
+    columns: list[str]
     note: str
 
 
@@ -88,8 +137,8 @@ class TableCheck:
         As in the history of tables. Classes have no coverage.
     usual_error, usual_bias, usual_coverage
         The medians over the last ordinary tables, or else what the model expected.
-    problems : list of str
-        Why the table is far off, with the likely cause where there is one.
+    faults : list of Fault
+        Why the table is far off. `problems` has the same in words.
     notes : list of str
         Single targets that look mistyped. They do not make the table far off.
     """
@@ -105,6 +154,7 @@ class TableCheck:
     usual_coverage: float | None = None
     surprise: float | None = None
     is_far_off: bool = False
+    faults: list[Fault] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     shifted_columns: list[ColumnShift] = field(default_factory=list)

@@ -7,6 +7,7 @@ import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
 from headstart._utils.words import counted, rounded
+from headstart.errors import ShiftWarning
 from headstart.predict.model import Model
 from headstart.predict.monitoring.records import ColumnShift
 from headstart.predict.preprocessing.rows import Rows
@@ -14,9 +15,10 @@ from headstart.tables.names import quoted
 
 FEWEST_ROWS = 5  # with fewer, a gap or a new level is an everyday event
 _MOVED = 3.0  # in s.d., for half of the rows: a season can do this, so it is shown and not flagged
+_LEAST_REACH = 4.0  # in s.d.: a steep fit is trusted less far than its own rows lie
 _FAR_SHARE = 0.2  # of rows out of reach: a long tail has a few
 _OTHER_UNIT = 5.0  # times the usual size: tens are the nearest units
-_SHRUNK = 20.0  # more, since a column can be small for a while
+SHRUNK = 50.0  # more, since a column can be small for a while
 _ALIKE_SPREAD = 3.0  # a change of unit keeps the s.d. over the mean, within this factor
 _ROWS_A_LEVEL = 8  # with fewer, a column's levels are ids, and new ones are no news
 
@@ -58,7 +60,7 @@ class ColumnCounts:
             alike = np.abs(np.log(spread / scale / ratio)) < np.log(_ALIKE_SPREAD)
         is_larger = np.hypot(mean, spread) > _OTHER_UNIT * np.hypot(centre, scale)
         has_grown = is_far & most_moved & is_larger
-        has_shrunk = alike & (ratio < 1 / _SHRUNK) & (np.abs(centre) > scale / 2)
+        has_shrunk = alike & (ratio < 1 / SHRUNK) & (np.abs(centre) > scale / 2)
         is_table = self.n_rows >= FEWEST_ROWS
         is_absent = (2 * self.absent >= self.n_rows) & is_table
 
@@ -90,23 +92,25 @@ def is_unsettling(shift: ColumnShift) -> bool:
     return shift.kind != "moved"
 
 
-def future_notes(model: Model, rows: Rows) -> list[str]:
+def future_notes(model: Model, rows: Rows) -> list[ShiftWarning]:
     """Note changes of unit alone: future values may lack columns, or leave the past's range."""
     shifts = ColumnCounts.of(model, rows).shifts(model)
-    return [shift.note for shift in shifts if shift.kind == "rescaled"]
+    return [ShiftWarning(x.note, column=x.column) for x in shifts if x.kind == "rescaled"]
 
 
-def shift_notes(model: Model, rows: Rows) -> list[str]:
+def shift_notes(model: Model, rows: Rows) -> list[ShiftWarning]:
     """Note the shifts in rows to predict. A few ordinary rows are ruled out quickly."""
     if rows.size < FEWEST_ROWS and not model.scaling.apply(rows.values)[1]:
         return []
-    return [x.note for x in ColumnCounts.of(model, rows).shifts(model) if is_unsettling(x)]
+    shifts = filter(is_unsettling, ColumnCounts.of(model, rows).shifts(model))
+    return [ShiftWarning(shift.note, column=shift.column) for shift in shifts]
 
 
 def usual_values(model: Model) -> Floats:
     """Return each column's mean, s.d. and reach, or NaN unless it is a number that has varied."""
     encoder, scaling = model.encoder, model.scaling
     usual = np.array([scaling.centre, scaling.scale, scaling.reach])
+    usual[2] = np.maximum(usual[2], _LEAST_REACH)
     is_number = [
         s.is_text is False and not s.is_derived and not s.is_outside and j != model.time_column
         for j, s in enumerate(encoder.sources)

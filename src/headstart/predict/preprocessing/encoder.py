@@ -185,6 +185,11 @@ class Encoder:
         return features
 
     @cached_property
+    def places(self) -> dict[str, int]:
+        """Each source's position, by its name."""
+        return {source.name: j for j, source in enumerate(self.sources)}
+
+    @cached_property
     def pooled(self) -> list[int]:
         return [j for j, source in enumerate(self.sources) if source.is_pooled]
 

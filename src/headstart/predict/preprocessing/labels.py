@@ -114,7 +114,7 @@ def with_sorted_tasks(before: LabelIndex, after: LabelIndex, rows: Rows) -> tupl
         return after, rows
     index = before.extended(ordered)
     return index, rows._replace(
-        task=np.append(np.arange(before.size), index.find(added))[rows.task]
+        task=np.concatenate([np.arange(before.size), index.find(added), [-1]])[rows.task]
     )
 
 

@@ -109,6 +109,10 @@ def from_format_2(kind: str, state: Plain) -> Plain:
         model["state"]["weights"] = _hedge(model["state"]["weights"])
     else:
         model = forecaster.from_format_2(model)
+    files = state["metadata"].get("tables")
+    if isinstance(files, dict) and set(files) <= {"learned"}:  # what the commands kept
+        del state["metadata"]["tables"]
+        learned["fingerprints"] = [] if learned["schema"]["time"] else files.get("learned", [])
     learned["model"] = {"tag": "reduced", "wide": wide, "inner": model} if wide else model
     if "classes" in state:
         learned["classes"] = {"values": state.pop("classes"), "dtype": state.pop("class_type")}

@@ -20,8 +20,7 @@ from headstart.workflows.evaluation.comparison import backtest_file, reading_not
 from headstart.workflows.evaluation.terms import Terms
 from headstart.workflows.evaluation.trial import Trial
 from headstart.workflows.progress import Watch, unwatched
-from headstart.workflows.tabular.learning import LearnOutcome
-from headstart.workflows.tabular.repeats import after
+from headstart.workflows.tabular.learning import LearnOutcome, only
 
 _REPLAY = (
     "These figures come from a replay of the table on a copy of the model, which refits at "
@@ -42,7 +41,7 @@ def replay(
     They cannot in a continued model that has one task, or that has learned its tasks' past in time.
     """
     known = learned.known
-    if learned.is_refused or (known and (known.task is None or known.time is not None)):
+    if learned.refusal or (known and (known.task is None or known.time is not None)):
         return None
     model = clone(learned.model) if learned.before is None else copy(learned.before)
     opening = open_for_learning(table, options, known, most_features=MAX_COLUMNS)
@@ -51,9 +50,9 @@ def replay(
             return backtest_file(model, data, None, advance)
         terms = Terms.of(model, data.schema.classes, data.batches())
         trial = Trial(model, terms, learned.n_learned)
-        for batch in data.batches(after(data, learned.n_skipped)) if learned.n_learned else ():
+        for batch in data.batches(only(data, learned.kept)):
             trial.learn(batch, advance)
     found, notes = trial.evaluation(target_name(data.schema)), reading_notes(data)
     if learned.n_skipped:
-        notes.append(f"The first {learned.n_skipped:,} rows were known, and are left out.")
+        notes.append(f"{learned.n_skipped:,} rows were known, and are left out.")
     return replace(found, notes=(*found.notes, *notes, _REPLAY))

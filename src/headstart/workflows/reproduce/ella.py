@@ -30,7 +30,7 @@ from headstart.workflows.evaluation.published import rows_by_task
 from headstart.workflows.parallel import Mapper, over_seeds
 from headstart.workflows.progress import Watch, unwatched
 from headstart.workflows.tabular.batches import design, joined, part, standardised
-from headstart.workflows.tabular.models import learn_batch, new_model
+from headstart.workflows.tabular.models import columns_of, new_model
 
 Predictor = Callable[[int, Ints], Floats]  # from a task and some of its rows
 
@@ -127,7 +127,9 @@ def run_once(table: LoadedTable, seed: int) -> tuple[dict[str, float], dict[str,
 
 def _default(table: LoadedTable, train: list[Ints], test: list[Ints], seed: int) -> Predictor:
     model, held_out = new_model(table.schema, random_state=seed), np.concatenate(test)
-    learn_batch(model, table.schema, part(table.batch, np.concatenate(train)))
+    batch = part(table.batch, np.concatenate(train))
+    classes = {"classes": table.schema.classes} if table.schema.classes else {}
+    model.partial_fit(columns_of(table.schema, batch), batch.y, **classes)
     predictions, queries = np.zeros(len(table.y)), part(table.batch, held_out).x
     if table.schema.classes:
         column = list(model.classes_).index(table.schema.classes[1])

@@ -18,7 +18,7 @@ from headstart.tables.loading import open_for_predicting
 from headstart.tables.names import listed, quoted
 from headstart.tables.options import FileOptions
 from headstart.tables.schema import Schema
-from headstart.workflows.tabular.models import open_model
+from headstart.workflows.tabular.models import Estimator, open_model
 from headstart.workflows.tabular.predicting import check_levels
 
 
@@ -56,8 +56,7 @@ def forecast_file(
     """Forecast `horizon` steps with the model at `path`, and the features in `future`."""
     check_levels(level)
     count(horizon, "--horizon")
-    model, history = open_model(path)
-    schema = history.schema
+    model, schema = open_model(path)
     if schema.time is None:
         raise InputError(f"{path} has no time column: learn a new model with --time")
     needed = model.time_summary()["future_columns"]
@@ -80,7 +79,7 @@ def forecast_file(
 
 
 def _with_future(
-    model: Any,
+    model: Estimator,
     horizon: int,
     future: str | os.PathLike[str],
     options: FileOptions,

@@ -1,37 +1,29 @@
-"""The estimator that goes with a table's schema, and what it remembers of its tables."""
+"""The estimator that goes with a table's schema, and what can be said of it."""
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from headstart._results.evaluation import Grouping
 from headstart._utils.settings import several
-from headstart.errors import InputError
+from headstart.errors import InputError, Message, Setting
 from headstart.predict import LifelongClassifier, LifelongRegressor
-from headstart.predict.erasure import TABLES_KEY
 from headstart.predict.families.registry import AUTO
-from headstart.storage.files import interpreting
-from headstart.storage.records import from_plain, to_plain
-from headstart.storage.store import load
+from headstart.storage.store import ModelStore
 from headstart.tables.dataset import TableBatch
-from headstart.tables.fingerprints import Fingerprint
 from headstart.tables.frames import CheckedColumns
 from headstart.tables.inference import MOST_LABELS
-from headstart.tables.names import Header, listed, name_order, quoted, tidy
+from headstart.tables.names import Header, listed, name_order, tidy
 from headstart.tables.options import TableOptions
 from headstart.tables.roles import too_late
 from headstart.tables.schema import Schema
 
+_N_AT_EACH_END = 5
 
-@dataclass(frozen=True)
-class History:
-    """How a model's tables are read, and those that it has learned."""
-
-    schema: Schema
-    learned: tuple[Fingerprint, ...] = ()
+Estimator = LifelongClassifier | LifelongRegressor
 
 
 def new_model(
@@ -41,7 +33,7 @@ def new_model(
     experts: str | Sequence[str] = "all",
     random_state: int | None = 0,
     n_jobs: int | None = None,
-) -> Any:
+) -> Estimator:
     """Return an estimator for tables of this schema that has learned nothing."""
     roles: dict[str, Any] = {"exposure": schema.exposure, "time": as_setting(schema.time_names)}
     roles["groups"] = list(schema.groups)
@@ -57,7 +49,7 @@ def new_model(
     )
 
 
-def check_unchanged(model: Any, options: TableOptions) -> None:
+def check_unchanged(model: Estimator, options: TableOptions) -> None:
     """Refuse a family or a season that an existing model was not started with."""
     own = model.get_params()
     for name, value in _settings(options).items():
@@ -75,13 +67,15 @@ def _settings(options: TableOptions) -> dict[str, Any]:
     return settings
 
 
-def family_sentence(model: Any) -> str:
+def family_sentence(model: LifelongRegressor) -> Message:
     """Say which family a regressor is using, and how it came by it."""
-    how = "chosen from the data; --family names another" if model.family == AUTO else "as asked"
-    return f"The family is {model.family_} ({how})."
+    how = ("chosen from the data; ", Setting("family"), " names another")
+    return Message(
+        f"The family is {model.family_} (", *(how if model.family == AUTO else ["as asked"]), ")."
+    )
 
 
-def time_sentence(model: Any) -> str:
+def time_sentence(model: Estimator) -> str:
     """Say what a model with a time has found: the step, the seasons, and what forecasts need."""
     found = model.time_summary()
     step = f"A {'step' if found['regular'] else 'typical gap'} is {found['step']}"
@@ -93,34 +87,24 @@ def time_sentence(model: Any) -> str:
     return text + (f" Forecasts need future values of {listed(needed)}." if needed else "")
 
 
-def learn_batch(model: Any, schema: Schema, batch: TableBatch) -> None:
-    """Learn a batch of a table, which need not show every class."""
-    x = CheckedColumns({name: batch.x[name] for name in sorted(batch.x, key=name_order)}, schema)
-    classes = {"classes": schema.classes} if schema.classes else {}
-    model.partial_fit(x, batch.y, sample_weight=batch.weight, **classes)
+def columns_of(schema: Schema, batch: TableBatch) -> CheckedColumns:
+    """Return a batch's X in one order, so that a file's own does not touch the last digit."""
+    return CheckedColumns({name: batch.x[name] for name in sorted(batch.x, key=name_order)}, schema)
 
 
-def open_model(path: str | os.PathLike[str]) -> tuple[Any, History]:
+def open_model(path: str | os.PathLike[str]) -> tuple[Estimator, Schema]:
     """Return a saved regressor or classifier, and how its tables are to be read."""
-    model = load(path)
-    if not isinstance(model, LifelongClassifier | LifelongRegressor):
+    model = ModelStore(path).open()
+    if not isinstance(model, Estimator):
         raise InputError(f"{path} holds a {type(model).__name__}, which does not work on tables")
-    pipeline, files = model.pipeline, model.metadata_.get(TABLES_KEY, {})
-    with interpreting(path):
-        learned = from_plain(tuple[Fingerprint, ...], files.get("learned", ()))
+    pipeline = model.pipeline
     texts = [source for source in pipeline.model.encoder.sources if source.is_text]
-    schema = replace(
+    return model, replace(
         pipeline.schema,
         classes=tuple(pipeline.classes.values) if pipeline.classes else (),
         known_tasks=(*pipeline.tasks.present,),
         known_labels={source.name: source.levels.present[:MOST_LABELS] for source in texts},
     )
-    return model, History(schema, learned)
-
-
-def save_model(model: Any, history: History, path: str | os.PathLike[str]) -> None:
-    model.metadata_[TABLES_KEY] = {"learned": to_plain(history.learned)}
-    model.save(path)
 
 
 def as_setting(names: Sequence[str]) -> str | list[str] | None:
@@ -136,32 +120,35 @@ def new_columns(known: Schema, asked: Sequence[str]) -> list[str]:
     ignored, names = known.named("ignored", "distinct"), list[str]()
     for name in used.lacks(asked):
         if roles.positions(name):
-            raise InputError(f"--add-column {quoted(name)}: that column has another role")
+            raise InputError(
+                Setting("add_columns", name), ": that column has another role", column=name
+            )
         if not Header(names).positions(name):
             names.append(next((ignored[at] for at in Header(ignored).positions(name)), tidy(name)))
     return sorted(names, key=name_order)
 
 
-def add_columns(model: Any, schema: Schema, names: Sequence[str], table: str) -> None:
+def add_columns(model: Estimator, schema: Schema, names: Sequence[str], table: str) -> None:
     """Give the model these columns, of the kinds that the `table` has shown them to be."""
     for name in names:
         if name not in schema.named("number", "date", "category"):
-            raise InputError(f"--add-column {quoted(name)}: {table} has no values in such a column")
+            raise InputError(
+                Setting("add_columns", name),
+                f": {table} has no values in such a column",
+                column=name,
+            )
     for is_category in (False, True):
         if some := [name for name in names if (name in schema.named("category")) == is_category]:
             model.add_columns(some, categorical=is_category)
 
 
-_N_AT_EACH_END = 5
-
-
-def shown_class(model: Any) -> Any:
+def shown_class(model: Estimator) -> Any:
     """Return the `label` for a model's views: of three classes or more, the last."""
     classes = list(getattr(model, "classes_", []))
     return classes[-1] if len(classes) > 2 else None
 
 
-def grouping_of(model: Any) -> Grouping | None:
+def grouping_of(model: Estimator) -> Grouping | None:
     """Return each source's variance, and each group's highest and lowest levels."""
     label, effects = shown_class(model), {}
     for group in model.summary()["groups"]:

@@ -10,18 +10,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from headstart.errors import HeadstartWarning, InputError, RowError
+from headstart._utils.arrays import Bools
+from headstart.errors import HeadstartWarning, InputError, RowError, Setting
+from headstart.predict import LifelongRegressor
 from headstart.predict.distributed import Batches, Census, fit_in_batch
 from headstart.predict.hierarchical.experts import choose_pool, flexible_experts
-from headstart.predict.monitoring.monitor import TableMonitor
+from headstart.predict.ledger import Digest, Ledger
 from headstart.predict.monitoring.records import TableCheck
+from headstart.predict.pipeline import Pipeline
 from headstart.predict.preprocessing.encoder import MAX_COLUMNS
-from headstart.storage.store import ModelStore
 from headstart.tables.classes import OneClassError, class_key, is_binary
 from headstart.tables.dataset import Reading, TableBatch, readings
-from headstart.tables.fingerprints import Fingerprint, digest
 from headstart.tables.loading import NoRowsError, open_for_learning
 from headstart.tables.options import TableOptions
 from headstart.tables.readers.grid import chunk_rows
@@ -31,19 +31,12 @@ from headstart.workflows.progress import Watch, unwatched
 from headstart.workflows.tabular.batches import joined, naming_rows, part
 from headstart.workflows.tabular.learning import (
     LearnOutcome,
-    adjust,
-    check_settings,
-    resumed,
-    unapplied,
+    LearnSettings,
+    Update,
+    identified,
+    only,
+    updating_file,
 )
-from headstart.workflows.tabular.models import (
-    History,
-    add_columns,
-    learn_batch,
-    new_model,
-    save_model,
-)
-from headstart.workflows.tabular.repeats import Repeats, after, batch_hashes, rows_to_skip
 
 _LINES_A_FILE = 2**40  # so that one number names a file and a line in it
 _ANY_CLASSES = ("one class", "another")  # with these, a file is read whatever classes it shows
@@ -51,17 +44,17 @@ _ANY_CLASSES = ("one class", "another")  # with these, a file is read whatever c
 
 @dataclass(frozen=True)
 class Survey:
-    """One file that has rows. The model has already learned the first `n_skipped`."""
+    """One file that has rows. Those that are `kept` are to be learned, by default all."""
 
     path: Path
     schema: Schema
     census: Census
-    fingerprint: Fingerprint
+    n_rows: int
     n_dropped: int
-    n_skipped: int
     columns: list[Reading]
     notes: list[HeadstartWarning]
     row_word: str
+    kept: Bools | None = None
 
 
 def is_pattern(table: str | os.PathLike[str]) -> bool:
@@ -74,14 +67,8 @@ def learn_partitions(
     path: str | os.PathLike[str],
     options: TableOptions,
     engine: InProcess | OnDask,
+    settings: LearnSettings | None = None,
     *,
-    experts: str | Sequence[str] | None = None,
-    seed: int = 0,
-    n_jobs: int | None = None,
-    repeats: Repeats = "refuse",
-    strict: bool = False,
-    add: Sequence[str] = (),
-    max_kept_rows: int | None = None,
     watch: Watch = unwatched,
     on_wait: Callable[[], None] | None = None,
 ) -> LearnOutcome:
@@ -91,57 +78,70 @@ def learn_partitions(
     """
     names = glob.glob(str(table), recursive=True) if is_pattern(table) else [str(table)]  # noqa: PTH207
     files = [Path(name).resolve() for name in sorted(names)]
-    check_settings(seed, n_jobs, max_kept_rows)
     if str(table) == "-":
         raise InputError("a batch cannot read standard input: name files that the workers can see")
     if not files:
         raise InputError(f"no file matches {table}")
     if options.order_by is not None:
-        raise InputError("a batch goes in the order of its files' names: drop --order-by")
-    with ModelStore(path, on_wait=on_wait).transaction(undoable=True):
-        model, history, added = resumed(path, experts, options, add)
+        raise InputError(
+            "a batch goes in the order of its files' names: drop ", Setting("order_by")
+        )
+    with updating_file(path, options, settings or LearnSettings(), on_wait) as update:
         with watch("Checking", len(files)) as advance:
-            surveys = survey_all(files, options, history, repeats, engine, advance, added)
-        fresh, schema = without_repeats(surveys, repeats), joint_schema(surveys)
-        n_learned = sum(survey.fingerprint.n_rows - survey.n_skipped for survey in fresh)
-        is_plain = model is None and _is_plain(schema, options, experts)
+            surveys = survey_all(files, options, update.known, engine, advance)
+        schema, experts = joint_schema(surveys), update.settings.experts
+        is_plain = update.before is None and _is_plain(schema, options, experts)
         if is_plain:
-            options, experts = replace(options, family="gaussian"), experts or "linear"
-        if model is None:
-            model = new_model(schema, options, experts=experts or "all", random_state=seed)
-        census = Census.of(survey.census for survey in fresh)
+            options = replace(options, family="gaussian")
+            update.settings = replace(update.settings, experts=experts or "linear")
+        update.begin(schema, options, str(table))
         options = replace(options, kind=None, classes=())  # the schema has settled these
-        adjust(model, n_jobs, max_kept_rows)
-        add_columns(model, schema, added if fresh else (), str(table))
-        monitor = TableMonitor(model, n_learned, partial(_place, fresh))
-        if is_plain and census.adds_up(schema.named(*LEARNED)):
+        fresh = _screened(update, surveys, options, engine)
+        intake, census = update.intake, Census.of(survey.census for survey in surveys)
+        if is_plain and not intake.n_repeated and census.adds_up(schema.named(*LEARNED)):
+            assert isinstance(update.model, LifelongRegressor)
             readers = [partial(_columns_of, options, schema, survey) for survey in fresh]
             with watch("Learning", None):
-                fit_in_batch(model, schema, census, readers, engine)
-        elif fresh:
-            with watch("Learning", n_learned) as advance:
-                _learn_in_turn(model, fresh, options, schema, engine, monitor, advance)
-        check = _in_own_files(monitor.finish(_name(fresh))) if fresh else None
-        is_refused = strict and check is not None and check.is_far_off
-        if fresh and not is_refused:
-            learned = *(history.learned if history else ()), *(s.fingerprint for s in fresh)
-            save_model(model, History(schema, learned), path)
-    return LearnOutcome(
-        model=monitor.before if is_refused else model,
-        created=history is None,
-        n_learned=0 if is_refused else n_learned,
-        n_dropped=sum(survey.n_dropped for survey in fresh),
-        n_skipped=sum(survey.fingerprint.n_rows for survey in surveys) - n_learned,
-        columns=surveys[0].columns,
-        notes=[
+                fit_in_batch(update.model, schema, census, readers, engine)
+            ledger = replace(
+                intake.ledger, tables=Ledger.start(update.model.pipeline.model.encoder).tables
+            )
+            intake.pipeline = replace(update.model.pipeline, ledger=ledger)
+            intake.n_learned = intake.n_rows
+        elif intake.n_repeated + intake.n_left_out < intake.n_rows:
+            with watch("Learning", intake.n_rows - intake.n_repeated) as advance:
+                _learn_in_turn(update, fresh, options, engine, advance)
+        notes = [
             f"the columns are described from {surveys[0].path.name}",
             *{str(note): note for survey in surveys for note in survey.notes}.values(),
-            *(check.notes if check else ()),
-            *unapplied(n_learned, added, max_kept_rows),
-        ],
-        check=check,
-        is_refused=is_refused,
-    )
+        ]
+        n_dropped = sum(survey.n_dropped for survey in surveys)
+        outcome = update.commit(_name(surveys), surveys[0].columns, notes, n_dropped)
+    return replace(outcome, check=outcome.check and _in_own_files(outcome.check))
+
+
+def _screened(
+    update: Update, surveys: list[Survey], options: TableOptions, engine: InProcess | OnDask
+) -> list[Survey]:
+    """Compare each file with the model, and with the files before it."""
+    schema, n_rows = update.schema, sum(survey.n_rows for survey in surveys)
+    with open_for_learning(surveys[0].path, options, schema, most_features=MAX_COLUMNS) as data:
+        first = data.batch(next(data.chunks()))
+        with data.naming_lines(first.lines):
+            update.expect(first, n_rows, partial(_place, surveys))
+    identify = partial(_identified, update.intake.before, options, schema, update.added)
+    workers = engine if update.before is None else InProcess()  # A fitted model is dear to send.
+    return [
+        replace(survey, kept=update.intake.screen(digest, survey.path.name, n_known))
+        for survey, (digest, n_known) in zip(surveys, workers.map(identify, surveys), strict=True)
+    ]
+
+
+def _identified(
+    pipeline: Pipeline, options: TableOptions, schema: Schema, added: list[str], survey: Survey
+) -> tuple[Digest, int]:
+    with open_for_learning(survey.path, options, schema, most_features=MAX_COLUMNS) as data:
+        return identified(pipeline, data, added)
 
 
 def _name(surveys: list[Survey]) -> str:
@@ -167,15 +167,14 @@ def _is_plain(schema: Schema, options: TableOptions, experts: str | Sequence[str
 
 
 def _learn_in_turn(
-    model: Any,
+    update: Update,
     surveys: list[Survey],
     options: TableOptions,
-    schema: Schema,
     engine: InProcess | OnDask,
-    monitor: TableMonitor,
     advance: Callable[[int], None],
 ) -> None:
     """Learn in batches of one size, so that it does not matter where one file ends."""
+    schema = update.schema
     files = engine.map(partial(_parsed, options, schema), surveys, one_a_worker=True)
     batches = (
         replace(batch, lines=batch.lines + number * _LINES_A_FILE)
@@ -191,8 +190,7 @@ def _learn_in_turn(
             else _cut(batches, size)
         ):
             with naming_rows(batch):
-                learn_batch(model, schema, batch)
-            monitor.add(batch.x, batch.y, batch.weight, batch.lines)
+                update.learn(batch)
             advance(len(batch.y))
     except RowError as error:
         number, error.row = divmod(error.row, _LINES_A_FILE)
@@ -235,52 +233,33 @@ def _columns_of(options: TableOptions, schema: Schema, survey: Survey) -> Batche
 
 def _read(options: TableOptions, schema: Schema, survey: Survey) -> Iterator[TableBatch]:
     with open_for_learning(survey.path, options, schema, most_features=MAX_COLUMNS) as data:
-        yield from map(data.batch, after(data, survey.n_skipped))
+        yield from map(data.batch, only(data, survey.kept))
 
 
 def survey_all(
     files: list[Path],
     options: TableOptions,
-    history: History | None,
-    repeats: Repeats,
+    known: Schema | None,
     engine: InProcess | OnDask,
     advance: Callable[[int], None],
-    added: Sequence[str] = (),
 ) -> list[Survey]:
-    """Check every file. With no `history`, the first that has rows decides how all are read."""
+    """Check every file. With no `known` schema, the first with rows decides how all are read."""
     surveys, n_done = [], 0
-    if history is None:
+    if known is None:
         try:
             first = _first(files, options, engine)
         except OneClassError:
             first = None
         if first is None or (first.schema.classes and len(files) > 1):
             first = _first(files, _with_all_classes(files, options, first, engine), engine)
-        surveys, history, n_done = [first], History(first.schema), files.index(first.path) + 1
+        surveys, known, n_done = [first], first.schema, files.index(first.path) + 1
         advance(n_done)
-    for survey in engine.map(
-        partial(_survey, options, history, repeats, added=added), files[n_done:]
-    ):
+    for survey in engine.map(partial(_survey, options, known), files[n_done:]):
         surveys += [survey] if survey else []
         advance(1)
     if not surveys:
         raise _no_rows()
     return surveys
-
-
-def without_repeats(surveys: list[Survey], repeats: Repeats) -> list[Survey]:
-    """Return the files that have rows to learn. Of those with the same rows, only the first has."""
-    if repeats == "learn":
-        return surveys
-    firsts: dict[str, Survey] = {}
-    for survey in surveys:
-        first = firsts.setdefault(survey.fingerprint.digest, survey)
-        if repeats == "refuse" and first is not survey:
-            raise InputError(
-                f"{survey.path} holds the same rows as {first.path}: "
-                "give --repeats skip to count them once, or --repeats learn to count them twice"
-            )
-    return [survey for survey in firsts.values() if survey.n_skipped < survey.fingerprint.n_rows]
 
 
 def joint_schema(surveys: Sequence[Survey]) -> Schema:
@@ -298,7 +277,7 @@ def joint_schema(surveys: Sequence[Survey]) -> Schema:
 
 def _first(files: list[Path], options: TableOptions, engine: InProcess | OnDask) -> Survey:
     for file in files:
-        if survey := engine.gather([engine.submit(_survey, options, None, "learn", file)])[0]:
+        if survey := engine.gather([engine.submit(_survey, options, None, file)])[0]:
             return survey  # type: ignore[no-any-return]
     raise _no_rows()
 
@@ -329,27 +308,18 @@ def _labels(options: TableOptions, schema: Schema, file: Path) -> list[str]:
         return []
 
 
-def _survey(
-    options: TableOptions,
-    history: History | None,
-    repeats: Repeats,
-    file: Path,
-    added: Sequence[str] = (),
-) -> Survey | None:
-    known, earlier = (history.schema, history.learned) if history else (None, ())
+def _survey(options: TableOptions, known: Schema | None, file: Path) -> Survey | None:
     try:
         with open_for_learning(file, options, known, most_features=MAX_COLUMNS) as data:
-            census, total, used = Census(), 0, data.schema.named(*LEARNED)
+            census, used = Census(), data.schema.named(*LEARNED)
             for batch in data.batches():
                 census.count({name: x for name, x in batch.x.items() if name in used})
-                total += int(batch_hashes(batch).sum())
             return Survey(
                 file,
                 data.schema,
                 census,
-                Fingerprint(file.name, data.n_rows, digest(total)),
+                data.n_rows,
                 data.n_dropped,
-                rows_to_skip(data, earlier, repeats, added),
                 readings(data),
                 data.notes,
                 data.grid.row_word,

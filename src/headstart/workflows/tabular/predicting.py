@@ -17,7 +17,7 @@ from headstart.tables.dataset import Dataset
 from headstart.tables.loading import open_for_predicting
 from headstart.tables.options import FileOptions
 from headstart.workflows.progress import Advance, Watch, unwatched
-from headstart.workflows.tabular.models import open_model
+from headstart.workflows.tabular.models import Estimator, open_model
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Predictions:
     `n_unknown` counts the rows so far whose task the model has never seen.
     """
 
-    model: Any
+    model: Estimator
     data: Dataset
     level: float
     with_rows_seen: bool
@@ -129,11 +129,11 @@ def predict_file(
 ) -> Iterator[Predictions]:
     """Check all of `table`, then yield its predictions from the model at `path`."""
     check_levels(level, quantiles)
-    model, history = open_model(path)
-    if quantiles and history.schema.classes:
+    model, schema = open_model(path)
+    if quantiles and schema.classes:
         raise InputError(f"--quantiles is for a target of numbers, and {path} predicts classes")
     with ExitStack() as stack:
         with watch("Checking", None) as advance:
-            opening = open_for_predicting(table, options, history.schema, advance=advance)
+            opening = open_for_predicting(table, options, schema, advance=advance)
             data = stack.enter_context(opening)
         yield Predictions(model, data, level, with_rows_seen, quantiles, with_shares)
