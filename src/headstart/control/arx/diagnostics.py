@@ -81,9 +81,12 @@ def shows_memory(task: Task, log: EpisodeLog) -> bool:
     present, changes = np.hstack([applied[steps], products]), x[steps + 1] - x[steps]
     memory = _added_share(now, present, past, changes)
     if memory > _MEMORY:
+        # Products that were left out may explain as much, one for one, as those that were tried.
+        n_left_out = signals.shape[1] * (signals.shape[1] + 1) // 2 - products.shape[1]
+        if not n_left_out:
+            return True
         curvature = _added_share(now, np.hstack([applied[steps], past]), products, changes)
-        n_products = signals.shape[1] * (signals.shape[1] + 1) / 2  # of which some were tried
-        return bool(memory > curvature * n_products / products.shape[1])
+        return bool(memory > curvature * n_left_out / products.shape[1])
     moves, costs = applied[steps] - log.lagged(applied, 1), log.costs[steps, None]
     state = np.hstack([now, products, x[steps + 1] ** 2])
     return (
