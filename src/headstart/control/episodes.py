@@ -32,7 +32,8 @@ class Episode:
     costs : (n_steps,)
         Lower is better: pass minus the rewards. Leave it out if the task has a cost function.
     diverged : bool
-        The plant ran away. Nothing is fitted to the episode, and the policy retreats.
+        The plant ran away. Nothing is fitted to the episode, which alone may hold NaN or infinity,
+        and the policy retreats.
     terminated : bool
         The task itself ended, so no cost follows the last step. A time limit is not a termination.
     gains, noise : arrays or None

@@ -146,11 +146,14 @@ class Learner(PickledAsState):
         safe_gains : (n_actions, n_features), default zeros
             Gains within the limits that you trust to keep it stable. A policy retreats to them.
         descriptors : (n_descriptors,), optional
-            Numbers that describe it, in any units. Tasks that have them have the same number.
+            Numbers that describe it, in any units: pass logarithms of sizes that vary by factors.
+            They are ignored if they prove misleading. Tasks that have them have the same number,
+            which times the number of gains is at most 4,096.
         noise : float or (n_actions,), optional
             Its own exploration, in place of the learner's. With 0, `ask` varies the gains instead.
         action_limits : (low, high), optional
-            What its policies' `act` clips to.
+            What its policies' `act` clips to. With noise, record `policy.sample` and apply
+            `policy.clip` of it. Without, either may be recorded.
         weight : float
             How much it counts in what the tasks share.
         cost : callable, optional
@@ -158,12 +161,15 @@ class Learner(PickledAsState):
             actions, and returns each step's cost or their total. It replaces `Episode.costs`. A
             file holds no code, so give it to `change_task` again after loading.
         feature_limits : (low, high), optional
-            The range in which each feature should stay. Ends may be infinite.
+            The range in which each feature should stay, with the logged loads and noise. Ends may
+            be infinite.
         overshoot : float or (n_features,), optional
-            How far a feature may swing past 0, as a share of its value at an episode's start.
-            Infinity leaves a feature free.
+            How far a feature may swing past 0, as a share of its value at an episode's start,
+            without loads or noise. Infinity leaves a feature free.
         max_sensitivity : float, default 2.5
-            The robustness margin: the largest peak of the sensitivity function, Ms.
+            The robustness margin: the largest peak of the sensitivity function, Ms. The default
+            leaves a gain margin of 1.67 and a phase margin of 23 degrees. Use 1.4 to 2 for a
+            process that changes.
         """
         name, shape = task_name(task), (self.n_actions, self.n_features)
         safe_gains = np.zeros(shape) if safe_gains is None else safe_gains
@@ -232,6 +238,10 @@ class Learner(PickledAsState):
 
         A diverged episode sends the policy halfway to the safe gains, unless it has since moved
         well away from the one that ran. The other episodes of that policy are dropped.
+
+        A round takes one step, so pass a long log a few episodes at a time. The critic pools short
+        episodes until it has enough steps: 40 for two features and one action, 208 for six and
+        three. A lagged model keeps the last 6,000 steps, or four episodes if that is more.
 
         Parameters
         ----------
@@ -418,10 +428,12 @@ class PolicyLearner(Learner):
     Parameters
     ----------
     n_features, n_actions : int
-        Features are whatever you compute from the plant's state.
+        Features are whatever you compute from the plant's state. There may be 64 features and
+        actions together, and 256 gains.
     noise : float or (n_actions,), default 0.3 * action_scale
         The standard deviation of the exploration, in the actions' units. With 0, which is the
         default for "scores", `ask` varies the gains from one episode to the next instead.
+        It should move the plant more than the plant's own disturbances do.
     method : str, Published or FrozenBasis
         "default" learns from whole episodes, by a critic or a lagged model as each task's data
         call for. "scores" learns from one number an episode. Both start a task from what the
@@ -430,10 +442,10 @@ class PolicyLearner(Learner):
     rank : int, optional
         The shared basis's columns. The default is half the number of gains, up to 4.
     memory : float in (0, 1], optional
-        The share of a task's evidence that survives each of its rounds. Set it for plants that
+        The share of a task's evidence that survives each of its rounds. Try 0.8 for plants that
         drift. The default starts at 0.9 and tends to 1.
     feature_scale, action_scale : float or one for each
-        Typical sizes. The published method needs them; the default measures its own.
+        Typical sizes. The published method needs them; the default takes only its noise from them.
     random_state : int, optional
         Seeds the policies' exploration.
     feature_names, action_names : list of str, optional
@@ -548,6 +560,7 @@ class PolicyLearner(Learner):
         **terms
             Any of `add_task`'s keywords. Those left out stay as they are, and None lifts a limit.
             A new `cost` drops the measured costs, which no longer compare with those to come.
+            New `action_limits` drop the log. A new margin or limit is sought on the log at once.
         """
         if unknown := terms.keys() - Terms.__annotations__.keys():
             raise TypeError(f"change_task() got an unexpected keyword argument {min(unknown)!r}")

@@ -20,7 +20,8 @@ TOLERANCE = 1e-9  # on each row, in the units in which the user wrote it
 class Folds:
     """The term weights @ |directions @ gains - offsets|, with weights >= 0.
 
-    A row with n such absolute values stands for 2^n linear rows.
+    A row with n such absolute values stands for 2^n linear rows. The projection gives each one a
+    variable, and stays an exact, strictly convex quadratic program.
     """
 
     weights: Floats
