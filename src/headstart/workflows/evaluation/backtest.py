@@ -53,7 +53,7 @@ def backtest(
     """Backtest a fresh copy of `model`, whose settings name their columns."""
     metric = BRIER if classes else MAE if model.family == "robust" else RMSE
     terms = Terms("", classes, None, metric, getattr(model, "exposure", None))
-    panel = Panel.of(terms.counting(table))
+    panel = Panel.of(terms.counting(table), model.strict)
     horizon = panel.default_horizon() if horizon is None else count(horizon, "the horizon")
     cutoffs, run = panel.cutoffs(horizon), _Run(clone(model), panel, terms, advance)
     with warnings.catch_warnings():

@@ -34,13 +34,13 @@ class Panel:
     clock: Clock
 
     @classmethod
-    def of(cls, table: TableBatch) -> Self:
+    def of(cls, table: TableBatch, strict: bool) -> Self:
         assert table.x.schema is not None
         column = table.x.schema.time
         assert column is not None
         with naming_rows(table):
             stamps = column.stamps([table.x[name] for name in column.names])
-            column = replace(column, span=None).meet(stamps)
+            column = replace(column, span=None).meet(stamps, strict=strict)
         codes, labels = as_labels(table.tasks)
         # Tasks are numbered by name, so that the order of the rows changes nothing.
         names, ranks = np.unique(np.array(labels, str), return_inverse=True)
