@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headstart.tables.dtypes import MISSING
-from headstart.tables.fingerprints import row_hashes
+from headstart.tables.fingerprints import _row_hashes
 from headstart.tables.names import unescaped
 from headstart.tables.readers import grid
 from headstart.tables.writers import write_table
@@ -82,7 +82,7 @@ def test_a_table_survives_the_round_trip(tmp_path_factory, write, rows, chunk_ro
 def test_row_hashes_are_part_of_the_model_format():
     frame = pl.DataFrame({"shop": ["7", "7"], "x": [1.5, None], "label": [None, "é"]})
     columns = {column.name: column.to_numpy() for column in frame}
-    assert row_hashes(columns).tolist() == [14497158359420072296, 16246393746876640640]
+    assert _row_hashes(columns).tolist() == [14497158359420072296, 16246393746876640640]
 
     typed = {**dict(reversed(columns.items())), "shop": pl.Series([7, 7]).to_numpy()}
-    assert row_hashes(typed).tolist() == row_hashes(columns).tolist()
+    assert _row_hashes(typed).tolist() == _row_hashes(columns).tolist()

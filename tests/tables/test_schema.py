@@ -221,6 +221,18 @@ def test_columns_beside_the_periods_describe_their_tasks(tmp_path, headers):
     }
 
 
+@pytest.mark.parametrize("command", ["learn --model=model", "evaluate"])
+def test_a_mistyped_year_is_named_by_its_line(tmp_path, monkeypatch, capsys, command):
+    monkeypatch.chdir(tmp_path)
+    table = shops()
+    table.loc[11, "day"] = "2204-01-04"
+    table.to_csv("sales.csv", index=False)
+    line = f"{command} sales.csv --task=shop --target=sales --time=day --experts=linear".split()
+    assert main(line) == 1
+    assert "line 13" in capsys.readouterr().err
+    assert main([*line, "--no-strict"]) == 0
+
+
 def test_thirteen_periods_have_their_season():
     times = [100 * year + period for year in (2022, 2023, 2024) for period in range(1, 14)]
     model = new(None, time="t").fit({"t": times}, [100 + 10 * (t % 100 == 1) for t in times])

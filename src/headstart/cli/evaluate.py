@@ -29,6 +29,7 @@ def evaluate(
     reading: TableFlags = NO_TABLE_FLAGS,
     report: Path | None = None,
     horizon: int | None = None,
+    strict: bool = True,
     method: str = "default",
     experts: str | None = None,
     seeds: int | None = None,
@@ -49,11 +50,13 @@ def evaluate(
     Parameters
     ----------
     table
-        CSV, TSV, xlsx, Parquet, JSON Lines or MATLAB, compressed or not; - for standard input.
+        CSV, xlsx, Parquet, JSON, Stata, SPSS, SAS or MATLAB; - for standard input.
     report
         An HTML file to write, with the answer and its pictures.
     horizon
         With --time: the most steps ahead. Default: a quarter of the times, and at most 8.
+    strict
+        With --time: refuse a lone time far from all others, as a mistyped year.
     method
         A published method in place of the default: ewa-ll, ewa-ll-randomised, ewa-ll-monte-carlo,
         dictionary, dictionary-metropolis, ewa-tl or ella.
@@ -87,6 +90,7 @@ def evaluate(
             seed=seed,
             n_seeds=seeds,
             horizon=horizon,
+            strict=strict,
             n_jobs=jobs,
             watch=progress,
             mapper=engine.map,

@@ -106,6 +106,7 @@ def evaluate_file(
     seed: int = 0,
     n_seeds: int | None = None,
     horizon: int | None = None,
+    strict: bool = True,
     n_jobs: int | None = None,
     mapper: Mapper = map,
     watch: Watch = unwatched,
@@ -139,7 +140,7 @@ def evaluate_file(
         stack.enter_context(data.naming_lines())
         if data.times:
             with watch("Forecasting", data.n_rows) as advance:
-                return backtest_file(model, data, horizon, advance)
+                return backtest_file(model.set_params(strict=strict), data, horizon, advance)
         if method != DEFAULT:  # these are linear in the features, under squared error or log loss
             model.set_params(
                 experts="linear", **{} if data.schema.classes else {"family": "gaussian"}
