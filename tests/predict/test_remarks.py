@@ -41,7 +41,7 @@ def test_rounded_ids_are_refused(kind):
 
 
 def test_a_new_column_gets_a_warning_only_where_it_is_learned():
-    model, wider = new().fit(X, Y), X.assign(rain=1.5)
+    model, wider = new().fit(X, Y), X.assign(rain=1.5, price=X.price + 0.01)
     model.predict(wider)
     assert only_warning(model.partial_fit, wider, Y).column == "rain"
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from headstart import LifelongRegressor, load
 from headstart.cli import main
 from headstart.errors import AmbiguityError, ColumnWarning, InputError
-from headstart.tables.binding import bind, infer_schema
+from headstart.tables.binding import bind, infer_schema, updated
 from headstart.tables.frames import read_frame
 from headstart.tables.keys import TaskKey
 from tests.tables.helpers import read, save
@@ -133,6 +133,7 @@ def test_distinct_text_is_learned_once_it_repeats():
     model = new().fit(x, y)
     assert "product" not in model.summary()["columns"]
     model.predict(x.drop(columns="product"))
+    assert updated(model.pipeline.schema, read_frame(x), y.to_numpy())[1] == []  # sent again
     x, y = split(shops(20, seed=1))
     x["product"] = ["item 0", "item 1"] * 60
     with pytest.warns(ColumnWarning):
