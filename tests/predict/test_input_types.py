@@ -78,7 +78,8 @@ def test_a_categorical_target_keeps_its_type():
 
 def test_true_is_the_class_1():
     x, y = staircase()
-    model = LifelongClassifier("task", experts="linear").partial_fit(x, y > 90, classes=[0, 1])
+    model = LifelongClassifier("task", experts="linear", repeats="learn")
+    model.partial_fit(x, y > 90, classes=[0, 1])
     assert model.partial_fit(x, (y > 90).astype(object)).predict(rows([0, 19])).tolist() == [0, 1]
 
 

@@ -187,7 +187,7 @@ def test_a_zone_that_the_computer_lacks_is_an_error(monkeypatch):
 
 
 def days(start, n_days, n_shops=10):
-    return np.tile(np.datetime64(start) + np.arange(n_days), n_shops)
+    return np.tile(np.datetime64(start) + np.arange(n_days).astype("m8[D]"), n_shops)
 
 
 def meeting(*tables, name="t"):

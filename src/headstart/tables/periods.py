@@ -168,45 +168,54 @@ class PeriodCode:
         return np.asarray(codes / self.base if self.is_decimal else codes)
 
     def _seconds(self, years: Ints, periods: Ints) -> Floats:
-        within = np.clip(years, 1000, 9999)
-        january = (within - 1970).astype("M8[Y]")
+        january = 12 * (np.clip(years, 1000, 9999) - 1970)
         clock: Floats | Ints = np.zeros(len(years))
         if self.unit == "months":
-            days = (january.astype("M8[M]") + (periods - 1) * (12 // self.per_year)).astype("M8[D]")
-        elif self.unit == "week":  # week 1 holds the 4th of January, and 1970 began on a Thursday
-            fourth = january.astype("M8[D]") + 3
-            days = fourth - (fourth.astype(np.int64) + 3) % 7 + 7 * (periods - 1)
+            days = _first_days(january + (periods - 1) * (12 // self.per_year))
+        elif self.unit == "week":  # week 1 holds the 4th of January
+            days = _mondays(_first_days(january) + 3) + 7 * (periods - 1)
         elif self.unit == "day of year":
-            days = january.astype("M8[D]") + (periods - 1)
+            days = _first_days(january) + periods - 1
         else:
             month, day, hour, minute, second = (
                 periods * (10**10 // self.base) // 10**k % 100 for k in (8, 6, 4, 2, 0)
             )
-            days = (january.astype("M8[M]") + (month - 1)).astype("M8[D]") + (day - 1)
+            days = _first_days(january + month - 1) + day - 1
             clock = 3600 * hour + 60 * minute + second
             periods = np.where(clock == _DAY, periods - 24 * self.base // 10**6, periods)
-        seconds = days.astype(np.int64) * _DAY
+        seconds = days * _DAY
         # A day or a week that does not exist has run over into another. Hour 24 is meant to.
         same = self._codes(seconds + clock * (clock != _DAY)) == years * self.base + periods
         return np.where(same, seconds + clock, np.nan)
 
     def _codes(self, seconds: Floats) -> Ints:
-        days = (seconds // _DAY).astype(np.int64).astype("M8[D]")
+        days = (seconds // _DAY).astype(np.int64)
         if self.unit == "week":
-            days = days - (days.astype(np.int64) + 3) % 7 + 3  # its Thursday gives a week its year
-        january, first = days.astype("M8[Y]"), days.astype("M8[M]")
-        month, day = (first - january).astype(np.int64), (days - january).astype(np.int64)
+            days = _mondays(days) + 3  # its Thursday gives a week its year
+        months = days.astype("M8[D]").astype("M8[M]").astype(np.int64)
+        year, month = np.divmod(months, 12)
+        day = days - _first_days(12 * year)
         if self.unit == "months":
             periods = month // (12 // self.per_year) + 1
         elif self.unit == "day":
             clock = np.round(seconds % _DAY).astype(np.int64)
-            digits = (month + 1) * 100 + (days - first).astype(np.int64) + 1
+            digits = (month + 1) * 100 + days - _first_days(months) + 1
             for part in clock // 3600, clock // 60 % 60, clock % 60:
                 digits = digits * 100 + part
             periods = digits // (10**10 // self.base)
         else:
             periods = (day // 7 if self.unit == "week" else day) + 1
-        return np.asarray((january.astype(np.int64) + 1970) * self.base + periods)
+        return np.asarray((year + 1970) * self.base + periods)
+
+
+def _first_days(months: Ints) -> Ints:
+    """Both are counted from January 1970."""
+    return months.astype("M8[M]").astype("M8[D]").astype(np.int64)
+
+
+def _mondays(days: Ints) -> Ints:
+    """1970 began on a Thursday."""
+    return days - (days + 3) % 7
 
 
 def _unsettled(name: str, readings: tuple[str, str]) -> AmbiguousDatesError:

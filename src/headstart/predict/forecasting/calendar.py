@@ -126,8 +126,8 @@ class Clock:
         """Return the seconds to the same day of a later month, or to its last."""
         days = (local // DAY).astype(np.int64).astype("datetime64[D]")
         month = days.astype("datetime64[M]")
-        later = month + np.round(months).astype(np.int64)
-        last = (later + 1).astype("datetime64[D]") - 1
+        later = month + np.round(months).astype(np.int64).astype("timedelta64[M]")
+        last = (later + np.timedelta64(1, "M")).astype("datetime64[D]") - np.timedelta64(1, "D")
         same = later.astype("datetime64[D]") + (days - month)
         moved = last if self.month_ends else np.minimum(same, last)
         return np.asarray((moved - days).astype(float) * DAY)

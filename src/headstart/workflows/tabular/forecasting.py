@@ -62,7 +62,11 @@ def forecast_file(
     needed = model.time_summary()["future_columns"]
     settings = {} if schema.classes else {"level": level}
     pipeline = model.pipeline
-    slip = slip_note(pipeline.model, pipeline.column_names, pipeline.tasks.labels) if needed else ""
+    slip = (
+        slip_note(pipeline.forecaster[0], pipeline.column_names, pipeline.tasks.labels)
+        if needed
+        else ""
+    )
     if future is not None:
         try:
             return _with_future(model, horizon, future, options, schema, needed, settings)
