@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from headstart import LifelongClassifier, LifelongRegressor
-from headstart.predict.hierarchical.renewal import renewed
+from headstart.predict.hierarchical.training import refitted
 
 KINDS = {
     "default": (LifelongRegressor, {}, lambda y, rng: y),
@@ -68,7 +68,9 @@ def forgetting_cost():
     new().fit(*sales(100, range(20))).forget(0)  # compiles
     model, table = new(), sales(100_000, range(20))
     fit = cpu_seconds(lambda: model.fit(*table))
-    refit = cpu_seconds(lambda: renewed(model.pipeline.model.state, 1), 2)
+    refit = cpu_seconds(
+        lambda: refitted(model.pipeline.model.shared, model.pipeline.model.tasks, 1), 2
+    )
     forget = cpu_seconds(lambda: copy.copy(model).forget(range(0, 100_000, 1000)), 2)
     print(f"forget {forget:.2f} s, a scheduled refit {refit:.2f} s, fit {fit:.1f} s")
 
@@ -94,7 +96,7 @@ def ceiling():
             model.partial_fit(x.iloc[part], y[part])
         low, high = model.predict_interval(later[0])
         print(
-            f"ceiling {most:,}: {model.pipeline.model.state.sample.size:,} rows kept, "
+            f"ceiling {most:,}: {model.pipeline.model.tasks.sample.size:,} rows kept, "
             f"{len(pickle.dumps(model)) / 1e6:.0f} MB, RMSE {error(model, *later):.4f}, "
             f"coverage {np.mean((low <= later[1]) & (later[1] <= high)):.3f}"
         )

@@ -150,7 +150,7 @@ def test_the_commands_read_a_column_that_python_added(command):
 
 def test_a_ceiling_holds_until_another_is_given(command):
     teach(command, "--ignore day --max-kept-rows 1000", n_weeks=2, n_tasks=400)
-    assert 0 < load("m").pipeline.model.state.sample.size <= 1000
+    assert 0 < load("m").pipeline.model.tasks.sample.size <= 1000
     assert "--max-kept-rows" in command(f"learn {week(2)} --model m --max-kept-rows 0", 1).err
     assert (
         "time column" in command(f"learn week2.csv {START}2 --time day --max-kept-rows 5000", 1).err

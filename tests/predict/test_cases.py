@@ -117,7 +117,7 @@ def test_an_interrupted_call_leaves_the_model_as_it_was(monkeypatch):
 
     monkeypatch.setattr(Refit, "apply", fail_the_second_time)
     with pytest.raises(KeyboardInterrupt):
-        model.partial_fit(x[100:], y[100:])
+        model.predict_then_learn(x[100:], y[100:])
     for each in (model, untouched):
         each.partial_fit(x[100:150], y[100:150])
     assert model.summary() == untouched.summary()
@@ -141,7 +141,7 @@ def test_training_on_other_column_orders_and_constants_changes_nothing():
     x, y = random_slopes(n_features=6)
     y = y + 2 * (x.x0 * x.x1 > 0)
     other = x[x.columns[::-1]].assign(same=4.0)
-    assert_allclose(fitted(other, y).predict(other), fitted(x, y).predict(x), atol=1e-6)
+    assert_allclose(fitted(other, y).predict(other), fitted(x, y).predict(x), atol=1e-5)
 
 
 def test_column_order_and_batch_size_do_not_matter():

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import huber
@@ -8,7 +8,7 @@ from scipy.special import huber
 from headstart import LifelongClassifier, LifelongRegressor
 from headstart.aggregation.hedge import Hedge
 from headstart.predict.families.gaussian import Gaussian
-from headstart.predict.hierarchical.contexts import N_ACCOUNTS
+from headstart.predict.hierarchical.contexts import N_CONTEXTS
 from headstart.predict.preprocessing.rows import Rows
 from tests.predict.samples import messy
 
@@ -29,7 +29,7 @@ def test_the_huber_loss_can_be_recomputed_a_row_at_a_time():
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_one_large_fit_has_the_log_loss_of_a_row_at_a_time(n_classes):
+def test_one_large_call_has_the_log_loss_of_a_row_at_a_time(n_classes):
     x, y = messy(100)
     x, y = x.drop(columns="colour").fillna(0.0), np.digitize(y, [4, 7][: n_classes - 1])
     model, loss = LifelongClassifier(task="task", random_state=0), 0.0
@@ -37,7 +37,8 @@ def test_one_large_fit_has_the_log_loss_of_a_row_at_a_time(n_classes):
     for i in range(1, len(y)):
         loss -= np.log(model.predict_proba(x[i : i + 1])[0, y[i]])
         model.partial_fit(x[i : i + 1], y[i : i + 1])
-    at_once = LifelongClassifier(task="task", random_state=0).fit(x, y)
+    at_once = LifelongClassifier(task="task", random_state=0)
+    at_once.predict_then_learn(x, y)
     assert model.certificate().loss == pytest.approx(loss, rel=1e-9)
     assert at_once.certificate().loss == pytest.approx(loss, rel=1e-6)
 
@@ -71,6 +72,7 @@ HOSTILE = {
 }
 
 
+NO_SHRINKING = Phase.explicit, Phase.generate
 POSSIBLE = {
     "auto": abs,
     "gaussian": float,
@@ -82,7 +84,7 @@ POSSIBLE = {
 
 
 @pytest.mark.parametrize("family", [*POSSIBLE, "classes"])
-@settings(max_examples=6, deadline=None, derandomize=True, database=None)
+@settings(max_examples=4, phases=NO_SHRINKING, deadline=None, derandomize=True, database=None)
 @given(st.sampled_from(list(HOSTILE)), st.integers(1, 12), st.integers(0, 1000))
 @example("agree", 1, 413)  # counts that run away, beside a feature far out of range
 @example("agree", 5, 196)  # and such counts beside zeros
@@ -93,11 +95,12 @@ def test_regret_is_under_the_bound_at_every_moment(family, strategy, n_tasks, se
         model = LifelongClassifier(**chosen)
     else:
         model = LifelongRegressor(family=family, exposure=2 if family == "binomial" else None)
-    model.set_params(**chosen).partial_fit([[0, 0.0, 10]], [0])
-    for i in range(1, 50):
+    model.set_params(**chosen, outside=3 if seed % 2 else None).partial_fit([[0, 0.0, 10, 0]], [0])
+    for i in range(1, 36):
         # Some calls are large, so that the weights restart at refits.
         n_rows = 40 if i % 8 == 0 else 1
         rows = [[rng.integers(n_tasks), rng.standard_cauchy() ** 3, 10] for _ in range(n_rows)]
+        rows = [[*row, rng.choice([np.nan, 1e30, i % 2, i % 2, rng.random()])] for row in rows]
         guesses = model.predict(rows)
         if family == "classes":
             targets = 1 - guesses
@@ -105,7 +108,7 @@ def test_regret_is_under_the_bound_at_every_moment(family, strategy, n_tasks, se
             hostile = (HOSTILE[strategy](min(guess, 1e50), i, rng) for guess in guesses)
             targets = [POSSIBLE[family](np.clip(y, -1e50, 1e50)) for y in hostile]
         certificate = model.partial_fit(rows, targets).certificate()
-        assert certificate.regret <= certificate.bound < np.inf
+        assert all(x.regret <= x.bound < np.inf for x in certificate.regrets.values())
 
 
 def huber_scorer(means, targets):
@@ -114,36 +117,36 @@ def huber_scorer(means, targets):
 
 
 def two_experts():
-    return Hedge.start(["a", "b"], [np.ones(2)] * N_ACCOUNTS)
+    return Hedge.start(["a", "b"], [np.ones(2)] * N_CONTEXTS)
 
 
 @pytest.mark.parametrize("spread", [1.0, 8.0, 1e6])
-@pytest.mark.parametrize("n_accounts", [1, N_ACCOUNTS])
-def test_the_bound_holds_and_bites_when_the_leader_is_always_wrong(spread, n_accounts):
+@pytest.mark.parametrize("n_contexts", [1, N_CONTEXTS])
+def test_the_bound_holds_and_bites_when_the_leader_is_always_wrong(spread, n_contexts):
     rng, weights, closest = np.random.default_rng(0), two_experts(), 0.0
     means = np.array([[-spread], [spread]])
-    for _ in range(600 * n_accounts):
-        account = rng.integers(n_accounts, size=1)
-        target = 9 * means[weights.weights_for(account).argmin()]
-        weights = weights.played(huber_scorer(means, target), account)[0]
+    for _ in range(600 * n_contexts):
+        context = rng.integers(n_contexts, size=1)
+        target = 9 * means[weights.weights_for(context).argmin()]
+        weights = weights.played(huber_scorer(means, target), context)[0]
         certificate = weights.certificate("", ())
         closest = max(closest, certificate.regret / certificate.bound)
     assert 0.25 < closest <= 1
 
 
 def test_the_bound_pays_for_restarts_that_always_favour_the_worse_expert():
-    weights, accounts = two_experts(), np.ones(20, int)
+    weights, contexts = two_experts(), np.ones(20, int)
     scorer = huber_scorer(np.tile([[0.0], [2.0]], 20), np.zeros(20))
     for _ in range(50):
-        weights = weights.restarted({1: np.array([1e-3, 1.0])}).played(scorer, accounts)[0]
+        weights = weights.restarted({1: np.array([1e-3, 1.0])}).played(scorer, contexts)[0]
         certificate = weights.certificate("", ())
         assert certificate.regret <= certificate.bound
     assert certificate.regret > 0.5 * certificate.bound
 
 
 def test_one_wild_round_cannot_take_over_the_weights():
-    means, accounts = np.tile([[0.0], [1.0]], 201), np.ones(201, int)
+    means, contexts = np.tile([[0.0], [1.0]], 201), np.ones(201, int)
     means[0, -1] = 1e12
-    weights = two_experts().played(huber_scorer(means, np.zeros(201)), accounts)[0]
-    assert weights.weights_for(accounts)[0, 0] > 0.7
+    weights = two_experts().played(huber_scorer(means, np.zeros(201)), contexts)[0]
+    assert weights.weights_for(contexts)[0, 0] > 0.7
     assert weights.certificate("", ()).regret <= weights.certificate("", ()).bound

@@ -12,7 +12,6 @@ from headstart.errors import InputError
 from headstart.predict.families.base import Belief
 from headstart.predict.families.count import Count
 from headstart.predict.hierarchical.contexts import UNLIKE
-from headstart.predict.hierarchical.serving import consult
 from tests.predict.samples import coverage, fitted, rmse, rows, shops_and_mean
 
 TARGETS = {
@@ -89,8 +88,7 @@ def test_ratings_are_not_taken_for_counts():
 def test_a_late_negative_target_is_learned_and_no_row_is_lost():
     x, y, _ = simulated("count", n_tasks=40)
     model = fitted(x, y)
-    with pytest.warns(UserWarning, match="changes from 'count' to 'gaussian'"):
-        model.partial_fit(rows(["refunds"] * 4), [-9, -10, -11, -10])
+    model.set_params(strict=False).partial_fit(rows(["refunds"] * 4), [-9, -10, -11, -10])
     assert model.predict(rows("refunds"))[0] < -5
     plain = fitted(x, y, family="gaussian").predict(x)
     assert rmse(model.predict(x), y) < 1.05 * rmse(plain, y)
@@ -225,7 +223,7 @@ def test_large_counts_do_not_make_a_task_unlike_the_others():
     x = rows(task, rng.normal(size=1200))
     model = fitted(x, rng.poisson(np.geomspace(10, 1e4, 60)[task] * rng.gamma(20, 0.05, 1200)))
     learned = model.pipeline
-    accounts = consult(learned.model.state, learned.rows(learned.frame(x)), 1).accounts
+    accounts = learned.model.predict(learned.rows(learned.frame(x)), 1).opinions.contexts
     assert np.mean(accounts == UNLIKE) == 0
 
 

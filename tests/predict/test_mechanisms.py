@@ -80,8 +80,8 @@ def test_an_expert_and_a_family_can_come_from_outside(monkeypatch, tmp_path):
 def test_a_known_task_is_served_by_trees_that_never_saw_it():
     x, y = random_slopes(n_tasks=40, spread=0.1)
     y += 2 * (x.x0 * x.x1 > 0)
-    state = fitted(x, y, experts=["trees"]).pipeline.model.state
-    output, asked = state.outputs[0], x[x.task == 5]
+    state = fitted(x, y, experts=["trees"]).pipeline.model.shared
+    output, asked = state.variants[0].outputs[0], x[x.task == 5]
     forests = output.flexible.features.forests
 
     def predictions(spoiled):
@@ -90,7 +90,7 @@ def test_a_known_task_is_served_by_trees_that_never_saw_it():
         features = replace(output.flexible.features, forests=replace(forests, leaves=leaves))
         model = fitted(x, y, experts=["trees"])
         own = replace(output, flexible=replace(output.flexible, features=features))
-        model.pipeline.model.state.outputs[0] = own
+        model.pipeline.model.shared.variants[0].outputs[0] = own
         return model.predict(asked), model.predict(asked.assign(task="new"))
 
     plain, others = predictions([]), predictions(np.arange(N_FOLDS) != 5 % N_FOLDS)
@@ -132,7 +132,7 @@ def test_learning_alone_starts_with_less_weight_and_pooling_with_none_for_an_odd
     x, y = random_slopes(spread=0.0)
     model.fit(x, y).partial_fit(x[:1].assign(task="odd"), y[:1] + 50)
     served = model.predict_then_learn(x[:1].assign(task="odd"), y[:1] + 50)[0]
-    state = model.pipeline.model.state
+    state = model.pipeline.model.shared
     assert state.weights.weights_for(np.zeros(1, int))[0, state.experts.index("pooled")] < 1e-6
     assert served[0] > y[0] + 10
 

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import huber
 
 from headstart import LifelongClassifier, load
 from headstart.aggregation.hedge import Hedge
 from headstart.predict.hierarchical import model as loop
-from headstart.predict.hierarchical import resting
-from headstart.predict.hierarchical.contexts import N_ACCOUNTS
+from headstart.predict.hierarchical import selection
+from headstart.predict.hierarchical.contexts import N_CONTEXTS
 from tests.predict.samples import fitted, random_slopes, rmse
 from tests.predict.test_certificate import huber_scorer
 
@@ -25,13 +26,16 @@ def awake(model):
 def test_needless_experts_rest_at_no_cost_in_accuracy(table, monkeypatch, tmp_path):
     x, y, asked, truth = table
     model = fitted(x, y)
-    monkeypatch.setattr(resting, "LEAST_ROWS", np.inf)
+    monkeypatch.setattr(selection, "RESTING_ROWS", np.inf)
     whole = fitted(x, y)
     assert {"diagonal", "no_transfer"} <= awake(model)
     assert len(awake(model)) <= 4
-    assert len(awake(whole)) == 11
+    assert awake(whole) == whole.expert_weights().keys()
     assert rmse(model.predict(asked), truth) < 1.003 * rmse(whole.predict(asked), truth)
-    assert "rested" in model.certificate().notes[-1]
+    certificate = model.certificate()
+    rounds = {name: each.n_rounds for name, each in certificate.regrets.items()}
+    assert rounds["diagonal"] == certificate.n_rounds > rounds.get("trees", 0)
+    assert "trees" not in certificate.expert_losses
     assert_allclose(
         *(each.shared_basis(expert="full")["spread"] for each in (model, whole)), rtol=0.1
     )
@@ -58,7 +62,7 @@ def test_trees_that_rest_within_a_large_table_serve_all_its_tasks_afterwards():
 
 @pytest.mark.parametrize("family", ["count", "positive", "classes"])
 def test_experts_rest_in_every_kind_of_family(family, monkeypatch):
-    monkeypatch.setattr(resting, "LEAST_ROWS", 1000)
+    monkeypatch.setattr(selection, "RESTING_ROWS", 1000)
     (x, y), rng = random_slopes(n_tasks=400, spread=0.3), np.random.default_rng(0)
     if family == "classes":
         model = LifelongClassifier(task="task", random_state=0).fit(x, np.digitize(y, [0, 2]))
@@ -73,13 +77,13 @@ def test_experts_rest_in_every_kind_of_family(family, monkeypatch):
 
 
 def test_a_table_in_hand_is_refitted_only_a_few_times(table, monkeypatch):
-    sizes, renewed = [], loop.renewed
+    sizes, refitted = [], loop.refitted
 
     def counted(state, *arguments, **settings):
-        sizes.append(state.n_rows)
-        return renewed(state, *arguments, **settings)
+        sizes.append(state.schedule.n_rows)
+        return refitted(state, *arguments, **settings)
 
-    monkeypatch.setattr(loop, "renewed", counted)
+    monkeypatch.setattr(loop, "refitted", counted)
     fitted(*table[:2])
     assert len(sizes) <= 6
     assert sizes[-1] == len(table[1])
@@ -87,19 +91,21 @@ def test_a_table_in_hand_is_refitted_only_a_few_times(table, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_bound_holds_against_every_expert_whichever_rest(seed):
-    """A resting expert's loss is the served one's, and the leader is always wrong."""
+    """The leader is always wrong. Some experts rest for a while, and others abstain at times."""
     rng, means = np.random.default_rng(seed), np.linspace(-3, 3, 5)
-    weights = Hedge.start(list("abcde"), [np.ones(5)] * N_ACCOUNTS)
-    losses = np.zeros(5)
+    weights, regrets, rounds = Hedge.start(list("abcde"), [np.ones(5)] * N_CONTEXTS), 0.0, 0
     for i in range(600):
         if i % 40 == 0:
             weights = weights.restarted({}, sorted(rng.permutation(5)[: rng.integers(4)].tolist()))
-        account, own = rng.integers(2, size=1), means[weights.awake]
-        served = weights.weights_for(account)[0] @ own
-        target = np.array([-3.0 * np.sign(served)])
-        weights = weights.played(huber_scorer(own[:, None], target), account)[0]
-        scorer = huber_scorer(weights.for_all(own, served)[:, None], target)
-        losses += (scorer.loss(scorer.values) + scorer.shared)[:, 0]
-        certificate = weights.certificate("", ())
-        assert certificate.regret <= certificate.bound
-    assert_allclose(list(certificate.expert_losses.values()), losses)
+        context, own = rng.integers(2, size=1), means[weights.awake]
+        own[1:][rng.random(len(own) - 1) < 0.2] = np.nan
+        served = weights.weights_for(context, np.isnan(own)[:, None])[0] @ np.nan_to_num(own)
+        target = -3.0 * np.sign(served)
+        weights = weights.played(huber_scorer(own[:, None], np.array([target])), context)[0]
+        every = weights.for_all(own, np.nan)
+        regrets += np.nan_to_num(huber(2, served - target) - huber(2, every - target))
+        rounds += ~np.isnan(every)
+        found = weights.certificate("", ()).regrets.values()
+        assert all(each.regret <= each.bound for each in found)
+    assert_allclose([each.regret for each in found], regrets)
+    assert [each.n_rounds for each in found] == rounds.tolist()

@@ -21,16 +21,9 @@ class Calibration:
 
     A normal score is the z at which Phi(z) is the predicted chance of a smaller target. For normal
     noise it is the error over its s.d.
-
-    Attributes
-    ----------
-    is_plain : bool
-        Whether the scores were taken under the mixture's plain variance, as format 1's were. Such
-        a model keeps that variance, and so its intervals, until its next refit.
     """
 
     counts: Floats
-    is_plain: bool = False
 
     @classmethod
     def start(cls, n_contexts: int) -> Self:
@@ -40,7 +33,7 @@ class Calibration:
         """Return the calibration with these scores, which count for `each` rows."""
         counts = self.counts.copy()
         np.add.at(counts, (contexts, _EDGES[1:-1].searchsorted(scores)), each)
-        return type(self)(counts, self.is_plain)
+        return type(self)(counts)
 
     def faded(self, share: float = 1.0) -> Self:
         """Count for less the errors made under priors that had seen this share of the rows."""

@@ -93,7 +93,7 @@ class Hedge:
         rounds, served, regrets, banked = np.zeros((4, len(names)))
         return cls(names, contexts, rounds, served, regrets, banked, first_gap=gap)
 
-    @property
+    @cached_property
     def awake(self) -> list[int]:
         resting = set(self.resting)
         return [k for k in range(len(self.names)) if k not in resting]
@@ -105,6 +105,15 @@ class Hedge:
         every = np.full(len(self.names), resting)
         every[self.awake] = values
         return every
+
+    def with_experts(self, names: list[str]) -> Self:
+        """Return the weights with more experts, which rest."""
+        sums = {
+            each: np.pad(getattr(self, each), (0, len(names)))
+            for each in ("rounds", "served", "regrets", "banked")
+        }
+        resting = [*self.resting, *range(len(self.names), len(self.names) + len(names))]
+        return replace(self, names=[*self.names, *names], resting=resting, **sums)  # type: ignore[arg-type]
 
     def weights_for(self, contexts: Ints, abstains: Bools | None = None) -> Floats:
         """Return the (n_rows, n_experts) weights that a next round in `contexts` would have.
@@ -129,7 +138,8 @@ class Hedge:
         context's AdaHedge. They share their shocks, so its gap is then raised to `least_gap` times
         the loss served there, of at most 1 a row. That lowers the rate, and the bound holds.
         """
-        values, losses = scorer.values, scorer.loss(scorer.values)
+        with np.errstate(invalid="ignore"):
+            values, losses = scorer.values, scorer.loss(scorer.values)
         abstains, least = np.isnan(losses), np.fmin.reduce(losses, axis=0)
         excess = losses - least
         capped = lost = np.minimum(excess, _CAP)
@@ -163,6 +173,7 @@ class Hedge:
             self.first_gap,
             self.resting,
         )
+        vars(after)["awake"] = self.awake
         return after, weights
 
     def restarted(self, weights: dict[int, Floats], resting: Sequence[int] = ()) -> Self:
@@ -188,6 +199,7 @@ class Hedge:
         for context in self.contexts:
             gap = context.gap - self.first_gap
             bounds = bounds + (self.for_all(context.bounds(), gap) if context.totals.any() else gap)
+        bounds = bounds * (1 + 1e-9)  # for rounding, where one wild round is all of both
         regrets = {
             name: Regret(int(n), float(served - regret), float(regret), float(bound))
             for name, n, served, regret, bound in zip(

@@ -10,17 +10,17 @@ from headstart._utils.arrays import Floats, Ints
 from headstart.aggregation.hedge import Scorer
 
 _OWN_LOSSES = 1 / 3  # their share; anything from a tenth to a half does about as well
-_PSEUDO_COUNT = 1.0  # nats that independent rows must show before weights leave their prior
 _HOPELESS = 1.0  # an expert that loses this much more a row than the best can only do harm
 _MOST_STEPS = 40
 _SETTLED = 0.01  # nats that another Newton step would gain
 _DIFFERENCE = 1e-3  # of the experts' range in a row, for the loss's derivatives
 
 
-def stack(scorer: Scorer, prior: Floats, tasks: Ints) -> Floats:
+def stack(scorer: Scorer, prior: Floats, tasks: Ints, firmness: float = 1.0) -> Floats:
     """Minimise the loss above, less pseudo-counts times the logarithms of the weights.
 
     The objective is convex, and the logarithms keep Newton's method inside the simplex.
+    `firmness` is the nats that independent rows must show before weights leave their `prior`.
     """
     losses = scorer.loss(scorer.values)
     least = losses.min(axis=0)
@@ -46,9 +46,7 @@ def stack(scorer: Scorer, prior: Floats, tasks: Ints) -> Floats:
     better = excess <= np.sort(excess)[len(excess) // 2]
     apart = scaled[better] - scaled[better].mean(axis=0)
     weights = prior[used] / prior[used].sum()
-    counts = (
-        _PSEUDO_COUNT * weights * _overstatement(apart, *derivatives(better / better.sum()), tasks)
-    )
+    counts = firmness * weights * _overstatement(apart, *derivatives(better / better.sum()), tasks)
     for _ in range(_MOST_STEPS):
         slopes, bends = derivatives(weights)
         slope = (1 - _OWN_LOSSES) * scaled @ slopes + _OWN_LOSSES * excess - counts / weights

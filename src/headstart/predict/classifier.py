@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from headstart._utils.arrays import Floats
-from headstart.predict.estimator import LifelongEstimator
+from headstart.predict.estimator import LifelongEstimator, RandomState
 from headstart.predict.families.classes import Classes
 from headstart.predict.forecasting.seasonality import Season
 from headstart.predict.intake import Repeats
@@ -24,7 +24,8 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
 
     The settings are those of `LifelongRegressor`, less `family` and `exposure`. So are the
     attributes, with `classes_` in place of `family_` and `loss_scale_`.
-    Three classes or more are each learned against the rest.
+    An `outside` column holds the probability of the second of two classes. Three classes or more
+    are each learned against the rest.
 
     Examples
     --------
@@ -43,6 +44,7 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
         time: Named = None,
         season: Season = "auto",
         groups: Sequence[str | int] | str | int | None = None,
+        outside: Sequence[str | int] | str | int | None = None,
         experts: str | Sequence[str] = "all",
         categorical: Sequence[str | int] | None = None,
         max_kept_rows: int | None = None,
@@ -55,6 +57,7 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
         self.time = time
         self.season = season
         self.groups = groups
+        self.outside = outside
         self.experts = experts
         self.categorical = categorical
         self.max_kept_rows = max_kept_rows
@@ -101,6 +104,16 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
         """Return each row's most probable class."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[likeliest])
+
+    def sample(
+        self, X: Any, n_samples: int = 1000, *, noise: bool = True, random_state: RandomState = None
+    ) -> Column:
+        """Return (n_samples, n_rows) draws of the classes, joint as the regressor's are.
+
+        Without `noise`, return draws of their probabilities, (n_samples, n_rows, n_classes).
+        """
+        draws = self._sample(X, n_samples, noise, random_state)
+        return np.asarray(self.classes_[draws.astype(np.int64)]) if noise else draws
 
     def forecast(self, horizon: int, X: Any = None) -> dict[str, Any]:
         """Forecast the `horizon` steps after each task's last row, as the regressor does.

@@ -23,14 +23,14 @@ from headstart.basis.evidence import Evidence, weigh_evidence
 from headstart.basis.prior import Prior
 from headstart.basis.quadratics import Quadratics
 from headstart.predict.families.gaussian import Gaussian
-from headstart.predict.hierarchical.contexts import N_ACCOUNTS
+from headstart.predict.hierarchical.contexts import N_CONTEXTS, NEW
 from headstart.predict.hierarchical.experts import Fitter, choose_pool, fit_experts
 from headstart.predict.hierarchical.model import HierarchicalModel
 from headstart.predict.hierarchical.output import ExpertGroup
 from headstart.predict.hierarchical.reduction.columns import MOST_NARROW
 from headstart.predict.hierarchical.schedule import Schedule
 from headstart.predict.hierarchical.screening import screen_moments
-from headstart.predict.hierarchical.state import PoolState
+from headstart.predict.hierarchical.state import TaskStates
 from headstart.predict.hierarchical.statistics import Moments, TaskStatistics
 from headstart.predict.pipeline import Pipeline
 from headstart.predict.preprocessing.encoder import MAX_COLUMN_LEVEL_FEATURES, Encoder
@@ -132,8 +132,9 @@ def fit_in_batch(
     schema = infer_schema(Frame(names, [np.zeros(1)] * len(names), True, shown), task=model.task)
     encoder = census.encoder(schema.feature_names)
     seed = int(check_random_state(model.random_state).randint(2**31 - 1))
-    state = PoolState.start(encoder, choose_pool(model.experts), Gaussian(), seed)
-    output = state.outputs[0]
+    empty = HierarchicalModel.start(encoder, choose_pool(model.experts), Gaussian(), seed)
+    first = empty.shared.variants[0]
+    output = first.outputs[0]
     gaps, n_shards = output.linear.scaling.gaps, min(len(partitions), _MOST_SHARDS)
 
     parts = [engine.submit(_reduce, read, schema, encoder, gaps) for read in partitions]
@@ -161,19 +162,19 @@ def fit_in_batch(
     with one_blas_thread():
         priors = fit_experts(fitter, serving)
     linear = ExpertGroup(seen.scaling, serving, priors, fitter.penalty)
-    output = replace(output, linear=linear, statistics=whole.summaries)
+    output = replace(output, linear=linear)
+    first = replace(first, family=first.family.refitted([output.noise]), outputs=[output])
     # No row was scored, so the weights start from Bayes' rule on the experts' evidence.
     weights = softmax([weigh(priors[name]).log_likelihood for name in serving])
-    state = replace(
-        state,
-        family=state.family.refitted([output.noise]),
-        outputs=[output],
-        counts=PersistentTable.of(whole.summaries.counts(whole.tasks)[:, None].copy()),
-        weights=state.weights.restarted(dict.fromkeys(range(1, N_ACCOUNTS), weights)),
-        schedule=Schedule(n_rows, n_tasks).refitted(),
-        batch_rows=n_rows,
+    shared = empty.shared.reweighted([first], dict.fromkeys(range(NEW, N_CONTEXTS), weights))
+    schedule = Schedule(n_rows, n_tasks).refitted()
+    shared = replace(shared, schedule=schedule, batch_rows=n_rows)
+    tallies = np.pad(whole.summaries.counts(whole.tasks)[:, None].astype(float), ((0, 0), (0, 3)))
+    summaries = replace(empty.tasks.summaries[0][0], linear=whole.summaries)
+    states = TaskStates(PersistentTable.of(tallies), [[summaries]], None)
+    model.pipeline = Pipeline(
+        schema, LabelIndex.of(whole.labels), HierarchicalModel(shared, states)
     )
-    model.pipeline = Pipeline(schema, LabelIndex.of(whole.labels), HierarchicalModel(state))
 
 
 def _reduce(read: Callable[[], Batches], schema: Schema, encoder: Encoder, gaps: Ints) -> _Part:

@@ -19,7 +19,10 @@ from headstart._utils.settings import count, several
 from headstart.aggregation.certificate import Certificate
 from headstart.errors import InputError, LimitError
 from headstart.predict.families.base import Family
+from headstart.predict.forecasting.model import Forecaster
 from headstart.predict.forecasting.seasonality import Season
+from headstart.predict.hierarchical.model import HierarchicalModel
+from headstart.predict.hierarchical.reduction.model import ReducedModel
 from headstart.predict.inspection.shapley import ranked
 from headstart.predict.intake import Policy, Repeats, check_table, learn_table
 from headstart.predict.model import Marginals, Predictive, Table
@@ -55,7 +58,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
     time: Named
     season: Season
     groups: Sequence[str | int] | str | int | None
-    outside: Sequence[str | int] | str | int | None = None
+    outside: Sequence[str | int] | str | int | None
     experts: str | Sequence[str]
     categorical: Sequence[str | int] | None
     max_kept_rows: int | None
@@ -135,6 +138,16 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
     def expert_weights(self, rows_seen: int = 5) -> dict[str, float]:
         """Return the experts' weights for an ordinary task that has seen this many rows."""
         return self.pipeline.model.expert_weights(rows_seen)
+
+    def variant_weights(self, rows_seen: int = 5) -> dict[str, float]:
+        """Return the same weights by link and by scale of the features, for a model with no time.
+
+        A name is a family's, with "/asinh" where features with long tails are compressed.
+        """
+        if isinstance(model := self.pipeline.model, Forecaster):
+            raise InputError("a model with a time has no variants: see forecast_weights")
+        assert isinstance(model, HierarchicalModel | ReducedModel)
+        return model.variant_weights(rows_seen)
 
     def coefficients(
         self, tasks: Sequence[Any] | None = None, *, expert: str | None = None, label: Any = None
@@ -464,7 +477,8 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
 
     def _sample(self, X: Any, n_samples: int, noise: bool, random_state: RandomState) -> Floats:
         pipeline, n_draws = self.pipeline, count(n_samples, "n_samples")
-        rows = _rows(pipeline, X)
+        pipeline = pipeline.meeting(frame := pipeline.frame(X))
+        rows = _rows(pipeline, frame)
         if n_draws * rows.size > MAX_DRAWS:
             raise LimitError(
                 f"{n_draws:,} draws of {rows.size:,} rows are past the limit of {MAX_DRAWS:,} "

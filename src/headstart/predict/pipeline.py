@@ -123,6 +123,11 @@ class Pipeline:
         ]:
             problem = f"column {wrong[0]!r} already has another role: take it out of "
             raise InputError(problem, Setting("outside"), column=wrong[0])
+        if outside and classes and len(classes.values) > 2:
+            raise InputError(
+                Setting("outside"),
+                " is for numbers and for two classes, where it gives the chance of the second",
+            )
         targets = classes.encode(target) if classes else read_targets(target)
         asked = {*labelled, *groups, *outside}
         schema = binding.without_giveaways(schema, frame, y, target, targets, asked)
@@ -232,6 +237,10 @@ class Pipeline:
         """Return rows to predict, whose tasks and levels may be unknown."""
         roles = self.roles(frame)
         return self._encoded(self.model, roles, find_tasks(self.tasks, roles.task, len(frame)))
+
+    def meeting(self, frame: Frame) -> Self:
+        """Return the pipeline that tells a table's new levels apart, and knows no more of them."""
+        return replace(self, model=self.model.meet(self.roles(frame).features))
 
     def output_of(self, label: Any) -> int:
         """Return which of the model's outputs stands for a class."""

@@ -40,14 +40,18 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
         With `time`, the seasons: numbers of steps such as 52, or lengths such as "week". "auto"
         finds them from the calendar and the data.
     family : "auto", "gaussian", "robust", "count", "positive" or "binomial", default "auto"
-        The kind of target. "auto" chooses "gaussian", "count" or "positive" from the data, and
-        accepts any number. A family that you name refuses a target that it cannot produce.
+        The kind of target. "auto" weighs "gaussian", "count" and "positive" on held-out tasks,
+        accepts any number, and sets a lone wild target aside. A family that you name refuses a
+        target that it cannot produce.
     exposure : str or int, optional
         The column of X that the target is proportional to, such as a population. For "binomial",
         the trials.
     groups : list of names or positions, optional
         Further id columns, such as a pupil's school or a rating's item. Each level gets a random
         intercept. They may be nested or crossed, which is read from the data.
+    outside : list of names or positions, optional
+        Columns that hold other models' predictions. Each joins the pool as an expert, so the
+        certificate bounds the regret to it. A missing or junk value is no prediction.
     experts : "all", "linear" or a list of experts' names, default "all"
         "linear" leaves out trees and curves.
     categorical : list of names or positions, optional
@@ -69,7 +73,7 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
     tasks_ : list
         Task ids as text, or tuples of several, in order of first appearance.
     family_ : str
-        The family in use.
+        The family that gives the predictive distribution its shape.
     loss_scale_ : float
         What the certificate's loss for the next row is relative to: the noise s.d. for "gaussian"
         and "robust", and the dispersion for "count" and "positive".
@@ -98,6 +102,7 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
         family: str = "auto",
         exposure: str | int | None = None,
         groups: Sequence[str | int] | str | int | None = None,
+        outside: Sequence[str | int] | str | int | None = None,
         experts: str | Sequence[str] = "all",
         categorical: Sequence[str | int] | None = None,
         max_kept_rows: int | None = None,
@@ -112,6 +117,7 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
         self.family = family
         self.exposure = exposure
         self.groups = groups
+        self.outside = outside
         self.experts = experts
         self.categorical = categorical
         self.max_kept_rows = max_kept_rows
@@ -202,8 +208,8 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
     ) -> Floats:
         """Return (n_samples, n_rows) draws of the targets or, without `noise`, of their means.
 
-        A task's rows move together within a draw, so their sum has the right spread. Different
-        tasks are drawn independently.
+        Within a draw a task's rows move together, and so do tasks through what they share. So
+        sums have the right spread.
         """
         return self._sample(X, n_samples, noise, random_state)
 

@@ -71,7 +71,7 @@ def test_shares_follow_shapleys_formula(monkeypatch):
     monkeypatch.setattr(shares, "_VALUES_AT_A_TIME", 55)  # so that a row's variants are split up
     x, names = X[["shop", "price", "promo", "idle"]], ["idle", "price", "promo"]
     model = LifelongRegressor("shop", family="positive", random_state=0).fit(x, np.exp(Y / 10))
-    centre = model.pipeline.model.state.outputs[0].linear.scaling.centre[1:4]
+    centre = model.pipeline.model.shared.variants[0].outputs[0].linear.scaling.centre[1:4]
 
     def value(own):
         typical = {name: mean for name, mean in zip(names, centre, strict=True) if name not in own}

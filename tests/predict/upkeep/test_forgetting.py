@@ -90,7 +90,7 @@ def test_labels_are_told_apart_where_the_sample_lacks_the_rows(tmp_path):
     x.loc[x.shop == "shop-00009", ["shelf", "chain"]] = "rare shelf", "rare chain"
     x.loc[(x.shop == GONE) & (x.day == 3), "chain"] = "chain-visited-once"
     model = LifelongRegressor("shop", groups="chain", max_kept_rows=1000, random_state=0).fit(x, y)
-    assert not model.pipeline.model.state.sample.holds(np.array([9])).any()
+    assert not model.pipeline.model.tasks.sample.holds(np.array([9])).any()
     model.forget(GONE).save(tmp_path / "model")
     content, own = (tmp_path / "model").read_bytes(), (x.shop == GONE).to_numpy()
     assert traces(content, x[own], y[own]) == []
@@ -101,7 +101,7 @@ def test_labels_are_told_apart_where_the_sample_lacks_the_rows(tmp_path):
 def test_a_model_whose_sampled_tasks_are_all_forgotten_goes_on():
     (x, y), (later, truth) = shops(300, 6), shops(300, 6, week=1)
     model = LifelongRegressor("shop", max_kept_rows=1000, random_state=0).fit(x, y)
-    sampled = model.pipeline.model.state.sample.holds(np.arange(300))
+    sampled = model.pipeline.model.tasks.sample.holds(np.arange(300))
     model.forget(np.array(model.tasks_)[sampled])
     rest = model.rows_seen(later) > 0
     assert rmse(model.partial_fit(*shops(5, 2, week=2)).predict(later[rest]), truth[rest]) < 1.2

@@ -72,7 +72,7 @@ def bent(n_tasks, rows_a_task, seed):
 
 
 def sample_of(model):
-    return model.pipeline.model.state.sample
+    return model.pipeline.model.tasks.sample
 
 
 def test_tasks_that_leave_the_sample_keep_their_levels_and_the_trees():
@@ -104,8 +104,8 @@ def test_a_change_of_family_keeps_the_tasks_that_left_the_sample():
     (x, y), (later, truth) = bent(400, 8, 1), bent(400, 2, 2)
     y, truth = np.exp((y - 1e3) / 8), np.exp((truth - 1e3) / 8)
     model = LifelongRegressor("task", max_kept_rows=1000, random_state=0).fit(x, y)
-    with pytest.warns(UserWarning, match="family changes"):
-        model.partial_fit(x[:1], [-0.1])
+    model.set_params(strict=False).partial_fit(later.assign(task=later.task + 400), -truth)
+    assert model.family_ == "gaussian"
     absent = ~sample_of(model).holds(later.task.to_numpy())
     assert rmse(model.predict(later[absent]), truth[absent]) < 0.4 * truth.std()
 

@@ -36,6 +36,10 @@ class Forecast(NamedTuple):
         by_row = self.mean[:, rows], self.variance[:, rows], self.surprise[:, rows]
         return type(self)(*by_row, self.noise, doubt)
 
+    def of_experts(self, experts: Ints | slice) -> Self:
+        mean, variance, surprise, noise = (part[experts] for part in self[:4])
+        return type(self)(mean, variance, surprise, noise, self.doubt)
+
     @classmethod
     def end_to_end(cls, parts: list[Self]) -> Self:
         """Join the forecasts that the same experts made for several sets of rows."""
@@ -83,6 +87,7 @@ class Family:
     loss_name: ClassVar[str]
     requirement: ClassVar[str] = ""  # of a target, as the end of a message
     is_symmetric: ClassVar[bool] = False  # whether errors of either sign are calibrated as one
+    is_discrete: ClassVar[bool] = False
     has_intervals: ClassVar[bool] = True
 
     @property
@@ -151,6 +156,14 @@ class Family:
         """Return the prediction that values stand for. Rows are on the last axis."""
         return value
 
+    def value_of(self, mean: Floats, rows: Rows) -> Floats:
+        """Return the values that predictions stand for, or NaN where there can be none."""
+        return mean.copy()
+
+    def noise_of(self, belief: Belief, rows: Rows) -> Floats:
+        """Return about the variance that a row's own noise has on the link's scale."""
+        return belief.noise
+
     def perturbed(self, belief: Belief, normal: Floats) -> Floats:
         """Return values that lie `normal` s.d. from the belief's, and keep its mean on average."""
         return np.asarray(belief.value + np.sqrt(belief.variance) * normal)
@@ -165,10 +178,6 @@ class Family:
         `uniform` draws, one a row, spread a target that has a chance of its own over its range.
         """
         raise NotImplementedError
-
-    def draws(self, belief: Belief, rows: Rows, scores: Floats, rng: np.random.Generator) -> Floats:
-        """Add noise to known values, (n_draws, n_rows). `scores` are calibrated normal scores."""
-        return self.quantiles(belief, rows, scores)
 
     def counted(self, rows: Rows) -> Self:
         """Return the family after it has seen these rows."""

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy.special import betainc, betaincinv, entr, expit, ndtr
+from scipy.special import betainc, betaincinv, entr, expit, logit, ndtr
 from scipy.stats import betabinom
 
 from headstart._utils.arrays import Bools, Floats
 from headstart.aggregation.hedge import Scorer
 from headstart.predict.families.base import Belief, Family, Fitted, Forecast
-from headstart.predict.families.classes import log_loss, moderated
+from headstart.predict.families.classes import log_loss, moderated, usable_chances
 from headstart.predict.families.count import to_normal
 from headstart.predict.families.likelihood import Likelihood, Observed
 from headstart.predict.families.links import pearson_dispersion
@@ -41,6 +41,7 @@ class Binomial(Family):
         "whole numbers of successes, from 0 to a whole number of trials: "
         "name the trials as the exposure"
     )
+    is_discrete: ClassVar[bool] = True
 
     correlation: float = _LEAST_CORRELATION
 
@@ -65,6 +66,13 @@ class Binomial(Family):
     def mean(self, value: Floats, rows: Rows) -> Floats:
         return np.asarray(rows.exposure * expit(value))
 
+    def value_of(self, mean: Floats, rows: Rows) -> Floats:
+        return np.asarray(logit(usable_chances(mean / np.maximum(rows.exposure, 1))))
+
+    def noise_of(self, belief: Belief, rows: Rows) -> Floats:
+        information = self._effective(rows) * expit(belief.value) * expit(-belief.value)
+        return np.asarray(1 / np.maximum(information, 1e-100))
+
     def perturbed(self, belief: Belief, normal: Floats) -> Floats:
         middle = belief.value * np.sqrt(1 + np.pi * belief.variance / 8)
         return np.asarray(middle + np.sqrt(belief.variance) * normal)
@@ -79,17 +87,14 @@ class Binomial(Family):
 
     def normal_scores(self, belief: Belief, rows: Rows, uniform: Floats) -> Floats:
         trials, (a, b) = rows.exposure, self._beta(belief)
-        chance = betainc(*_smoothed(trials, a, b), (rows.target + uniform) / (trials + 1))
+        chance = betainc(
+            *_smoothed(trials, a, b), np.minimum((rows.target + uniform) / (trials + 1), 1)
+        )
         few = np.flatnonzero(trials <= _MOST_EXACT_TRIALS)
         table = np.pad(_cumulative(trials[few], a[few], b[few]), ((0, 0), (1, 0)))
-        y, each = rows.target[few].astype(np.int64), np.arange(len(few))
+        y, each = np.minimum(rows.target, trials)[few].astype(np.int64), np.arange(len(few))
         chance[few] = table[each, y] + uniform[few] * (table[each, y + 1] - table[each, y])
         return to_normal(chance)
-
-    def draws(self, belief: Belief, rows: Rows, scores: Floats, rng: np.random.Generator) -> Floats:
-        chance, size = np.clip(expit(belief.value), 1e-12, 1 - 1e-12), 1 / self.correlation - 1
-        own = rng.beta(size * chance, size * (1 - chance))
-        return np.asarray(rng.binomial(rows.exposure.astype(np.int64), own), float)
 
     def tuned(self, output: int, fitted: Fitted) -> Self:
         """Take Williams's step: scale the variance until Pearson's statistic is as expected."""

@@ -20,6 +20,9 @@ from headstart.predict.preprocessing.rows import Rows
 
 _LEAST_DISPERSION, _MOST_DISPERSION = 1e-8, 100.0  # Poisson, as near as matters; nearly all zeros
 _LARGEST_EXACT = 1e12  # past this mean, whole numbers are too close to tell apart
+_FOLDED_VARIANCE, _FOLDED_SHARE = 0.25, 0.05  # of the doubt: enough to smooth between the nodes
+_NODES = np.linspace(-3.75, 3.75, 16)
+_NODE_WEIGHTS = np.exp(-(_NODES**2) / 2)
 _FARTHEST_CHANCE = 1e-12  # from 0 or 1: normal scores stay finite
 
 
@@ -32,27 +35,36 @@ class Count(LogLink):
         "half the negative binomial deviance, at the dispersion of the last refit (loss_scale_)"
     )
     requirement: ClassVar[str] = 'whole numbers from 0; for other amounts use "positive"'
+    is_discrete: ClassVar[bool] = True
 
     def impossible(self, rows: Rows) -> Bools:
         return np.asarray((rows.target < 0) | (rows.target != np.round(rows.target)))
 
+    def noise_of(self, belief: Belief, rows: Rows) -> Floats:
+        return np.asarray(np.logaddexp(math.log1p(self.dispersion), -belief.value))
+
     def quantiles(self, belief: Belief, rows: Rows, scores: Floats) -> Floats:
-        mean, size = self._moments(belief)
-        unit = np.maximum(mean / _LARGEST_EXACT, 1)
+        """Search by bisection, under Cantelli's bound. SciPy's own search can run for hours."""
         levels = np.clip(ndtr(scores), _FARTHEST_CHANCE, 1 - _FARTHEST_CHANCE)
-        chance = np.minimum(size / (size + mean / unit), 1 - 1e-16)
-        return np.asarray(unit * _least_count(*np.broadcast_arrays(levels, size, chance)))
+        levels, value, variance = np.broadcast_arrays(levels, belief.value, belief.variance)
+        shape, levels, value = levels.shape, levels.ravel(), value.ravel()
+        mean, variance = np.exp(value), np.minimum(variance.ravel(), MOST_VARIANCE)
+        excess = (1 + self.dispersion) * np.exp(variance) - 1
+        high = np.ceil(mean + np.sqrt(mean * (1 + mean * excess) * levels / (1 - levels)))
+        low, own = np.full(len(high), -1.0), np.arange(len(high))
+        while len(own := own[high[own] - low[own] > 1 + high[own] / _LARGEST_EXACT]):
+            middle = np.floor((low[own] + high[own]) / 2)
+            is_enough = self._cumulative(middle, value[own], variance[own]) >= levels[own]
+            high[own[is_enough]], low[own[~is_enough]] = middle[is_enough], middle[~is_enough]
+        return np.asarray(high.reshape(shape))
 
     def normal_scores(self, belief: Belief, rows: Rows, uniform: Floats) -> Floats:
-        mean, size = self._moments(belief)
-        y, chance = np.floor(rows.target), size / (size + mean)
-        below = np.where(y > 0, betainc(size, np.maximum(y, 1), chance), 0.0)
-        return to_normal(below + uniform * (betainc(size, y + 1, chance) - below))
-
-    def draws(self, belief: Belief, rows: Rows, scores: Floats, rng: np.random.Generator) -> Floats:
-        rate = np.exp(belief.value) * rng.gamma(self.shape, self.dispersion, belief.value.shape)
-        counts = rng.poisson(np.minimum(rate, _LARGEST_EXACT))
-        return np.where(rate < _LARGEST_EXACT, counts, rate.round())
+        y, variance = np.floor(rows.target), np.minimum(belief.variance, MOST_VARIANCE)
+        below, up_to = (
+            self._cumulative(x, belief.value, variance) for x in (np.maximum(y - 1, 0), y)
+        )
+        below *= y > 0
+        return to_normal(below + uniform * (up_to - below))
 
     def tuned(self, output: int, fitted: Fitted) -> Self:
         """Find the least dispersion that Pearson's statistic allows, within one standard error.
@@ -74,26 +86,27 @@ class Count(LogLink):
         found = brentq(excess, low, high, xtol=0.02) if low < high and excess(high) < 0 else high
         return replace(self, dispersion=math.exp(found), shape=math.exp(-found))
 
-    def _moments(self, belief: Belief) -> tuple[Floats, Floats]:
-        """Return the mean and size of the negative binomial that also holds the belief's doubt."""
-        doubt = np.expm1(np.minimum(belief.variance, MOST_VARIANCE))
-        return np.exp(belief.value), 1 / (self.dispersion + doubt * (1 + self.dispersion))
+    def _cumulative(self, counts: Floats, value: Floats, variance: Floats) -> Floats:
+        """Return the chance of at most `counts`, where the log mean has this `variance`.
+
+        A little lognormal doubt is as good as more dispersion. More of it would move the negative
+        binomial's mass to 0, so the rest is integrated by the trapezoid rule.
+        """
+        folded = np.maximum(np.minimum(variance, _FOLDED_VARIANCE), _FOLDED_SHARE * variance)
+        size = 1 / (self.dispersion + np.expm1(folded) * (1 + self.dispersion))
+        chances = _negative_binomial(counts, size, value)
+        if (vague := variance > folded).any():
+            rest = (variance - folded)[vague]
+            nodes = value[vague] - rest / 2 + np.sqrt(rest) * _NODES[:, None]
+            each = _negative_binomial(counts[vague], size[vague], nodes)
+            chances[vague] = _NODE_WEIGHTS @ each / _NODE_WEIGHTS.sum()
+        return chances
+
+
+def _negative_binomial(counts: Floats, size: Floats, log_mean: Floats) -> Floats:
+    return np.asarray(betainc(size, counts + 1, size / (size + np.exp(log_mean))))
 
 
 def to_normal(chance: Floats) -> Floats:
     """Return the normal score of each chance."""
     return np.asarray(ndtri(np.clip(np.nan_to_num(chance), _FARTHEST_CHANCE, 1 - _FARTHEST_CHANCE)))
-
-
-def _least_count(levels: Floats, size: Floats, chance: Floats) -> Floats:
-    """Return negative binomial quantiles by bisection. SciPy's search can run for hours."""
-    shape = levels.shape
-    levels, size, chance = levels.ravel(), size.ravel(), chance.ravel()
-    mean = size * (1 - chance) / chance
-    high = np.ceil(mean + np.sqrt(mean / chance * levels / (1 - levels)))  # Cantelli's bound
-    low, rows = np.full(len(high), -1.0), np.arange(len(high))
-    while len(rows := rows[high[rows] - low[rows] > 1 + high[rows] / _LARGEST_EXACT]):
-        middle = np.floor((low[rows] + high[rows]) / 2)
-        is_enough = betainc(size[rows], middle + 1, chance[rows]) >= levels[rows]
-        high[rows[is_enough]], low[rows[~is_enough]] = middle[is_enough], middle[~is_enough]
-    return high.reshape(shape)

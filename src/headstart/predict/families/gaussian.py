@@ -51,19 +51,10 @@ class Gaussian(Family):
         return Observed(_rate(rows), rows.weight, np.zeros(rows.size))
 
     def scorer(self, values: Floats, rows: Rows) -> Scorer:
-        # Past the threshold from every expert, a target adds the same to each one's loss.
-        targets, scale = _rate(rows), self.noise_scale
-        reach = HUBER_THRESHOLD * scale
-        near = np.minimum(
-            np.maximum(targets, values.min(axis=0) - reach), values.max(axis=0) + reach
-        )
+        return huber_scorer(values, _rate(rows), self.noise_scale)
 
-        def huber(predictions: Floats) -> Floats:
-            errors = np.abs(predictions - near) / scale
-            bent = np.minimum(errors, HUBER_THRESHOLD)
-            return np.asarray(bent * (errors - 0.5 * bent))
-
-        return Scorer(values, huber, HUBER_THRESHOLD / scale * np.abs(targets - near))
+    def value_of(self, mean: Floats, rows: Rows) -> Floats:
+        return np.asarray(mean / np.maximum(rows.exposure, 1e-300))
 
     def mean(self, value: Floats, rows: Rows) -> Floats:
         return value * rows.exposure
@@ -109,6 +100,26 @@ class Robust(Gaussian):
 
     def likelihood(self, output: int) -> Likelihood:
         return _HEAVY_TAILED
+
+
+def huber_scorer(
+    values: Floats,
+    targets: Floats,
+    scale: Floats | float,
+    threshold: Floats | float = HUBER_THRESHOLD,
+) -> Scorer:
+    """Score values by Huber's loss of their errors over `scale`."""
+    # Past the threshold from every expert, a target adds the same to each one's loss.
+    reach = threshold * scale
+    lowest, highest = np.fmin.reduce(values), np.fmax.reduce(values)
+    near = np.minimum(np.maximum(targets, lowest - reach), highest + reach)
+
+    def huber(predictions: Floats) -> Floats:
+        errors = np.abs(predictions - near) / scale
+        bent = np.minimum(errors, threshold)
+        return np.asarray(bent * (errors - 0.5 * bent))
+
+    return Scorer(values, huber, threshold / scale * np.abs(targets - near))
 
 
 def _rate(rows: Rows) -> Floats:

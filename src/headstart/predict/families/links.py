@@ -81,6 +81,13 @@ class LogLink(Family):
     def mean(self, value: Floats, rows: Rows) -> Floats:
         return np.exp(value)
 
+    def value_of(self, mean: Floats, rows: Rows) -> Floats:
+        return np.log(np.where(mean < 0, np.nan, np.maximum(mean, math.exp(-LARGEST_LOG))))
+
+    def deviation(self, mean: Floats) -> Floats:
+        """Return the noise s.d. around a mean."""
+        return np.asarray(np.sqrt(self.dispersion * mean) * np.sqrt(mean + self.shape))
+
     def perturbed(self, belief: Belief, normal: Floats) -> Floats:
         variance = np.minimum(belief.variance, MOST_VARIANCE)
         return np.asarray(belief.value - variance / 2 + np.sqrt(variance) * normal)

@@ -124,6 +124,7 @@ class Remade(NamedTuple):
     group: ExpertGroup
     statistics: TaskStatistics
     response: Response
+    sites: Observed
 
 
 @dataclass(frozen=True)
@@ -197,7 +198,7 @@ class SitePasses:
             is_halved |= is_wide and step[0] * earlier[0] < 0
             if np.all(np.abs(step) < _SETTLED) and (done >= _LEAST_COLD_PASSES or not is_cold):
                 break
-        return Remade(group, statistics, response)
+        return Remade(group, statistics, response, sites)
 
     def _flat(
         self, group: ExpertGroup, response: Response, level: float

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
-from headstart._utils.buffers import TaskRuns
+from headstart._utils.buffers import PersistentTable, TaskRuns
 from headstart.basis.prior import Prior
 from headstart.predict.families.base import Family, Forecast
 from headstart.predict.families.likelihood import Likelihood, Observed
@@ -24,9 +24,9 @@ from headstart.predict.hierarchical.experts import (
 )
 from headstart.predict.hierarchical.features import FeatureMap
 from headstart.predict.hierarchical.filter import FEWEST_ROWS, Filters, TaskNoise, Units
-from headstart.predict.hierarchical.random_effects import GroupEffects, Placed
+from headstart.predict.hierarchical.random_effects import GroupEffects, Placed, no_homes
 from headstart.predict.hierarchical.statistics import Past, TaskStatistics
-from headstart.predict.preprocessing.encoder import Encoder
+from headstart.predict.preprocessing.encoder import Encoder, level_codes
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.preprocessing.scaler import Scaling, has_moved
 
@@ -69,16 +69,50 @@ class ExpertGroup:
     def filters(self) -> Filters:
         """The serving priors on today's features. One that is newer than they are has mean 0."""
         means, covariances, d = [], [], self.n_features
-        for name in self.serving:
+        for k, name in enumerate(self.serving):
             prior = self.priors[name]
-            doubt, n_known = prior.centre_covariance, len(prior.centre)
-            felt = doubt.diagonal() > _LEAST_DOUBT * prior.noise
+            n_known = len(prior.centre)
             means.append(np.zeros(d))
             means[-1][:n_known] = prior.centre[:, 0]
             covariances.append(np.eye(d) * EXPERTS[name].newcomer_variance)
-            covariances[-1][:n_known, :n_known] = prior.spread + doubt * np.outer(felt, felt)
+            covariances[-1][:n_known, :n_known] = prior.spread
+            covariances[-1] += self.centre_doubt(k)
         noises = [self.priors[name].noise for name in self.serving]
         return Filters.stack(means, covariances, noises, self.units, self.task_noise)
+
+    @cached_property
+    def squared_slopes(self) -> Floats:
+        """The mean square over tasks of each coefficient, under the reference."""
+        return np.asarray(self.filters.means[0] ** 2 + np.sum(self.filters.roots[0] ** 2, axis=1))
+
+    def centre_doubt(self, expert: int) -> Floats:
+        """Return the covariance of a serving expert's centre, on today's features."""
+        prior = self.priors[self.serving[expert]]
+        felt = prior.centre_covariance.diagonal() > _LEAST_DOUBT * prior.noise
+        return np.pad(
+            prior.centre_covariance * np.outer(felt, felt), (0, self.n_features - len(felt))
+        )
+
+    def unknown_effects(self, encoder: Encoder, values: Floats) -> dict[int, Floats]:
+        """Return, by source, the variance that missing numbers and unknown levels leave in rows."""
+        found, unit = {}, self.units.scale**2
+        if np.isnan(values).any():
+            is_missing = (
+                np.isnan(values[:, encoder.numeric])
+                & (self.scaling.scale > 0)[1:][: len(encoder.numeric)]
+            )
+            for k in np.flatnonzero(is_missing.any(axis=0)).tolist():
+                found[int(encoder.numeric[k])] = (
+                    is_missing[:, k] * self.squared_slopes[1 + k] * unit
+                )
+        for source, features in encoder.level_features.items():
+            is_unknown = (
+                features[np.minimum(level_codes(values[:, source]), len(features) - 1)] == 0
+            )
+            if not encoder.sources[source].is_pooled and is_unknown.any() and features.any():
+                effects = self.filters.means[0][features[features > 0]]
+                found[source] = is_unknown * np.mean(effects**2) * unit
+        return found
 
     def only(self, name: str | None = None) -> Self:
         """Return the group in which one expert serves: by default, the reference."""
@@ -169,14 +203,13 @@ def restrain(
         limit = np.maximum(reach, _OWN_REACH * farthest)
         held[own] = np.clip(rows[own], -limit, limit)
 
-    filters, excess = group.filters, (rows - held)[:, :-1]
-    slopes = filters.means[0] ** 2 + np.sum(filters.roots[0] ** 2, axis=1)
+    excess = (rows - held)[:, :-1]
     copies = 1 + excess.any(axis=1)
     ends, sources = copies.cumsum(), np.repeat(np.arange(len(rows)), copies)
     asked, both, weighed = ends - copies, rows[sources], observed.take(sources)
     both[asked] = held
     weighed.weight[asked[copies > 1]] = 0.0
-    doubt = np.minimum(excess**2 @ slopes * group.units.scale**2, 1e300)
+    doubt = np.minimum(excess**2 @ group.squared_slopes * group.units.scale**2, 1e300)
     return Restrained(
         both, np.append(0, ends)[runs.starts], weighed, sources, asked, ends - 1, doubt
     )
@@ -214,16 +247,63 @@ class Response:
 
 @dataclass(frozen=True)
 class FlexibleExperts:
-    """The flexible experts, whose summaries are rebuilt from the row sample at each refit."""
+    """The experts that also see learned features."""
 
     features: FeatureMap
     group: ExpertGroup
-    statistics: TaskStatistics
+
+
+@dataclass(frozen=True)
+class Summaries:
+    """What each task's rows have shown to one output.
+
+    Attributes
+    ----------
+    linear, flexible
+        The first hold every row. The second are rebuilt from the row sample at each refit.
+    homes
+        Each task's place among the groups' levels.
+    """
+
+    linear: TaskStatistics
+    flexible: TaskStatistics | None
+    homes: PersistentTable
+
+    @classmethod
+    def start(cls, output: "Output") -> Self:
+        linear, *flexible = (TaskStatistics.empty(x.n_features + 1) for x in output.groups)
+        n_groups = len(output.effects.sources) if output.effects else 0
+        return cls(linear, flexible[0] if flexible else None, no_homes(n_groups))
+
+    def widened(self, output: "Output") -> Self:
+        """Return the summaries with all of an output's features and groups."""
+        linear, *flexible = (
+            own if own.width > group.n_features else own.widened(group.n_features + 1)
+            for own, group in zip(
+                filter(None, [self.linear, self.flexible]), output.groups, strict=True
+            )
+        )
+        homes = output.effects.widened_homes(self.homes) if output.effects else self.homes
+        return type(self)(linear, flexible[0] if flexible else None, homes)
+
+    def without(self, tasks: Ints) -> Self:
+        flexible = self.flexible and self.flexible.without(tasks)
+        return type(self)(self.linear.without(tasks), flexible, self.homes.cleared(tasks))
+
+    def emptied(self, tasks: Ints) -> Self:
+        """Do `without` for a few ascending tasks, whose rows are left until the next packing."""
+        flexible = self.flexible and self.flexible.emptied(tasks)
+        homes = self.homes.updated(tasks, 0 * self.homes.get(tasks))
+        return type(self)(self.linear.emptied(tasks), flexible, homes)
+
+    def packed(self) -> Self:
+        flexible = self.flexible and self.flexible.packed()
+        return type(self)(self.linear.packed(), flexible, self.homes.packed())
 
 
 @dataclass(frozen=True)
 class Output:
-    """The linear experts, whose summaries hold every row, and any flexible ones.
+    """The linear experts, any flexible ones, and the effects of any groups.
 
     Attributes
     ----------
@@ -233,7 +313,6 @@ class Output:
 
     n_experts: int
     linear: ExpertGroup
-    statistics: TaskStatistics
     flexible: FlexibleExperts | None = None
     effects: GroupEffects | None = None
 
@@ -244,7 +323,7 @@ class Output:
         priors = dict.fromkeys(serving, Prior.around_zero(np.ones(d)))
         scaling = replace(Scaling.identity(d + 1), scale=(gaps < 0).astype(float), gaps=gaps)
         linear = ExpertGroup(scaling, serving, priors, first_penalty(d))
-        return cls(len(experts), linear, TaskStatistics.empty(d + 1)).widened(encoder)
+        return cls(len(experts), linear).widened(encoder)
 
     @property
     def groups(self) -> list[ExpertGroup]:
@@ -264,6 +343,7 @@ class Output:
 
     def run(
         self,
+        summaries: Summaries,
         design: Floats,
         runs: TaskRuns,
         observed: Observed,
@@ -274,14 +354,14 @@ class Output:
         folds: Ints | None = None,
         placed: Placed | None = None,
         offset_variance: Floats | None = None,
-    ) -> tuple[Self, Forecast]:
+    ) -> tuple[Forecast, Self, Summaries]:
         """Forecast grouped design rows, each given its task's past and its earlier rows here.
 
-        With `remember`, the output that is returned has learned them. `folds` says which trees
-        each row gets, if not its task's. `placed` brings the groups' effects.
+        With `remember`, the effects and summaries that are returned have learned them. `folds` says
+        which trees each row gets, if not its task's. `placed` brings the groups' effects.
         """
         rows, is_far = self.linear.scaling.apply(design)
-        past, starts = _past(self.statistics, self.linear, runs, placed), runs.starts
+        past, starts = _past(summaries.linear, self.linear, runs, placed), runs.starts
         bare, unsure = observed.offset, offset_variance
         if placed:
             observed = observed._replace(offset=bare + placed.effects.sum(axis=0))
@@ -293,48 +373,46 @@ class Output:
 
         run = self.linear.filters.run
         forecast, sites = run(rows, starts, observed, past, likelihood, n_threads, unsure)
-        forecasts, statistics, flexible = [forecast], self.statistics, self.flexible
+        forecasts, flexible = [forecast], self.flexible
+        statistics, further, homes = summaries.linear, summaries.flexible, summaries.homes
         effects, learned = self.effects, far.learned if far else slice(None)
         sites = sites.take(learned) if far else sites
         if remember and placed and effects:
             errors = self.linear.errors(rows[far.asked] if far else rows, sites)
             before = past.error_sums(self.linear.filters.means[0]) * self.linear.units.scale
-            effects, offsets = effects.learned(placed, runs, errors, sites.weight, before)
+            effects = effects.learned(placed, runs, errors, sites.weight, before)
+            homes, offsets = effects.housed(homes, placed.homes, placed.codes, runs, sites.weight)
             sites = sites._replace(offset=bare + offsets)
         if remember:
             statistics = with_sites(statistics, runs, design, sites, self.linear)
-        if flexible is not None:
+        if flexible is not None and further is not None:
             group = flexible.group
             if folds is None:
                 folds = flexible.features.folds(runs.tasks)[runs.owners]
             rows = flexible.features.apply(rows, folds[far.sources] if far else folds)
-            past, run = _past(flexible.statistics, group, runs, placed), group.filters.run
+            past, run = _past(further, group, runs, placed), group.filters.run
             forecast, own = run(rows, starts, observed, past, likelihood, n_threads, unsure)
             forecasts.append(forecast)
             if remember:
                 own = own.take(learned)._replace(offset=sites.offset)
-                more = with_sites(flexible.statistics, runs, rows[learned], own, group)
-                flexible = FlexibleExperts(flexible.features, group, more)
+                further = with_sites(further, runs, rows[learned], own, group)
 
         forecast = Forecast.of_all(forecasts)
         if len(forecast.noise) > self.n_experts:
-            forecast = Forecast(*(part[1:] for part in forecast[:4]))
+            forecast = forecast.of_experts(slice(1, None))
         if not likelihood.has_noise:  # the dispersion is the first expert's, and fits no other
             forecast.surprise[1:] = forecast.surprise[0]
         if far:
             forecast = forecast.take(far.asked)._replace(doubt=far.doubt)
-        if remember:
-            return type(self)(self.n_experts, self.linear, statistics, flexible, effects), forecast
-        return self, forecast
+        after = self if effects is self.effects else replace(self, effects=effects)
+        return forecast, after, Summaries(statistics, further, homes) if remember else summaries
 
     def only(self, experts: list[str]) -> Self:
         """Return the output in which only these experts, of those that it has, forecast."""
         linear = replace(self.linear, serving=linear_experts(experts) or [STARTS_FROM])
         flexible, serving = self.flexible, flexible_experts(experts)
         flexible = flexible and replace(flexible, group=replace(flexible.group, serving=serving))
-        return type(self)(
-            len(experts), linear, self.statistics, flexible if serving else None, self.effects
-        )
+        return type(self)(len(experts), linear, flexible if serving else None, self.effects)
 
     def with_joint_variance(self) -> Self:
         """Give the tasks' levels the variance that they have in a joint fit with the groups.
@@ -358,20 +436,13 @@ class Output:
         if not n_new:
             return self if effects is self.effects else replace(self, effects=effects)
         linear = self.linear.widened(n_new, design_gaps(encoder, self.linear.scaling.gaps[-1]))
-        flexible = self.flexible and FlexibleExperts(
-            self.flexible.features,
-            self.flexible.group.widened(n_new),
-            self.flexible.statistics.widened(self.flexible.statistics.width + n_new),
-        )
-        statistics = self.statistics.widened(self.statistics.width + n_new)
-        return type(self)(self.n_experts, linear, statistics, flexible, effects)
+        flexible = self.flexible
+        flexible = flexible and replace(flexible, group=flexible.group.widened(n_new))
+        return type(self)(self.n_experts, linear, flexible, effects)
 
     def packed(self) -> Self:
         """Return the output with nothing in it that is no longer current."""
-        flexible = self.flexible
-        flexible = flexible and replace(flexible, statistics=flexible.statistics.packed())
-        statistics, effects = self.statistics.packed(), self.effects and self.effects.packed()
-        return replace(self, statistics=statistics, flexible=flexible, effects=effects)
+        return replace(self, effects=self.effects and self.effects.packed())
 
 
 def _past(

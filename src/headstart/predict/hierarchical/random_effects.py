@@ -37,13 +37,13 @@ class Homes(NamedTuple):
 
     @classmethod
     def of(cls, rows: Floats) -> Self:
-        code, weight, offset = rows[:, 1:].reshape(len(rows), -1, 3).T
+        code, weight, offset = rows[:, 1:].reshape(len(rows), rows.shape[1] // 3, 3).T
         return cls(rows[:, 0], code.astype(np.int64) - 1, weight, offset)
 
     @property
     def rows(self) -> Floats:
         homes = np.array([self.code + 1, self.weight, self.offset]).T
-        return np.column_stack([self.total, homes.reshape(len(self.total), -1)])
+        return np.column_stack([self.total, homes.reshape(len(self.total), 3 * len(self.code))])
 
 
 class Placed(NamedTuple):
@@ -108,14 +108,13 @@ class GroupEffects:
 
     sources: list[int]
     levels: list[PersistentTable]
-    homes: PersistentTable
     ridges: Floats
     noise: float = 0.0
     usual_weight: float = 1.0
 
     @classmethod
     def empty(cls) -> Self:
-        return cls([], [], PersistentTable.of(np.zeros((0, 1))), np.ones(1))
+        return cls([], [], np.ones(1))
 
     def with_sources(self, sources: list[int]) -> Self:
         """Return the effects that also have these groups."""
@@ -126,9 +125,13 @@ class GroupEffects:
             self,
             sources=self.sources + new,
             levels=self.levels + [PersistentTable.of(np.zeros((0, 3))) for _ in new],
-            homes=PersistentTable.of(np.pad(self.homes.dense(), ((0, 0), (0, 3 * len(new))))),
             ridges=np.append(self.ridges, np.ones(len(new))),
         )
+
+    def widened_homes(self, homes: PersistentTable) -> PersistentTable:
+        """Return the tasks' homes with a place in each of these groups."""
+        n_new = 1 + 3 * len(self.sources) - homes.base.shape[1]
+        return PersistentTable.of(np.pad(homes.dense(), ((0, 0), (0, n_new)))) if n_new else homes
 
     def codes(self, rows: Rows) -> Ints:
         return np.ascontiguousarray(level_codes(rows.values[:, self.sources]).T)
@@ -145,9 +148,11 @@ class GroupEffects:
     def rows_at(self, group: int, codes: Ints) -> Ints:
         return self.levels[group].get(codes)[:, _ROWS].astype(np.int64)
 
-    def place(self, rows: Rows, runs: TaskRuns, is_learning: bool) -> Placed:
+    def place(
+        self, table: PersistentTable, rows: Rows, runs: TaskRuns, is_learning: bool
+    ) -> Placed:
         """Look up rows that are grouped by `runs`."""
-        codes, homes = self.codes(rows), Homes.of(self.homes.get(runs.tasks))
+        codes, homes = self.codes(rows), Homes.of(table.get(runs.tasks))
         homes = homes._replace(code=np.where(homes.total, homes.code, codes[:, runs.starts[:-1]]))
         effects, precisions = self.posterior(codes)
         at_home, weight = codes == homes.code[:, runs.owners], homes.weight[:, runs.owners]
@@ -161,8 +166,8 @@ class GroupEffects:
 
     def learned(
         self, placed: Placed, runs: TaskRuns, errors: Floats, weights: Floats, past: Floats
-    ) -> tuple[Self, Floats]:
-        """Return the effects after these rows, and the offsets to store the rows with.
+    ) -> Self:
+        """Return the effects after these rows.
 
         `errors` are from the shared line and the present effects. `past` is the weighted sum of
         such errors in each task's summary.
@@ -187,7 +192,7 @@ class GroupEffects:
             held[:, _ROWS] += np.bincount(rows.ids[f])
             named = rows.levels[f] >= 0
             tables.append(table.updated(rows.levels[f][named], held[named]))
-        return replace(self, levels=tables)._housed(homes, placed.codes, runs, weights)
+        return replace(self, levels=tables)
 
     def refitted(
         self, rows: Rows, sites: Observed, features: Floats, penalty: Floats, has_noise: bool
@@ -214,14 +219,17 @@ class GroupEffects:
             held = np.column_stack([weight, fit.effects[f] * precisions, counts])[named]
             tables.append(PersistentTable.of(held[:0]).updated(levels[named], held))
             leverage += reduced[f] / precisions[crossing.ids[f]]
-        nobody = PersistentTable.of(self.homes.base[:0])
         usual = float(sites.weight.mean())
-        effects = type(self)(self.sources, tables, nobody, fit.ridges, fit.noise, usual)
-        homes = Homes.of(nobody.get(runs.tasks))._replace(code=codes[:, runs.starts[:-1]])
-        return effects._housed(homes, codes, runs, sites.weight)[0], leverage
+        return type(self)(self.sources, tables, fit.ridges, fit.noise, usual), leverage
 
-    def rebased(self) -> tuple[Self, Floats]:
-        """Refit the variances without the rows. Also return the shift for each task's summary."""
+    def homes_of(self, rows: Rows, weights: Floats) -> PersistentTable:
+        """Return the homes of tasks that have these grouped rows alone."""
+        runs, codes, nobody = group_rows(rows.task), self.codes(rows), no_homes(len(self.sources))
+        homes = Homes.of(nobody.get(runs.tasks))._replace(code=codes[:, runs.starts[:-1]])
+        return self.housed(nobody, homes, codes, runs, weights)[0]
+
+    def rebased(self, homes: PersistentTable) -> tuple[Self, PersistentTable, Floats]:
+        """Refit the variances without the rows. Also return the homes, and each summary's shift."""
         ridges = self.ridges.copy()
         for f, table in enumerate(self.levels, 1):
             weight, total, counts = table.dense().T
@@ -229,9 +237,9 @@ class GroupEffects:
             for _ in range(4):
                 precisions = weight + ridges[f]
                 ridges[f] = next_ridge(total / precisions, weight / precisions, self.noise)
-        effects, homes = replace(self, ridges=ridges), Homes.of(self.homes.dense())
-        current = homes._replace(offset=effects.posterior(homes.code)[0])
-        return replace(effects, homes=PersistentTable.of(current.rows)), effects._shifts(homes)
+        effects, old = replace(self, ridges=ridges), Homes.of(homes.dense())
+        current = old._replace(offset=effects.posterior(old.code)[0])
+        return effects, PersistentTable.of(current.rows), effects._shifts(old)
 
     def held_out(self, rows: Rows, errors: Floats, weights: Floats) -> HeldOut:
         """Take each task out of its levels, given its rows' errors from the line and effects."""
@@ -252,32 +260,36 @@ class GroupEffects:
             nested += self.noise / others * is_nested
         return HeldOut(offset, crossed, nested, self.usual_weight / self.ridges[0])
 
-    def without(self, tasks: Ints, levels: dict[int, Ints]) -> Self:
-        """Return the effects with nothing of these tasks' homes, or of each source's `levels`."""
+    def without(self, levels: dict[int, Ints]) -> Self:
+        """Return the effects with nothing of each source's `levels`."""
         tables = [
             table.cleared(levels[source]) if source in levels else table
             for source, table in zip(self.sources, self.levels, strict=True)
         ]
-        return replace(self, levels=tables, homes=self.homes.cleared(tasks))
+        return replace(self, levels=tables)
 
     def packed(self) -> Self:
-        return replace(self, levels=[x.packed() for x in self.levels], homes=self.homes.packed())
+        return replace(self, levels=[x.packed() for x in self.levels])
 
     def _shifts(self, homes: Homes) -> Floats:
         changes = homes.weight * (self.posterior(homes.code)[0] - homes.offset)
         return np.asarray(changes.sum(axis=0) / np.maximum(homes.total, 1e-300))
 
-    def _housed(
-        self, homes: Homes, codes: Ints, runs: TaskRuns, weights: Floats
-    ) -> tuple[Self, Floats]:
+    def housed(
+        self, table: PersistentTable, homes: Homes, codes: Ints, runs: TaskRuns, weights: Floats
+    ) -> tuple[PersistentTable, Floats]:
         """Count rows towards their tasks' homes, and return the offsets to store them with."""
         at_home, firsts = codes == homes.code[:, runs.owners], runs.starts[:-1]
         offset = np.where(homes.weight > 0, homes.offset, self.posterior(homes.code)[0])
         stored = np.where(at_home, offset[:, runs.owners], self.posterior(codes)[0])
         total = homes.total + np.add.reduceat(weights, firsts)
         weight = homes.weight + np.add.reduceat(weights * at_home, firsts, axis=1)
-        table = self.homes.updated(runs.tasks, Homes(total, homes.code, weight, offset).rows)
-        return replace(self, homes=table), stored.sum(axis=0)
+        table = table.updated(runs.tasks, Homes(total, homes.code, weight, offset).rows)
+        return table, stored.sum(axis=0)
+
+
+def no_homes(n_groups: int) -> PersistentTable:
+    return PersistentTable.of(np.zeros((0, 1 + 3 * n_groups)))
 
 
 def _task_first(rows: Crossing) -> list[int]:

@@ -28,7 +28,13 @@ from headstart.predict.hierarchical.experts import (
     linear_experts,
 )
 from headstart.predict.hierarchical.features import FeatureMap
-from headstart.predict.hierarchical.output import ExpertGroup, FlexibleExperts, Output, Response
+from headstart.predict.hierarchical.output import (
+    ExpertGroup,
+    FlexibleExperts,
+    Output,
+    Response,
+    Summaries,
+)
 from headstart.predict.hierarchical.random_effects import HeldOut
 from headstart.predict.hierarchical.reservoir import in_turns
 from headstart.predict.hierarchical.screening import Screen, screen
@@ -77,7 +83,13 @@ class Carrier:
 
     @classmethod
     def fit(
-        cls, old: Output, encoder: Encoder, kept: Rows, scaling: Scaling, features: FeatureMap
+        cls,
+        old: Output,
+        past: Summaries,
+        encoder: Encoder,
+        kept: Rows,
+        scaling: Scaling,
+        features: FeatureMap,
     ) -> Self:
         """Start from the `old` flexible summaries, or else from the linear ones."""
         most = max(_VALUES_TO_FIT_BY // encoder.n_features, _LEAST_ROWS)
@@ -89,9 +101,9 @@ class Carrier:
         usual = far.sum(axis=1) == far.sum(axis=1).min()
         tasks, new, before = rows.task[usual], new[usual], before[usual]
         new = features.apply(new, features.folds(tasks))[:, :-1]
-        source, linear = (old.statistics, old.linear.scaling), np.arange(encoder.n_features)
-        if old.flexible is not None:
-            source = old.flexible.statistics, old.flexible.group.scaling
+        source, linear = (past.linear, old.linear.scaling), np.arange(encoder.n_features)
+        if old.flexible is not None and past.flexible is not None:
+            source = past.flexible, old.flexible.group.scaling
             before = old.flexible.features.apply(before, old.flexible.features.folds(tasks))
             linear[1:] += old.flexible.features.columns.linear.start - 1
         x = before[:, :-1]
@@ -131,13 +143,16 @@ class RefitTasks(NamedTuple):
     is_fitted: Bools
 
 
-def choose_tasks(statistics: TaskStatistics, present: Ints, rng: np.random.Generator) -> RefitTasks:
-    """Draw tasks to fit the priors to and, where there are enough, as many that they never see."""
+def choose_tasks(sizes: Floats, width: int, present: Ints, rng: np.random.Generator) -> RefitTasks:
+    """Draw tasks to fit the priors to and, where there are enough, as many that they never see.
+
+    `sizes` are the rows of each task's summary, by its id, and `width` is their length.
+    """
     growth = math.sqrt(max(len(present) / _FIT_TASKS_GROW_FROM, 1))
-    rows = int(max(_FIT_TASKS * statistics.width, _LEAST_FIT_ROWS) * growth)
-    most = min(rows, _MOST_FIT_VALUES // statistics.width)
+    rows = int(max(_FIT_TASKS * width, _LEAST_FIT_ROWS) * growth)
+    most = min(rows, _MOST_FIT_VALUES // width)
     tasks = rng.choice(present, min(len(present), 2 * most), replace=False)
-    sizes = np.cumsum(statistics.sizes(tasks))
+    sizes = np.cumsum(sizes[tasks])
     tasks, is_fitted = tasks[sizes <= 2 * most], sizes[sizes <= 2 * most] <= most
     if np.count_nonzero(~is_fitted) < min(_ENOUGH_UNSEEN, len(tasks) // 5):
         is_fitted[:] = True
@@ -156,16 +171,17 @@ class Refitted(NamedTuple):
     held_out
         Returns the groups' effects on each kept row, as they would be without its task.
     serving
-        Returns the output with only the given experts. Until then its flexible summaries may
-        lack the tasks that the refit did not read, which is work saved if those experts rest.
+        Returns the output with only the given experts, and its summaries. Until then the flexible
+        ones may lack the tasks that the refit did not read: work saved if those experts rest.
     """
 
     output: Output
+    summaries: Summaries
     response: Response
     trust: Floats
     without_fold: Callable[[], list[Output]]
     held_out: Callable[[], HeldOut | None]
-    serving: Callable[[list[str]], Output]
+    serving: Callable[[list[str]], tuple[Output, Summaries]]
 
 
 @dataclass(frozen=True)
@@ -201,50 +217,56 @@ class Refit:
     rng: np.random.Generator
     n_threads: int
 
-    def apply(self, output: Output, response: Response) -> Refitted:
-        group, statistics, old = output.linear, output.statistics, output
+    def apply(self, output: Output, past: Summaries, response: Response) -> Refitted:
+        group, statistics, homes, old = output.linear, past.linear, past.homes, output
         # A thinned sample lacks rows, so it replaces only sites that are plainly wrong.
         stale = not response.likelihood.is_exact and (self.is_whole or response.family.has_shifted)
         if self.kept is not None and (self.is_new or stale or (response.effects and self.is_whole)):
             if response.effects and not self.is_new:  # the groups are fitted beside every feature
                 scaling = screen(statistics, self.tasks.ids, group.scaling.gaps).scaling
                 group = replace(group, scaling=scaling) if response.likelihood.is_exact else group
-            group, statistics, response = self._make_sites_again(
+            group, statistics, response, sites = self._make_sites_again(
                 self.kept, group, response, statistics
             )
+            if response.effects:
+                homes = response.effects.homes_of(self.kept, sites.weight)
         elif response.effects:
-            effects, shifts = response.effects.rebased()
+            effects, homes, shifts = response.effects.rebased(homes)
             response, statistics = replace(response, effects=effects), statistics.shifted(shifts)
-            if len(self.absent) and (own := old.flexible):
-                old = replace(old, flexible=replace(own, statistics=own.statistics.shifted(shifts)))
+            if len(self.absent) and past.flexible:
+                past = replace(past, flexible=past.flexible.shifted(shifts))
         wanted = linear_experts(self.experts) or [STARTS_FROM]
         group = replace(group, serving=wanted)
         if flexible_experts(self.experts):
             wanted = [*wanted, STARTS_FROM, TREES_CORRECT]
         group, seen, fitter = self._fit_linear(group, statistics, response, wanted)
         if response.likelihood.has_noise:
-            past = statistics.read(self.tasks.ids[seen.trust > 0], group.scaling)
-            group = replace(group, task_noise=group.fit_task_noise(past))
+            trusted = statistics.read(self.tasks.ids[seen.trust > 0], group.scaling)
+            group = replace(group, task_noise=group.fit_task_noise(trusted))
         group = replace(group, priors=fitter.priors)  # any others are in units that are gone
-        output = Output(len(self.experts), group, statistics, None, response.effects)
-        fitters, summaries = [fitter], None
+        output = Output(len(self.experts), group, None, response.effects)
+        summaries, fitters, complete = Summaries(statistics, None, homes), [fitter], None
         if self.kept is not None and flexible_experts(self.experts):
-            experts, fitter, summaries = self._fit_flexible(self.kept, output, response, seen, old)
+            source = (old, past) if old.flexible else (output, summaries)
+            experts, read, fitter, complete = self._fit_flexible(
+                self.kept, group, response, seen, source
+            )
+            summaries = replace(summaries, flexible=read)
             output, fitters = replace(output, flexible=experts), [*fitters, fitter]
         if response.effects and self.is_whole:
             output = output.with_joint_variance()
 
-        def serving(awake: list[str]) -> Output:
+        def serving(awake: list[str]) -> tuple[Output, Summaries]:
             own = output.only(awake)
-            if own.flexible is None or summaries is None:
-                return own
-            return replace(own, flexible=replace(own.flexible, statistics=summaries()))
+            flexible = complete() if own.flexible and complete else None
+            return own, replace(summaries, flexible=flexible)
 
         return Refitted(
             output,
+            summaries,
             response,
             seen.trust,
-            lambda: self._jackknife(output, fitters, seen),
+            lambda: self._jackknife(output, summaries, fitters, seen),
             lambda: self._held_out(group, response),
             serving,
         )
@@ -292,10 +314,18 @@ class Refit:
         return response.effects.held_out(self.kept, errors, sites.weight)
 
     def _fit_flexible(
-        self, kept: Rows, output: Output, response: Response, seen: Screen, old: Output
-    ) -> tuple[FlexibleExperts, Fitter, Callable[[], TaskStatistics]]:
-        """Fit to the refit's tasks. Also return a function that summarises every task."""
-        linear, likelihood = output.linear, response.likelihood
+        self,
+        kept: Rows,
+        linear: ExpertGroup,
+        response: Response,
+        seen: Screen,
+        source: tuple[Output, Summaries],
+    ) -> tuple[FlexibleExperts, TaskStatistics, Fitter, Callable[[], TaskStatistics]]:
+        """Fit to the refit's tasks. Also return a function that summarises every task.
+
+        Tasks that have left the sample are carried over from `source`.
+        """
+        likelihood = response.likelihood
         features = self._fit_features(kept, linear, response, seen)
         anchor, penalty, blocks = flexible_start(
             linear.priors[STARTS_FROM],
@@ -312,9 +342,7 @@ class Refit:
         group = ExpertGroup(scaling, [name], {name: anchor}, penalty, linear.task_noise)
         carrier, is_chosen = None, np.isin(self.absent, self.tasks.ids)
         if len(self.absent):
-            carrier = Carrier.fit(
-                old if old.flexible else output, self.encoder, kept, linear.scaling, features
-            )
+            carrier = Carrier.fit(*source, self.encoder, kept, linear.scaling, features)
         for _ in range(1 if likelihood.is_exact else _SITE_ROUNDS):
             statistics = reader.summarise(group, response).statistics
             statistics = carrier.into(statistics, self.absent[is_chosen]) if carrier else statistics
@@ -331,7 +359,7 @@ class Refit:
 
         serving = flexible_experts(self.experts)
         fitted = replace(group, serving=serving, priors=fit_experts(fitter, serving))
-        return FlexibleExperts(features, fitted, statistics), fitter, summaries
+        return FlexibleExperts(features, fitted), statistics, fitter, summaries
 
     def _fit_features(
         self, kept: Rows, linear: ExpertGroup, response: Response, seen: Screen
@@ -364,7 +392,9 @@ class Refit:
             n_threads=self.n_threads,
         )
 
-    def _jackknife(self, output: Output, fitters: list[Fitter], seen: Screen) -> list[Output]:
+    def _jackknife(
+        self, output: Output, summaries: Summaries, fitters: list[Fitter], seen: Screen
+    ) -> list[Output]:
         ids = self.tasks.ids
         trusts = [seen.trust * (ids % N_FOLDS == fold) for fold in range(N_FOLDS)]
         if not self.tasks.is_fitted.all() or not all(trust.any() for trust in trusts):
@@ -377,10 +407,10 @@ class Refit:
             priors = zip(*(fitter.without_each(name, folds) for name in group.serving), strict=True)
             return [replace(group, priors=dict(zip(group.serving, p, strict=True))) for p in priors]
 
-        linear = without_each(output.linear, output.statistics, fitters[0])
-        if (experts := output.flexible) is None:
+        linear = without_each(output.linear, summaries.linear, fitters[0])
+        if (experts := output.flexible) is None or summaries.flexible is None:
             return [replace(output, linear=group) for group in linear]
-        others = without_each(experts.group, experts.statistics, fitters[1])
+        others = without_each(experts.group, summaries.flexible, fitters[1])
         return [
             replace(output, linear=group, flexible=replace(experts, group=other))
             for group, other in zip(linear, others, strict=True)

@@ -91,6 +91,19 @@ class RowSample:
         """Return the rows, grouped by task and in random order within it."""
         return _as_rows(self._ordered())
 
+    def places_of(self, tasks: Ints) -> Ints:
+        """Return where these tasks' rows are in `rows`."""
+        return np.flatnonzero(np.isin(self.store.rows[:, _TASK], tasks))
+
+    def take(self, places: Ints) -> Rows:
+        return _as_rows(self.store.rows[places])
+
+    def corrected(self, places: Ints, rows: Rows) -> Self:
+        """Return the sample with the targets and weights of `rows` in these places."""
+        store = self.store.rows.copy()
+        store[places, _TARGET], store[places, _WEIGHT] = rows.target, rows.weight
+        return replace(self, store=GrowingArray(store))
+
     def widened(self, n_columns: int) -> Self:
         """Return the sample with more columns, which are missing in its rows."""
         rows = np.insert(self.store.rows, [_TARGET] * n_columns, np.nan, axis=1)

@@ -7,8 +7,8 @@ from typing import Self
 from headstart._utils.arrays import Ints
 
 GROWTH = 2  # all refits together then cost about twice the last
-_HASTY_GROWTH = 32  # at most, in a table that is all in hand: its last refit is what counts
-_LARGE_TABLE = 4096  # rows: for fewer, every refit is quick
+_HASTY_GROWTH = 8, 32  # at most, in a small and a large table that is all in hand
+_TABLE, _LARGE_TABLE = 32, 4096  # rows
 _LARGE_CALL = 0.1  # of all rows so far: enough to move the priors
 _FIRST_PATIENCE = 8  # rows with a new feature: enough for a first shared estimate
 
@@ -29,14 +29,16 @@ class Schedule:
     novel_rows: int = 0
     patience: int = _FIRST_PATIENCE
 
-    def growth_for(self, n_rows: int) -> int:
-        """Return the growth between refits, in a call of `n_rows` whose forecasts nobody reads."""
-        is_hasty = n_rows > max(_LARGE_TABLE, self.n_rows)
-        return self.even_growth(n_rows, _HASTY_GROWTH) if is_hasty else GROWTH
+    def growth_for(self, n_rows: int, n_outputs: int) -> int:
+        """Return the growth between refits, in a call of `n_rows` whose forecasts nobody reads.
 
-    def even_growth(self, n_rows: int, most: int) -> int:
-        """Return the growth, up to `most`, that takes even steps through `n_rows` more rows."""
+        Where it brings most of the rows, its last refit is what counts: it takes even, long steps.
+        They are longer for many classes, since a refit costs as much for each output.
+        """
+        if n_rows <= max(_TABLE, self.n_rows):
+            return GROWTH
         span = (self.n_rows + n_rows) / max(self.fitted_rows, 2)  # two rows give a first scale
+        most = max(_HASTY_GROWTH[n_rows > _LARGE_TABLE], min(2 * n_outputs, _HASTY_GROWTH[1]))
         n_steps = max(math.ceil(math.log(span, most)), 1)
         return max(math.ceil(span ** (1 / n_steps)), GROWTH)
 

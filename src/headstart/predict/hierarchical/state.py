@@ -1,102 +1,72 @@
-"""Everything that a pool of static experts has learned."""
+"""A hierarchical model's two parts: what all tasks share, and each task's own state."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
-from headstart._utils.buffers import PersistentTable, TaskRuns
+from headstart._utils.buffers import PersistentTable
 from headstart.aggregation.calibration import Calibration
 from headstart.aggregation.hedge import Hedge
 from headstart.predict.families.base import Family
-from headstart.predict.families.choice import first_family
 from headstart.predict.families.gaussian import Gaussian
-from headstart.predict.hierarchical.contexts import N_ACCOUNTS, starting_weights
-from headstart.predict.hierarchical.experts import flexible_experts
-from headstart.predict.hierarchical.output import Output, Response
+from headstart.predict.hierarchical.contexts import N_CONTEXTS, starting_weights
+from headstart.predict.hierarchical.experts import EXPERTS
+from headstart.predict.hierarchical.output import Summaries
 from headstart.predict.hierarchical.random_effects import LevelUsers
 from headstart.predict.hierarchical.reservoir import RowSample
 from headstart.predict.hierarchical.schedule import Schedule
-from headstart.predict.hierarchical.statistics import TaskStatistics
+from headstart.predict.hierarchical.variants import Variant
 from headstart.predict.preprocessing.encoder import Encoder
-from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.preprocessing.scaler import Scaling
 
-
-@dataclass(frozen=True)
-class OpenChoice:
-    """Marks a family that was chosen from the data, and may still change.
-
-    Attributes
-    ----------
-    gaussian
-        While the family is another, the summaries that a Gaussian one would have. So a negative
-        target can be learned at any time, and no row is lost.
-    """
-
-    has_exposure: bool
-    gaussian: TaskStatistics | None = None
-
-    def after(self, state: "PoolState", design: Floats, runs: TaskRuns, rows: Rows) -> Self:
-        """Return the choice after these grouped rows. The design's last column is overwritten."""
-        if self.gaussian is None:
-            return self
-        observed = Response(Gaussian(), 0, state.weight_unit).observe(rows)
-        design[:, -1], gaps = (
-            observed.target,
-            np.append(state.outputs[0].linear.scaling.gaps[:-1], 0),
-        )
-        before = self.widened(design.shape[1])
-        return replace(
-            self, gaussian=before.added(runs.tasks, design, runs.starts, observed.weight, gaps)
-        )
-
-    def widened(self, width: int) -> TaskStatistics:
-        assert self.gaussian is not None
-        return self.gaussian if self.gaussian.width == width else self.gaussian.widened(width)
+ROWS, NEGATIVES, SLIPS, LARGEST = range(4)  # the columns of a task's tally
 
 
 @dataclass(frozen=True)
-class PoolState:
-    """The state never changes: learning gives a new one.
+class Shared:
+    """What refits make, and running totals. It holds no task's id, rows or summary.
 
     Attributes
     ----------
-    counts
-        The rows that each task has been given.
-    sample
-        None where the pool has only linear experts, and its family needs no rows.
-    weight_unit : float
-        The mean weight of the first rows. The loss weighs each row relative to it.
-    time_column : int or None
-        The column of values that says in which order a task's rows happen.
-    batch_rows : int
-        Rows that were learned as one batch, and never scored.
-    other_family_rows : int
-        Rows that came before the present family was chosen.
-    forgotten_rows : int
-        Rows of forgotten tasks, which the schedule no longer counts.
+    variants
+        All that have been tried, in that order.
+    weights
+        Over the outside columns, and then each variant's experts.
+    is_auto : bool
+        Whether no family was named. Links are then weighed, and experts are mixed as means.
+    lead : int
+        The variant that gives the predictive distribution its shape, and the views.
+    is_floored : bool
+        Whether the target has all but never been negative, so that no prediction may be.
+    largest : float
+        The largest target for a unit of exposure, at the last refit.
+    weighed_rows : int
+        The rows at the last refit that left no variant untried.
+    batch_rows, forgotten_rows, slips : int
+        Rows that were learned as one batch and never scored; of forgotten tasks, which the schedule
+        no longer counts; and whose wild targets were set aside.
     """
 
     encoder: Encoder
     experts: list[str]
-    family: Family
-    outputs: list[Output]
-    counts: PersistentTable
-    sample: RowSample | None
+    variants: list[Variant]
     weights: Hedge
     calibration: Calibration
     schedule: Schedule
     seed: int
-    choice: OpenChoice | None = None
-    weight_unit: float = 1.0
-    time_column: int | None = None
+    is_auto: bool
+    has_exposure: bool = False
+    lead: int = 0
+    is_floored: bool = False
+    largest: float = 0.0
+    weighed_rows: int = 0
     batch_rows: int = 0
-    other_family_rows: int = 0
     forgotten_rows: int = 0
-    users: LevelUsers = field(default_factory=LevelUsers)
+    slips: int = 0
 
     @classmethod
     def start(
@@ -105,100 +75,100 @@ class PoolState:
         experts: list[str],
         family: Family | None,
         seed: int,
-        *,
-        has_exposure: bool = False,
+        has_exposure: bool,
     ) -> Self:
-        """Begin with no rows. With no `family`, one is chosen from the data."""
-        choice = OpenChoice(has_exposure) if family is None else None
-        keeps_rows = not family or family.needs_rows or flexible_experts(experts) or encoder.pooled
-        first = family or Gaussian()
-        state = cls(
-            encoder,
-            experts,
-            first,
-            new_outputs(experts, encoder, first),
-            PersistentTable.of(np.zeros((0, 1), np.int64)),
-            RowSample.empty(len(encoder.sources)) if keeps_rows else None,
-            _new_weights(experts, first),
-            Calibration.start(N_ACCOUNTS),
-            Schedule(),
-            seed,
-            choice,
+        """Begin with no rows. With no `family`, the first variant is Gaussian."""
+        first = Variant("", family or Gaussian(), None, [], []).afresh(encoder, experts)
+        weights, calibration = first_weights(encoder, first), first_calibration()
+        is_auto = family is None
+        return cls(
+            encoder, experts, [first], weights, calibration, Schedule(), seed, is_auto, has_exposure
         )
-        return state if family else state.with_family(first_family(has_exposure))
 
     @property
-    def n_rows(self) -> int:
-        return self.schedule.n_rows
+    def family(self) -> Family:
+        return self.variants[self.lead].family
 
     @property
-    def awake(self) -> list[str]:
-        """The experts that are not resting."""
-        return [name for k, name in enumerate(self.experts) if k not in self.weights.resting]
+    def is_ready(self) -> bool:
+        """Whether the target has a scale, without which nothing can be scored."""
+        return bool(self.schedule.fitted_rows and self.variants[0].family.loss_scale)
+
+    @property
+    def spans(self) -> dict[int, slice]:
+        """Where each awake variant's values lie among all those that are weighed."""
+        awake = {k: variant.n_awake for k, variant in enumerate(self.variants) if variant.awake}
+        ends = accumulate(awake.values(), initial=len(self.encoder.outside))
+        return {k: slice(end, end + n) for (k, n), end in zip(awake.items(), ends, strict=False)}
 
     @cached_property
-    def responses(self) -> list[Response]:
-        """What each output is fitted to, before the groups' effects."""
-        return [Response(self.family, k, self.weight_unit) for k in range(len(self.outputs))]
-
-    @cached_property
-    def value_scaling(self) -> Scaling:
+    def scaling(self) -> Scaling:
         """The map from the encoder's values to standard units. Categories' codes stay."""
         scaling, numeric = Scaling.identity(len(self.encoder.sources)), self.encoder.numeric
         for name in ("centre", "scale", "reach"):
-            known = getattr(self.outputs[0].linear.scaling, name)
+            known = getattr(self.variants[0].outputs[0].linear.scaling, name)
             getattr(scaling, name)[numeric] = known[1 : 1 + len(numeric)]
         return scaling
 
+    def reweighted(self, variants: list[Variant], weights: dict[int, Floats]) -> Self:
+        """Take up variants that may be new or rest otherwise, and restart these contexts."""
+        names = [name for variant in variants for name in variant.expert_names(self.experts)]
+        awake = {name for variant in variants for name in variant.expert_names(variant.awake)}
+        first = len(self.encoder.outside)
+        resting = [k for k, name in enumerate(names, first) if name not in awake]
+        hedge = self.weights.with_experts(names[len(self.weights.names) - first :])
+        return replace(self, variants=variants, weights=hedge.restarted(weights, resting))
+
+
+@dataclass(frozen=True)
+class TaskStates:
+    """What each task's own rows have shown. Given the shared part, no task's depends on another's.
+
+    Attributes
+    ----------
+    tallies
+        Each task's rows, negative targets, targets set aside, and largest rate.
+    summaries
+        For each variant, and each of its outputs.
+    sample
+        None once a pool of linear experts needs no rows.
+    """
+
+    tallies: PersistentTable
+    summaries: list[list[Summaries]]
+    sample: RowSample | None
+    users: LevelUsers = field(default_factory=LevelUsers)
+
+    @classmethod
+    def start(cls, shared: Shared) -> Self:
+        summaries = [[Summaries.start(x) for x in each.outputs] for each in shared.variants]
+        sample = RowSample.empty(len(shared.encoder.sources))
+        return cls(PersistentTable.of(np.zeros((0, 4))), summaries, sample)
+
     def rows_seen(self, tasks: Ints) -> Ints:
-        return self.counts.get(tasks)[:, 0]
-
-    def with_encoder(self, encoder: Encoder) -> Self:
-        """Take up an encoder that may have more levels, features and groups."""
-        return replace(self, encoder=encoder, outputs=[o.widened(encoder) for o in self.outputs])
-
-    def with_family(self, family: Family) -> Self:
-        """Begin again under another family, which has a loss of its own. A refit must follow."""
-        assert self.choice is not None
-        if self.choice.gaussian is None:
-            gaussian = self.outputs[0].statistics
-        else:
-            gaussian = self.choice.widened(self.encoder.n_features + 1)
-        outputs = new_outputs(self.experts, self.encoder, family)
-        if isinstance(family, Gaussian):
-            outputs = [replace(outputs[0], statistics=gaussian)]
-        return replace(
-            self,
-            family=family,
-            outputs=outputs,
-            weights=_new_weights(self.experts, family),
-            calibration=Calibration.start(N_ACCOUNTS),
-            choice=replace(
-                self.choice, gaussian=None if isinstance(family, Gaussian) else gaussian
-            ),
-            other_family_rows=self.n_rows if self.weights.n_rounds else self.other_family_rows,
-        )
+        return self.tallies.get(tasks)[:, ROWS].astype(np.int64)
 
     def capped(self) -> Self:
-        """Return the state whose sample is under its ceiling. Within a call it need not be."""
+        """Return the states whose sample is under its ceiling. Within a call it need not be."""
         sample = self.sample and self.sample.capped()
         return self if sample is self.sample else replace(self, sample=sample)
 
     def packed(self) -> Self:
-        """Return the state with nothing in it that is no longer current, to be stored."""
-        choice = self.choice
-        choice = choice and replace(choice, gaussian=choice.gaussian and choice.gaussian.packed())
-        outputs = [output.packed() for output in self.outputs]
-        encoder, counts = self.encoder.packed(), self.counts.packed()
-        return replace(
-            self.capped(), encoder=encoder, outputs=outputs, counts=counts, choice=choice
-        )
+        """Return the states with nothing in them that is no longer current, to be stored."""
+        summaries = [[each.packed() for each in own] for own in self.summaries]
+        return replace(self.capped(), tallies=self.tallies.packed(), summaries=summaries)
 
 
-def new_outputs(experts: list[str], encoder: Encoder, family: Family) -> list[Output]:
-    likelihoods = map(family.likelihood, range(family.n_outputs))
-    return [Output.start(experts, encoder, likelihood.has_noise) for likelihood in likelihoods]
+def first_weights(encoder: Encoder, first: Variant) -> Hedge:
+    """Return the weights before any evidence. An outside column starts as one more expert."""
+    own = first.expert_names(first.awake)
+    outside = [encoder.sources[j].name for j in encoder.outside]
+    outside = [f"{x} (column)" if x.rpartition("/")[2] in EXPERTS else x for x in outside]
+    priors = starting_weights(first.awake, first.family)
+    priors = np.pad(priors, ((0, 0), (len(outside), 0)), constant_values=1 / len(own))
+    return Hedge.start([*outside, *own], list(priors))
 
 
-def _new_weights(experts: list[str], family: Family) -> Hedge:
-    return Hedge.start(family.expert_names(experts), starting_weights(experts, family))
+def first_calibration() -> Calibration:
+    """Rows for which an outside column has no prediction are calibrated apart."""
+    return Calibration.start(2 * N_CONTEXTS)

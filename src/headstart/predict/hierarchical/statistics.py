@@ -84,10 +84,6 @@ class TaskStatistics:
         """Return how many observations each task has. Any number names a task, perhaps empty."""
         return self.spans.get(tasks)[:, 2]
 
-    def sizes(self, tasks: Ints) -> Ints:
-        """Return how many rows `read` gives for each task."""
-        return np.asarray(np.maximum(self.spans.get(tasks)[:, 1] - 1, 0))
-
     def read(self, tasks: Ints, scaling: Scaling) -> Past:
         """Return the tasks' summaries in standard units."""
         spans = self.spans.get(tasks)
@@ -188,6 +184,12 @@ class TaskStatistics:
         """Return the summaries with no trace of these tasks."""
         spans = self.spans.cleared(tasks)
         return type(self)(self.store, spans, int(spans.base[:, 1].sum())).packed()
+
+    def emptied(self, tasks: Ints) -> Self:
+        """Return the summaries in which these ascending tasks have none. Their rows are left."""
+        spans = self.spans.get(tasks)
+        live = self.live - int(spans[:, 1].sum())
+        return type(self)(self.store, self.spans.updated(tasks, 0 * spans), live)
 
     def shifted(self, shifts: Floats) -> Self:
         """Return the summaries with `shifts[t]` taken from each of task t's targets."""

@@ -5,6 +5,7 @@ every task's first rows meet the youngest priors. So after a refit, held-out tas
 if they were new, with their rows shuffled, and the weights restart from what that shows.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,37 +13,31 @@ import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
 from headstart._utils.buffers import TaskRuns, group_rows
-from headstart.predict.families.base import Family, Forecast
-from headstart.predict.families.gaussian import Gaussian
+from headstart.predict.families.base import Forecast
 from headstart.predict.families.likelihood import Observed
 from headstart.predict.hierarchical.boosting import N_FOLDS
-from headstart.predict.hierarchical.contexts import ROWS_SEEN, choose_accounts
+from headstart.predict.hierarchical.contexts import ROWS_SEEN
 from headstart.predict.hierarchical.output import Output
 from headstart.predict.hierarchical.refit import Refit, Refitted
 from headstart.predict.hierarchical.reservoir import in_turns
 from headstart.predict.hierarchical.statistics import Past
 from headstart.predict.preprocessing.rows import Rows
 
-LEAST_ROWS = 128  # with fewer, the rows as they came are as good a guide
-_ROWS_AN_ACCOUNT = 8192  # enough to tell experts 0.3% apart
+_ROWS_A_CONTEXT = 8192  # enough to tell experts 0.3% apart
 _LONGEST_RUN = 2 * int(ROWS_SEEN[-1])
 _RUNS = np.append(ROWS_SEEN[1:], _LONGEST_RUN)
 
 
 class Replayed(NamedTuple):
-    """Held-out rows, each output's forecasts of them, and the rows that their tasks had shown.
+    """Held-out rows, the rows that their tasks had shown, and each variant's outputs' forecasts.
 
-    `family` is the one to score them by. They are `is_real` unless made up from summaries.
+    They are `is_real` unless made up from summaries, to be scored by squared error.
     """
 
     rows: Rows
-    forecasts: list[Forecast]
     rows_seen: Ints
-    family: Family
+    forecasts: list[list[Forecast]]
     is_real: bool
-
-    def accounts(self, opinions: Forecast) -> Ints:
-        return choose_accounts(self.rows_seen, opinions)
 
 
 class _Plan(NamedTuple):
@@ -53,61 +48,66 @@ class _Plan(NamedTuple):
     scored: Ints
 
 
-def replay(refit: Refit, refitted: list[Refitted], order_by: int | None) -> Replayed | None:
-    """Forecast held-out rows. Within a run they go by the column `order_by`, if there is one."""
+def replay(refit: Refit, variants: Sequence[tuple[Rows | None, list[Refitted]]]) -> Replayed | None:
+    """Forecast the same held-out rows under each variant, which comes with its view of them."""
     ids, is_fitted = refit.tasks
-    trusted = np.min([each.trust for each in refitted], axis=0) > 0.99
-    tasks = ids[trusted if is_fitted.all() else trusted & ~is_fitted]
-    if not len(tasks):
+    trust = np.max([np.min([each.trust for each in own], axis=0) for _, own in variants], axis=0)
+    tasks = ids[(trust > 0.99) & (is_fitted.all() | ~is_fitted)]
+    if (kept := refit.kept) is None:
+        can_replay = len(tasks) and len(variants) == 1 and not refit.encoder.outside
+        return _replay_summaries(variants[0][1], tasks, refit.rng) if can_replay else None
+    if not len(usable := np.flatnonzero(np.isin(kept.task, tasks))):
         return None
-    if refit.kept is None:
-        return _replay_summaries(refitted, tasks, refit.rng)
-    kept, usable = refit.kept, np.flatnonzero(np.isin(refit.kept.task, tasks))
-    if not len(usable):
-        return None
-    order = None if order_by is None else kept.values[usable, order_by]
-    n_rows = int(_ROWS_AN_ACCOUNT * refitted[-1].response.family.replay_factor)
-    plans = _plans(kept.task[usable], order, refit.rng, n_rows)
+    factor = max(own[-1].response.family.replay_factor for _, own in variants)
+    plans = _plans(kept.task[usable], refit.rng, int(_ROWS_A_CONTEXT * factor))
     plans = {fold: plan._replace(positions=usable[plan.positions]) for fold, plan in plans.items()}
-    designs = {f: refit.encoder.design(kept.values[plan.positions]) for f, plan in plans.items()}
     forecasts = []
-    for each in refitted:
-        outputs, parts, response = each.without_fold(), [], each.response
-        held_out = each.held_out()
-        for fold, (positions, runs, scored) in plans.items():
-            output, rows = outputs[fold], kept.take(positions)
-            folds = (
-                output.flexible.features.folds(rows.task, positions) if output.flexible else None
-            )
-            observed, likelihood = response.observe(rows), response.likelihood
-            if held_out:
-                observed = observed._replace(offset=observed.offset + held_out.offset[positions])
-            _, forecast = output.run(
-                *(designs[fold], runs, observed, likelihood, refit.n_threads),
-                folds=folds,
-                offset_variance=held_out.variance(positions, runs.ranks) if held_out else None,
-            )
-            parts.append(forecast.take(scored))
-        forecasts.append(Forecast.end_to_end(parts))
+    for view, refitted in variants:
+        assert view is not None
+        rows = {fold: view.take(plan.positions) for fold, plan in plans.items()}
+        designs = {fold: refit.encoder.design(own.values) for fold, own in rows.items()}
+        forecasts.append([_replayed(x, plans, rows, designs, refit.n_threads) for x in refitted])
     positions = np.concatenate([plan.positions[plan.scored] for plan in plans.values()])
     seen = np.concatenate([plan.runs.ranks[plan.scored] for plan in plans.values()])
-    return Replayed(kept.take(positions), forecasts, seen, refitted[-1].response.family, True)
+    return Replayed(kept.take(positions), seen, forecasts, True)
+
+
+def _replayed(
+    refitted: Refitted,
+    plans: dict[int, _Plan],
+    rows: dict[int, Rows],
+    designs: dict[int, Floats],
+    n_threads: int,
+) -> Forecast:
+    outputs, held_out, response = refitted.without_fold(), refitted.held_out(), refitted.response
+    parts = []
+    for fold, (positions, runs, scored) in plans.items():
+        output, observed = outputs[fold], response.observe(rows[fold])
+        if held_out:
+            observed = observed._replace(offset=observed.offset + held_out.offset[positions])
+        forecast = output.run(
+            *(refitted.summaries, designs[fold], runs, observed, response.likelihood, n_threads),
+            folds=output.flexible.features.folds(rows[fold].task, positions)
+            if output.flexible
+            else None,
+            offset_variance=held_out.variance(positions, runs.ranks) if held_out else None,
+        )[0]
+        parts.append(forecast.take(scored))
+    return Forecast.end_to_end(parts)
 
 
 def _plans(
-    tasks: Ints, order: Floats | None, rng: np.random.Generator, n_rows: int = _ROWS_AN_ACCOUNT
+    tasks: Ints, rng: np.random.Generator, n_rows: int = _ROWS_A_CONTEXT
 ) -> dict[int, _Plan]:
-    """Cut grouped tasks' rows into runs as long as each account needs, and sort them by fold."""
+    """Cut grouped tasks' rows into runs as long as each context needs, and sort them by fold."""
     everything = group_rows(tasks)
     sizes, pieces = np.diff(everything.starts)[everything.owners], []
-    for account, (least, length) in enumerate(zip(ROWS_SEEN.tolist(), _RUNS.tolist(), strict=True)):
+    for context, (least, length) in enumerate(zip(ROWS_SEEN.tolist(), _RUNS.tolist(), strict=True)):
         rows = np.flatnonzero(sizes - everything.ranks // length * length > least)
         rows = rows[in_turns(tasks[rows], length, n_rows // (1 + (length == 1)), rng)]
-        run = account * len(tasks) + rows - everything.ranks[rows] % length
+        run = context * len(tasks) + rows - everything.ranks[rows] % length
         pieces.append((rows, run, np.full(len(rows), least)))
     rows, run, least = map(np.concatenate, zip(*pieces, strict=True))
-    if order is not None:
-        rows = rows[np.lexsort((order[rows], run))]
     plans = {}
     for fold in np.unique(tasks[rows] % N_FOLDS).tolist():
         own = tasks[rows] % N_FOLDS == fold
@@ -122,11 +122,11 @@ def _replay_summaries(refitted: list[Refitted], tasks: Ints, rng: np.random.Gene
     tasks, targets, parts, seen, ids = rng.permutation(tasks), [], [], [], []
     for each in refitted:
         output: Output = each.output
-        sizes = np.minimum(output.statistics.counts(tasks), _LONGEST_RUN)
-        some = np.sort(tasks[: 1 + np.cumsum(sizes).searchsorted(_ROWS_AN_ACCOUNT)])
-        rows, owners = _rows_like(output.statistics.read(some, output.linear.scaling), rng)
+        sizes = np.minimum(each.summaries.linear.counts(tasks), _LONGEST_RUN)
+        some = np.sort(tasks[: 1 + np.cumsum(sizes).searchsorted(_ROWS_A_CONTEXT)])
+        rows, owners = _rows_like(each.summaries.linear.read(some, output.linear.scaling), rng)
         outputs, noise = each.without_fold(), np.sqrt(output.linear.reference.noise)
-        for fold, (positions, runs, scored) in _plans(some[owners], None, rng).items():
+        for fold, (positions, runs, scored) in _plans(some[owners], rng).items():
             filters = outputs[fold].linear.filters
             filters = replace(filters, units=type(filters.units)(0.0, 1 / noise))
             target = rows[positions, -1] / noise
@@ -137,9 +137,7 @@ def _replay_summaries(refitted: list[Refitted], tasks: Ints, rng: np.random.Gene
             ids.append(some[owners[positions[scored]]])
     target = np.concatenate(targets)
     made_up = Rows.of(np.zeros((len(target), 0)), np.concatenate(ids), target)
-    return Replayed(
-        made_up, [Forecast.end_to_end(parts)], np.concatenate(seen), Gaussian(1.0), False
-    )
+    return Replayed(made_up, np.concatenate(seen), [[Forecast.end_to_end(parts)]], False)
 
 
 def _rows_like(past: Past, rng: np.random.Generator) -> tuple[Floats, Ints]:

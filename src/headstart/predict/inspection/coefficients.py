@@ -8,14 +8,15 @@ import numpy as np
 from headstart._utils.arrays import Floats, Ints
 from headstart.predict.families.likelihood import Observed
 from headstart.predict.hierarchical.filter import Units
-from headstart.predict.hierarchical.output import ExpertGroup, Output
+from headstart.predict.hierarchical.output import ExpertGroup
+from headstart.predict.hierarchical.statistics import TaskStatistics
 
 _VALUES_AT_A_TIME = 2**21  # 16 MB
 
 
 def task_coefficients(
-    output: Output,
-    expert: str,
+    group: ExpertGroup,
+    statistics: TaskStatistics,
     tasks: Ints,
     mapping: Floats | None = None,
     shifts: Floats | None = None,
@@ -26,7 +27,6 @@ def task_coefficients(
     forecast as a row would be. With a `mapping`, return `mapping @ coefficients` instead, where
     each task's `shifts` are added to the mapping's first row.
     """
-    group = output.linear.only(expert)
     units = np.pad(_to_user_units(group), ((0, 0), (0, 1)))
     to_user = units if mapping is None else mapping @ units
     d = len(to_user)
@@ -37,7 +37,7 @@ def task_coefficients(
         block, rows = tasks[places], np.tile(to_user, (len(places), 1))
         if shifts is not None:
             rows[::d] += shifts[places] @ units
-        starts, past = d * np.arange(len(block) + 1), output.statistics.read(block, group.scaling)
+        starts, past = d * np.arange(len(block) + 1), statistics.read(block, group.scaling)
         forecast, _ = filters.run(rows, starts, Observed.nothing(len(rows)), past)
         means.append(forecast.mean.reshape(-1, d))
         variances.append(forecast.variance.reshape(-1, d))
@@ -47,10 +47,10 @@ def task_coefficients(
 
 
 def population(
-    group: ExpertGroup, expert: str, n_directions: int, mapping: Floats | None = None
+    group: ExpertGroup, n_directions: int, mapping: Floats | None = None
 ) -> dict[str, Any]:
     """Return the tasks' mean, their spread, and the directions in which they differ most."""
-    prior = group.priors[expert]
+    prior = group.reference
     to_user = _to_user_units(group)[:, : len(prior.centre)]
     to_user = to_user if mapping is None else mapping @ to_user
     values, axes = np.linalg.eigh(prior.spread)

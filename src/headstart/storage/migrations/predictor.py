@@ -28,7 +28,7 @@ def from_format_1(kind: str, state: Plain) -> Plain:
         "sample": stream["sample"] and _sample(stream["sample"]),
         "weights": ledger | {"banked": np.zeros(len(ledger["names"]))},
         # Format 1 counted errors by their size alone.
-        "calibration": {"counts": np.hstack([errors[:, ::-1], errors]) / 2, "is_plain": True},
+        "calibration": {"counts": np.hstack([errors[:, ::-1], errors]) / 2},
         "schedule": stream["schedule"],
         "seed": stream["seed"],
         "batch_rows": stream.get("batch_rows", 0),
@@ -105,8 +105,7 @@ def from_format_2(kind: str, state: Plain) -> Plain:
     learned = schema.from_format_2(state)["learned"]
     model, wide = learned.pop("engine"), learned.pop("wide", None)
     if model["tag"] == "pool":
-        model = model | {"tag": "hierarchical"}
-        model["state"]["weights"] = _hedge(model["state"]["weights"])
+        model = _hierarchical(model["state"], state["settings"].get("family") == "auto")
     else:
         model = forecaster.from_format_2(model)
     files = state["metadata"].get("tables")
@@ -117,6 +116,98 @@ def from_format_2(kind: str, state: Plain) -> Plain:
     if "classes" in state:
         learned["classes"] = {"values": state.pop("classes"), "dtype": state.pop("class_type")}
     return state
+
+
+def _hierarchical(pool: Plain, is_auto: bool) -> Plain:
+    """Part a pool into what is shared and its tasks. Its experts become one variant.
+
+    Where a log link had been chosen, a Gaussian variant goes before it, made from the summaries
+    that format 2 kept for a negative target. Such a model is refitted as it is loaded.
+    """
+    experts, weights, schedule = pool["experts"], _hedge(pool["weights"]), pool["schedule"]
+    outputs, summaries = map(list, zip(*map(_parted, pool["outputs"]), strict=True))
+    variant = {
+        "name": "",
+        "family": pool["family"],
+        "compression": None,
+        "awake": [name for k, name in enumerate(experts) if k not in weights["resting"]],
+        "outputs": outputs,
+        "weight_unit": pool.get("weight_unit", 1.0),
+    }
+    variants, states = [variant], [summaries]
+    if is_auto and (link := pool["family"]["tag"]) != "gaussian":
+        output, own = _gaussian(outputs[0], summaries[0], pool["choice"]["gaussian"])
+        first = {"family": {"tag": "gaussian"}, "awake": experts, "outputs": [output]}
+        variants = [variant | first, variant | {"name": link, "awake": experts}]
+        states, schedule = [[own], summaries], schedule | {"fitted_rows": 0}
+        weights = _even([*experts, *(f"{link}/{name}" for name in weights["names"])])
+    counts = pool["calibration"]["counts"]
+    shared = {
+        "encoder": pool["encoder"],
+        "experts": experts,
+        "variants": variants,
+        "weights": weights,
+        "calibration": {"counts": np.vstack([counts, 0 * counts])},
+        "schedule": schedule,
+        "seed": pool["seed"],
+        "is_auto": is_auto,
+        "has_exposure": bool((pool.get("choice") or {}).get("has_exposure")),
+        "lead": len(variants) - 1,
+        "batch_rows": pool.get("batch_rows", 0),
+        "forgotten_rows": pool.get("forgotten_rows", 0),
+    }
+    tasks = {"tallies": _tallies(pool), "summaries": states, "sample": pool["sample"]}
+    return {
+        "tag": "hierarchical",
+        "shared": shared,
+        "tasks": tasks | {"users": pool.get("users", {})},
+    }
+
+
+def _parted(output: Plain) -> tuple[Plain, Plain]:
+    flexible, effects = output.get("flexible"), output.get("effects")
+    return output, {
+        "linear": output.pop("statistics"),
+        "flexible": flexible and flexible.pop("statistics"),
+        "homes": effects.pop("homes") if effects else _table(np.zeros((0, 1))),
+    }
+
+
+def _gaussian(output: Plain, summaries: Plain, statistics: Plain) -> tuple[Plain, Plain]:
+    """Return an output that has a noise to fit, and the summaries with all of its features."""
+    linear, effects, rows = output["linear"], output.get("effects"), statistics["store"]["rows"]
+    scaling = linear["scaling"] | {"gaps": np.append(linear["scaling"]["gaps"][:-1], 0)}
+    store = {"rows": np.insert(rows, [-1] * (len(scaling["gaps"]) - rows.shape[1]), 0.0, axis=1)}
+    effects = effects and effects | {"levels": [_table(x["base"][:0]) for x in effects["levels"]]}
+    return output | {
+        "linear": linear | {"scaling": scaling},
+        "flexible": None,
+        "effects": effects,
+    }, {
+        "linear": statistics | {"store": store},
+        "flexible": None,
+        "homes": _table(summaries["homes"]["base"][:0]),
+    }
+
+
+def _tallies(pool: Plain) -> Plain:
+    """A choice of family stayed open until a target was negative."""
+    counts = pool["counts"]["base"][:, 0]
+    tallies = np.column_stack([counts, np.zeros((len(counts), 3))])
+    rows = pool["sample"]["store"]["rows"] if pool["sample"] else np.zeros((0, 5))
+    targets, exposures, tasks = rows[:, -5], rows[:, -3], rows[:, -2].astype(np.int64)
+    is_known = pool.get("choice") or len(rows) == counts.sum()
+    tallies[:, 1] = np.bincount(tasks, targets < 0, len(counts)) if is_known else counts
+    np.maximum.at(tallies[:, 3], tasks, targets / exposures)
+    return _table(tallies)
+
+
+def _even(names: list[str]) -> Plain:
+    """Return weights that have seen no round, as under another loss."""
+    zeros = np.zeros(len(names))
+    context = {"totals": zeros, "gap": 20.0, "log_prior": zeros - math.log(len(names))}
+    sums = dict.fromkeys(("rounds", "served", "regrets", "banked"), zeros)
+    return {"names": names, "contexts": [context] * 5, **sums}
 
 
 def _hedge(weights: Plain) -> Plain:

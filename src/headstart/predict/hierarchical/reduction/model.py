@@ -15,13 +15,14 @@ from headstart._utils.threads import one_blas_thread
 from headstart.aggregation.certificate import Certificate
 from headstart.errors import InputError
 from headstart.predict.families.base import Family
-from headstart.predict.hierarchical import forgetting
+from headstart.predict.hierarchical import reindex
 from headstart.predict.hierarchical.model import Feed, HierarchicalModel
-from headstart.predict.hierarchical.rebuilding import rebuilt
 from headstart.predict.hierarchical.reduction.columns import WideColumns
 from headstart.predict.hierarchical.reduction.directions import Directions, working_targets
 from headstart.predict.hierarchical.reduction.matrices import dense
-from headstart.predict.hierarchical.state import PoolState
+from headstart.predict.hierarchical.reservoir import RowSample
+from headstart.predict.hierarchical.state import Shared, TaskStates
+from headstart.predict.hierarchical.training import refitted
 from headstart.predict.inspection.coefficients import population, task_coefficients
 from headstart.predict.inspection.shapley import shares_of
 from headstart.predict.model import Coefficients, Marginals, Predictive, Shares, Table
@@ -29,8 +30,6 @@ from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.preprocessing.scaler import Scaling
 from headstart.tables.columns import Column
-
-_HASTY_GROWTH = 16  # within a table that is all in hand, since each refit starts from nothing
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class ReducedModel:
     @property
     def feature_names(self) -> list[str]:
         """The encoder's features, with the wide columns in place of their directions."""
-        names = self.encoder.feature_names
+        names = self.inner.feature_names
         return [names[0], *self.wide.names, *names[1 + self.wide.directions.size :]]
 
     @property
@@ -87,15 +86,16 @@ class ReducedModel:
     ) -> tuple[Self, Marginals | None]:
         feed = _WideFeed(rows, self.wide)
         inner, expected = self.inner.learn_from(feed, n_threads, predicts)
-        return type(self)(feed.kept(inner.state, rows.size), inner), expected
+        return type(self)(feed.kept(inner.n_rows, rows.size), inner), expected
 
     def predict(self, rows: Rows, n_threads: int) -> Predictive:
         return self.inner.predict(rows._replace(wide=None), n_threads)
 
     def forget(self, tasks: Ints, n_threads: int) -> Self:
         wide = replace(self.wide, sample=self.wide.sample.without(tasks))
-        wide, state = _renewed(wide, forgetting.without(self.inner.state, tasks), n_threads)
-        return type(self)(wide, HierarchicalModel(state))
+        rest = reindex.without(self.inner.shared, self.inner.tasks, tasks)
+        wide, shared, states = _redirected(wide, *rest, n_threads)
+        return type(self)(wide, HierarchicalModel(shared, states))
 
     def with_columns(self, names: list[str], categorical: bool, n_threads: int) -> Self:
         sample = replace(self.wide.sample, narrow=self.wide.sample.narrow.widened(len(names)))
@@ -122,6 +122,9 @@ class ReducedModel:
     def expert_weights(self, rows_seen: int) -> dict[str, float]:
         return self.inner.expert_weights(rows_seen)
 
+    def variant_weights(self, rows_seen: int) -> dict[str, float]:
+        return self.inner.variant_weights(rows_seen)
+
     def certificate(self) -> Certificate:
         return self.inner.certificate()
 
@@ -139,8 +142,8 @@ class ReducedModel:
         return Coefficients(self.feature_names, mean, np.sqrt(variance))
 
     def shared_basis(self, n_directions: int, expert: str | None, output: int) -> Table:
-        own, expert = self.inner.linear_view(expert, output)
-        found = population(own.linear, expert, n_directions, self._to_columns())
+        group = self.inner.linear_view(expert, output)[0]
+        found = population(group, n_directions, self._to_columns())
         return {"feature": np.array(self.feature_names, object)} | found
 
     def group_effects(self, group: str | None, output: int) -> Table:
@@ -186,41 +189,47 @@ class _WideFeed(Feed):
         self.matrix, self.rows = self.rows.wide, self.wide.narrow(self.rows)._replace(wide=None)
         self._n_kept = 0
 
-    def growth(self, state: PoolState) -> int:
-        return max(super().growth(state), _HASTY_GROWTH * (self.rows.size > state.n_rows))
-
     def take(self, span: slice) -> Rows:
         rows = self.rows.take(span)
         features = self.wide.directions.apply(self.matrix[span], rows.task)
         return rows._replace(values=np.hstack([features, rows.values]))
 
-    def renewed(self, state: PoolState, n_learned: int, n_threads: int) -> PoolState:
-        self.wide, state = _renewed(self.kept(state, n_learned), state, n_threads)
-        return state
+    def refitted(
+        self, shared: Shared, tasks: TaskStates, n_learned: int, n_threads: int
+    ) -> tuple[Shared, TaskStates]:
+        wide, n_unread = self.kept(shared.schedule.n_rows, n_learned), self.n_unread(n_learned)
+        self.wide, shared, tasks = _redirected(wide, shared, tasks, n_threads, n_unread)
+        return shared, tasks
 
-    def kept(self, state: PoolState, n_learned: int) -> WideColumns:
-        """Return the columns whose sample has the call's first `n_learned` rows."""
-        span, first_row = slice(self._n_kept, n_learned), state.n_rows - n_learned + self._n_kept
+    def kept(self, n_rows: int, n_learned: int) -> WideColumns:
+        """Return the columns whose sample has the call's first `n_learned` of `n_rows` in all."""
+        span, first_row = slice(self._n_kept, n_learned), n_rows - n_learned + self._n_kept
         if n_learned > self._n_kept:
             sample = self.wide.sample.extended(self.rows.take(span), self.matrix[span], first_row)
             self.wide, self._n_kept = replace(self.wide, sample=sample), n_learned
         return self.wide
 
 
-def _renewed(wide: WideColumns, state: PoolState, n_threads: int) -> tuple[WideColumns, PoolState]:
-    """Fit new directions to the kept rows, and then the pool to those rows' new features."""
+def _redirected(
+    wide: WideColumns, shared: Shared, tasks: TaskStates, n_threads: int, n_unread: int = 0
+) -> tuple[WideColumns, Shared, TaskStates]:
+    """Fit new directions to the kept rows, and then all else to those rows' new features."""
     rows, matrix = wide.sample.shuffled()
     blank = np.zeros((rows.size, wide.directions.size))
-    others = state.encoder.design(np.hstack([blank, rows.values]))
-    for _ in range(2):  # a family that the refit chooses may want its target on another scale
-        family, rng = state.family, np.random.default_rng([state.seed, state.n_rows])
+    others = shared.encoder.design(np.hstack([blank, rows.values]))
+    for _ in range(2):  # a link that comes to lead wants its target on another scale
+        lead = replace(shared.variants[shared.lead], compression=None)
+        rng = np.random.default_rng([shared.seed, shared.schedule.n_rows])
+        targets, n_old = working_targets(lead.family, lead.view(rows)), wide.directions.size
         with one_blas_thread():
-            directions, features = Directions.fit(
-                matrix, others, rows.task, working_targets(family, rows), rng
-            )
-        wide, encoder = wide.redirected(directions, state.encoder)
+            directions, features = Directions.fit(matrix, others, rows.task, targets, rng)
+        wide, encoder = wide.redirected(directions, shared.encoder)
         values = np.hstack([features, rows.values])
-        state = rebuilt(state, encoder.with_gaps(values), rows._replace(values=values), n_threads)
-        if type(state.family) is type(family):
+        variants = [each.shifted(n_old, directions.size) for each in shared.variants]
+        shared = replace(shared, encoder=encoder.with_gaps(values), variants=variants)
+        sample = RowSample.empty(len(encoder.sources)).extended(rows._replace(values=values), 0)
+        tasks = replace(tasks, sample=sample)
+        shared, tasks = refitted(shared, tasks, n_threads, afresh=True, n_unread=n_unread)
+        if type(shared.family) is type(lead.family):
             break
-    return wide, state
+    return wide, shared, tasks

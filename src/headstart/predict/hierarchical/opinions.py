@@ -1,0 +1,226 @@
+"""Ask every expert that is awake about some rows, and judge what they say by one loss."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from headstart._utils.arrays import Bools, Floats, Ints
+from headstart._utils.buffers import TaskRuns, group_rows
+from headstart._utils.compiled import compiled
+from headstart.aggregation.hedge import Scorer
+from headstart.predict.families.base import Belief, Forecast
+from headstart.predict.families.gaussian import HUBER_THRESHOLD, huber_scorer
+from headstart.predict.families.likelihood import Observed
+from headstart.predict.families.links import LogLink
+from headstart.predict.hierarchical.contexts import choose_contexts
+from headstart.predict.hierarchical.output import Summaries
+from headstart.predict.hierarchical.state import LARGEST, NEGATIVES, ROWS, Shared, TaskStates
+from headstart.predict.hierarchical.variants import Variant
+from headstart.predict.preprocessing.rows import Rows
+
+WILD = 6.5  # a normal score that one row in ten billion has
+AUTO_LOSS = (
+    f"Huber loss of error / scale, with threshold {HUBER_THRESHOLD:g}; the scale is the noise s.d. "
+    "at the last refit (loss_scale_), and both vary by row while a log link leads"
+)
+_HEADROOM = 2.0  # times the largest target, up to which a log link is believed
+_FEWEST_NEGATIVES = 2  # for a task to be allowed negative predictions
+_VALUES_AT_A_TIME = 2**19  # 4 MB of design rows stay in the cache
+_WIDEST_BLOCK = 128  # past this, a shorter stretch would cost more in overhead than it saves
+
+
+class Opinions(NamedTuple):
+    """What the awake experts say of some rows, in the rows' given order.
+
+    Attributes
+    ----------
+    forecasts
+        Each awake variant's, on its link's scale.
+    values : (n_experts, n_rows, ...)
+        What the weights mix: means or, under a named family, its values. NaN is no opinion.
+    is_signed : (n_rows,)
+        Whether a prediction may be negative.
+    ceiling : (n_rows,)
+        The rate up to which a log link is believed.
+    """
+
+    forecasts: dict[int, Forecast]
+    values: Floats
+    contexts: Ints
+    rows_seen: Ints
+    is_signed: Bools
+    ceiling: Floats
+
+    @classmethod
+    def of(
+        cls, shared: Shared, forecasts: dict[int, Forecast], rows: Rows, tallies: Floats
+    ) -> "Opinions":
+        """Put forecasts on one scale. `tallies` are (4, n_rows): each row's task's, before it."""
+        is_signed = tallies[NEGATIVES] >= _FEWEST_NEGATIVES * shared.is_floored
+        values = [
+            values_of(shared, shared.variants[k], x, rows, is_signed) for k, x in forecasts.items()
+        ]
+        lead = forecasts[shared.lead]
+        if shared.encoder.outside:
+            values.insert(0, outside_values(shared, lead, rows, is_signed))
+        seen, joined = tallies[ROWS].astype(np.int64), np.concatenate(values)
+        contexts = choose_contexts(seen, lead)
+        return cls(forecasts, joined, contexts, seen, is_signed, ceiling_of(shared, tallies))
+
+    @classmethod
+    def end_to_end(cls, parts: list["Opinions"]) -> "Opinions":
+        if len(parts) == 1:
+            return parts[0]
+        forecasts = {k: Forecast.end_to_end([x.forecasts[k] for x in parts]) for k in parts[0][0]}
+        values = np.concatenate([part.values for part in parts], axis=1)
+        by_row = map(np.concatenate, zip(*(part[2:] for part in parts), strict=True))
+        return cls(forecasts, values, *by_row)
+
+    @property
+    def abstains(self) -> Bools | None:
+        """Which experts have no opinion of which rows, or None if all have one of each."""
+        abstains = np.isnan(self.values if self.values.ndim == 2 else self.values[:, :, 0])
+        return abstains if abstains.any() else None
+
+
+class Consulted(NamedTuple):
+    """The opinions, and all that has changed if the rows were remembered.
+
+    `tallies` are those of `runs.tasks`, and `n_novel` rows used features new to the priors.
+    """
+
+    opinions: Opinions
+    variants: list[Variant]
+    summaries: list[list[Summaries]]
+    tallies: Floats
+    runs: TaskRuns
+    n_novel: int
+
+
+def rows_at_a_time(shared: Shared) -> int:
+    n_outputs = sum(len(variant.outputs) for variant in shared.variants)
+    return _VALUES_AT_A_TIME // min(shared.encoder.n_features + 8 * n_outputs, _WIDEST_BLOCK)
+
+
+def consult(
+    shared: Shared,
+    tasks: TaskStates,
+    rows: Rows,
+    n_threads: int,
+    *,
+    in_turn: bool = False,
+    n_known: int | None = None,
+) -> Consulted:
+    """Forecast rows: all from their tasks' past, or `in_turn`, each also from those before it.
+
+    Given `n_known`, they are remembered. Features from there on are new with these rows, and the
+    row that brings one is forecast without it, as `predict` would have done.
+    """
+    runs, remember, encoder = group_rows(rows.task), n_known is not None, shared.encoder
+    order, inverse = runs.permutations()
+    grouped, after = rows.take(order), tasks.tallies.get(runs.tasks)
+    tallies = _tally(after, runs.starts, grouped.target, grouped.exposure, in_turn)[:, inverse]
+    ceiling, n_novel = ceiling_of(shared, tallies), 0
+    variants, summaries, forecasts = list(shared.variants), list(tasks.summaries), {}
+    for k, variant in enumerate(shared.variants):
+        if not variant.awake:
+            continue
+        viewed = variant.view(grouped)
+        design, outputs, made = encoder.design(viewed.values), [], []
+        debuts = design[inverse, n_known:-1].argmax(axis=0) if remember else ()
+        for output, past, response in zip(
+            variant.outputs, tasks.summaries[k], variant.responses, strict=True
+        ):
+            observed = response.observe(viewed)
+            if not in_turn:
+                observed = Observed(observed.target, np.zeros(rows.size), observed.offset)
+            effects = output.effects
+            placed = effects.place(past.homes, viewed, runs, in_turn) if effects else None
+            forecast, output, past = output.run(
+                *(past, design, runs, observed, response.likelihood, n_threads),
+                remember=remember,
+                placed=placed,
+            )
+            forecast = forecast if isinstance(inverse, slice) else forecast.take(inverse)
+            for row in debuts:
+                known = forecast.variance[:, row] - output.newcomer_variances
+                forecast.variance[:, row] = np.maximum(known, 0)
+            outputs.append((output, past))
+            made.append(forecast)
+        forecasts[k] = variant.forecast(made, encoder, viewed.take(inverse), ceiling)
+        if remember:
+            summaries[k], family = [past for _, past in outputs], variant.family.counted(viewed)
+            if family is not variant.family or encoder.pooled:
+                variants[k] = replace(variant, family=family, outputs=[x for x, _ in outputs])
+            n_novel = n_novel if k else variant.outputs[0].linear.count_novel(design)
+    opinions = Opinions.of(shared, forecasts, rows, tallies)
+    return Consulted(opinions, variants, summaries, after, runs, n_novel)
+
+
+def judge(shared: Shared, values: Floats, lead: Forecast, rows: Rows) -> Scorer:
+    """Return the loss by which all experts are weighed, which is convex in their values."""
+    if not shared.is_auto:
+        return shared.family.scorer(values, rows)
+    scale = shared.variants[0].family.loss_scale * rows.exposure
+    if not isinstance(family := shared.family, LogLink):
+        return huber_scorer(values, rows.target, scale)
+    # Midway between the two links' noise, neither is favoured by its own idea of an error. Where
+    # rare large targets carry the mean, a threshold among them would favour experts that guess low.
+    mean = family.mean(lead.mean[0], rows)
+    deviation = family.deviation(mean)
+    threshold = HUBER_THRESHOLD * (1 + (deviation / mean) ** 2)
+    return huber_scorer(values, rows.target, np.sqrt(scale * deviation), threshold)
+
+
+def ceiling_of(shared: Shared, tallies: Floats) -> Floats:
+    """Return the rate up to which a log link is believed for each row."""
+    largest = np.maximum(tallies[LARGEST], shared.largest)
+    return np.where((largest > 0) & (shared.largest > 0), _HEADROOM * largest, np.inf)
+
+
+def values_of(
+    shared: Shared, variant: Variant, forecast: Forecast, rows: Rows, is_signed: Bools
+) -> Floats:
+    """Return a variant's values on the scale where the weights mix them."""
+    if not shared.is_auto:
+        return forecast.mean
+    means = variant.family.mean(forecast.mean, rows)
+    if variant.factors is not None:
+        means = means * np.where(is_signed, 1.0, variant.factors[:, None])
+    if isinstance(variant.family, LogLink):
+        return np.where(is_signed, np.nan, means)
+    return np.where(is_signed, means, np.maximum(means, 0)) if shared.is_floored else means
+
+
+def outside_values(shared: Shared, lead: Forecast, rows: Rows, is_signed: Bools) -> Floats:
+    """Return the outside columns as values. One that would be a wild target is no opinion."""
+    family, given = shared.family, rows.values[:, shared.encoder.outside].T
+    values = family.value_of(given, rows)
+    if family.has_intervals:
+        variance, noise = (x[0] * lead.surprise[0] for x in (lead.variance, lead.noise))
+        belief = Belief(lead.mean[0], variance + lead.doubt, noise)
+        for own, value in zip(given, values, strict=True):
+            asked = rows._replace(target=np.where(np.isnan(value), 0.0, own))
+            scores = family.normal_scores(belief, asked, np.full(rows.size, 0.5))
+            value[~(np.abs(scores) < WILD)] = np.nan
+    if not shared.is_auto:
+        return values
+    return np.where(np.isnan(values), np.nan, np.where(is_signed, given, np.maximum(given, 0)))
+
+
+@compiled
+def _tally(
+    tallies: Floats, starts: Ints, targets: Floats, exposures: Floats, in_turn: bool
+) -> Floats:
+    """Return each grouped row's task's tally before it. `in_turn`, count it into `tallies`."""
+    before = np.empty((tallies.shape[1], len(targets)))
+    for t in range(len(tallies)):
+        for i in range(starts[t], starts[t + 1]):
+            for column in range(len(before)):
+                before[column, i] = tallies[t, column]
+            if in_turn:
+                tallies[t, ROWS] += 1
+                tallies[t, NEGATIVES] += targets[i] < 0
+                tallies[t, LARGEST] = max(tallies[t, LARGEST], targets[i] / exposures[i])
+    return before
