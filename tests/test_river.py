@@ -56,20 +56,54 @@ def test_it_predicts_as_the_estimator_does_a_row_at_a_time():
     np.testing.assert_allclose(predictions, model.predict(table))
 
 
-@pytest.mark.parametrize(
-    ("first_row", "features", "is_learned"),
-    [(10, None, True), (30, None, False), (30, ["z"], True)],
-)
-def test_a_late_feature_is_learned_or_named_in_a_warning(
-    monkeypatch, recwarn, first_row, features, is_learned
-):
+@pytest.mark.parametrize(("first_row", "features"), [(10, None), (30, None), (30, ["z"])])
+def test_a_late_feature_is_learned(monkeypatch, first_row, features):
     monkeypatch.setattr(headstart.river, "_OPENING_ROWS", 20)
     model = RiverRegressor(experts="linear", features=features)
     for i, (w, z) in enumerate(np.random.default_rng(0).normal(size=(130, 2))):
         model.learn_one(*(({"w": w}, w) if i < first_row else ({"w": w, "z": z}, w + 5 * z)))
     slope = model.predict_one({"w": 0, "z": 1}) - model.predict_one({"w": 0, "z": 0})
-    assert slope == pytest.approx(5 * is_learned, abs=0.5)
-    assert ["'z'" in str(warning.message) for warning in recwarn] == [True] * (not is_learned)
+    assert slope == pytest.approx(5, abs=0.5)
+
+
+def weekly(model, weeks, change=lambda x, y: (x, y)):
+    """Learn these weeks of eight shops, and return the RMSE of their predictions."""
+    errors = []
+    for week in weeks:
+        rng = np.random.default_rng(week)
+        for shop, price in enumerate(rng.uniform(1, 5, 8)):
+            x = {"shop": shop, "price": price} | ({"week": week} if model.time else {})
+            x, y = change(x, 40 + 3 * shop - 4 * price + rng.normal())
+            errors.append(model.predict_one(x) - y)
+            model.learn_one(x, y)
+    return np.sqrt(np.mean(np.square(errors)))
+
+
+@pytest.mark.parametrize("time", [None, "week"])
+def test_wild_rows_are_discounted(time):
+    model = RiverRegressor("shop", time=time, experts="linear", seed=0)
+    weekly(model, range(6))
+    weekly(model, [6], lambda x, y: (x, y * (100 if x["shop"] == 3 else 1)))
+    weekly(model, [7], lambda x, y: (x | {"price": x["price"] * (100 if x["shop"] == 5 else 1)}, y))
+    assert weekly(model, [8, 9]) < 2
+    weekly(model, [10], lambda x, y: (x, 100 * y))
+    assert weekly(model, [11, 12]) < 2.5
+    assert model.estimator.n_rows_ == 13 * 8
+
+
+def test_a_jump_that_lasts_is_believed():
+    model, rng = RiverRegressor(time="t", experts="linear", seed=0), np.random.default_rng(0)
+    for t in range(50):
+        model.learn_one({"t": t}, (10 if t < 25 else 500) + rng.normal())
+    assert model.predict_one({"t": 50}) == pytest.approx(500, rel=0.1)
+
+
+def test_rows_of_one_day_are_all_kept():
+    model = RiverRegressor("shop", time="day", experts="linear")
+    for day in range(3):
+        for item, y in ("a", 1.0), ("b", 2.0 + day), ("a", 1.0):
+            model.learn_one({"shop": "s", "day": day, "item": item}, y)
+    assert model.estimator.n_rows_ == 9
 
 
 def test_a_refused_row_changes_nothing(monkeypatch):
@@ -81,7 +115,7 @@ def test_a_refused_row_changes_nothing(monkeypatch):
                 model.learn_one(*bad)
         model.learn_one(row, y)
         assert len(model.predict_proba_one(row)) == min(n_rows + 1, 2)
-    with pytest.raises(InputError, match="name it in classes="):
+    with pytest.raises(InputError, match="'c'"):
         model.learn_one(row, "c")
     assert model.estimator.n_rows_ == 4
 

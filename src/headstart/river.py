@@ -1,12 +1,16 @@
 """The default predictors as River estimators, which take one row at a time as a dict.
 
-River lets features and classes appear at any time, while the estimators fix both at their first
+River lets features and classes appear at any time, while the estimators fix classes at their first
 call. So the adapters keep a stream's first 1,000 rows, and learn them again whenever one of those
-brings something new.
+brings something new. After that, a new feature is added as a column.
+
+A stream has no table to refuse, so a value that is many times larger than any before it is
+discounted, until its task has shown that it lasts.
 """
 
-import warnings
+import math
 from collections.abc import Hashable, Mapping, Sequence
+from copy import copy
 from numbers import Real
 from typing import Any
 
@@ -27,8 +31,13 @@ except ImportError as error:
 __all__ = ["RiverClassifier", "RiverRegressor"]
 
 _OPENING_ROWS = 1000
+_WILD = 8.0  # times the largest size so far: tens are the nearest units
+_FEWEST_ROWS = 20  # before any value is called wild
+_PATIENCE = 10  # wild rows of one task in a row, after which they are believed
+_TARGET = None  # in place of a key
 
 Row = Mapping[Hashable, Any]
+_Series = tuple[str | None, str | None]
 _Example = tuple[dict[str, Any], Any, float]
 
 
@@ -57,13 +66,18 @@ class _Adapter:
         self.seed = seed
         self._model: Any = None
         self._opening: list[_Example] | None = []
-        self._ignored_any = False
+        # By (task, key), where a task of None stands for all: the largest size that was believed,
+        # and how many rows in a row have been wild.
+        self._largest: dict[_Series, float] = {}
+        self._runs: dict[_Series, int] = {}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Open a pickle, which an earlier release wrote with fewer settings and no weights."""
         vars(self).update(vars(type(self)()) | state)
         if self._opening:
             self._opening = [(*example, 1.0)[:3] for example in self._opening]
+        if self._model is not None:
+            self._model.set_params(repeats="learn")
 
     @property
     def estimator(self) -> Any:
@@ -73,22 +87,47 @@ class _Adapter:
         row = _named(x)
         if self.task is not None and label(row.get(str(self.task))) is None:
             raise InputError(f"this row has no value for the task, {self.task!r}")
-        unknown = row.keys() - set(self._names)
+        task = None if self.task is None else label(row[str(self.task)])
+        sizes = self._sizes(row, y)
+        wild = self._wild(task, sizes)
+        row |= {key: None for key in wild if key is not _TARGET}
+        if _TARGET in wild and (y := self._tamed(row, given := y)) == given:
+            wild.remove(_TARGET)
+        unknown = sorted(name for name in row.keys() - set(self._names) if row[name] is not None)
         if self._opening is not None and (self._model is None or unknown or is_new_class):
             self._model = self._relearned([*self._opening, (row, y, w)])
         else:
-            self._model.partial_fit(_columns([row], self._names), [y], sample_weight=_weights([w]))
-            if unknown and not self._ignored_any:
-                self._ignored_any = True
-                warnings.warn(
-                    f"features that first appear after {_OPENING_ROWS:,} rows, such as "
-                    f"{min(unknown)!r}, are ignored: name them in features=",
-                    stacklevel=3,
-                )
+            model = copy(self._model).add_columns(unknown) if unknown else self._model
+            columns = _columns([row], model.feature_names_in_)
+            self._model = model.partial_fit(columns, [y], sample_weight=_weights([w]))
+        for key, size in sizes.items():
+            if key in wild:
+                self._runs[task, key] = self._runs.get((task, key), 0) + 1
+                continue
+            self._runs.pop((task, key), None)
+            for owner in (None, task) if key is _TARGET else (None,):
+                self._largest[owner, key] = max(self._largest.get((owner, key), 0.0), size)
         if self._opening is not None:
             self._opening.append((row, y, w))
             if len(self._opening) >= _OPENING_ROWS and self.estimator is not None:
                 self._opening = None
+
+    def _sizes(self, row: dict[str, Any], y: Any) -> dict[str | None, float]:
+        """Return the size of each feature that is a measurement."""
+        roles = self.task, self.time, getattr(self, "exposure", None), self.groups, self.categorical
+        named = {str(key) for role in roles if role is not None for key in several(role)}
+        return {key: abs(x) for key, x in row.items() if key not in named and _is_number(x)}
+
+    def _wild(self, task: str | None, sizes: dict[str | None, float]) -> set[str | None]:
+        wild: set[str | None] = set()
+        for key, size in sizes.items():
+            largest = self._largest.get((task, key)) or self._largest.get((None, key))
+            if largest and size > _WILD * largest and self._runs.get((task, key), 0) < _PATIENCE:
+                wild.add(key)
+        return wild if wild and self.estimator and self._model.n_rows_ >= _FEWEST_ROWS else set()
+
+    def _tamed(self, row: dict[str, Any], y: Any) -> Any:
+        raise NotImplementedError
 
     def _relearned(self, examples: list[_Example]) -> Any:
         """Return a new estimator that has learned `examples`."""
@@ -132,7 +171,7 @@ class RiverRegressor(_Adapter, base.Regressor):
     time, season, family, exposure, groups, experts
         As in `LifelongRegressor`, with keys of `x` for its columns.
     features : list of keys, optional
-        Features that may first appear after 1,000 rows. Other such features are ignored.
+        Features to start with, even if the first rows lack them.
     categorical : list of keys, optional
         Features whose numbers are categories. Text is always read so.
     seed : int, optional
@@ -190,6 +229,15 @@ class RiverRegressor(_Adapter, base.Regressor):
         if self.estimator is None:
             return 0.0
         return float(self.estimator.predict(self._query(x))[0])
+
+    def _sizes(self, row: dict[str, Any], y: Any) -> dict[str | None, float]:
+        return super()._sizes(row, y) | ({_TARGET: abs(y)} if _is_number(y) else {})
+
+    def _tamed(self, row: dict[str, Any], y: Any) -> Any:
+        """Return the nearer quartile in place of a target that dwarfs its 99% interval."""
+        levels = 0.005, 0.25, 0.75, 0.995
+        [quantiles] = self._model.predict_quantiles(_columns([row], self._names), levels)
+        return np.clip(y, *quantiles[1:3]) if abs(y) > _WILD / 2 * np.abs(quantiles).max() else y
 
     def _fit(self, settings: dict[str, Any], x: dict[str, Column], y: list[Any], w: Any) -> Any:
         model = LifelongRegressor(family=self.family, exposure=_name(self.exposure), **settings)
@@ -274,6 +322,10 @@ class RiverClassifier(_Adapter, base.Classifier):
         if len(known) == 1:  # a stand-in for the second class lets the model check these rows
             known.append(known[0] + ("?" if isinstance(known[0], str) else 1))
         return LifelongClassifier(**settings).partial_fit(x, y, classes=known, sample_weight=w)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float | np.number) and math.isfinite(value)
 
 
 def _name(key: Hashable | None) -> str | None:

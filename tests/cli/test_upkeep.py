@@ -46,6 +46,7 @@ def test_forget_leaves_no_byte_of_a_task_in_any_file(command, flags):
 
     done = json.loads(command(f"forget {GONE} --model m --json").out)
     assert list(done.values()) == ["m", 1, 6, 39, 156]
+    assert [table["name"] for table in load("m").history_] == ["week0.csv", "week1.csv"]
     content = kept_bytes()
     assert [trace for trace in traces if trace in content] == []
     command("undo --model m", 1)

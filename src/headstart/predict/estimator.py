@@ -117,7 +117,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
 
     @property
     def history_(self) -> list[dict[str, Any]]:
-        return [asdict(score) for score in self.pipeline.history]
+        return [{k: v for k, v in vars(x).items() if k != "task"} for x in self.pipeline.history]
 
     @property
     def n_threads(self) -> int:

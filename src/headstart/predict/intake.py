@@ -89,6 +89,7 @@ class Intake:
         self._checker = _checker(self.before, self.n_rows, self.most_checked, self.policy.n_threads)
         self._checker.place = self.place
         self._forgotten: set[str] = set()
+        self._tasks: set[int] = set()  # the lowest and the highest of each part
         self._n_dropped = 0
 
     @property
@@ -174,7 +175,9 @@ class Intake:
 
     def learn(self, batch: Batch, revised: Revision | None, *, predicts: bool) -> Marginals | None:
         self.pipeline, expected = batch.learned(self.policy.n_threads, predicts, revised)
-        self.n_learned += len(batch.rows.task[batch.counted])
+        if len(tasks := batch.rows.task[batch.counted]):
+            self.n_learned += len(tasks)
+            self._tasks |= {int(tasks.min()), int(tasks.max())}
         return expected
 
     def check(self) -> TableCheck:
@@ -207,7 +210,10 @@ class Intake:
         if check is not None:
             self.notes += self._checker.notes * (not check.is_far_off)
             if name is not None and (self.n_learned or self.n_corrected):
-                pipeline = pipeline.recorded(replace(check, n_rows=self.n_learned).score(name))
+                task = min(self._tasks) if len(self._tasks) == 1 else None
+                pipeline = pipeline.recorded(
+                    replace(check, n_rows=self.n_learned).score(name, task)
+                )
         if self._forgotten:
             text = f"left out {listed(sorted(self._forgotten))}, as tasks that were forgotten"
             self.notes.append(RepeatWarning(f"{text}: to learn one, give it in a table of its own"))

@@ -188,8 +188,8 @@ class Ledger:
         for k, name in enumerate(self.columns):
             source, column = encoder.sources[places[name]], rows.values[:, places[name]]
             if source.is_text:
-                column = _label_hashes(column, source.levels.labels)
-                column = np.where(column, column, np.nan)
+                hashes = _label_hashes(column, source.levels.labels)
+                column = np.where(hashes, hashes, np.nan)
             cells[:, k] = column
         cells[:, -1] = rows.exposure - 1
         if rows.wide is None:

@@ -294,13 +294,14 @@ class Pipeline:
             raise InputError(
                 "these are all of the model's tasks: delete the model, or start it again"
             )
-        index = self.tasks.without(set(tasks.tolist()))
+        index = self.tasks.without(gone := set(tasks.tolist()))
+        history = tuple(score for score in self.history if score.task not in gone)
         return replace(
             self,
             schema=self.schema.without(set(labels)),
             tasks=index,
             model=self.model.forget(tasks, n_threads),
-            history=without_names(self.history, labels, index.present[:100]),
+            history=without_names(history, labels, index.present[:100]),
             ledger=self.ledger and self.ledger.without(labels),
             fingerprints=(),
         )

@@ -6,6 +6,7 @@ that differs more is a further row if nothing is left for it to correct, or if c
 to tell rows apart, as a channel does. Anything else has two readings.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from headstart._utils.buffers import ranges
 from headstart._utils.hashing import ODD, Keys, ranks, row_hashes
 from headstart.predict.forecasting.panel import Corrections, Panel, stamps_of
 from headstart.predict.preprocessing.rows import Rows
+
+_Identity = Callable[[Rows], tuple[Floats, ...]]
 
 
 class Revision(NamedTuple):
@@ -56,71 +59,84 @@ def revision(panel: Panel, rows: Rows, is_label: Bools, repeats: str) -> Revisio
     If `repeats` is "learn" none is matched. If it is "replace", the table's rows take the place of
     all that have their task and time.
     """
-    none, replaced = np.zeros(rows.size, bool), np.full(rows.size, -1)
+    is_repeat, is_unclear = np.zeros((2, rows.size), bool)
+    replaced = np.full(rows.size, -1)
     if not panel.is_past(rows).any():
-        return Revision(none, replaced, replaced[:0], none, none, none)
-    is_counted = rows.weight * rows.exposure > 0
-    is_early = panel.too_early(rows) & is_counted
+        return Revision(is_repeat, replaced, replaced[:0], is_unclear, is_unclear, is_unclear)
     low, high = panel.span(rows)
     seen = np.flatnonzero((high > low) & (repeats != "learn"))
     cells, at = np.unique(low[seen], return_index=True)
     sizes = (high - low)[seen][at]
     held = ranges(cells, sizes)
-    old, new = _Side(panel.rows.take(held), cells.repeat(sizes)), _Side(rows.take(seen), low[seen])
+    matching = _Matching(panel.rows.take(held), cells.repeat(sizes), rows.take(seen), low[seen])
 
-    def identity(side: _Side, *columns: Floats) -> Keys:
-        return row_hashes(np.column_stack([side.cell + 1.0, *columns]))
-
-    def pair(old_keys: Keys, new_keys: Keys, allowed: Bools | bool = True) -> Bools:
-        """Match rows that are left, one to one, and return the new ones that found a match."""
-        olds, news = np.flatnonzero(old.is_left), np.flatnonzero(new.is_left & allowed)
-        keys = (x + ranks(x).astype(np.uint64) * ODD for x in (old_keys[olds], new_keys[news]))
-        _, a, b = np.intersect1d(*keys, return_indices=True)
-        old.is_left[olds[a]] = new.is_left[news[b]] = False
-        replaced[seen[news[b]]] = held[olds[a]]
-        return np.isin(np.arange(len(seen)), news[b])
-
-    sides, is_repeat = (old, new), none.copy()
-    exact = (
-        identity(x, x.rows.values, x.rows.target, x.rows.weight, x.rows.exposure) for x in sides
-    )
-    is_repeat[seen] = pair(*exact)
-    replaced[is_repeat] = -1
-    is_unclear = none.copy()
-    if new.is_left.any():
-        pair(*(identity(x, x.rows.values, x.rows.target) for x in sides))
-        own = panel.of_tasks(np.unique(new.rows.task))[1]
-        # A column that was added later is missing in earlier rows, and may be filled in.
-        is_filled = is_label & ~np.isnan(old.rows.values).all(axis=0)
-        is_resent = np.isin(new.cell, old.cell[~old.is_left])
-        for columns, with_target in (np.ones_like(is_label), False), (is_filled, True):
-            a, b = (
-                identity(x, x.rows.values[:, columns], x.rows.target * with_target) for x in sides
-            )
-            is_even = _counts(a[old.is_left], b) == _counts(b[new.is_left], b)
-            pair(a, b, is_even & (is_resent | (_n_distinct(own, columns) == own.size)))
-        by_label = _n_distinct(own, is_label) > _n_distinct(own, is_label & False)
-        a, b = (identity(x, x.rows.values[:, is_label & by_label]) for x in sides)
-        is_unclear[seen] = new.is_left & np.isin(b, a[old.is_left]) & (repeats != "replace")
-
-    gone = replaced[replaced >= 0]
+    matching.pair(lambda x: (x.values, x.target, x.weight, x.exposure))
+    is_repeat[seen] = matching.partner >= 0
+    if not is_repeat[seen].all():
+        is_unclear[seen] = matching.correct(panel, is_label) & (repeats != "replace")
     if repeats == "replace":
-        gone = np.append(gone, held[old.is_left])
-        pair(old.cell.astype(np.uint64), new.cell.astype(np.uint64))
+        matching.pair(lambda x: ())
+    is_paired = (matching.partner >= 0) & ~is_repeat[seen]
+    replaced[seen[is_paired]] = held[matching.partner[is_paired]]
+    gone = np.union1d(replaced[replaced >= 0], held[matching.is_left & (repeats == "replace")])
+
+    is_counted = rows.weight * rows.exposure > 0
+    is_early = panel.too_early(rows) & is_counted
     tasks, n_early = np.unique(rows.task[is_early], return_counts=True)
-    n_dropped = panel.rows_seen(tasks) - np.subtract(*panel.bounds(tasks)[::-1])
-    is_dropped = is_early & np.isin(rows.task, tasks[n_early <= n_dropped])
-    is_unclear &= is_counted
+    firsts, stops = panel.bounds(tasks)
+    had_as_many = n_early <= panel.rows_seen(tasks) - (stops - firsts)
+    is_dropped = is_early & np.isin(rows.task, tasks[had_as_many])
     return Revision(
-        is_repeat, replaced, np.sort(gone), is_unclear, is_dropped, is_early & ~is_dropped
+        is_repeat, replaced, gone, is_unclear & is_counted, is_dropped, is_early & ~is_dropped
     )
 
 
-class _Side:
-    """Rows, the `cell` of each one's task and time, and whether it is still unmatched."""
+class _Matching:
+    """Pairs off `old` and `new` rows that are in one cell: a task at a time.
 
-    def __init__(self, rows: Rows, cell: Ints) -> None:
-        self.rows, self.cell, self.is_left = rows, cell, np.ones(rows.size, bool)
+    `partner` is each new row's old one, or -1, and `is_left` marks the old ones that have none.
+    """
+
+    def __init__(self, old: Rows, old_cells: Ints, new: Rows, new_cells: Ints) -> None:
+        self.old, self.new, self._cells = old, new, (old_cells, new_cells)
+        self.partner, self.is_left = np.full(new.size, -1), np.ones(old.size, bool)
+
+    def keys(self, identity: _Identity) -> tuple[Keys, Keys]:
+        old, new = (
+            row_hashes(np.column_stack([cells + 1.0, *identity(rows)]))
+            for rows, cells in zip((self.old, self.new), self._cells, strict=True)
+        )
+        return old, new
+
+    def pair(self, identity: _Identity, allowed: Bools | bool = True) -> None:
+        """Pair the rows that are left and agree in this identity, one to one."""
+        olds, news = np.flatnonzero(self.is_left), np.flatnonzero((self.partner < 0) & allowed)
+        old, new = (
+            keys[left] + ranks(keys[left]).astype(np.uint64) * ODD
+            for keys, left in zip(self.keys(identity), (olds, news), strict=True)
+        )
+        _, a, b = np.intersect1d(old, new, return_indices=True)
+        self.is_left[olds[a]], self.partner[news[b]] = False, olds[a]
+
+    def correct(self, panel: Panel, is_label: Bools) -> Bools:
+        """Pair the corrections, and return the new rows that may or may not be one."""
+        self.pair(lambda x: (x.values, x.target))
+        own = panel.of_tasks(np.unique(self.new.task))[1]
+        is_resent = np.isin(self._cells[1], self._cells[0][~self.is_left])
+        # A column that was added later is missing in earlier rows, and may be filled in.
+        is_filled = is_label & ~np.isnan(self.old.values).all(axis=0)
+        identities: list[tuple[_Identity, Bools]] = [
+            (lambda x: (x.values,), np.ones_like(is_label)),
+            (lambda x: (x.values[:, is_filled], x.target), is_filled),
+        ]
+        for identity, columns in identities:
+            old, new = self.keys(identity)
+            is_even = _counts(old[self.is_left], new) == _counts(new[self.partner < 0], new)
+            # Where rows have been alike before, as sales of one item are, one more may be too.
+            self.pair(identity, is_even & (is_resent | (_n_distinct(own, columns) == own.size)))
+        by_label = _n_distinct(own, is_label) > _n_distinct(own, np.zeros_like(is_label))
+        old, new = self.keys(lambda x: (x.values[:, is_label & by_label],))
+        return (self.partner < 0) & np.isin(new, old[self.is_left])
 
 
 def _counts(keys: Keys, wanted: Keys) -> Ints:

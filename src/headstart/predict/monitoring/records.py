@@ -28,6 +28,8 @@ class TableScore:
         The share of targets within their 90% intervals.
     surprise : float or None
         The typical error over what the model expected, so about 1 where all is well.
+    task : int or None
+        The model's number for the table's task, if it had only one. Forgetting that drops it.
     """
 
     name: str
@@ -37,6 +39,7 @@ class TableScore:
     coverage: float | None = None
     surprise: float | None = None
     is_far_off: bool = False
+    task: int | None = None
 
 
 def without_names(
@@ -161,7 +164,7 @@ class TableCheck:
     surprising_tasks: list[SurprisingTask] = field(default_factory=list)
     surprising_rows: list[SurprisingRow] = field(default_factory=list)
 
-    def score(self, name: str = "") -> TableScore:
+    def score(self, name: str = "", task: int | None = None) -> TableScore:
         """Return what the model's history keeps of it."""
         figures = self.error, self.bias, self.coverage, self.surprise
-        return TableScore(name, self.n_rows, *figures, self.is_far_off)
+        return TableScore(name, self.n_rows, *figures, self.is_far_off, task)

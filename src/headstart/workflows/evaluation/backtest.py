@@ -20,7 +20,7 @@ from headstart.workflows.evaluation.scores import compare
 from headstart.workflows.evaluation.terms import Terms, is_fitted, learning_arguments, weights_of
 from headstart.workflows.progress import Advance
 from headstart.workflows.tabular.batches import naming_rows, part
-from headstart.workflows.tabular.models import shown_class
+from headstart.workflows.tabular.models import Estimator, shown_class
 
 _ONE_NEW_IN = 5  # of this many tasks, one is kept from the model to stand for a new one
 _MOST_GIVEN = 5  # rows of a new task
@@ -43,7 +43,7 @@ class _Made(NamedTuple):
 
 
 def backtest(
-    model: Any,
+    model: Estimator,
     table: TableBatch,
     classes: Sequence[Any],
     horizon: int | None,
@@ -88,7 +88,7 @@ def backtest(
 class _Run:
     """A model that learns the old tasks up to one cut-off after another."""
 
-    def __init__(self, model: Any, panel: Panel, terms: Terms, advance: Advance) -> None:
+    def __init__(self, model: Estimator, panel: Panel, terms: Terms, advance: Advance) -> None:
         self.model, self._panel, self._terms, self._advance = model, panel, terms, advance
         n_tasks = len(panel.labels)
         kept_out = np.random.default_rng(0).permutation(n_tasks)[: n_tasks // _ONE_NEW_IN]
@@ -161,7 +161,7 @@ class _Run:
             )
         return examples
 
-    def _learn(self, model: Any, chosen: Bools) -> None:
+    def _learn(self, model: Estimator, chosen: Bools) -> None:
         if chosen.any():
             with naming_rows(batch := part(self._panel.table, np.flatnonzero(chosen))):
                 model.partial_fit(
@@ -241,7 +241,7 @@ def _scores(panel: Panel, terms: Terms, made: _Made, season: float | None) -> Ho
     )
 
 
-def _shapes(model: Any) -> list[SeasonShape]:
+def _shapes(model: Estimator) -> list[SeasonShape]:
     table = model.seasonal_shapes(2, label=shown_class(model))
     shapes = []
     for period in dict.fromkeys(table["season"].tolist()):

@@ -15,7 +15,7 @@ from headstart._results.backtest import HorizonScores as HorizonScores
 from headstart._results.evaluation import Comparison as Comparison
 from headstart._results.evaluation import Evaluation as Evaluation
 from headstart._utils.settings import choice, count
-from headstart.errors import HeadstartWarning, InputError
+from headstart.errors import HeadstartWarning, InputError, Setting
 from headstart.predict import LifelongClassifier, LifelongRegressor
 from headstart.predict.hierarchical.experts import choose_pool
 from headstart.predict.preprocessing.encoder import MAX_COLUMNS
@@ -33,7 +33,7 @@ from headstart.workflows.evaluation.trial import Race, Trial, steps
 from headstart.workflows.parallel import Mapper, over_seeds
 from headstart.workflows.progress import Advance, Watch, unwatched
 from headstart.workflows.tabular.batches import design, joined, part, standardised
-from headstart.workflows.tabular.models import new_model
+from headstart.workflows.tabular.models import Estimator, new_model
 
 DEFAULT = "default"
 
@@ -46,7 +46,7 @@ class Entry:
     """What is to be evaluated: a method, or the default `model`, on tables of this schema."""
 
     method: str
-    model: Any
+    model: Estimator
     schema: Schema
     terms: Terms
 
@@ -108,6 +108,7 @@ def evaluate_file(
     horizon: int | None = None,
     strict: bool = True,
     n_jobs: int | None = None,
+    strict: bool = True,
     mapper: Mapper = map,
     watch: Watch = unwatched,
 ) -> Any:
@@ -116,18 +117,23 @@ def evaluate_file(
     The default method, in the file's order, never holds the whole table in memory. With a time
     column the result is a `Backtest`, which does.
     """
-    choice(method, "--method", (DEFAULT, *METHODS))
+    choice(method, "the method", (DEFAULT, *METHODS))
     given = {"experts": experts} | {flag: getattr(options, flag) for flag in _DEFAULT_ONLY}
     if method != DEFAULT and (flag := next(filter(given.get, given), None)):
-        raise InputError(f"--{flag} is for the default method, not for {method}")
+        raise InputError(Setting(flag), f" is for the default method, not for {method}")
     if options.time is None and horizon is not None:
-        raise InputError("--horizon needs --time")
+        raise InputError(Setting("horizon"), " needs ", Setting("time"))
     if options.time is not None and n_seeds is not None:
-        raise InputError("--seeds shuffles the tasks, and a backtest goes by --time: drop one")
+        raise InputError(
+            Setting("seeds"),
+            " shuffles the tasks, and a backtest goes by ",
+            Setting("time"),
+            ": drop one",
+        )
     choose_pool(experts or "all")
-    n_runs = 1 if n_seeds is None else count(n_seeds, "--seeds")
+    n_runs = 1 if n_seeds is None else count(n_seeds, "the number of seeds")
     if n_jobs == 0 or not 0 <= seed <= 2**32 - n_runs:
-        raise InputError("--jobs cannot be 0, and seeds run from 0 to 4294967295")
+        raise InputError(Setting("n_jobs"), " cannot be 0, and seeds run from 0 to 4294967295")
     with ExitStack() as stack:
         with watch("Checking", None) as advance:
             opening = open_for_learning(table, options, most_features=MAX_COLUMNS, advance=advance)
@@ -137,6 +143,7 @@ def evaluate_file(
         model = new_model(
             data.schema, options, experts=experts or "all", random_state=seed, n_jobs=n_jobs
         )
+        model.set_params(strict=strict)
         stack.enter_context(data.naming_lines())
         if data.times:
             with watch("Forecasting", data.n_rows) as advance:
@@ -157,7 +164,9 @@ def evaluate_file(
     return summarise([card for card, _ in runs], details)
 
 
-def backtest_file(model: Any, data: Dataset, horizon: int | None, advance: Advance) -> Backtest:
+def backtest_file(
+    model: Estimator, data: Dataset, horizon: int | None, advance: Advance
+) -> Backtest:
     table, schema = joined(list(data.batches())), data.schema
     found = backtest(model, table, schema.classes, horizon, target_name(schema), advance)
     return replace(found, notes=(*found.notes, *reading_notes(data)))

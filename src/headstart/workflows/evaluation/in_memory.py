@@ -12,10 +12,12 @@ from headstart.tables.columns import as_numbers
 from headstart.tables.dataset import TableBatch
 from headstart.tables.frames import CheckedColumns, read_column
 from headstart.workflows.evaluation.terms import is_fitted
-from headstart.workflows.tabular.models import as_setting
+from headstart.workflows.tabular.models import Estimator, as_setting
 
 
-def in_memory(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, TableBatch, list[Any]]:
+def in_memory(
+    model: Estimator, X: Any, y: Any, sample_weight: Any
+) -> tuple[Estimator, TableBatch, list[Any]]:
     """Return a copy of `model` whose settings name their columns, the table, and its classes."""
     # One pass over all the rows finds the classes, warns once, and lets an error name its row.
     checked = clone(model).set_params(experts=[POOLED])

@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 from headstart._results.backtest import Backtest
 from headstart._results.evaluation import Evaluation
-from headstart.errors import InputError
+from headstart.errors import InputError, Setting
 from headstart.predict.preprocessing.encoder import MAX_COLUMNS
 from headstart.tables.loading import open_for_learning
 from headstart.tables.options import TableOptions
@@ -30,7 +30,9 @@ _REPLAY = (
 
 def check_replayable(table: Path) -> None:
     if str(table) == "-" or table.is_fifo():
-        raise InputError("--report reads the table twice, so it needs a file and not a pipe")
+        raise InputError(
+            Setting("report"), " reads the table twice, so it needs a file and not a pipe"
+        )
 
 
 def replay(

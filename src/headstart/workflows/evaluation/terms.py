@@ -15,6 +15,7 @@ from headstart.tables.columns import as_labels, as_numbers, label
 from headstart.tables.dataset import TableBatch
 from headstart.workflows.evaluation.metrics import BY_FAMILY, LOG_LOSS, RMSE, TWEEDIE, Metric
 from headstart.workflows.tabular.batches import naming_rows, part
+from headstart.workflows.tabular.models import Estimator
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Terms:
     exposure: str | None = None
 
     @classmethod
-    def of(cls, model: Any, classes: Sequence[Any], batches: Iterable[TableBatch]) -> Self:
+    def of(cls, model: Estimator, classes: Sequence[Any], batches: Iterable[TableBatch]) -> Self:
         """Settle the terms for a table, with a quick fit to its first batch.
 
         Left to choose, each method could take another family, and a deviance cannot score a
@@ -52,11 +53,13 @@ class Terms:
         metric = TWEEDIE if family == "positive" and has_zero else BY_FAMILY[family]
         return cls(task, (), family, metric, exposure)
 
-    def fresh(self, model: Any) -> Any:
+    def fresh(self, model: Estimator) -> Estimator:
         """Return an estimator with the settings of `model` and this family."""
-        return clone(model).set_params(**{"family": self.family} if self.family else {})
+        fresh: Estimator = clone(model)
+        fresh.set_params(**{"family": self.family} if self.family else {})
+        return fresh
 
-    def baselines(self, model: Any) -> list[Any]:
+    def baselines(self, model: Estimator) -> list[Estimator]:
         """Return the models that learn each task alone, and all tasks as one.
 
         Pooling has trees if `model` has: what they gain on a bent line is no gain from transfer.
@@ -97,5 +100,5 @@ def learning_arguments(batch: TableBatch, classes: Sequence[Any]) -> dict[str, A
     return {"sample_weight": batch.weight} | ({"classes": classes} if len(classes) else {})
 
 
-def is_fitted(model: Any) -> bool:
+def is_fitted(model: Estimator) -> bool:
     return bool(model.__sklearn_is_fitted__())

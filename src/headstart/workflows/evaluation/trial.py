@@ -8,6 +8,7 @@ import numpy as np
 
 from headstart._results.evaluation import BASELINES, LEVEL, WEIGHTS_AFTER, Evaluation, Trace
 from headstart._utils.arrays import Floats, Ints
+from headstart.aggregation.certificate import Certificate
 from headstart.predict.families.registry import AUTO
 from headstart.predict.preprocessing.labels import LabelIndex, enrol_tasks
 from headstart.tables.dataset import TableBatch
@@ -17,7 +18,7 @@ from headstart.workflows.evaluation.terms import Terms, is_fitted, learning_argu
 from headstart.workflows.evaluation.views import basis_of, unusual_tasks
 from headstart.workflows.progress import Advance
 from headstart.workflows.tabular.batches import joined, naming_rows, part
-from headstart.workflows.tabular.models import grouping_of
+from headstart.workflows.tabular.models import Estimator, grouping_of
 
 _N_STEPS = 60
 _GROWTH = 1 / 12
@@ -34,7 +35,9 @@ def steps(n_rows: int, n_done: int, n_in_all: int) -> Iterator[slice]:
         first = last
 
 
-def predict_then_learn(model: Any, batch: TableBatch, terms: Terms) -> tuple[Floats, Floats | None]:
+def predict_then_learn(
+    model: Estimator, batch: TableBatch, terms: Terms
+) -> tuple[Floats, Floats | None]:
     """Return the predictions and, for a numeric target, their intervals."""
     x, arguments = batch.x, learning_arguments(batch, terms.classes)
     if model.task is None:
@@ -55,7 +58,9 @@ class Race:
     `tasks` numbers those tasks first, so that runs in different orders agree.
     """
 
-    def __init__(self, method: str, like: Any, terms: Terms, tasks: Sequence[str] = ()) -> None:
+    def __init__(
+        self, method: str, like: Estimator, terms: Terms, tasks: Sequence[str] = ()
+    ) -> None:
         self.terms, self.tasks = terms, LabelIndex.of(tasks)
         self.card, self.last_value = Scorecard(method, terms.metric), LastValue(method)
         self._baselines = terms.baselines(like)
@@ -81,13 +86,15 @@ class Trial:
     Tasks that the model already knows are learned and not compared: the baselines lack their past.
     """
 
-    def __init__(self, model: Any, terms: Terms, n_rows: int, tasks: Sequence[str] = ()) -> None:
+    def __init__(
+        self, model: Estimator, terms: Terms, n_rows: int, tasks: Sequence[str] = ()
+    ) -> None:
         self.race = Race("headstart", model, terms, tasks)
         self._model = deepcopy(model) if is_fitted(model) else terms.fresh(model)
         self._n_rows, self._n_done = n_rows, 0
         self._n_earlier = model.n_rows_ if is_fitted(model) else 0
         self._chose_family = getattr(model, "family", None) == AUTO and not self._n_earlier
-        self._moments: list[tuple[int, Any, dict[str, float]]] = []
+        self._moments: list[tuple[int, Certificate, dict[str, float]]] = []
         self._sample: list[TableBatch] = []
         self._thinning, self._rng = 1, np.random.default_rng(0)
         if self._n_earlier:
@@ -175,7 +182,7 @@ class Trial:
         return notes
 
 
-def _rows_seen(model: Any, batch: TableBatch) -> Ints:
+def _rows_seen(model: Estimator, batch: TableBatch) -> Ints:
     return model.rows_seen(batch.x) if is_fitted(model) else np.zeros(len(batch.y), np.int64)
 
 

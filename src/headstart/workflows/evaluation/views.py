@@ -1,7 +1,5 @@
 """What a model has learned, put on a scale that can be drawn, with the help of some of its rows."""
 
-from typing import Any
-
 import numpy as np
 
 from headstart._results.evaluation import Basis
@@ -10,13 +8,13 @@ from headstart.tables.columns import as_labels
 from headstart.tables.dataset import TableBatch
 from headstart.tables.frames import CheckedColumns
 from headstart.workflows.tabular.batches import design, standardised
-from headstart.workflows.tabular.models import shown_class
+from headstart.workflows.tabular.models import Estimator, shown_class
 
 _N_UNUSUAL = 10
 _N_DRAWS = 12
 
 
-def basis_of(model: Any, sample: TableBatch) -> Basis:
+def basis_of(model: Estimator, sample: TableBatch) -> Basis:
     """Return the shared basis in effects, which unlike coefficients compare between columns."""
     classes = list(getattr(model, "classes_", []))
     shared = model.shared_basis(
@@ -44,7 +42,7 @@ def basis_of(model: Any, sample: TableBatch) -> Basis:
     )
 
 
-def unusual_tasks(model: Any, sample: TableBatch) -> dict[str, float]:
+def unusual_tasks(model: Estimator, sample: TableBatch) -> dict[str, float]:
     """Return the tasks whose predictions differ most from those for a typical task.
 
     The distance is a root mean square over a task's rows: of the difference in the target's

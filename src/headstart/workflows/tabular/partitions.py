@@ -111,7 +111,7 @@ def learn_partitions(
         elif intake.n_repeated + intake.n_left_out < intake.n_rows:
             with watch("Learning", intake.n_rows - intake.n_repeated) as advance:
                 _learn_in_turn(update, fresh, options, engine, advance)
-        notes = [
+        notes: list[HeadstartWarning | str] = [
             f"the columns are described from {surveys[0].path.name}",
             *{str(note): note for survey in surveys for note in survey.notes}.values(),
         ]

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from headstart.errors import HeadstartWarning, InputError
+from headstart.errors import HeadstartWarning, InputError, Setting
+from headstart.predict import LifelongClassifier
 from headstart.predict.inspection.shapley import ranked
 from headstart.predict.monitoring.shifts import ColumnCounts, is_unsettling
 from headstart.tables.dataset import Dataset
+from headstart.tables.frames import CheckedColumns
 from headstart.tables.loading import open_for_predicting
 from headstart.tables.options import FileOptions
 from headstart.workflows.progress import Advance, Watch, unwatched
@@ -89,19 +91,19 @@ class Predictions:
             yield from zip(*own, *(column.tolist() for column in added), strict=True)
             advance(len(chunk.rows))
 
-    def _shares(self, x: Any) -> list[Any]:
+    def _shares(self, x: CheckedColumns) -> list[Any]:
         shares = self.model.explain(x)
         for name, share in shares.items():
             self._sizes[name] += float(np.abs(share).sum()) / self.data.n_rows
         return list(shares.values())
 
-    def _count(self, x: Any) -> None:
+    def _count(self, x: CheckedColumns) -> None:
         pipeline = self.model.pipeline
         counts = ColumnCounts.of(pipeline.model, pipeline.rows(pipeline.frame(x)))
         self._counts = counts if self._counts is None else self._counts + counts
 
-    def _predicted(self, x: Any) -> list[Any]:
-        if self.data.schema.classes:
+    def _predicted(self, x: CheckedColumns) -> list[Any]:
+        if isinstance(self.model, LifelongClassifier):
             probabilities = self.model.predict_proba(x)
             return [self.model.classes_[probabilities.argmax(axis=1)], *probabilities.T]
         tail = (1 - self.level) / 2
@@ -110,9 +112,11 @@ class Predictions:
 
 
 def check_levels(level: float, quantiles: Sequence[float] = ()) -> None:
-    for flag, value in [("--level", level), *(("each of --quantiles", q) for q in quantiles)]:
+    for name, value in [("level", level), *(("quantiles", q) for q in quantiles)]:
         if not 0 < value < 1:
-            raise InputError(f"{flag} is a probability between 0 and 1, such as 0.9, not {value:g}")
+            raise InputError(
+                Setting(name), f" takes probabilities between 0 and 1, such as 0.9, not {value:g}"
+            )
 
 
 @contextmanager
@@ -131,7 +135,9 @@ def predict_file(
     check_levels(level, quantiles)
     model, schema = open_model(path)
     if quantiles and schema.classes:
-        raise InputError(f"--quantiles is for a target of numbers, and {path} predicts classes")
+        raise InputError(
+            Setting("quantiles"), f" is for a target of numbers, and {path} predicts classes"
+        )
     with ExitStack() as stack:
         with watch("Checking", None) as advance:
             opening = open_for_predicting(table, options, schema, advance=advance)
