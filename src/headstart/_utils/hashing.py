@@ -31,6 +31,18 @@ def sparse_row_hashes(values: Floats, columns: Ints, starts: Ints) -> Keys:
     return hashes
 
 
+@compiled
+def short_hashes(cells: Floats, exposure: Floats, target: Floats) -> NDArray[np.uint32]:
+    """Return (n_rows, 3): a first column to fill, a hash of the inputs, and one of the target."""
+    hashes = np.empty((len(target), 3), np.uint32)
+    for i in range(len(target)):
+        total = _cell_hash(exposure[i] - 1, cells.shape[1])
+        for j in range(cells.shape[1]):
+            total += _cell_hash(cells[i, j], j)
+        hashes[i, 1], hashes[i, 2] = total, _cell_hash(target[i], 0)
+    return hashes
+
+
 def ranks(keys: Keys) -> Ints:
     """Return how many equal keys come before each."""
     order = np.argsort(keys, kind="stable")

@@ -37,7 +37,6 @@ def evaluate(
     jobs: int | None = None,
     scheduler: str | None = None,
     workers: int | None = None,
-    strict: bool = True,
     json: Switch = False,
 ) -> None:
     """Find out whether transfer helps on a table.
@@ -73,8 +72,6 @@ def evaluate(
         The address of a Dask scheduler, whose workers share the --seeds.
     workers
         The same, on this many new processes of this machine.
-    strict
-        Refuse a time that lies far from all others, as a mistyped year.
     json
         Print all figures and curves as JSON.
     """
@@ -89,7 +86,6 @@ def evaluate(
             table,
             reading,
             method=method,
-            strict=strict,
             experts=expert_names(experts) if experts else None,
             seed=seed,
             n_seeds=seeds,

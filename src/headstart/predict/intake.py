@@ -310,11 +310,9 @@ def learn_table(
     """
     batch, early = before.read(frame, targets, sample_weight, strict=policy.strict), None
     n_rows, ledger, is_timed = len(targets), before.ledger, before.schema.time is not None
-    is_searched = bool(ledger and ledger.size) and n_rows >= FEWEST_ROWS and not frame.is_checked
-    if ledger and is_searched and n_rows < _TABLE_ROWS:
-        is_searched = ledger.may_overlap(
-            batch._replace(counted=slice(None)).entries(), _REACH * n_rows
-        )
+    is_searched = False
+    if ledger and ledger.size and batch.entries is not None and not frame.is_checked:
+        is_searched = n_rows >= FEWEST_ROWS and ledger.may_overlap(batch.entries, _REACH * n_rows)
     if not is_timed and not is_searched and (frame.is_checked or n_rows < _TABLE_ROWS):
         # Each row is forecast as it is learned, so a stream's rows cost little to screen.
         after, expected = early = batch.learned(policy.n_threads, predicts or not frame.is_checked)

@@ -18,7 +18,7 @@ from scipy.special import bdtrc, gammaln
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.buffers import GrowingArray
 from headstart._utils.compiled import compiled, inner
-from headstart._utils.hashing import ODD, Keys, ranks, row_hashes, sparse_row_hashes
+from headstart._utils.hashing import ODD, Keys, ranks, row_hashes, short_hashes, sparse_row_hashes
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.rows import Rows
 
@@ -30,6 +30,8 @@ _CHANCE = 1e-4  # at most, that a table of new rows is taken to repeat
 _ODDS_MARGIN = 4.0  # chance is only estimated, so its odds may be this many times higher
 _PRIOR_PAIRS = 10  # before any pair of rows has been compared, one in this many is taken as equal
 _SPREAD_OVER_NOISE = 20.0  # at most: how much closer one task's targets lie than all do
+_HALF = np.uint64(32)
+_FEW_ROWS = 64
 _NEARLY_ALL = 0.9
 _ROWS_FOR_CHANCE = 1024  # at least, of the latest that were learned
 
@@ -103,19 +105,23 @@ class Ledger:
 
     def entries_of(self, rows: Rows, encoder: Encoder, tasks: Sequence[str | None]) -> Entries:
         """Hash rows by their labels, so that any model with these columns would agree."""
-        cells, wide = self._cells(rows, encoder)
-        return _entries(_label_hashes(rows.task, tasks), row_hashes(cells) + wide, rows.target)
+        target = np.array(rows.target)  # which is writable, so that one kernel serves all
+        entries = short_hashes(self._cells(rows, encoder), rows.exposure, target)
+        entries[:, 0] = _label_hashes(rows.task, tasks)
+        if rows.wide is not None:
+            entries[:, 1] += _wide_hashes(rows).astype(np.uint32)
+        return entries
 
     def digest(
         self, rows: Rows, encoder: Encoder, tasks: Sequence[str | None], newcomer: NDArray[Any]
     ) -> Digest:
-        cells, wide = self._cells(rows, encoder)
-        entries = _entries(_label_hashes(rows.task, tasks), row_hashes(cells) + wide, rows.target)
         _, firsts, owners = np.unique(rows.task, return_index=True, return_inverse=True)
-        cells = np.nan_to_num(cells)
-        varying = np.ascontiguousarray(cells[:, (cells != cells[firsts[owners]]).any(axis=0)])
-        hashes = row_hashes(varying) + wide * (len(firsts) < rows.size)
-        return Digest(entries, rows.target, hashes, rows.weight * rows.exposure > 0, newcomer)
+        cells = np.nan_to_num(np.column_stack([self._cells(rows, encoder), rows.exposure]))
+        varying = row_hashes(cells.compress((cells != cells[firsts[owners]]).any(axis=0), axis=1))
+        if rows.wide is not None and len(firsts) < rows.size:
+            varying += _wide_hashes(rows)
+        entries, is_counted = self.entries_of(rows, encoder, tasks), rows.weight * rows.exposure > 0
+        return Digest(entries, rows.target, varying, is_counted, newcomer)
 
     def extended(self, entries: Entries) -> Self:
         longer = self.entries.extended(len(entries))
@@ -181,21 +187,14 @@ class Ledger:
         are_changed = len(self.tables.rows) > 1 and _beyond_chance(is_alike[rest], chances[rest])
         return Overlap(is_repeat, int(is_alike[rest].sum()) * are_changed, start)
 
-    def _cells(self, rows: Rows, encoder: Encoder) -> tuple[Floats, Keys]:
-        """Return the inputs, with a hash for each label, and one hash of all wide columns."""
-        places = encoder.places
-        cells = np.empty((rows.size, len(self.columns) + 1))
-        for k, name in enumerate(self.columns):
-            source, column = encoder.sources[places[name]], rows.values[:, places[name]]
-            if source.is_text:
-                hashes = _label_hashes(column, source.levels.labels)
-                column = np.where(hashes, hashes, np.nan)
-            cells[:, k] = column
-        cells[:, -1] = rows.exposure - 1
-        if rows.wide is None:
-            return cells, np.zeros(rows.size, np.uint64)
-        wide = sparse.csr_array(rows.wide)
-        return cells, sparse_row_hashes(wide.data.astype(float), wide.indices, wide.indptr) * ODD
+    def _cells(self, rows: Rows, encoder: Encoder) -> Floats:
+        """Return the inputs, with a hash for each label. A missing one is NaN, as a number is."""
+        places = [encoder.places[name] for name in self.columns]
+        cells = rows.values.take(places, axis=1)
+        for k, j in enumerate(places):
+            if (source := encoder.sources[j]).is_text:
+                cells[:, k] = _label_hashes(cells[:, k], source.levels.labels, np.nan)
+        return cells
 
     def _longest_prefix(self, table: Digest, known: Ints, is_file: bool) -> tuple[int | None, Ints]:
         """Return the rows, of `known` tasks, that make up an earlier table and come first."""
@@ -274,19 +273,23 @@ def _surprisal(entries: Entries) -> float:
     return float(-orders - targets @ np.log(targets / len(entries)))
 
 
-def _label_hashes(codes: NDArray[Any], labels: Sequence[str | None]) -> NDArray[np.uint32]:
-    """Return the hash of each code's label, or 0 where there is none."""
-    inverse: Ints | slice = slice(None)
-    if len(codes) > 64:
-        codes, inverse = np.unique(codes, return_inverse=True)
-    texts = (labels[int(code)] or "" if code >= 0 else "" for code in codes.tolist())
-    return np.array([crc32(x.encode(errors="replace")) for x in texts], np.uint32)[inverse]
+def _label_hashes(codes: NDArray[Any], labels: Sequence[str | None], missing: float = 0) -> Any:
+    """Return the hash of each code's label: as a list if there are few, which is quicker."""
+    codes, inverse = (
+        np.unique(codes, return_inverse=True) if len(codes) > _FEW_ROWS else (codes, None)
+    )
+    hashes = [
+        crc32(text.encode(errors="replace"))
+        if code >= 0 and (text := labels[int(code)])
+        else missing
+        for code in codes.tolist()
+    ]
+    return hashes if inverse is None else np.array(hashes)[inverse]
 
 
-def _entries(tasks: NDArray[np.uint32], inputs: Keys, target: Floats) -> Entries:
-    entries = np.empty((len(target), 3), np.uint32)
-    entries[:, 0], entries[:, 1], entries[:, 2] = tasks, inputs, _target_hashes(target)
-    return entries
+def _wide_hashes(rows: Rows) -> Keys:
+    wide = sparse.csr_array(rows.wide)
+    return sparse_row_hashes(wide.data.astype(float), wide.indices, wide.indptr) * ODD
 
 
 def _target_hashes(target: Floats) -> Keys:
@@ -295,11 +298,10 @@ def _target_hashes(target: Floats) -> Keys:
 
 @inner
 def _key(entries: Entries, i: int, parts: int) -> np.uint64:
-    key = np.uint64(0)
-    for j in range(3):
-        key = (key + np.uint64(entries[i, j] if parts >> j & 1 else 0)) * ODD
-        key ^= key >> np.uint64(32)
-    return key
+    key = (np.uint64(entries[i, 0]) << _HALF | np.uint64(entries[i, 1] if parts & 2 else 0)) * ODD
+    if parts & 4:
+        key = ((key ^ key >> _HALF) + np.uint64(entries[i, 2])) * ODD
+    return key ^ key >> _HALF
 
 
 @compiled
@@ -314,14 +316,14 @@ def _keys(entries: Entries, parts: int) -> Keys:
 def _count(old: Entries, new: Entries, parts: int) -> Ints:
     """Return how many old entries agree with each new one in these `parts`, by open addressing."""
     size = 64
-    while size < max(2 * len(new), min(16 * len(new), 2**16)):
+    while size < max(2 * len(new), min(64 * len(new), 2**13)):
         size *= 2
     keys, counts = np.zeros(size, np.uint64), np.full(size, -1, np.int64)
     slots = np.empty(len(new), np.int64)
     for entries, is_new in ((new, True), (old, False)):
         for i in range(len(entries)):
             key = _key(entries, i, parts)
-            slot = np.int64(key >> np.uint64(24)) & (size - 1)
+            slot = np.int64(key >> _HALF) & (size - 1)
             while counts[slot] >= 0 and keys[slot] != key:
                 slot = (slot + 1) & (size - 1)
             if is_new:

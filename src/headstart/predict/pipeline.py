@@ -273,10 +273,14 @@ class Pipeline:
             ids = roles.task if roles.task.dtype.kind == "f" else new
             if note := rounded_ids(schema.task_name, ids, are_tasks=True):
                 warn(note)
-        known = type(self)(
-            schema, tasks, model, self.classes, self.history, self.ledger, self.fingerprints
+        ledger, entries = self.ledger, None
+        if schema.time is None:
+            ledger = ledger or Ledger.start(model.encoder)
+            entries = ledger.entries_of(rows, model.encoder, tasks.labels)
+        known = Pipeline(
+            schema, tasks, model, self.classes, self.history, ledger, self.fingerprints
         )
-        return Batch(known, frame, rows, counted)
+        return Batch(known, frame, rows, counted, entries)
 
     def reread(self, batch: "Batch", unwanted: Bools) -> "Batch":
         """Return the batch in which some rows count for nothing, and leave no label behind."""
@@ -420,12 +424,14 @@ class Batch(NamedTuple):
     """Rows to learn, with the pipeline that knows their tasks and levels and has not learned them.
 
     The `counted` rows are those that are to be learned. Any other's task is -1 if it is unknown.
+    Without a time, `entries` has all the rows as the ledger would.
     """
 
     pipeline: Pipeline
     frame: Frame
     rows: Rows
     counted: Bools | slice
+    entries: Entries | None
 
     def only(self, is_kept: Bools) -> Self:
         if is_kept.all():
@@ -434,15 +440,11 @@ class Batch(NamedTuple):
             counted=is_kept if isinstance(self.counted, slice) else is_kept & self.counted
         )
 
-    def entries(self) -> Entries:
-        """Return the hashes of the counted rows."""
-        pipeline, rows = self.pipeline, self.rows.take(self.counted)
-        return self._ledger.entries_of(rows, pipeline.model.encoder, pipeline.tasks.labels)
-
     def digest(self, n_known: int) -> Digest:
         """Return what identifies all the rows. The first `n_known` tasks are not new."""
         encoder, labels = self.pipeline.model.encoder, self.pipeline.tasks.labels
-        return self._ledger.digest(self.rows, encoder, labels, self.newcomers(n_known))
+        ledger = self.pipeline.ledger or Ledger.start(encoder)
+        return ledger.digest(self.rows, encoder, labels, self.newcomers(n_known))
 
     def newcomers(self, n_known: int) -> Column:
         """Return the label of each row whose task is new, if any task was ever forgotten."""
@@ -467,14 +469,10 @@ class Batch(NamedTuple):
             )
         elif rows.size:
             model, expected = model.learn(rows, n_threads, predicts=predicts)
-        if known.schema.time is None:
-            ledger = self._ledger.extended(self.entries())
+        if known.ledger and self.entries is not None:
+            ledger = known.ledger.extended(self.entries[self.counted])
         if predicts and not isinstance(self.counted, slice):
             parts = [(self.counted, expected)] if expected and rows.size else []
             expected = Piecewise((self.rows.size, *model.family.value_shape), parts)
         fields = known.schema, known.tasks, model, known.classes, known.history
         return Pipeline(*fields, ledger, known.fingerprints), expected
-
-    @property
-    def _ledger(self) -> Ledger:
-        return self.pipeline.ledger or Ledger.start(self.pipeline.model.encoder)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
+from headstart._utils.compiled import compiled
 from headstart._utils.words import rounded
 from headstart.errors import ShiftWarning
 from headstart.predict.model import Model
 from headstart.predict.monitoring import typos
-from headstart.predict.monitoring.errors import LEVEL, ClassErrors, NumberErrors
+from headstart.predict.monitoring.errors import FAR, LEVEL, ClassErrors, NumberErrors
 from headstart.predict.monitoring.faults import Suspect
 from headstart.predict.monitoring.records import (
     SurprisingRow,
@@ -167,17 +168,39 @@ def may_be_wrong(model: Model, rows: Rows, forecasts: Floats) -> bool:
     if len(forecasts) != rows.size:
         return True
     if forecasts.ndim == 1:
-        errors, sizes = np.abs(rows.target - forecasts), np.abs(forecasts)
-        if (errors > _WILD * np.maximum(sizes, 2 * model.family.loss_scale)).any():
+        if _are_off(np.array(rows.target), forecasts, float(model.family.loss_scale)):
             return True
-    if rows.size < 2 or not model.n_rows or rows.values.shape[1] != len(model.scaling.centre):
-        return False
-    centre, (_, is_far) = model.scaling.centre, model.scaling.apply(rows.values)
-    means = np.abs(rows.values).sum(axis=0) / rows.size  # NaN where a column is empty
-    if is_far or (SHRUNK * means < np.abs(centre)).any() or np.isnan(rows.values).all(axis=0).any():
-        return True
-    if forecasts.ndim > 1:
+    elif rows.size >= 2 * FEWEST_ROWS:
         hits = forecasts.argmax(axis=1) == rows.target
-        return rows.size >= 2 * FEWEST_ROWS and bool(2 * hits.mean() < forecasts.max(axis=1).mean())
-    is_off = errors > np.minimum(2 * model.family.loss_scale, 0.9 * sizes)
-    return bool(is_off.sum() >= max(rows.size / 3, min(rows.size, FEWEST_ROWS)))
+        if 2 * hits.mean() < forecasts.max(axis=1).mean():
+            return True
+    if rows.size < 2 or rows.values.shape[1] != len((scaling := model.scaling).centre):
+        return False
+    return _have_moved(np.ascontiguousarray(rows.values), scaling.centre, scaling.scale)
+
+
+@compiled
+def _are_off(targets: Floats, forecasts: Floats, noise: float) -> bool:
+    """Say whether a target is wild, or a third of them miss by more than they should."""
+    n_off = 0
+    for i in range(len(targets)):
+        error, size = abs(targets[i] - forecasts[i]), abs(forecasts[i])
+        if error > _WILD * max(size, 2 * noise):
+            return True
+        n_off += error > min(2 * noise, 0.9 * size)
+    return n_off >= max(len(targets) / 3, min(len(targets), FEWEST_ROWS), 2)
+
+
+@compiled
+def _have_moved(values: Floats, centre: Floats, scale: Floats) -> bool:
+    """Say whether a column has a value far out, or is all empty or tiny."""
+    for j in range(values.shape[1]):
+        largest = -1.0
+        for i in range(len(values)):
+            if centre[j] != 0 and abs(values[i, j] - centre[j]) > FAR * scale[j] > 0:
+                return True
+            if abs(values[i, j]) > largest:
+                largest = abs(values[i, j])
+        if SHRUNK / 2 * largest < abs(centre[j]) and largest != 0:
+            return True
+    return False

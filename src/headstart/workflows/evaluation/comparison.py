@@ -106,7 +106,6 @@ def evaluate_file(
     seed: int = 0,
     n_seeds: int | None = None,
     horizon: int | None = None,
-    strict: bool = True,
     n_jobs: int | None = None,
     strict: bool = True,
     mapper: Mapper = map,
@@ -143,7 +142,6 @@ def evaluate_file(
         model = new_model(
             data.schema, options, experts=experts or "all", random_state=seed, n_jobs=n_jobs
         )
-        model.set_params(strict=strict)
         stack.enter_context(data.naming_lines())
         if data.times:
             with watch("Forecasting", data.n_rows) as advance:
@@ -215,7 +213,7 @@ def _run_published(entry: Entry, table: TableBatch, tasks: Sequence[str], advanc
         np.asarray(table.y == classes[1] if classes else table.y, float),
         codes[order],
         two_class=bool(classes),
-        seed=entry.model.random_state,
+        seed=entry.model.get_params()["random_state"],
     )
     own = np.column_stack([1 - run.predictions, run.predictions]) if classes else run.predictions
     race = Race(entry.method, entry.model, entry.terms, tasks)

@@ -9,6 +9,7 @@ import numpy as np
 from headstart._results.evaluation import BASELINES, LEVEL, WEIGHTS_AFTER, Evaluation, Trace
 from headstart._utils.arrays import Floats, Ints
 from headstart.aggregation.certificate import Certificate
+from headstart.predict import LifelongClassifier
 from headstart.predict.families.registry import AUTO
 from headstart.predict.preprocessing.labels import LabelIndex, enrol_tasks
 from headstart.tables.dataset import TableBatch
@@ -46,7 +47,7 @@ def predict_then_learn(
         others = {name: column for name, column in x.items() if name not in ids}
         x = CheckedColumns(others or {terms.task: np.full(len(batch.y), np.nan)}, x.schema)
     with naming_rows(batch):
-        if terms.classes:
+        if isinstance(model, LifelongClassifier):
             return model.predict_then_learn(x, batch.y, **arguments), None
         prediction, *interval = model.predict_then_learn(x, batch.y, level=LEVEL, **arguments)
     return prediction, np.array(interval)

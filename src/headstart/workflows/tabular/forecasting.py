@@ -99,7 +99,7 @@ def _with_future(
         x = CheckedColumns({name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
         with data.naming_lines(np.concatenate([chunk.rows for chunk in chunks])):
             columns = model.forecast(horizon, x, **settings)
-    notes = [
+    notes: list[HeadstartWarning | str] = [
         f"{quoted(reader.name)} is missing in {counted(reader.n_missing, 'row')} of "
         f"{data.grid.label}, so those forecasts are less sure than their intervals say"
         for reader in data.features
