@@ -315,19 +315,26 @@ def _keys(entries: Entries, parts: int) -> Keys:
 @compiled
 def _count(old: Entries, new: Entries, parts: int) -> Ints:
     """Return how many old entries agree with each new one in these `parts`, by open addressing."""
-    size = 64
-    while size < max(2 * len(new), min(64 * len(new), 2**13)):
+    size, inputs = 64, np.uint32(0xFFFFFFFF if parts & 2 else 0)
+    while size < 2 * len(new):
         size *= 2
     keys, counts = np.zeros(size, np.uint64), np.full(size, -1, np.int64)
-    slots = np.empty(len(new), np.int64)
-    for entries, is_new in ((new, True), (old, False)):
-        for i in range(len(entries)):
-            key = _key(entries, i, parts)
-            slot = np.int64(key >> _HALF) & (size - 1)
-            while counts[slot] >= 0 and keys[slot] != key:
-                slot = (slot + 1) & (size - 1)
-            if is_new:
-                keys[slot], counts[slot], slots[i] = key, 0, slot
-            elif counts[slot] >= 0:
-                counts[slot] += 1
+    slots, sieve = np.empty(len(new), np.int64), np.zeros(2**14, np.bool_)
+    for i in range(len(new)):
+        key = _key(new, i, parts)
+        slots[i] = slot = _slot(key, keys, counts)
+        keys[slot], counts[slot] = key, 0
+        sieve[(new[i, 0] ^ new[i, 1] & inputs) & 0x3FFF] = True
+    for i in range(len(old)):
+        if sieve[(old[i, 0] ^ old[i, 1] & inputs) & 0x3FFF]:  # For a small call, few rows pass.
+            slot = _slot(_key(old, i, parts), keys, counts)
+            counts[slot] += counts[slot] >= 0
     return counts[slots]
+
+
+@inner
+def _slot(key: np.uint64, keys: Keys, counts: Ints) -> int:
+    slot = np.int64(key >> _HALF) & (len(keys) - 1)
+    while counts[slot] >= 0 and keys[slot] != key:
+        slot = (slot + 1) & (len(keys) - 1)
+    return slot  # type: ignore[return-value]
