@@ -18,6 +18,7 @@ is then over the rounds in which it did predict (the specialists of Freund, Scha
 Warmuth, 1997).
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -27,6 +28,7 @@ import numpy as np
 from scipy.special import softmax
 
 from headstart._utils.arrays import Bools, Floats, Ints
+from headstart._utils.compiled import compiled
 from headstart.aggregation.adahedge import AdaHedge
 from headstart.aggregation.certificate import Certificate, Regret
 
@@ -93,10 +95,14 @@ class Hedge:
         rounds, served, regrets, banked = np.zeros((4, len(names)))
         return cls(names, contexts, rounds, served, regrets, banked, first_gap=gap)
 
-    @cached_property
+    @property
     def awake(self) -> list[int]:
         resting = set(self.resting)
         return [k for k in range(len(self.names)) if k not in resting]
+
+    @cached_property
+    def _places(self) -> Ints:
+        return np.array(self.awake, np.int64)
 
     def for_all(self, values: Floats, resting: float = 0.0) -> Floats:
         """Return a value for every expert, given one for each that is awake."""
@@ -144,7 +150,7 @@ class Hedge:
         excess = losses - least
         capped = lost = np.minimum(excess, _CAP)
         if has_gaps := abstains.any():
-            values, excess, lost = (np.where(abstains, 0.0, x) for x in (values, excess, capped))
+            values, lost = (np.where(abstains, 0.0, x) for x in (values, capped))
         hedges, weights = list(self.contexts), np.empty(capped.shape[::-1])
         if at_once:
             weights = self.weights_for(contexts, abstains if has_gaps else None)
@@ -159,21 +165,21 @@ class Hedge:
             else:
                 weights[rounds] = hedge.play(capped.T[rounds])
         served = scorer.loss(mix(weights, values)) - least
-        whole, asked = served + least + scorer.shared, ~abstains
-        after = type(self)(
-            self.names,
-            hedges,
-            self.rounds + self.for_all(asked.sum(axis=1)),
-            self.served + self.for_all(asked @ whole),
-            self.regrets + self.for_all(asked @ served - excess.sum(axis=1)),
-            self.banked,
+        whole, sums = (
+            served + least + scorer.shared,
+            np.array([self.rounds, self.served, self.regrets]),
+        )
+        overflow = _add_up(
+            sums, self._places, whole, served, *map(np.ascontiguousarray, (excess, lost, weights))
+        )
+        totals = (
             self.n_rounds + len(contexts),
             self.loss + float(whole.sum()),
-            self.overflow + float(np.maximum(served - mix(weights, lost), 0).sum()),
-            self.first_gap,
-            self.resting,
+            self.overflow + overflow,
         )
-        vars(after)["awake"] = self.awake
+        rest = self.banked, *totals, self.first_gap, self.resting
+        after = type(self)(self.names, hedges, sums[0], sums[1], sums[2], *rest)
+        vars(after)["_places"] = self._places
         return after, weights
 
     def restarted(self, weights: dict[int, Floats], resting: Sequence[int] = ()) -> Self:
@@ -228,6 +234,30 @@ class Hedge:
             regrets=regrets,
             notes=notes,
         )
+
+
+@compiled
+def _add_up(
+    sums: Floats,
+    places: Ints,
+    whole: Floats,
+    served: Floats,
+    excess: Floats,
+    capped: Floats,
+    weights: Floats,
+) -> float:
+    """Add to the experts' rounds, served losses and regrets. Return what the cap has hidden."""
+    overflow = 0.0
+    for i in range(len(whole)):
+        expected = 0.0
+        for k in range(len(places)):
+            if not math.isnan(excess[k, i]):
+                sums[0, places[k]] += 1
+                sums[1, places[k]] += whole[i]
+                sums[2, places[k]] += served[i] - excess[k, i]
+                expected += weights[i, k] * capped[k, i]
+        overflow += max(served[i] - expected, 0.0)
+    return overflow
 
 
 def _floored(weights: Floats) -> Floats:

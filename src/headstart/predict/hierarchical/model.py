@@ -163,13 +163,13 @@ class HierarchicalModel:
 
     def predict(self, rows: Rows, n_threads: int) -> Predictive:
         shared, step = self.shared, rows_at_a_time(self.shared)
-        parts = [
-            consult(shared, self.tasks, rows.take(slice(first, first + step)), n_threads).opinions
-            for first in range(0, rows.size, step)
-        ]
-        opinions = Opinions.end_to_end(parts)
-        weights = shared.weights.weights_for(opinions.contexts, opinions.abstains)
-        return JointBlend(shared, rows, opinions, weights, self.tasks)
+        if rows.size <= step:
+            opinions = consult(shared, self.tasks, rows, n_threads).opinions
+        else:
+            spans = (rows.take(slice(first, first + step)) for first in range(0, rows.size, step))
+            parts = [consult(shared, self.tasks, each, n_threads).opinions for each in spans]
+            opinions = Opinions.end_to_end(parts)
+        return JointBlend(shared, rows, opinions, opinions.weights(shared), self.tasks)
 
     def forget(self, tasks: Ints, n_threads: int) -> Self:
         return type(self)(*refitted(*reindex.without(self.shared, self.tasks, tasks), n_threads))
@@ -341,7 +341,7 @@ def _step(
         tasks.users.after(rows, encoder.pooled),
     )
     schedule = schedule.after(rows.task, after.n_novel)
-    shared = replace(
-        shared, variants=after.variants, weights=weights, calibration=calibration, schedule=schedule
+    shared = shared.advanced(
+        variants=after.variants, weights=weights, calibration=calibration, schedule=schedule
     )
     return shared, tasks, served

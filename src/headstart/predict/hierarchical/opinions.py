@@ -1,7 +1,7 @@
 """Ask every expert that is awake about some rows, and judge what they say by one loss."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -30,6 +30,34 @@ _VALUES_AT_A_TIME = 2**19  # 4 MB of design rows stay in the cache
 _WIDEST_BLOCK = 128  # past this, a shorter stretch would cost more in overhead than it saves
 
 
+class Standing(NamedTuple):
+    """What each row's task had shown before it.
+
+    Attributes
+    ----------
+    is_signed
+        Whether a prediction may be negative.
+    ceiling
+        The rate up to which a log link is believed.
+    """
+
+    rows_seen: Ints
+    is_signed: Bools
+    ceiling: Floats
+
+    @classmethod
+    def of(cls, shared: Shared, tallies: Floats, runs: TaskRuns, rows: Rows, in_turn: bool) -> Self:
+        """Read the tallies of grouped rows' tasks. `in_turn`, count each row into them."""
+        fewest = float(_FEWEST_NEGATIVES * shared.is_floored)
+        given = runs.starts, rows.target, rows.exposure, fewest, shared.largest, in_turn
+        return cls(*_tally(tallies, *given))
+
+    @classmethod
+    def of_new_tasks(cls, shared: Shared, rows_seen: Ints) -> Self:
+        n_rows, ceiling = len(rows_seen), _HEADROOM * shared.largest or np.inf
+        return cls(rows_seen, np.full(n_rows, not shared.is_floored), np.full(n_rows, ceiling))
+
+
 class Opinions(NamedTuple):
     """What the awake experts say of some rows, in the rows' given order.
 
@@ -39,49 +67,43 @@ class Opinions(NamedTuple):
         Each awake variant's, on its link's scale.
     values : (n_experts, n_rows, ...)
         What the weights mix: means or, under a named family, its values. NaN is no opinion.
-    is_signed : (n_rows,)
-        Whether a prediction may be negative.
-    ceiling : (n_rows,)
-        The rate up to which a log link is believed.
     """
 
     forecasts: dict[int, Forecast]
     values: Floats
     contexts: Ints
-    rows_seen: Ints
-    is_signed: Bools
-    ceiling: Floats
+    standing: Standing
 
     @classmethod
     def of(
-        cls, shared: Shared, forecasts: dict[int, Forecast], rows: Rows, tallies: Floats
-    ) -> "Opinions":
-        """Put forecasts on one scale. `tallies` are (4, n_rows): each row's task's, before it."""
-        is_signed = tallies[NEGATIVES] >= _FEWEST_NEGATIVES * shared.is_floored
+        cls, shared: Shared, forecasts: dict[int, Forecast], rows: Rows, standing: Standing
+    ) -> Self:
+        """Put the variants' forecasts, and any outside columns, on one scale."""
+        lead, is_signed = forecasts[shared.lead], standing.is_signed
         values = [
-            values_of(shared, shared.variants[k], x, rows, is_signed) for k, x in forecasts.items()
+            values_of(shared, shared.variants[k], each, rows, is_signed)
+            for k, each in forecasts.items()
         ]
-        lead = forecasts[shared.lead]
         if shared.encoder.outside:
             values.insert(0, outside_values(shared, lead, rows, is_signed))
-        seen, joined = tallies[ROWS].astype(np.int64), np.concatenate(values)
-        contexts = choose_contexts(seen, lead)
-        return cls(forecasts, joined, contexts, seen, is_signed, ceiling_of(shared, tallies))
+        joined = values[0] if len(values) == 1 else np.concatenate(values)
+        return cls(forecasts, joined, choose_contexts(standing.rows_seen, lead), standing)
 
     @classmethod
-    def end_to_end(cls, parts: list["Opinions"]) -> "Opinions":
-        if len(parts) == 1:
-            return parts[0]
+    def end_to_end(cls, parts: list[Self]) -> Self:
         forecasts = {k: Forecast.end_to_end([x.forecasts[k] for x in parts]) for k in parts[0][0]}
         values = np.concatenate([part.values for part in parts], axis=1)
-        by_row = map(np.concatenate, zip(*(part[2:] for part in parts), strict=True))
-        return cls(forecasts, values, *by_row)
+        standing = map(np.concatenate, zip(*(part.standing for part in parts), strict=True))
+        contexts = np.concatenate([part.contexts for part in parts])
+        return cls(forecasts, values, contexts, Standing(*standing))
 
-    @property
-    def abstains(self) -> Bools | None:
-        """Which experts have no opinion of which rows, or None if all have one of each."""
-        abstains = np.isnan(self.values if self.values.ndim == 2 else self.values[:, :, 0])
-        return abstains if abstains.any() else None
+    def weights(self, shared: Shared) -> Floats:
+        """Return the (n_rows, n_experts) weights as they stand, over those with an opinion."""
+        if len(self.forecasts) > 1 or shared.encoder.outside:
+            abstains = np.isnan(self.values if self.values.ndim == 2 else self.values[:, :, 0])
+            if abstains.any():
+                return shared.weights.weights_for(self.contexts, abstains)
+        return shared.weights.weights_for(self.contexts)
 
 
 class Consulted(NamedTuple):
@@ -119,16 +141,18 @@ def consult(
     """
     runs, remember, encoder = group_rows(rows.task), n_known is not None, shared.encoder
     order, inverse = runs.permutations()
+    has_debuts = n_known is not None and n_known < encoder.n_features
     grouped, after = rows.take(order), tasks.tallies.get(runs.tasks)
-    tallies = _tally(after, runs.starts, grouped.target, grouped.exposure, in_turn)[:, inverse]
-    ceiling, n_novel = ceiling_of(shared, tallies), 0
+    standing, n_novel = Standing.of(shared, after, runs, grouped, in_turn), 0
+    if not isinstance(inverse, slice):
+        standing = Standing(*(each[inverse] for each in standing))
     variants, summaries, forecasts = list(shared.variants), list(tasks.summaries), {}
     for k, variant in enumerate(shared.variants):
         if not variant.awake:
             continue
         viewed = variant.view(grouped)
         design, outputs, made = encoder.design(viewed.values), [], []
-        debuts = design[inverse, n_known:-1].argmax(axis=0) if remember else ()
+        debuts = design[inverse, n_known:-1].argmax(axis=0) if has_debuts else ()
         for output, past, response in zip(
             variant.outputs, tasks.summaries[k], variant.responses, strict=True
         ):
@@ -148,13 +172,13 @@ def consult(
                 forecast.variance[:, row] = np.maximum(known, 0)
             outputs.append((output, past))
             made.append(forecast)
-        forecasts[k] = variant.forecast(made, encoder, viewed.take(inverse), ceiling)
+        forecasts[k] = variant.forecast(made, encoder, viewed.take(inverse), standing.ceiling)
         if remember:
             summaries[k], family = [past for _, past in outputs], variant.family.counted(viewed)
             if family is not variant.family or encoder.pooled:
                 variants[k] = replace(variant, family=family, outputs=[x for x, _ in outputs])
             n_novel = n_novel if k else variant.outputs[0].linear.count_novel(design)
-    opinions = Opinions.of(shared, forecasts, rows, tallies)
+    opinions = Opinions.of(shared, forecasts, rows, standing)
     return Consulted(opinions, variants, summaries, after, runs, n_novel)
 
 
@@ -171,12 +195,6 @@ def judge(shared: Shared, values: Floats, lead: Forecast, rows: Rows) -> Scorer:
     deviation = family.deviation(mean)
     threshold = HUBER_THRESHOLD * (1 + (deviation / mean) ** 2)
     return huber_scorer(values, rows.target, np.sqrt(scale * deviation), threshold)
-
-
-def ceiling_of(shared: Shared, tallies: Floats) -> Floats:
-    """Return the rate up to which a log link is believed for each row."""
-    largest = np.maximum(tallies[LARGEST], shared.largest)
-    return np.where((largest > 0) & (shared.largest > 0), _HEADROOM * largest, np.inf)
 
 
 def values_of(
@@ -211,16 +229,22 @@ def outside_values(shared: Shared, lead: Forecast, rows: Rows, is_signed: Bools)
 
 @compiled
 def _tally(
-    tallies: Floats, starts: Ints, targets: Floats, exposures: Floats, in_turn: bool
-) -> Floats:
-    """Return each grouped row's task's tally before it. `in_turn`, count it into `tallies`."""
-    before = np.empty((tallies.shape[1], len(targets)))
+    tallies: Floats,
+    starts: Ints,
+    targets: Floats,
+    exposures: Floats,
+    fewest_negatives: float,
+    largest: float,
+    in_turn: bool,
+) -> tuple[Ints, Bools, Floats]:
+    seen, is_signed = np.empty(len(targets), np.int64), np.empty(len(targets), np.bool_)
+    ceiling = np.empty(len(targets))
     for t in range(len(tallies)):
         for i in range(starts[t], starts[t + 1]):
-            for column in range(len(before)):
-                before[column, i] = tallies[t, column]
+            seen[i], is_signed[i] = tallies[t, ROWS], tallies[t, NEGATIVES] >= fewest_negatives
+            ceiling[i] = _HEADROOM * max(tallies[t, LARGEST], largest) if largest else np.inf
             if in_turn:
                 tallies[t, ROWS] += 1
                 tallies[t, NEGATIVES] += targets[i] < 0
                 tallies[t, LARGEST] = max(tallies[t, LARGEST], targets[i] / exposures[i])
-    return before
+    return seen, is_signed, ceiling

@@ -28,8 +28,11 @@ _MOST_EXAMINED = 32  # tasks at a refit
 
 def surprised_tasks(shared: Shared, rows: Rows, opinions: Opinions, scores: Floats) -> Ints:
     """Return the tasks whose rows had such normal scores, as they came, that one may be a slip."""
-    is_odd = (opinions.contexts == UNLIKE) & (opinions.rows_seen < _FIRST_ROWS)
-    is_odd |= (np.abs(scores) > WILD) | ((rows.target < 0) & ~opinions.is_signed)
+    is_odd = np.abs(scores) > WILD
+    if not opinions.contexts.all():
+        is_odd |= (opinions.contexts == UNLIKE) & (opinions.standing.rows_seen < _FIRST_ROWS)
+    if shared.is_floored:
+        is_odd |= (rows.target < 0) & ~opinions.standing.is_signed
     return np.unique(rows.task[is_odd]) if is_odd.any() and _room(shared) else rows.task[:0]
 
 
@@ -126,7 +129,7 @@ def _find_slips(
     order, lasts = np.lexsort((apart, rows.task)), runs.starts[1:] - 1
     blend = _blend(shared, tasks, rows.take(order), n_threads, in_turn=True)
     is_last = np.isin(np.arange(rows.size), lasts)
-    targets, is_wild = rows.target[order[lasts]], blend.opinions.rows_seen[lasts] > 0
+    targets, is_wild = rows.target[order[lasts]], blend.opinions.standing.rows_seen[lasts] > 0
     for variant in shared.spans:
         is_wild &= _is_wild(blend, variant, is_last, targets)
     return order[lasts[is_wild]], blend.mean[lasts[is_wild]]
@@ -147,7 +150,7 @@ def _is_wild(blend: Blend, variant: int, own: Bools, targets: Floats) -> Bools:
 
 def _blend(shared: Shared, tasks: TaskStates, rows: Rows, n_threads: int, in_turn: bool) -> Blend:
     opinions = consult(shared, tasks, rows, n_threads, in_turn=in_turn).opinions
-    weights = shared.weights.weights_for(opinions.contexts, opinions.abstains)
+    weights = opinions.weights(shared)
     return Blend(shared, rows, opinions, weights)
 
 

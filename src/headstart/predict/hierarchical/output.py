@@ -3,6 +3,7 @@
 An `Output` is what tasks share, and its `Summaries` are what each task's own rows have shown.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -96,7 +97,7 @@ class ExpertGroup:
     def unknown_effects(self, encoder: Encoder, values: Floats) -> dict[int, Floats]:
         """Return, by source, the variance that missing numbers and unknown levels leave in rows."""
         found, unit = {}, self.units.scale**2
-        if np.isnan(values).any():
+        if math.isnan(values.sum()):
             is_missing = (
                 np.isnan(values[:, encoder.numeric])
                 & (self.scaling.scale > 0)[1:][: len(encoder.numeric)]

@@ -4,8 +4,9 @@ Its mean mixes every expert. Its shape is that of the leading variant's family, 
 past targets have fallen. Draws go through the same quantiles, joined by a Gaussian copula.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -29,13 +30,12 @@ from headstart.predict.preprocessing.rows import Rows
 
 _LARGEST = 1e280  # of a variance, so that sums and reciprocals stay finite
 _STUDENT = 0.89  # t's 95th percentile is the normal's over 1 - this / freedom, to within 1.5%
-_LEAST_FREEDOM = 2.0
+_LEAST_FREEDOM, _MANY_TASKS = 2.0, 500  # with many, t is within 0.2% of the normal
 _LIMITS_HEADROOM = 5.0  # times the means' ceiling: a target may lie further out than a mean
 _KNOTS = ndtr(np.linspace(-4.5, 4.5, 37))[:, None]  # levels at which whole draws are exact
 
 
-@dataclass(frozen=True)
-class Distribution:
+class Distribution(NamedTuple):
     """One family's calibrated distribution of each of some rows.
 
     Attributes
@@ -51,9 +51,9 @@ class Distribution:
     rows: Rows
     calibration: Calibration
     contexts: Ints
-    widening: Floats
-    floor: Floats
-    ceiling: Floats
+    widening: Floats | float
+    floor: Floats | float
+    ceiling: Floats | float
 
     @property
     def mean(self) -> Floats:
@@ -107,15 +107,14 @@ class Blend:
     rows: Rows
     opinions: Opinions
     weights: Floats
+    value: Floats = field(init=False)
 
-    @cached_property
-    def value(self) -> Floats:
-        """Mixed as differences from one expert, so that experts who agree leave no rounding."""
-        values = self.opinions.values
-        first = values[len(self.shared.encoder.outside)]
-        differences = values - first
-        differences[np.isnan(differences)] = 0.0
-        return np.asarray(first + mix(self.weights, differences))
+    def __post_init__(self) -> None:
+        values, first = self.opinions.values, len(self.shared.encoder.outside)
+        flat = np.ascontiguousarray(values).reshape(*values.shape[:2], -1)
+        self.value = _mixed(np.ascontiguousarray(self.weights), flat, first).reshape(
+            values.shape[1:]
+        )
 
     @property
     def mean(self) -> Floats:
@@ -137,13 +136,13 @@ class Blend:
     @cached_property
     def parts(self) -> list[tuple[Bools | slice, Distribution]]:
         """The leading variant's distribution, and the first's where a log link cannot serve."""
-        lead, is_signed = self.shared.lead, self.opinions.is_signed
+        lead, is_signed = self.shared.lead, self.opinions.standing.is_signed
         if self.shared.is_auto and isinstance(self.shared.family, LogLink) and is_signed.any():
             spans = [(~is_signed, lead), (is_signed, 0)]
             return [(own, self.distribution(k, own)) for own, k in spans if own.any()]
         return [(slice(None), self.distribution(lead))]
 
-    @cached_property
+    @property
     def contexts(self) -> Ints:
         """Those of the calibration."""
         if not (n_outside := len(self.shared.encoder.outside)):
@@ -166,17 +165,21 @@ class Blend:
         is_log = isinstance(family, LogLink)
         if shared.is_auto:
             value = family.value_of(np.maximum(value, 0) if is_log else value, rows)
-        belief = belief._replace(value=value)
+        floor: Floats | float = -np.inf if family.is_symmetric else 0.0
+        if family.is_symmetric and shared.is_floored:
+            floor = np.where(opinions.standing.is_signed[own], -np.inf, 0.0)
+        ceiling: Floats | float = np.inf
+        if is_log:
+            ceiling = opinions.standing.ceiling[own] * (_LIMITS_HEADROOM * rows.exposure + 1e-300)
         return Distribution(
             family,
-            belief,
+            Belief(value, belief.variance, belief.noise),
             rows,
             shared.calibration,
             self.contexts[own],
             widening(shared, family, forecast, rows),
-            np.where(opinions.is_signed[own] & family.is_symmetric, -np.inf, 0.0),
-            opinions.ceiling[own]
-            * (_LIMITS_HEADROOM * rows.exposure + 1e-300 if is_log else np.inf),
+            floor,
+            ceiling,
         )
 
     def _unvaried(self, target: Floats, levels: Floats) -> Floats:
@@ -184,7 +187,7 @@ class Blend:
         tail = 0.5 / (self.shared.schedule.n_rows + 1)
         sides = (levels > 1 - tail).astype(float) - (levels < tail)
         found: Floats = target + sides[:, None] * np.where(target, np.abs(target), 1.0)
-        return np.where(self.opinions.is_signed, found, np.maximum(found, 0))
+        return np.where(self.opinions.standing.is_signed, found, np.maximum(found, 0))
 
 
 @dataclass
@@ -268,13 +271,15 @@ class JointBlend(Blend):
         return np.asarray(draws / np.sqrt(np.where(is_sure, 1.0, variances)))
 
 
-def widening(shared: Shared, family: Family, forecast: Forecast, rows: Rows) -> Floats:
+def widening(shared: Shared, family: Family, forecast: Forecast, rows: Rows) -> Floats | float:
     """Return how much wider Student's t is than the normal, for each row.
 
     The first expert's variance of a task's value was estimated from the tasks, and its noise from
     their rows. Each has its own degrees of freedom, and counts by its share.
     """
     n_tasks, n_rows = shared.schedule.fitted_tasks, shared.schedule.fitted_rows
+    if n_tasks > _MANY_TASKS:
+        return 1.0
     first = Belief(forecast.mean[0], forecast.variance[0], forecast.noise[0])
     share = first.variance / (first.variance + family.noise_of(first, rows) + 1e-300)
     within = max(n_rows - n_tasks - shared.encoder.n_features, n_tasks - 1, _LEAST_FREEDOM)
@@ -290,6 +295,20 @@ def mixture(weights: Floats, forecast: Forecast) -> Belief:
     """
     out = _moments(*map(np.ascontiguousarray, (weights, *forecast[:4])))
     return Belief(out[0], out[1] + forecast.doubt, out[2])
+
+
+@compiled
+def _mixed(weights: Floats, values: Floats, first: int) -> Floats:
+    """Mix differences from the `first` expert, so that experts who agree leave no rounding."""
+    out = np.empty(values.shape[1:])
+    for i in range(len(out)):
+        for c in range(out.shape[1]):
+            shift = 0.0
+            for k in range(len(values)):
+                if weights[i, k] > 0:
+                    shift += weights[i, k] * (values[k, i, c] - values[first, i, c])
+            out[i, c] = values[first, i, c] + shift
+    return out
 
 
 @compiled

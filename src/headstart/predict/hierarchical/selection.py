@@ -28,13 +28,13 @@ from headstart.predict.hierarchical.contexts import (
 from headstart.predict.hierarchical.experts import EXPERTS, flexible_experts, linear_experts
 from headstart.predict.hierarchical.opinions import (
     Opinions,
-    ceiling_of,
+    Standing,
     judge,
     outside_values,
     values_of,
 )
 from headstart.predict.hierarchical.predictive import Blend, mixture, widening
-from headstart.predict.hierarchical.state import ROWS, Shared, first_calibration
+from headstart.predict.hierarchical.state import Shared, first_calibration
 from headstart.predict.hierarchical.validation import Replayed
 from headstart.predict.hierarchical.variants import WHOLE_SHARE, Variant
 from headstart.predict.preprocessing.rows import Rows
@@ -85,11 +85,10 @@ def selected(
 ) -> Shared:
     """Return the shared part with these variants, weighted as the awake ones did in a replay."""
     rows, contexts = replayed.rows, choose_contexts(replayed.rows_seen)
-    tallies = np.zeros((4, rows.size))
-    tallies[ROWS], is_signed = replayed.rows_seen, np.full(rows.size, not shared.is_floored)
+    _, is_signed, ceiling = standing = Standing.of_new_tasks(shared, replayed.rows_seen)
     awake = [k for k, variant in enumerate(variants) if variant.awake]
     stacked = {
-        k: _stack_experts(shared, variants[k], outputs, replayed, ceiling_of(shared, tallies))
+        k: _stack_experts(shared, variants[k], outputs, replayed, ceiling)
         for k, outputs in zip(awake, replayed.forecasts, strict=True)
     }
     lead = _choose_lead(shared, stacked, rows, contexts)
@@ -130,7 +129,7 @@ def selected(
     after = after.reweighted(variants, dict(enumerate(weights)))
     if not after.family.has_intervals:
         return after
-    opinions = Opinions.of(after, {k: x.forecast for k, x in stacked.items()}, rows, tallies)
+    opinions = Opinions.of(after, {k: x.forecast for k, x in stacked.items()}, rows, standing)
     return replace(after, calibration=_calibrated(after, opinions, rows, rng))
 
 
@@ -249,7 +248,7 @@ def _log_scores(shared: Shared, stacked: _Stacked, rows: Rows, contexts: Ints) -
 def _calibrated(
     shared: Shared, opinions: Opinions, rows: Rows, rng: np.random.Generator
 ) -> Calibration:
-    weights = shared.weights.weights_for(opinions.contexts, opinions.abstains)
+    weights = opinions.weights(shared)
     blend = Blend(shared, rows, opinions, weights)
     contexts, most = blend.contexts, np.full(2 * N_CONTEXTS, float(_CALIBRATION_ROWS))
     most[NEW::N_CONTEXTS] = min(_CALIBRATION_ROWS, _ROWS_A_NEW_TASK * len(np.unique(rows.task)))

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -97,9 +96,11 @@ class Shared:
     @property
     def spans(self) -> dict[int, slice]:
         """Where each awake variant's values lie among all those that are weighed."""
-        awake = {k: variant.n_awake for k, variant in enumerate(self.variants) if variant.awake}
-        ends = accumulate(awake.values(), initial=len(self.encoder.outside))
-        return {k: slice(end, end + n) for (k, n), end in zip(awake.items(), ends, strict=False)}
+        spans, end = {}, len(self.encoder.outside)
+        for k, variant in enumerate(self.variants):
+            if variant.awake:
+                spans[k] = slice(end, end := end + variant.n_awake)
+        return spans
 
     @cached_property
     def scaling(self) -> Scaling:
@@ -109,6 +110,12 @@ class Shared:
             known = getattr(self.variants[0].outputs[0].linear.scaling, name)
             getattr(scaling, name)[numeric] = known[1 : 1 + len(numeric)]
         return scaling
+
+    def advanced(self, **totals: Any) -> Self:
+        """Do `replace` for what rows change between refits, quickly and with the same `scaling`."""
+        after = object.__new__(type(self))
+        vars(after).update(vars(self), **totals)
+        return after
 
     def reweighted(self, variants: list[Variant], weights: dict[int, Floats]) -> Self:
         """Take up variants that may be new or rest otherwise, and restart these contexts."""
