@@ -316,9 +316,7 @@ def learn_table(
     if not is_timed and not is_searched and (frame.is_checked or n_rows < _TABLE_ROWS):
         # Each row is forecast as it is learned, so a stream's rows cost little to screen.
         after, expected = early = batch.learned(policy.n_threads, predicts or not frame.is_checked)
-        if frame.is_checked or not (
-            expected and may_be_wrong(before.model, batch.rows, expected.mean)
-        ):
+        if frame.is_checked or not (expected and may_be_wrong(before.model, batch.rows, expected)):
             if (
                 n_rows >= FEWEST_ROWS
                 and ledger

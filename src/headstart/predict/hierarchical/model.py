@@ -159,6 +159,8 @@ class HierarchicalModel:
         if shared.schedule.is_due_after_call(n_rows):
             shared, tasks = feed.refitted(shared, tasks, first, n_threads)
         after = type(self)(shared, tasks.capped() if shared.family.is_settled else tasks)
+        if len(parts) == 1 and parts[0][0] == slice(0, n_rows):
+            return after, parts[0][1]
         return after, Piecewise((n_rows, *shared.family.value_shape), parts) if predicts else None
 
     def predict(self, rows: Rows, n_threads: int) -> Predictive:

@@ -131,6 +131,8 @@ class Blend:
         return np.maximum(found, self._unvaried(np.zeros(self.rows.size), levels))
 
     def cdf(self, targets: Floats) -> Floats:
+        if len(self.parts) == 1:
+            return self.parts[0][1].cdf(targets)
         return Piecewise((self.rows.size,), self.parts).cdf(targets)
 
     @cached_property

@@ -10,7 +10,7 @@ from headstart._utils.arrays import Floats, Ints
 from headstart._utils.compiled import compiled
 from headstart._utils.words import rounded
 from headstart.errors import ShiftWarning
-from headstart.predict.model import Model
+from headstart.predict.model import Marginals, Model
 from headstart.predict.monitoring import typos
 from headstart.predict.monitoring.errors import FAR, LEVEL, ClassErrors, NumberErrors
 from headstart.predict.monitoring.faults import Suspect
@@ -163,12 +163,14 @@ class Checker:
             )
 
 
-def may_be_wrong(model: Model, rows: Rows, forecasts: Floats) -> bool:
-    """Say quickly whether a few rows are worth a check, given their forecasts."""
-    if len(forecasts) != rows.size:
+def may_be_wrong(model: Model, rows: Rows, expected: Marginals) -> bool:
+    """Say quickly whether a few rows are worth a check, given what was expected of them."""
+    if len(forecasts := expected.mean) != rows.size:
         return True
     if forecasts.ndim == 1:
-        if _are_off(np.array(rows.target), forecasts, float(model.family.loss_scale)):
+        given = np.array(rows.target), forecasts, float(model.family.loss_scale)
+        # Errors that are large for the noise may be usual for a new task, which is slower to say.
+        if _are_off(*given, np.zeros(rows.size)) and _are_off(*given, expected.cdf(rows.target)):
             return True
     elif rows.size >= 2 * FEWEST_ROWS:
         hits = forecasts.argmax(axis=1) == rows.target
@@ -180,14 +182,15 @@ def may_be_wrong(model: Model, rows: Rows, forecasts: Floats) -> bool:
 
 
 @compiled
-def _are_off(targets: Floats, forecasts: Floats, noise: float) -> bool:
-    """Say whether a target is wild, or a third of them miss by more than they should."""
+def _are_off(targets: Floats, forecasts: Floats, noise: float, chances: Floats) -> bool:
+    """Say whether a target is wild, or a third are dwarfed or lie in their `chances`' tails."""
     n_off = 0
     for i in range(len(targets)):
         error, size = abs(targets[i] - forecasts[i]), abs(forecasts[i])
         if error > _WILD * max(size, 2 * noise):
             return True
-        n_off += error > min(2 * noise, 0.9 * size)
+        is_unlikely = error > min(2 * noise, 0.9 * size) and not 0.025 < chances[i] < 0.975
+        n_off += is_unlikely or abs(targets[i]) < 0.1 * size
     return n_off >= max(len(targets) / 3, min(len(targets), FEWEST_ROWS), 2)
 
 
