@@ -13,6 +13,15 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def n_threads_of(n_jobs: int | None) -> int:
+    """Return the threads that scikit-learn's `n_jobs` stands for."""
+    if n_jobs is None:
+        return 1
+    from joblib import effective_n_jobs  # which is slow to import
+
+    return int(effective_n_jobs(n_jobs))
+
+
 def in_threads(
     work: Callable[[Item], Result], items: Sequence[Item], n_threads: int
 ) -> list[Result]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy
 
 from headstart._utils.arrays import Floats, Ints
 from headstart.basis.kronecker import basis_equations, solve_basis
@@ -33,7 +33,7 @@ def sparse_code(basis: Floats, theta: Floats, curvature: Floats, sparsity: float
         signed = np.hstack([design[:, useful], -design[:, useful]]) / lengths
         gains = (response @ signed - sparsity / (2 * lengths)) / size
         corner = np.append(np.zeros(len(theta)), 1.0)
-        parts, _ = nnls(np.vstack([signed, gains]), corner, maxiter=100 * len(gains))
+        parts, _ = scipy.optimize.nnls(np.vstack([signed, gains]), corner, maxiter=100 * len(gains))
         positive, negative = np.split(parts * size / (lengths * (1 - gains @ parts)), 2)
         code[useful] = positive - negative
     return code

@@ -58,20 +58,12 @@ def predict(
     """
     from headstart.tables.writers import keeps_types, write_table
     from headstart.workflows.progress import unwatched
-    from headstart.workflows.tabular.predicting import predict_file
+    from headstart.workflows.tabular.predicting import Request, predict_file
 
     out = None if str(out) == "-" else out
     check_out(out, model, table)
-    with predict_file(
-        table,
-        model,
-        reading,
-        level=level,
-        with_rows_seen=rows_seen,
-        quantiles=quantile_levels(quantiles),
-        with_shares=explain,
-        watch=progress,
-    ) as result:
+    request = Request(level, quantile_levels(quantiles), rows_seen, explain)
+    with predict_file(table, model, reading, request, progress) as result:
         # A bar and rows on one screen would overwrite each other.
         watch = unwatched if out is None and sys.stdout.isatty() else progress
         listing: dict[str, object] = {}

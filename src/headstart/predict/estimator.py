@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state, column_or_1d
@@ -16,6 +15,7 @@ from sklearn.utils import check_random_state, column_or_1d
 from headstart._utils.arrays import Floats, Ints
 from headstart._utils.callers import warn
 from headstart._utils.settings import count, several
+from headstart._utils.threads import n_threads_of
 from headstart.aggregation.certificate import Certificate
 from headstart.errors import InputError, LimitError
 from headstart.predict.families.base import Family
@@ -33,7 +33,7 @@ from headstart.predict.preprocessing.labels import find_tasks
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.preprocessing.targets import ClassLabels
 from headstart.storage.pickles import PickledAsState
-from headstart.storage.records import from_plain, refuse_unknown, to_plain
+from headstart.storage.records import refuse_unknown, to_plain
 from headstart.storage.store import ModelStore
 from headstart.tables.binding import Named
 from headstart.tables.columns import Column
@@ -122,7 +122,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
     @property
     def n_threads(self) -> int:
         """The threads that `n_jobs` stands for."""
-        return 1 if self.n_jobs is None else int(effective_n_jobs(self.n_jobs))
+        return n_threads_of(self.n_jobs)
 
     def rows_seen(self, X: Any) -> Ints:
         """Return how many rows each row's task has been given. 0 marks an unknown task."""
@@ -401,8 +401,8 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
     def _from_state(cls, state: dict[str, Any]) -> Self:
         refuse_unknown(state, ("settings", "learned", "metadata"))
         refuse_unknown(state["settings"], cls._get_param_names())
-        estimator, pipeline = cls(**state["settings"]), from_plain(Pipeline, state["learned"])
-        estimator.pipeline = replace(pipeline, model=pipeline.model.restored())
+        estimator = cls(**state["settings"])
+        estimator.pipeline = Pipeline.from_plain(state["learned"])
         estimator.metadata_ = state["metadata"]
         return estimator
 

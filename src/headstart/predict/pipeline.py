@@ -12,6 +12,7 @@ from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.callers import warn
 from headstart._utils.settings import several
 from headstart.errors import InputError, LimitError, Setting
+from headstart.predict.families import registry  # noqa: F401  # which lets a file name a family
 from headstart.predict.families.base import Family
 from headstart.predict.forecasting.future import FutureTable, future_rows
 from headstart.predict.forecasting.model import Forecaster
@@ -33,13 +34,14 @@ from headstart.predict.preprocessing.labels import (
 )
 from headstart.predict.preprocessing.rows import Rows, read_factors, read_weights, refuse_rows
 from headstart.predict.preprocessing.targets import ClassLabels, read_targets
-from headstart.storage.records import store_by_tag
+from headstart.storage.records import from_plain, store_by_tag
 from headstart.tables import binding
 from headstart.tables.binding import Named, Roles
 from headstart.tables.columns import Column, as_labels
 from headstart.tables.diagnostics import rounded_ids
 from headstart.tables.fingerprints import Fingerprint
 from headstart.tables.frames import Frame, SparseColumns, read_frame, with_index
+from headstart.tables.inference import MOST_LABELS
 from headstart.tables.keys import TaskKey
 from headstart.tables.names import listed
 from headstart.tables.schema import Schema
@@ -162,6 +164,12 @@ class Pipeline:
         ledger = None if schema.time else Ledger.start(model.encoder)
         return cls(schema, LabelIndex.of(), model, classes, ledger=ledger)
 
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> Self:
+        """Rebuild the pipeline that a file holds."""
+        pipeline = from_plain(cls, plain)
+        return replace(pipeline, model=pipeline.model.restored())
+
     @property
     def forecaster(self) -> tuple[Forecaster, TimeColumn]:
         """The model and its time column, for what only a model with a time can do."""
@@ -197,6 +205,16 @@ class Pipeline:
         frame = read_frame(with_index(X, self.schema.names), kinds_known=True)
         binding.warn_of_names(self.schema, frame, self._owner)
         return frame
+
+    def file_schema(self) -> Schema:
+        """Return the schema with all else that a file's reader has to know."""
+        texts = [source for source in self.model.encoder.sources if source.is_text]
+        return replace(
+            self.schema,
+            classes=tuple(self.classes.values) if self.classes else (),
+            known_tasks=(*self.tasks.present,),
+            known_labels={source.name: source.levels.present[:MOST_LABELS] for source in texts},
+        )
 
     def roles(self, frame: Frame) -> Roles:
         return binding.bind(self.schema, frame, self._owner)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
+import scipy
 from scipy.special import betainc, betaincinv, entr, expit, logit, ndtr
-from scipy.stats import betabinom
 
 from headstart._utils.arrays import Bools, Floats
 from headstart.aggregation.hedge import Scorer
@@ -129,7 +129,7 @@ def _share(rows: Rows) -> Floats:
 def _cumulative(trials: Floats, a: Floats, b: Floats) -> Floats:
     """Return each row's chance of at most 0, 1, ... successes."""
     successes = np.arange(trials.max(initial=0) + 1)
-    chances = betabinom.pmf(successes, trials[:, None].round(), a[:, None], b[:, None])
+    chances = scipy.stats.betabinom.pmf(successes, trials[:, None].round(), a[:, None], b[:, None])
     return np.asarray(chances.cumsum(axis=1))
 
 

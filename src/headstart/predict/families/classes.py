@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 from scipy.special import expit, logit, softmax
 
 from headstart._utils.arrays import Floats
@@ -180,7 +180,9 @@ class Classes(Family):
             fit = np.log(_sharpened(best, *powers)[own]) @ weights / weights.mean()
             return float(_FIRMNESS * np.sum((powers - _PLAIN_POWERS) ** 2) - fit)
 
-        a, b = minimize(loss, _PLAIN_POWERS, method="L-BFGS-B", bounds=[(0, None)] * 2, tol=1e-4).x
+        a, b = scipy.optimize.minimize(
+            loss, _PLAIN_POWERS, method="L-BFGS-B", bounds=[(0, None)] * 2, tol=1e-4
+        ).x
         return replace(self, powers=(float(a), float(b)))
 
     def refitted(self, noises: list[float]) -> Self:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.special import betainc, ndtr, ndtri
 
 from headstart._utils.arrays import Bools, Floats
@@ -83,7 +83,11 @@ class Count(LogLink):
         low, high = math.log(_LEAST_DISPERSION), math.log(_MOST_DISPERSION)
         if excess(low) <= 0:
             high = low
-        found = brentq(excess, low, high, xtol=0.02) if low < high and excess(high) < 0 else high
+        found = (
+            scipy.optimize.brentq(excess, low, high, xtol=0.02)
+            if low < high and excess(high) < 0
+            else high
+        )
         return replace(self, dispersion=math.exp(found), shape=math.exp(-found))
 
     def _cumulative(self, counts: Floats, value: Floats, variance: Floats) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.special import ndtr
 
 from headstart._utils.arrays import Floats
@@ -157,4 +157,4 @@ def _zero_rate(roots: Floats, weights: Floats, share: float) -> float:
     def excess(log_rate: float) -> float:
         return float(np.average(np.exp(-math.exp(log_rate) * roots), weights=weights)) - share
 
-    return math.exp(brentq(excess, -LARGEST_LOG, LARGEST_LOG, xtol=1e-3))
+    return math.exp(scipy.optimize.brentq(excess, -LARGEST_LOG, LARGEST_LOG, xtol=1e-3))

@@ -15,7 +15,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.special import digamma, polygamma
 
 from headstart._utils.arrays import Bools, Floats, Ints
@@ -58,7 +58,9 @@ class TaskNoise:
         excess = logs.var(ddof=1) - polygamma(1, half).mean()
         if excess <= 1.5 * polygamma(1, USUAL_ROWS / 2):
             return cls()
-        rows = brentq(lambda r: polygamma(1, r / 2) - excess, FEWEST_ROWS, USUAL_ROWS, xtol=1e-3)
+        rows = scipy.optimize.brentq(
+            lambda r: polygamma(1, r / 2) - excess, FEWEST_ROWS, USUAL_ROWS, xtol=1e-3
+        )
         return cls(rows, math.exp(logs.mean() + digamma(rows / 2) - math.log(rows / 2)))
 
 

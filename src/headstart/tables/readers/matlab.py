@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import scipy
 from numpy.typing import NDArray
-from scipy.io import loadmat
-from scipy.sparse import issparse
 
 from headstart.errors import InputError
 from headstart.tables.names import Header, listed
@@ -75,7 +74,7 @@ def open_matlab(source: TableSource, task: str, required: Sequence[str]) -> Grid
 def _cell_arrays(source: TableSource) -> dict[str, Cells]:
     with source.open() as stream:
         try:
-            contents = loadmat(stream)
+            contents = scipy.io.loadmat(stream)
         except NotImplementedError as error:
             raise InputError(
                 f"{source.label} is a MATLAB 7.3 file: save it again with the option -v7"
@@ -85,7 +84,9 @@ def _cell_arrays(source: TableSource) -> dict[str, Cells]:
     variables = {}
     for name, value in contents.items():
         if isinstance(value, np.ndarray) and value.dtype == object:
-            cells = [c.toarray() if issparse(c) else np.asarray(c) for c in value.ravel("F")]
+            cells = [
+                c.toarray() if scipy.sparse.issparse(c) else np.asarray(c) for c in value.ravel("F")
+            ]
             if 2 * sum(map(_is_matrix, cells)) >= len(cells) > 0:
                 variables[name] = cells
     return variables

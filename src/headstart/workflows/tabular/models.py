@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from headstart.predict.families.registry import AUTO
 from headstart.storage.store import ModelStore
 from headstart.tables.dataset import TableBatch
 from headstart.tables.frames import CheckedColumns
-from headstart.tables.inference import MOST_LABELS
 from headstart.tables.names import Header, listed, name_order, tidy
 from headstart.tables.options import TableOptions
 from headstart.tables.roles import too_late
@@ -97,14 +95,7 @@ def open_model(path: str | os.PathLike[str]) -> tuple[Estimator, Schema]:
     model = ModelStore(path).open()
     if not isinstance(model, Estimator):
         raise InputError(f"{path} holds a {type(model).__name__}, which does not work on tables")
-    pipeline = model.pipeline
-    texts = [source for source in pipeline.model.encoder.sources if source.is_text]
-    return model, replace(
-        pipeline.schema,
-        classes=tuple(pipeline.classes.values) if pipeline.classes else (),
-        known_tasks=(*pipeline.tasks.present,),
-        known_labels={source.name: source.levels.present[:MOST_LABELS] for source in texts},
-    )
+    return model, model.pipeline.file_schema()
 
 
 def as_setting(names: Sequence[str]) -> str | list[str] | None:
