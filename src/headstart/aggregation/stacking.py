@@ -16,11 +16,14 @@ _SETTLED = 0.01  # nats that another Newton step would gain
 _DIFFERENCE = 1e-3  # of the experts' range in a row, for the loss's derivatives
 
 
-def stack(scorer: Scorer, prior: Floats, tasks: Ints, firmness: float = 1.0) -> Floats:
+def stack(
+    scorer: Scorer, prior: Floats, tasks: Ints, firmness: float = 1.0, own: float = _OWN_LOSSES
+) -> Floats:
     """Minimise the loss above, less pseudo-counts times the logarithms of the weights.
 
     The objective is convex, and the logarithms keep Newton's method inside the simplex.
-    `firmness` is the nats that independent rows must show before weights leave their `prior`.
+    `firmness` is the nats that independent rows must show before weights leave their `prior`, and
+    `own` is the share of the members' own losses.
     """
     losses = scorer.loss(scorer.values)
     least = losses.min(axis=0)
@@ -40,8 +43,8 @@ def stack(scorer: Scorer, prior: Floats, tasks: Ints, firmness: float = 1.0) -> 
 
     @np.errstate(over="ignore", divide="ignore", invalid="ignore")  # such a step is not taken
     def objective(weights: Floats) -> float:
-        loss = (1 - _OWN_LOSSES) * scorer.loss(origin + weights @ values).sum()
-        return float(loss + _OWN_LOSSES * excess @ weights - counts @ np.log(weights))
+        loss = (1 - own) * scorer.loss(origin + weights @ values).sum()
+        return float(loss + own * excess @ weights - counts @ np.log(weights))
 
     better = excess <= np.sort(excess)[len(excess) // 2]
     apart = scaled[better] - scaled[better].mean(axis=0)
@@ -49,8 +52,8 @@ def stack(scorer: Scorer, prior: Floats, tasks: Ints, firmness: float = 1.0) -> 
     counts = firmness * weights * _overstatement(apart, *derivatives(better / better.sum()), tasks)
     for _ in range(_MOST_STEPS):
         slopes, bends = derivatives(weights)
-        slope = (1 - _OWN_LOSSES) * scaled @ slopes + _OWN_LOSSES * excess - counts / weights
-        curvature = (1 - _OWN_LOSSES) * (scaled * bends) @ scaled.T
+        slope = (1 - own) * scaled @ slopes + own * excess - counts / weights
+        curvature = (1 - own) * (scaled * bends) @ scaled.T
         curvature += np.diag(counts / weights**2 + 1e-12 * curvature.diagonal())
         towards, along = np.linalg.solve(curvature, np.column_stack([slope, weights**0])).T
         move = along * towards.sum() / along.sum() - towards

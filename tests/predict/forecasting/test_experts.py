@@ -6,11 +6,15 @@ from typing import ClassVar
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
+from statsmodels.tsa.forecasting.theta import ThetaModel
 
 import headstart
 from headstart.errors import InputError, ModelFileError
 from headstart.predict import ForecastExpert, Opinion, register_forecast_expert
 from headstart.predict.forecasting.experts.registry import EXPERTS
+from headstart.predict.forecasting.experts.theta import theta
+from headstart.predict.forecasting.series import Points, windows
 from headstart.storage.records import to_plain
 from tests.predict.forecasting.panels import coverage, fitted, rmse, shops, xy
 
@@ -126,3 +130,44 @@ def test_the_regret_to_an_outside_forecast_that_turns_good_is_bounded(planned):
     assert regrets["erp"].loss == pytest.approx(0, abs=1e-6)
     assert {"last_value", "last_season"} <= set(regrets)
     assert all(each.regret <= each.bound for each in regrets.values())
+
+
+def test_theta_agrees_with_statsmodels_on_a_seasonal_series():
+    rng, t = np.random.default_rng(0), np.arange(60)
+    y = (100 + t + rng.normal(0, 4, 60).cumsum()) * (1 + 0.3 * np.sin(t * np.pi / 6))
+    reference = ThetaModel(y, period=12).fit().forecast(18)
+    padded = np.append(np.full(7, np.nan), y)[None]
+    assert_allclose(theta(padded, np.zeros(18, int), np.arange(1.0, 19), 12), reference, rtol=0.01)
+
+
+def test_windows_interpolate_gaps_and_stay_within_their_task():
+    tasks, times = np.array([0, 1, 1, 1, 1, 2]), np.array([9.0, 0, 1, 4, 5, 6])
+    ones = np.ones(6)
+    rows = Points(tasks, times, times, np.zeros((6, 0)), 10 * times, ones, ones)
+    found = windows(rows, np.array([1]), np.array([4]), 6, lead=2)
+    assert_allclose(found, [[np.nan, 0, 10, 20, 30, 40, 50, np.nan]])
+
+
+def test_the_autoregression_learns_a_cycle_that_no_calendar_has():
+    """Each series has its own phase, which wanders, so no fixed harmonic fits."""
+    rng, table = np.random.default_rng(0), shops(20, 120)
+    lags = np.array([1, -1.9 * np.cos(2 * np.pi / 9), 0.95**2])
+    cycles = lfilter([1], lags, rng.normal(size=(20, 220)))
+    table["y"] = (cycles[:, 100:] * rng.lognormal(0, 2, (20, 1))).ravel()
+    model, future = (
+        fitted(table[table.t < 116], experts="linear", season=None),
+        table[table.t >= 116],
+    )
+    sizes = table.groupby("shop").y.transform("std")[future.index]
+    last = future.shop.map(table[table.t == 115].set_index("shop").y)
+    own, naive = (((x - future.y) / sizes).std() for x in (model.predict(xy(future)[0]), last))
+    assert model.forecast_weights(4)["autoregression"] > 0.8
+    assert own < 0.55 * naive
+
+
+def test_trees_widen_the_intervals_where_errors_are_larger():
+    rng, table = np.random.default_rng(0), shops(30, 48, price=True)
+    table["y"] += rng.normal(0, 5, len(table)) * (table.price > 4)
+    model, future = fitted(table[table.t < 40]), table[table.t >= 40]
+    for part in (future[future.price > 4], future[future.price < 4]):
+        assert coverage(model, part) == pytest.approx(0.9, abs=0.09)

@@ -206,18 +206,18 @@ def test_one_short_series_is_enough(n_rows, slope):
 
 
 @pytest.mark.parametrize(
-    ("settings", "message"),
+    ("settings", "named"),
     [
-        ({"time": "shop"}, "cannot be the time"),
-        ({"time": "when"}, "no column 'when'"),
-        ({"categorical": ["t"]}, "both the time and categorical"),
-        ({"season": -1}, "season must be"),
-        ({"season": "week"}, "needs dates"),
-        ({"season": 12, "time": None}, "needs a time column"),
+        ({"time": "shop"}, "'shop'"),
+        ({"time": "when"}, "'when'"),
+        ({"categorical": ["t"]}, "categorical"),
+        ({"season": -1}, "-1"),
+        ({"season": "week"}, "'week'"),
+        ({"season": 12, "time": None}, "season=12"),
     ],
 )
-def test_bad_settings_are_named(settings, message):
-    with pytest.raises(InputError, match=message):
+def test_bad_settings_are_named(settings, named):
+    with pytest.raises(InputError, match=named):
         fitted(PAST, **settings)
 
 

@@ -87,7 +87,7 @@ def test_the_certificate_adds_up_the_forecasts_that_were_served():
         rows = TABLE[TABLE.t.between(first, first + 2)]
         served = model._predict(xy(rows)[0])
         errors = np.abs(served.mean - rows.y) / np.sqrt(served.variance)
-        loss += np.sum(np.where(errors < 2, errors**2 / 2, 2 * errors - 2))
+        loss += np.sum(np.where(errors < 1, errors**2 / 2, errors - 0.5))
         model.partial_fit(*xy(rows))
     certificate = model.certificate()
     assert certificate.n_rounds == 20 * 24

@@ -114,3 +114,13 @@ def test_a_multiple_of_the_period_is_not_taken_for_it():
         rng = np.random.default_rng(seed)
         noisy = rng.normal(1.5 * np.sin(2 * np.pi * times / 12), 1, (20, 42))
         assert periods_found(times, noisy) == [12]
+
+
+def test_a_day_whose_shape_changes_is_not_taken_for_further_seasons():
+    rng, hours = np.random.default_rng(0), np.arange(24 * 200)
+    swing = 5 + np.convolve(rng.normal(size=len(hours)), 0.99 ** np.arange(400), "same") / 4
+    load = swing * np.sin(2 * np.pi * hours / 24) + rng.normal(0, 0.3, len(hours))
+    assert periods_found(pd.date_range("2024-01-01", periods=len(hours), freq="h"), load[None]) == [
+        24,
+        168,
+    ]

@@ -1,7 +1,7 @@
 """Weights for the experts by horizon, stacked on replayed forecasts.
 
-Forecasts fall in *cells*, by how far ahead they are and how much of their task is known. In each,
-the weights w minimise the sum over the replayed cases of
+Forecasts fall in *cells*, by how far ahead they are, how much of their task is known, and whether
+it has stopped. In each, the weights w minimise the sum over the replayed cases of
 
     huber((w . forecasts - target) / unit)
 
@@ -17,6 +17,7 @@ import numpy as np
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.aggregation.stacking import stack
 from headstart.predict.forecasting.experts.base import Opinion
+from headstart.predict.forecasting.experts.naive import LastValue
 from headstart.predict.forecasting.rates import RateView, huber
 from headstart.predict.forecasting.replay import Replay
 from headstart.predict.forecasting.series import YOUNG_ROWS, Queries
@@ -25,20 +26,26 @@ BLEND = "blend"  # its name, where it is itself weighed
 
 _EDGES = np.array([1.5, 2.5, 3.5, 5.5, 8.5, 16.5, 48.5])  # between the bands of horizon, in steps
 _N_BANDS = len(_EDGES) + 1
-N_CELLS = 2 * _N_BANDS + 1  # old tasks' bands, young tasks' bands, and tasks with no rows
+# Old tasks, young ones and those that have stopped have all the bands. A task with no rows has one.
+_OLD, _YOUNG, _STOPPED, _NEW = range(4)
+N_CELLS = _NEW * _N_BANDS + 1
 AGES = np.arange(N_CELLS) // _N_BANDS
 
 # In s.d. Where the noise is skewed, as with rare events, the large errors are what makes the total.
-_THRESHOLD, _SKEWED_THRESHOLD = 2.0, 30.0
+_THRESHOLD, _SKEWED_THRESHOLD = 1.0, 30.0
 _FARTHEST, _ROBUST_FARTHEST = (10.0, 100.0), 3.0
-_PRIOR_CASES, _PARENT_CASES = 40.0, 100.0  # the pull of equal weights, and of a wider set of cells
+_PRIOR_CASES, _PARENT_CASES = 40.0, 100.0  # the pull of the prior, and of a wider set of cells
+_NEARLY = 0.95
 _DOUBT = 0.05  # cases share their shocks, so that pull grows by this share of them
 
 
-def cells_of(horizons: Floats, rows_seen: Ints, reach: float) -> Ints:
+def cells_of(
+    horizons: Floats, rows_seen: Ints, reach: float, stopped: Bools | bool = False
+) -> Ints:
     """Return each forecast's cell. One beyond `reach`, where no replay went, counts as at it."""
-    bands = _EDGES.searchsorted(np.minimum(horizons, reach))
-    return np.where(rows_seen == 0, N_CELLS - 1, bands + _N_BANDS * (rows_seen <= YOUNG_ROWS))
+    ages = np.where(stopped, _STOPPED, np.where(rows_seen <= YOUNG_ROWS, _YOUNG, _OLD))
+    cells = _EDGES.searchsorted(np.minimum(horizons, reach)) + _N_BANDS * ages
+    return np.where(rows_seen == 0, N_CELLS - 1, cells)
 
 
 class Pooled(NamedTuple):
@@ -93,7 +100,10 @@ class Blend:
 
     @classmethod
     def fit(cls, opinions: Mapping[str, Opinion], replay: Replay, view: RateView) -> Self:
-        """Stack all cases, then each age, then each cell, each drawn towards the wider one."""
+        """Stack all cases, then each age, then each cell, each drawn towards the wider one.
+
+        The widest prior falls with the square of how far an expert is behind the best.
+        """
         cases, targets = replay.queries, replay.queries.rows.target
         known = cases.horizons[np.isfinite(cases.horizons)]
         reach = max(float(np.quantile(known, 0.97)), 1.0) if len(known) else 1.0
@@ -104,7 +114,7 @@ class Blend:
         )
         threshold = _SKEWED_THRESHOLD if view.is_skewed(base, targets) else _THRESHOLD
         errors = (Pooled.of(opinions, view, farthest).means - targets) / unit
-        cells = cells_of(cases.horizons, cases.after, reach)
+        cells = cells_of(cases.horizons, cases.after, reach, cases.has_stopped)
 
         def stacked(chosen: Ints, prior: Floats, n_prior: float) -> Floats:
             if not len(chosen):
@@ -112,14 +122,23 @@ class Blend:
             scorer = huber(
                 errors[:, chosen], np.zeros(len(chosen)), np.ones(len(chosen)), threshold
             )
-            found = stack(scorer, np.maximum(prior, 1e-3), cases.run[chosen])
-            say = len(chosen) / (len(chosen) * (1 + _DOUBT) + n_prior)
+            found = stack(scorer, np.maximum(prior, 1e-3), cases.run[chosen], own=0.0)
+            # Where events are rare, the few large errors are all the evidence that there is.
+            sizes = np.minimum(np.abs(found @ errors[:, chosen]), threshold) ** 2 + 1e-9
+            n_cases = min(3 * sizes.sum() ** 2 / (sizes @ sizes), len(chosen))
+            say = n_cases / (n_cases * (1 + _DOUBT) + n_prior)
             return np.asarray(say * found + (1 - say) * prior)
 
-        overall = stacked(
-            np.arange(len(cases)), np.full(len(errors), 1 / len(errors)), _PRIOR_CASES
-        )
-        ages = [stacked(np.flatnonzero(AGES[cells] == k), overall, _PARENT_CASES) for k in range(3)]
+        squares = (np.minimum(np.abs(errors), farthest) ** 2).mean(axis=1) + 1e-9
+        fitness = (squares - _NEARLY * squares.min()) ** -2.0
+        overall = stacked(np.arange(len(cases)), fitness / fitness.sum(), _PRIOR_CASES)
+        priors = [overall] * (_NEW + 1)
+        if LastValue.tag in opinions:
+            priors[_STOPPED] = np.array([name == LastValue.tag for name in opinions], float)
+        ages = [
+            stacked(np.flatnonzero(AGES[cells] == age), prior, _PARENT_CASES)
+            for age, prior in enumerate(priors)
+        ]
         shares = [
             stacked(np.flatnonzero(cells == cell), ages[age], _PARENT_CASES)
             for cell, age in enumerate(AGES)
@@ -131,7 +150,7 @@ class Blend:
         return Pooled.of(opinions, view, self.farthest)
 
     def cells(self, queries: Queries) -> Ints:
-        return cells_of(queries.horizons, queries.after, self.reach)
+        return cells_of(queries.horizons, queries.after, self.reach, queries.has_stopped)
 
     def weights(self, queries: Queries) -> Floats:
         """Return (n_experts, n_queries)."""

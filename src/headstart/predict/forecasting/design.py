@@ -16,6 +16,7 @@ _MOST_FEATURES = 32  # a row costs the filter the square of its columns
 _MOST_CATEGORIES = 4
 _MOST_LEVELS = 16  # of a category that changes within tasks, for each to have a column
 _STAGGERED_SHARE = 0.25  # of tasks that must be behind the leaders, for a curve to help them
+_ROWS_TO_BEND, _MOST_BENT, _BEND_QUANTILES = 300, 4, (0.3, 0.6, 0.85, 0.97)
 _FEWEST_FOR_A_CURVE = 6
 NUMBER, GAP = -1, -2
 TREND = 1  # its column
@@ -36,7 +37,7 @@ class ColumnRoles(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
-    """How rows become [1, trend, curve..., harmonics..., features...].
+    """How rows become [1, trend, curve..., harmonics..., bends..., features...].
 
     Attributes
     ----------
@@ -48,6 +49,10 @@ class Design:
         A column of the values, and the code of a level, -1 for the number or -2 for its gaps.
     limits : (4, n_features)
         Centre, scale, least and greatest.
+    bends : (5, n_bends)
+        Where tasks are long, each number's effect may bend. A bend is max(z - knot, 0) of a
+        standardised feature z, less its line, so that z keeps the mean slope. The rows are the
+        feature, the knot, that line's intercept and slope, and the s.d. of what is left.
     categories : (n_categories,)
         Columns that are constant within tasks. Each level has its own prior mean.
     crossed : (n_groups,)
@@ -60,6 +65,7 @@ class Design:
     seasons: Seasons
     features: Ints
     limits: Floats
+    bends: Floats
     categories: Ints
     crossed: Ints
 
@@ -93,7 +99,8 @@ class Design:
         first, last = float(rows.time.min()), float(rows.time.max())
         knots = np.zeros(0) if dated else _knots(series)
         features, limits = features[kept], limits[:, kept]
-        return cls(first, last, knots, seasons, features, limits, categories, crossed)
+        bends = _bends(series, _standardised(raw[:, kept], limits))
+        return cls(first, last, knots, seasons, features, limits, bends, categories, crossed)
 
     @property
     def n_fixed(self) -> int:
@@ -106,9 +113,11 @@ class Design:
         return np.asarray(np.union1d(self.features[:, 0], self.categories))
 
     @cached_property
-    def numbers(self) -> Ints:
-        """Those that are numbers."""
-        return self.features[self.features[:, 1] == NUMBER, 0]
+    def numbers(self) -> dict[int, float]:
+        """Those that are numbers, with their s.d."""
+        is_number = self.features[:, 1] == NUMBER
+        columns, scales = self.features[is_number, 0], self.limits[1, is_number]
+        return dict(zip(columns.tolist(), scales.tolist(), strict=True))
 
     @property
     def blocks(self) -> Ints:
@@ -116,14 +125,22 @@ class Design:
         fixed = np.minimum(np.arange(self.n_fixed), 2)
         harmonics = 3 + np.tile(np.arange(len(self.seasons.frequencies)), 2)
         features = 3 + len(self.seasons.frequencies) + np.arange(len(self.features))
-        return np.concatenate([fixed, harmonics, features])
+        bends = features[self.bends[0].astype(np.int64)] + len(features)
+        return np.unique(np.concatenate([fixed, harmonics, bends, features]), return_inverse=True)[
+            1
+        ]
 
     def columns(self, rows: Points) -> Floats:
         span = max(self.last - self.first, 1.0)
         columns = [np.ones(len(rows)), (rows.time - self.last) / span]
         columns += [np.maximum(knot - rows.time, 0) / span for knot in self.knots]
         features = _standardised(_read(rows.values, self.features), self.limits)
-        return np.column_stack([*columns, self.seasons.harmonics(rows.local), features])
+        numbers, (knots, intercepts, slopes, sizes) = (
+            features[:, self.bends[0].astype(int)],
+            self.bends[1:],
+        )
+        bends = (np.maximum(numbers - knots, 0) - intercepts - slopes * numbers) / sizes
+        return np.column_stack([*columns, self.seasons.harmonics(rows.local), bends, features])
 
     def levels(self, values: Floats) -> Ints:
         """Return each row's groups: 0 for the fleet, then its level in each category, or -1."""
@@ -173,6 +190,18 @@ def _strongest(series: Series, features: Floats) -> Ints:
     changes, moves = np.diff(features, axis=0)[within], np.diff(series.rows.target)[within]
     strength = np.abs(np.sign(moves) @ changes) / (np.linalg.norm(changes, axis=0) + 1e-9)
     return np.sort(np.argsort(-strength, kind="stable")[:_MOST_FEATURES])
+
+
+def _bends(series: Series, features: Floats) -> Floats:
+    bends = []
+    for j, column in enumerate(features.T if np.median(series.lengths) >= _ROWS_TO_BEND else ()):
+        for knot in np.quantile(column, _BEND_QUANTILES):
+            hinge = np.maximum(column - knot, 0)
+            slope = np.mean(hinge * column)  # the column has mean 0 and variance 1
+            size = np.std(hinge - slope * column)
+            if size > 0.01 and len(np.unique(column)) > _MOST_LEVELS:
+                bends.append([j, knot, hinge.mean(), slope, size])
+    return np.array(bends[: _MOST_BENT * len(_BEND_QUANTILES)]).reshape(-1, 5).T
 
 
 def _knots(series: Series) -> Floats:

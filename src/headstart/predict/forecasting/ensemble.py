@@ -90,7 +90,7 @@ class Ensemble:
         replay, cases, view = training.replay, training.replay.queries, training.context.view
         blend = Blend.fit(opinions, replay, view)
         # The filters' errors show shocks that later experts may have learned by heart.
-        pooled, known = blend.pooled(opinions, view), cases.after > 0
+        pooled, known = blend.pooled(_filters(experts, opinions), view), cases.after > 0
         errors = np.clip((cases.rows.target - pooled.base) / pooled.unit, -_WILD, _WILD)
         widening = min(_shared_share(cases.rows[known], errors[known]) / _CLEARLY_SHARED, 1.0)
         ensemble = cls(experts, blend, _ceiling(experts, opinions, cases), widening)
@@ -136,7 +136,9 @@ class Ensemble:
         if (design.seasons.periods > span - 0.5).any():
             # No replay has told growth from the season, so the filters' two readings count alike.
             is_next_cycle = (queries.rows.time > design.last) & (queries.after > 0)
-            halfway = np.minimum(self.blend.pooled(opinions, context.view).base, self.ceiling)
+            halfway = np.minimum(
+                self.blend.pooled(_filters(self.experts, opinions), context.view).base, self.ceiling
+            )
             mean = np.where(is_next_cycle & (self.outside is None), halfway, made.rates[BLEND])
             made.rates[BLEND] = made.stated[BLEND] = mean
             doubt += _wrap_doubt(queries) * is_next_cycle
@@ -166,6 +168,12 @@ class Ensemble:
         return Outlook(rates | {BLEND: own.mean}, stated, *own[1:3], self.blend.cells(queries))
 
 
+def _filters(
+    experts: Mapping[str, ForecastExpert], opinions: Mapping[str, Opinion]
+) -> dict[str, Opinion]:
+    return {name: each for name, each in opinions.items() if isinstance(experts[name], StateSpace)}
+
+
 def _ceiling(
     experts: Mapping[str, ForecastExpert], opinions: Mapping[str, Opinion], cases: Queries
 ) -> float:
@@ -174,8 +182,7 @@ def _ceiling(
         return np.inf
     errors = {
         name: np.abs(each.mean - cases.rows.target)[~cases.is_young].sum()
-        for name, each in opinions.items()
-        if isinstance(experts[name], StateSpace)
+        for name, each in _filters(experts, opinions).items()
     }
     own = errors.pop(Bounded.tag)
     return bounded.ceiling if own < _CLEARLY_BOUNDED * min(errors.values()) else np.inf

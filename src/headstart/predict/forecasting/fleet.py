@@ -36,7 +36,7 @@ _FILTER_WORK, _STATE_FLOATS, _LEAST_DIRECTIONS = 4e8, 4e6, 12
 _CALIBRATION_ROWS = 1000  # what a cell's replayed cases count for at most, beside real forecasts
 _NEIGHBOUR_ROWS = 50  # and what the other horizons' cases count for in it
 _LEAST_REACH = 12.0  # in s.d.: a feature is usual this far out, or as far as it has been seen
-_BLEND_WEIGHT = 0.99  # at first: the lone experts share the rest
+_BLEND_WEIGHT = 0.998  # at first: the lone experts share the rest
 # A call's rows share their shocks, so AdaHedge's gap is kept above this share of the call's loss.
 _LEAST_GAP_SHARE, _FIRST_GAP = 0.25, 2.0
 
@@ -120,7 +120,7 @@ class Fleet:
         named = {encoder.sources[j].name: j for j in encoder.outside}
         outside = {f"{x} (column)" if x in taken else x: j for x, j in named.items()}
         for series in heads:  # each replays the same cases
-            cases = replay(series, seasons.periods.max(initial=0.0), np.random.default_rng(seed))
+            cases = replay(series, seasons.periods, np.random.default_rng(seed))
             training = Training(
                 series, cases, Context(design, view), {}, n_directions, rng, n_threads
             )

@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headstart._utils.arrays import Ints
+from headstart._utils.arrays import Floats, Ints
 from headstart.predict.forecasting.series import Queries, Series
 from headstart.predict.hierarchical.boosting import N_FOLDS
 
 _MOST_CASES, _CASES_A_ROW = 12_000, 6  # the trees take most of a fit's time, in proportion to these
-_YOUNG_SHARE = 0.4
+_YOUNG_SHARE, _TASKS_FOR_YOUNG = 0.4, 30  # with fewer tasks, a new one is less likely
 _YOUNG_ROWS = np.array([0, 1, 2, 3, 4, 5, 5, 6, 8])
 _USUAL_REACH, _LONGEST_REACH = 14, 200  # in rows: a longer season extends the first to the second
+_LENGTHS_A_REACH = 30
 _ROWS_BEFORE = 3  # that a cut-off leaves, where the task has them
 _TASKS_FOR_FOLDS = 8
 
@@ -40,26 +41,34 @@ class Replay(NamedTuple):
     reach: int
 
 
-def _reach(series: Series, longest_season: float) -> int:
-    """Return how many rows ahead to replay."""
+def _reach(series: Series, periods: Floats) -> int:
+    """Return how many rows ahead to replay: two short seasons or one long, as the series allow."""
     typical = np.median(series.lengths[series.owners])
-    wanted = np.clip(longest_season, _USUAL_REACH, _LONGEST_REACH)
+    seasons = [2 * p if p < _USUAL_REACH else min(p, _LONGEST_REACH) for p in periods]
+    wanted = max(_USUAL_REACH, min(typical / _LENGTHS_A_REACH, _LONGEST_REACH / 4), *seasons)
     return int(min(wanted, max(typical // 2, 2)))
 
 
-def replay(series: Series, longest_season: float, rng: np.random.Generator) -> Replay:
+def stretches(times: Floats, targets: Ints) -> Ints:
+    """Deal rows into folds of consecutive times, with about as many of the `targets` in each."""
+    return np.searchsorted(np.quantile(times[targets], np.arange(1, N_FOLDS) / N_FOLDS), times)
+
+
+def replay(series: Series, periods: Floats, rng: np.random.Generator) -> Replay:
     """Draw cases, favouring recent rows and short horizons."""
-    reach = _reach(series, longest_season)
+    reach = _reach(series, periods)
     owners, times = series.owners, series.rows.time
     ranks = np.arange(len(owners)) - series.starts[owners]
-    n_cases = min(_MOST_CASES, _CASES_A_ROW * len(owners))
+    n_cases = min(
+        _MOST_CASES * (2 if reach > _LONGEST_REACH / 2 else 1), _CASES_A_ROW * len(owners)
+    )
     chances = (ranks + 0.1) / series.lengths[owners]
     targets = rng.choice(len(owners), n_cases, p=chances / chances.sum())
     furthest = np.clip(ranks[targets] - _ROWS_BEFORE, 1, reach)
     ahead = (rng.uniform(1, np.sqrt(furthest + 1)) ** 2).astype(np.int64)
     # Rows with the target's own time are not before it.
     after = series.rows_before(owners[targets], times[targets + 1 - ahead])
-    young = rng.random(n_cases) < _YOUNG_SHARE
+    young = rng.random(n_cases) < _YOUNG_SHARE * min((len(series) + 4) / _TASKS_FOR_YOUNG, 1)
 
     run = owners[targets]
     stops = series.starts[run] + after
@@ -72,7 +81,7 @@ def replay(series: Series, longest_season: float, rng: np.random.Generator) -> R
     if np.count_nonzero(series.lengths > _ROWS_BEFORE) >= _TASKS_FOR_FOLDS:
         folds = np.argsort(np.argsort(series.lengths, kind="stable"))[owners] % N_FOLDS
     else:
-        folds = np.searchsorted(np.quantile(times[targets], np.arange(1, N_FOLDS) / N_FOLDS), times)
+        folds = stretches(times, targets)
     run = np.where(young, len(series) + np.cumsum(young) - 1, run)
     after = np.where(young, stops - firsts, after)
     order = np.lexsort((after, run))

@@ -5,6 +5,7 @@ Dates get the calendar's seasons that their step and span allow. Others are look
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any, Self, TypeAlias
 
@@ -20,12 +21,14 @@ from headstart.tables.time_column import CALENDAR, DAY
 
 Season: TypeAlias = str | float | Sequence[str | float] | None
 
-LONGEST_SEASON = 10_000  # steps
-_LONGEST_UNNAMED = 2100  # a week of five-minute steps
+LONGEST_SEASON = 40_000  # steps: a year of quarter-hours
 _SHORT = 24  # a season of up to this many steps gets all of its harmonics
 _FIRST_HARMONICS = 3  # which a longer one always gets
 _MOST_HARMONICS = 36  # over all seasons, as a row costs the filter the square of its columns
 _CYCLES_SHORT, _CYCLES_LONG = 0.9, 1.5  # that the times must span, for a season of the calendar
+_CYCLES_OWN = 0.15  # and that some one task must: in less, a season is only a slope
+_LONGEST_LAG = 200
+_NESTED_CYCLES = 13  # up to this many in a longer season, each cycle may have a shape of its own
 _HARMONIC_RISK = 0.15  # the chance of keeping one needless harmonic
 
 
@@ -73,7 +76,7 @@ class SeasonSetting:
             periods += [count / clock.step for count in self.counts]
             if clock.kind == "duration" and not clock.is_regular:
                 return []
-            return [period for period in periods if 1.99 < period <= _LONGEST_UNNAMED]
+            return [period for period in periods if 1.99 < period <= LONGEST_SEASON]
         periods = [length / clock.seconds for length in self.seconds]
         for count in self.counts:
             if not clock.is_regular and not clock.in_months:  # a median gap is nobody's unit
@@ -99,13 +102,25 @@ class Seasons:
         spectrum = Spectrum.of(series) if periods or setting.search else None
         if setting.search:
             span = np.ptp(series.rows.local) + 1
+            longest = (
+                np.max(
+                    series.rows.local[series.starts[1:] - 1] - series.rows.local[series.starts[:-1]]
+                )
+                + 1
+            )
             periods = [
-                p for p in periods if span >= p * (_CYCLES_SHORT if p <= _SHORT else _CYCLES_LONG)
+                p
+                for p in periods
+                if span >= p * (_CYCLES_SHORT if p <= _SHORT else _CYCLES_LONG)
+                and longest >= p * _CYCLES_OWN
             ]
             periods = sorted(periods + (spectrum.periods_beside(periods) if spectrum else []))
         risks: dict[float, tuple[float, int]] = {}
         for owner, period in enumerate(periods):
             n_harmonics = max(int(period / 2 + 1e-9), 1 if clock.is_regular else _FIRST_HARMONICS)
+            # A much shorter season whose shape changes spreads power around its own harmonics.
+            shorter = [p for p in periods if p * _NESTED_CYCLES < period]
+            n_harmonics = min([n_harmonics, *(int(period / p / 2) for p in shorter)])
             frequencies = np.arange(1, n_harmonics + 1) / period
             own = spectrum.risks(frequencies) if spectrum else np.ones(n_harmonics)
             own[: n_harmonics if period <= _SHORT else _FIRST_HARMONICS] = 0.0
@@ -118,6 +133,11 @@ class Seasons:
         kept = sorted(sorted(risks, key=risks.__getitem__)[:_MOST_HARMONICS])
         owners = np.array([risks[frequency][1] for frequency in kept], np.int64)
         return cls(np.array(periods, float), np.array(kept, float), owners)
+
+    @cached_property
+    def lags(self) -> list[int]:
+        """The whole numbers of steps over which changes are worth comparing."""
+        return [1, *(max(round(p), 1) for p in self.periods[self.periods < _LONGEST_LAG][:2])]
 
     def harmonics(self, local: Floats) -> Floats:
         """Return the cosines and then the sines, (n_rows, 2 n_harmonics)."""

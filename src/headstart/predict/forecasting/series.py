@@ -12,6 +12,8 @@ from headstart._utils.compiled import compiled
 from headstart.storage.pickles import public
 
 YOUNG_ROWS = 8  # a task with no more than these is young
+_MISSED_CHANGES = 8.0
+_CHANGES = 24  # that a mean change rests on, at least
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,12 @@ class Queries:
         since = self.rows.time - self.latest(self.series.rows.time, 1)[0]
         return np.where(self.after > 0, since, np.inf)
 
+    @cached_property
+    def has_stopped(self) -> Bools:
+        """Whether the target has stood still for much longer than its earlier changes allow."""
+        firsts, stops, origin = self.origins
+        return _missed_changes(self.series.rows.target, firsts, stops)[origin] >= _MISSED_CHANGES
+
     def latest(self, column: Floats, n_rows: int) -> Floats:
         """Return a column of the series in each query's last rows, latest first, or NaN.
 
@@ -148,11 +156,16 @@ class Queries:
         """
         return _latest(column, self.series.starts[self.run], self.after, n_rows)
 
-    def seasons_ago(self, period: float, n_cycles: int) -> Floats:
-        """Return the (n_cycles, n_queries) latest targets at each query's phase, or NaN."""
+    def mean_change(self, lag: int) -> Floats:
+        """Return the mean size of the target's latest changes over `lag` rows, or NaN."""
+        firsts, stops, origin = self.origins
+        return _mean_change(self.series.rows.target, firsts, stops, lag)[origin]
+
+    def seasons_ago(self, column: Floats, period: float, n_cycles: int) -> Floats:
+        """Return a column in the latest rows at each query's phase, (n_cycles, n_queries)."""
         rows, firsts = self.series.rows, self.series.starts[self.run]
         return _seasons_ago(
-            rows.local, rows.target, firsts, self.after, self.rows.local, period, n_cycles
+            rows.local, column, firsts, self.after, self.rows.local, period, n_cycles
         )
 
 
@@ -181,6 +194,29 @@ def _latest(column: Floats, firsts: Ints, after: Ints, n_rows: int) -> Floats:
     for q in range(len(firsts)):
         for back in range(min(n_rows, after[q])):
             found[back, q] = column[firsts[q] + after[q] - 1 - back]
+    return found
+
+
+@compiled
+def _missed_changes(targets: Floats, firsts: Ints, stops: Ints) -> Floats:
+    """Return the rows since the last change, times the share of rows that changed before it."""
+    missed = np.zeros(len(firsts))
+    for k in range(len(firsts)):
+        last = stops[k] - 1
+        while last > firsts[k] and targets[last] == targets[last - 1]:
+            last -= 1
+        own = targets[max(firsts[k], last - 2 * _CHANGES) : max(last, firsts[k])]
+        missed[k] = (stops[k] - 1 - last) * np.sum(own[1:] != own[:-1]) / max(len(own), 1)
+    return missed
+
+
+@compiled
+def _mean_change(targets: Floats, firsts: Ints, stops: Ints, lag: int) -> Floats:
+    found = np.full(len(firsts), np.nan)
+    for k in range(len(firsts)):
+        first, stop = max(firsts[k] + lag, stops[k] - max(lag, _CHANGES)), stops[k]
+        if first < stop:
+            found[k] = np.abs(targets[first:stop] - targets[first - lag : stop - lag]).mean()
     return found
 
 

@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 from scipy.fft import dst, irfft, next_fast_len, rfft
-from scipy.ndimage import maximum_filter1d
+from scipy.ndimage import maximum_filter1d, median_filter
 from scipy.special import gammaincc, gammaincinv, polygamma
 
 from headstart._utils.arrays import Bools, Floats, Ints
@@ -30,10 +30,12 @@ _TESTED_CYCLES = (1.5, 8.0)  # with more, the periodogram shows whatever the tes
 _LEAST_RATIO = 14.0  # twice the log of the likelihood ratio: chi-squared(2) passes it once in 1,000
 _DIVISOR_RISK = 0.02  # of harmonics' power, were there no season
 _DIVISOR_LOSS = 0.15  # of the changes' variance, that a divisor of a period may leave unexplained
+_SIDEBAND = 0.2  # of the distance between harmonics
+_SPAN_FOR_HUMPS, _HUMP_WIDTH = 300, 31  # in steps, and in independent frequencies
 _MOST_FOUND = 3
 _LONGEST_LAG = 700
 _DAY = 24  # the shortest period that is named beside a multiple of it
-_MOST_TASKS = 64
+_MOST_TASKS, _TRIMMED = 64, 0.1
 _MOST_POOLING = 12.0  # tasks share shocks, so their evidence never counts as more than this many's
 _PADDING = 8
 _WIDEST_GRID = 50_000
@@ -85,19 +87,20 @@ class Spectrum:
         if not varied or span < _FEWEST_ROWS:
             return None
         size = 2 * next_fast_len(int(_PADDING * span) // 2, real=True)
-        power, products, pairs = np.zeros((3, size // 2 + 1))
-        changes = []
+        (products, pairs), powers, changes = np.zeros((2, size // 2 + 1)), [], []
         for run, rest in varied:
             slots = np.round(run.local - run.local.min()).astype(np.int64)
             taper = np.sin(math.pi * (slots + 0.5) / (slots.max() + 1)) ** 2
             own = _power(np.bincount(slots, rest * taper), size)
-            power += own / (np.median(own) + 1e-9 * own.mean())
+            powers.append(own / (np.median(own) + 1e-9 * own.mean()))
             counts = np.bincount(slots)
             known = (counts[1:] > 0) & (counts[:-1] > 0)
             change = np.diff(np.bincount(slots, rest) / np.maximum(counts, 1)) * known
             change *= math.sqrt(known.sum() / (change @ change + 1e-18))
             products, pairs = products + _power(change, size), pairs + _power(1.0 * known, size)
             changes.append((np.round(run.local.min()) + np.flatnonzero(known), change[known]))
+        # The mean is trimmed, so that a few tasks' own periods do not pass for the fleet's.
+        power = np.sort(powers, axis=0)[: len(powers) - int(_TRIMMED * len(powers))].sum(axis=0)
         times, values = map(np.concatenate, zip(*changes, strict=True))
         slots = np.unique(times, return_inverse=True)[1]
         pooling = _independent_tasks(slots, values, len(changes))
@@ -114,9 +117,9 @@ class Spectrum:
         pairs *= pooling / len(varied)
         return cls(span, frequencies, power, ratios, shape, correlations, pairs, means)
 
-    def risks(self, frequencies: Floats) -> Floats:
+    def risks(self, frequencies: Floats, humps: Floats | float = 1.0) -> Floats:
         """Return the chance of so much power at each frequency, were there no season."""
-        ratios = np.interp(frequencies, self.frequencies, self.ratios, right=0.0)
+        ratios = np.interp(frequencies, self.frequencies, self.ratios / humps, right=0.0)
         # The highest frequency has a cosine but no sine, and so half the degrees of freedom.
         shape = self.shape * np.where(frequencies > 0.5 - 0.5 / self.span, 0.5, 1.0)
         return np.asarray(gammaincc(shape, shape * ratios))
@@ -196,7 +199,8 @@ class Spectrum:
         """Return the periods of the periodogram's peaks, strongest first."""
         cycles = self.frequencies * self.span
         is_peak = self.power == maximum_filter1d(self.power, 3 * _PADDING + 1, mode="mirror")
-        clear = (cycles >= _CYCLES) & (self.risks(self.frequencies) < _PEAK_RISK / self.span)
+        risks = self.risks(self.frequencies, self._humps())
+        clear = (cycles >= _CYCLES) & (risks < _PEAK_RISK / self.span)
         # So near 0 the floor bends to the peak, so compare with the frequencies just above it.
         as_walk = self.power * cycles**2
         high = as_walk > _USUAL_RATIO * np.median(as_walk[cycles >= 4.5][: 4 * _PADDING])
@@ -206,7 +210,7 @@ class Spectrum:
         peaks = self.frequencies[is_peak & clear][np.argsort(-self.power[is_peak & clear])]
         found = []
         for period in known:
-            peaks = peaks[~self._are_harmonics(peaks, period)]
+            peaks = peaks[~self._are_harmonics(peaks, period) & ~_are_sidebands(peaks, period)]
         while len(peaks):
             options = [self._rounded(peaks[0], harmonic) for harmonic in range(1, 7)]
             options = options[:1] + [p for p in options[1:] if p * _CYCLES <= self.span]
@@ -216,6 +220,14 @@ class Spectrum:
             found.append(options[int(np.argmax(counts - chance - 0.1 * np.arange(len(options))))])
             peaks = peaks[1:][~self._are_harmonics(peaks[1:], found[-1])]
         return found
+
+    def _humps(self) -> Floats | float:
+        """Return how far the spectrum's local median lies above the floor. A hump is no season."""
+        if self.span < _SPAN_FOR_HUMPS:
+            return 1.0
+        medians = median_filter(self.ratios[::_PADDING], _HUMP_WIDTH, mode="mirror")
+        medians = np.interp(self.frequencies, self.frequencies[::_PADDING], medians)
+        return np.asarray(np.maximum(medians * self.shape / gammaincinv(self.shape, 0.5), 1.0))
 
     def _are_harmonics(self, frequencies: Floats, period: float) -> Bools:
         nearest = np.maximum(np.round(frequencies * period), 1) / period
@@ -229,6 +241,12 @@ class Spectrum:
             if abs(harmonic / best - frequency) * self.span < cycles:
                 return best
         return float(period)
+
+
+def _are_sidebands(frequencies: Floats, period: float) -> Bools:
+    """A season whose shape changes has power on either side of its harmonics."""
+    nearest = np.maximum(np.round(frequencies * period), 1)
+    return np.asarray(np.abs(frequencies * period - nearest) < _SIDEBAND)
 
 
 def _power(values: np.typing.ArrayLike, size: int) -> Floats:

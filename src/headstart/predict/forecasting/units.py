@@ -3,10 +3,10 @@
 A series' *size* is the geometric mean of its recent targets' magnitudes. With d the logarithm of
 its size over the fleet's, its unit is the fleet's size times exp(w d), where
 
-    w = t / (t + rows' scatter / n + slack),    t = (3 spread + d^2) / 4.
+    w = t / (t + rows' scatter / n + slack / (1 + d^2)),    t = (3 spread + d^2) / 4.
 
-That is the posterior mode under Student's t with 3 degrees of freedom. In a fleet of like sizes, or
-for a few noisy rows, the unit is the fleet's. A series that stands far apart has its own.
+So d is shrunk as under Student's t with 3 degrees of freedom. In a fleet of like sizes, or for a
+few noisy rows, the unit is the fleet's. A series that stands far apart has its own.
 """
 
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from headstart._utils.arrays import Floats, Ints
 from headstart.predict.forecasting.design import level_totals
 from headstart.predict.forecasting.series import Series
 
-_SLACK = 0.1  # the variance of a log unit given the size: effects are not exactly in proportion
+_SLACK = 1.0  # a size that is only a little off says little of the size of effects
 _FREEDOM = 3.0
 _GROUP_TASKS = 0.5  # imaginary ones of the usual size, in each level
 _HALF_LIFE = 0.3  # of a row's say in the size, as a share of its series' length
@@ -59,7 +59,7 @@ class Units:
     @property
     def say(self) -> float:
         """The weight w of a typical task with many rows."""
-        return self.spread / (self.spread + _SLACK)
+        return self.spread / (self.spread + _SLACK / (1 + self.spread))
 
     def of(self, series: Series) -> Floats:
         """Return each run's unit. One with nothing but zeros has the fleet's."""
@@ -73,7 +73,9 @@ class Units:
 
     def _drawn_in(self, apart: Floats, doubt: Floats | float) -> Floats:
         prior = (_FREEDOM * self.spread + apart**2) / (_FREEDOM + 1)
-        return np.asarray(np.exp(self.centre + apart * prior / (prior + doubt + _SLACK)))
+        return np.asarray(
+            np.exp(self.centre + apart * prior / (prior + doubt + _SLACK / (1 + apart**2)))
+        )
 
 
 def _sizes(series: Series) -> tuple[Floats, Floats, Floats]:

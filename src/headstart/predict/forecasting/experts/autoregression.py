@@ -1,69 +1,96 @@
-"""One autoregression on long lags that the whole fleet shares, with a line for each horizon.
+"""An autoregression on long lags that the whole fleet shares, with a line for each horizon.
 
     (y(t + h) - y(t)) / u = a(h) + sum over lags k of b(h, k) (y(t - k) - y(t)) / u
 
-where u is the mean change within the window. Every series then has the same say, and a fleet
-supports far more lags than one series could (Montero-Manso and Hyndman, 2021).
+where u is the window's mean absolute deviation. Every series then has the same say, and a fleet
+supports far more lags than one series could (Montero-Manso and Hyndman, 2021). Smooth and rough
+windows follow different lines, so they fall in up to three *regimes*, as in a threshold model.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import ClassVar, Self
 
 import numpy as np
 
-from headstart._utils.arrays import Floats, Ints
+from headstart._utils.arrays import Bools, Floats, Ints
+from headstart._utils.compiled import compiled
 from headstart.predict.forecasting.experts.base import Context, ForecastExpert, Opinion, Training
+from headstart.predict.forecasting.experts.state_space import WithTrend
+from headstart.predict.forecasting.replay import stretches
 from headstart.predict.forecasting.series import Queries, windows
 from headstart.predict.hierarchical.boosting import N_FOLDS
 
 _USUAL_LAGS, _MOST_LAGS, _CYCLES = 60, 340, 3
-_WINDOWS, _FEWEST_WINDOWS = 8000, 60
+_WINDOWS, _FEWEST_WINDOWS = 9000, 60
+_MOST_REGIMES, _WINDOWS_A_REGIME = 3, 1000
 _FEWEST_ROWS = 4
+_BANDS = np.array([1, 2, 4, 8, 16, 48, 10_000])  # of horizons, which share windows and weights
 _LONE_JUMP = 4.0  # times any other change in a window: a line would carry it on, so it abstains
-_PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)  # of a lag's mean square: cross-validation picks one
+_WILD = 4.0  # in s.d.
+_PENALTIES = np.array([1e-4, 1e-2, 0.2, 5.0])  # of a lag's mean square: cross-validation picks one
 
 
 @dataclass(frozen=True)
 class Autoregression(ForecastExpert):
-    """`coefficients` is (n_horizons, n_lags). The last column is a(h), as that lag is always 0."""
+    """The fleet's lines.
+
+    Attributes
+    ----------
+    period : int
+        A window's roughness is the mean absolute deviation of its changes over this many steps.
+    edges : (n_regimes - 1,)
+        Of roughness.
+    coefficients : (n_fits, n_regimes, n_horizons, n_lags)
+        The last lag's is a(h). Once fitted there is one fit, to all folds.
+    """
 
     tag: ClassVar[str] = "autoregression"
 
+    period: int
+    edges: Floats
     coefficients: Floats
 
     @classmethod
     def fit(cls, training: Training) -> tuple[Self, Opinion] | None:
+        """Sit out where tasks follow one short course: its lines would differ at every stage."""
         series, replay = training.series, training.replay
+        if len(training.context.design.knots) and np.median(series.lengths) < _USUAL_LAGS:
+            return None
         ranks = np.arange(len(series.rows)) - series.starts[series.owners]
         lengths = series.lengths[series.owners]
         lasts = np.flatnonzero((ranks >= _FEWEST_ROWS - 1) & (ranks < lengths - 1))
-        if len(lasts) < _FEWEST_WINDOWS:
-            return None
         if len(lasts) > _WINDOWS:
             chances = (ranks / lengths)[lasts]
             lasts = training.rng.choice(lasts, _WINDOWS, replace=False, p=chances / chances.sum())
         periods = training.context.design.seasons.periods
         wanted = max(_USUAL_LAGS, _CYCLES * periods[periods < _MOST_LAGS].max(initial=0))
         n_lags = int(min(wanted, _MOST_LAGS, max(np.median(lengths) / 2, _FEWEST_ROWS)))
+        period = max(round(periods[0]), 1) if (periods <= n_lags / 2).any() else 1
+        # Other tasks at the same times would give their shared shocks away, so times are held out.
+        by_row = stretches(series.rows.time, replay.targets)
         table = windows(series.rows, lasts - ranks[lasts], lasts + 1, n_lags, replay.reach)
-        inputs, last, unit = _standardised(table[:, :n_lags])
-        targets = (table[:, n_lags:] - last[:, None]) / np.where(unit > 0, unit, np.nan)[:, None]
-
-        fits, edges = [], np.unique(np.minimum(2 ** np.arange(10), replay.reach))
-        for first, stop in pairwise([0, *edges]):
+        inputs, last, unit, roughness = _standardised(table[:, :n_lags].copy(), period)
+        if (usable := unit > 0).sum() < _FEWEST_WINDOWS:
+            return None
+        targets = (table[usable, n_lags:] - last[usable, None]) / unit[usable, None]
+        inputs, roughness, folds = inputs[usable], roughness[usable], by_row[lasts[usable]]
+        n_regimes = int(np.clip(len(inputs) // _WINDOWS_A_REGIME, 1, _MOST_REGIMES))
+        edges = np.unique(np.quantile(roughness, np.arange(1, n_regimes) / n_regimes))
+        regimes, fits = edges.searchsorted(roughness), []
+        for first, stop in pairwise([0, *np.unique(np.minimum(_BANDS, replay.reach))]):
             known = ~np.isnan(targets[:, stop - 1])
             if known.sum() < _FEWEST_WINDOWS:
                 break
-            fits.append(
-                _ridge(inputs[known], targets[known, first:stop], replay.folds[lasts[known]])
-            )
+            parts = [regimes[known] == k for k in range(len(edges) + 1)]
+            parts = [own if own.sum() >= _FEWEST_WINDOWS else own | True for own in parts]
+            fits.append(_lines(inputs[known], targets[known, first:stop], folds[known], parts))
         if not fits:
             return None
-        coefficients = np.concatenate(fits, axis=1)
-        means = _predict(coefficients, replay.folds[replay.targets], replay.queries)
-        return cls(coefficients[-1]), Opinion(means)
+        expert = cls(period, edges, np.concatenate(fits, axis=2).swapaxes(0, 1))
+        replayed = expert._predict(replay.queries, training.earlier, by_row[replay.targets])
+        return replace(expert, coefficients=expert.coefficients[-1:].copy()), replayed
 
     def forecast(
         self,
@@ -72,46 +99,70 @@ class Autoregression(ForecastExpert):
         context: Context,
         earlier: Mapping[str, Opinion],
     ) -> Opinion:
-        return Opinion(_predict(self.coefficients[None], np.zeros(len(queries), int), queries))
+        return self._predict(queries, earlier, 0)
+
+    def _predict(
+        self, queries: Queries, earlier: Mapping[str, Opinion], fits: Ints | int
+    ) -> Opinion:
+        """Abstain past the last horizon, and after a row that the filter found wild."""
+        (firsts, stops, origin), (*_, n_horizons, n_lags) = queries.origins, self.coefficients.shape
+        past = windows(queries.series.rows, firsts, stops, n_lags)
+        inputs, last, unit, roughness = _standardised(past, self.period)
+        lines = (
+            np.minimum(np.maximum(np.rint(queries.horizons), 1), n_horizons).astype(np.int64) - 1
+        )
+        own = self.coefficients[fits, self.edges.searchsorted(roughness)[origin], lines]
+        means = last[origin] + unit[origin] * np.einsum("ij,ij->i", inputs[origin], own)
+        is_awake = (queries.after >= _FEWEST_ROWS) & (queries.horizons < n_horizons + 0.5)
+        is_awake &= np.abs(earlier[WithTrend.tag].signals[-1]) < _WILD
+        return Opinion(np.where(is_awake, means, np.nan))
 
 
-def _predict(coefficients: Floats, fits: Ints, queries: Queries) -> Floats:
-    """Forecast by each query's own one of several fits. Past the last horizon, abstain."""
-    (firsts, stops, origin), (_, n_horizons, n_lags) = queries.origins, coefficients.shape
-    inputs, last, unit = _standardised(windows(queries.series.rows, firsts, stops, n_lags))
-    lines = np.clip(np.round(queries.horizons), 1, n_horizons).astype(np.int64) - 1
-    moves = np.einsum("ij,ij->i", inputs[origin], coefficients[fits, lines])
-    is_awake = (queries.after >= _FEWEST_ROWS) & (queries.horizons < n_horizons + 0.5)
-    return np.where(is_awake, last[origin] + unit[origin] * moves, np.nan)
+@compiled
+def _standardised(past: Floats, period: int) -> tuple[Floats, Floats, Floats, Floats]:
+    """Return the lags, whose last is replaced by 1, and each window's y(t), u and roughness.
 
-
-def _standardised(past: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return windows as inputs, with their last values and units. A short one starts flat."""
-    changes, n_known = np.abs(past[:, 1:] - past[:, :-1]), (~np.isnan(past)).sum(axis=1)
-    last, unit = past[:, -1], np.nansum(changes, axis=1) / np.maximum(n_known - 1, 1)
-    second, largest = np.partition(np.nan_to_num(changes), -2, axis=1)[:, -2:].T
-    unit[largest > _LONE_JUMP * second] = np.nan
-    first = past[np.arange(len(past)), -np.maximum(n_known, 1), None]
-    inputs = np.where(np.isnan(past), first, past) - last[:, None]
-    inputs /= np.where(unit > 0, unit, 1.0)[:, None]
-    inputs[:, -1] = 1.0
-    return inputs, last, unit
-
-
-def _ridge(inputs: Floats, targets: Floats, folds: Ints) -> Floats:
-    """Return (n_folds + 1, n_horizons, n_lags) coefficients: without each fold, and then of all.
-
-    Windows are weighted by the inverse of their errors, which leads towards least absolute error.
+    A window that is too short starts flat.
     """
-    errors = np.abs(targets).mean(axis=1)
-    for _ in range(2):
-        weights = 1 / np.maximum(errors, max(np.median(errors) / 2, 1e-3 * errors.mean(), 1e-9))
-        weighted = inputs * weights[:, None]
-        grams = np.array([weighted[folds == k].T @ inputs[folds == k] for k in range(N_FOLDS)])
-        pulls = np.array([weighted[folds == k].T @ targets[folds == k] for k in range(N_FOLDS)])
-        rests = [np.concatenate([x.sum(axis=0) - x, x.sum(axis=0)[None]]) for x in (grams, pulls)]
-        size = np.trace(rests[0][-1]) / inputs.shape[1] * np.eye(inputs.shape[1])
-        fits = [np.linalg.solve(rests[0] + penalty * size, rests[1]) for penalty in _PENALTIES]
-        fit = min(fits, key=lambda b: float(np.sum(b[:-1] * (grams @ b[:-1] - 2 * pulls))))
-        errors = np.abs(targets - inputs @ fit[-1]).mean(axis=1)
-    return np.asarray(fit.swapaxes(1, 2))
+    n_windows, n_lags = past.shape
+    inputs, units, roughness = np.zeros(past.shape), np.zeros(n_windows), np.zeros(n_windows)
+    for w in range(n_windows):
+        own, largest, second = inputs[w], 0.0, 0.0
+        for k in range(n_lags - 2, -1, -1):
+            own[k] = own[k + 1] if np.isnan(past[w, k]) else past[w, k] - past[w, -1]
+            change = abs(own[k] - own[k + 1])
+            largest, second = max(largest, change), max(second, min(largest, change))
+        units[w] = np.nan if largest > _LONE_JUMP * second else np.abs(own - own.mean()).mean()
+        if units[w] > 0:
+            own /= units[w]
+            changes = own[period:] - own[:-period]
+            roughness[w] = np.abs(changes - changes.mean()).mean()
+        own[-1] = 1.0
+    return inputs, past[:, -1].copy(), units, roughness
+
+
+def _lines(inputs: Floats, targets: Floats, folds: Ints, regimes: list[Bools]) -> list[Floats]:
+    """Return each regime's (n_folds + 1, n_horizons, n_lags) coefficients.
+
+    All windows give one set of lines, towards which each regime's are drawn.
+    """
+    pooled = _ridge(inputs, targets, folds, np.abs(targets).mean(axis=1), np.zeros(1))
+    errors = np.abs(targets - inputs @ pooled[-1]).mean(axis=1)
+    centre = pooled if len(regimes) > 1 else np.zeros(1)
+    fits = (_ridge(inputs[own], targets[own], folds[own], errors[own], centre) for own in regimes)
+    return [fit.swapaxes(1, 2) for fit in fits]
+
+
+def _ridge(inputs: Floats, targets: Floats, folds: Ints, errors: Floats, centre: Floats) -> Floats:
+    """Minimise sum w (y - x b)^2 + penalty |b - centre|^2: without each fold, and then with all.
+
+    A window's w is the inverse of its last error, which leads towards least absolute error.
+    """
+    least = max(np.median(errors) / 2, 1e-3 * errors.mean(), 1e-9)
+    x, y = (each / np.sqrt(np.maximum(errors, least))[:, None] for each in (inputs, targets))
+    parts = [(x[folds == k], y[folds == k]) for k in range(N_FOLDS)]
+    grams, pulls = np.array([a.T @ a for a, _ in parts]), np.array([a.T @ b for a, b in parts])
+    gram, pull = (np.concatenate([z.sum(axis=0) - z, z.sum(axis=0)[None]]) for z in (grams, pulls))
+    penalties, identity = _PENALTIES * np.trace(gram[-1]) / x.shape[1], np.eye(x.shape[1])
+    fits = [np.linalg.solve(gram + each * identity, pull + each * centre) for each in penalties]
+    return min(fits, key=lambda b: float(np.sum(b[:-1] * (grams @ b[:-1] - 2 * pulls))))

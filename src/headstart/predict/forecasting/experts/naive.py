@@ -51,4 +51,4 @@ class LastSeason(ForecastExpert):
         context: Context,
         earlier: Mapping[str, Opinion],
     ) -> Opinion:
-        return Opinion(queries.seasons_ago(self.period, 1)[0])
+        return Opinion(queries.seasons_ago(queries.series.rows.target, self.period, 1)[0])

@@ -4,8 +4,8 @@ In Hyndman and Billah's (2003) form it is exponential smoothing plus half of the
 
     y(n + h) = level(n) + b / 2 * (h - 1 + (1 - (1 - alpha)^n) / alpha)
 
-A series whose autocorrelation shows its season is first divided by the classical indices, or has
-them subtracted if it is not positive throughout.
+A series whose autocorrelation, or that of its changes, shows its season is first divided by the
+classical indices, or has them subtracted if it is not positive throughout.
 """
 
 import math
@@ -62,7 +62,11 @@ def theta(past: Floats, origin: Ints, horizons: Floats, period: int) -> Floats:
         n, level, slope, lead = len(y), np.nan, 0.0, 0.0
         indices, divides = np.zeros(period), False
         if n >= _FEWEST_STEPS:
-            if period > 1 and n >= 2 * period + 1 and _is_seasonal(y, period):
+            if (
+                period > 1
+                and n >= 2 * period + 1
+                and (_is_seasonal(y, period) or _is_seasonal(y[1:] - y[:-1], period))
+            ):
                 divides = y.min() > 0
                 indices = _indices(y, period, divides)
                 for t in range(n):

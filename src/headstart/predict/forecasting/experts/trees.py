@@ -1,7 +1,10 @@
 """Boosted trees that correct the blend of the experts before them, from a task's recent past.
 
-Their inputs and corrections are distances from that blend, in its s.d. So tasks of any size share
-the same trees, and the trees learn only what the other experts miss.
+    mean = blend + unit * f(inputs),    s.d. = unit * exp(g(inputs))
+
+The unit is the filters' s.d., and the inputs are distances from the blend in that unit. So tasks of
+any size share the same trees, and the trees learn only what the other experts miss. The forest f is
+fitted to the blend's errors, and g to the logarithms of the errors that are then left.
 """
 
 from collections.abc import Mapping
@@ -14,7 +17,8 @@ from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.predict.families.likelihood import GAUSSIAN, Observed
 from headstart.predict.forecasting.blend import Blend
 from headstart.predict.forecasting.experts.base import Context, ForecastExpert, Opinion, Training
-from headstart.predict.forecasting.experts.state_space import WithTrend
+from headstart.predict.forecasting.experts.state_space import WithoutTrend, WithTrend
+from headstart.predict.forecasting.rates import RateView
 from headstart.predict.forecasting.series import Points, Queries
 from headstart.predict.hierarchical.boosting import Forests
 
@@ -28,24 +32,30 @@ _MOST_CHANGES = 8  # numbers whose changes are given too
 _FEWEST_ROWS = 100  # with fewer, the cases are the same few rows over and over
 _ERROR_CAP, _ROBUST_CAP = 4.0, 3.0  # in s.d., or the trees would learn a few wild tasks by heart
 _SHOCK, _CALM_TASKS = 1.35, 3.0  # a mean error in s.d., with this many imaginary tasks at 0
+_LEAST_SIZE = 0.1  # of the median error: it is added to each, so that no logarithm is wild
 _KEPT_DISTANCE = 0.1  # the share of the way to a limit of the rate that the trees must leave
 
 
 class _Inputs(NamedTuple):
-    """The blend, its s.d., how far it may be moved, and the trees' (n_queries, n_inputs) table."""
+    """The blend, its unit, how far the trees count, the noise's share, and the trees' table."""
 
     base: Floats
     unit: Floats
     say: Floats
+    noisy: Floats
     table: Floats
 
 
 @dataclass(frozen=True)
 class LagTrees(ForecastExpert):
+    """`means` is f, and `spreads` is g less the logarithm of `spread`."""
+
     tag: ClassVar[str] = "lag_trees"
 
     blend: Blend
-    forests: Forests
+    means: Forests
+    spreads: Forests | None = None
+    spread: float = 0.0
 
     @classmethod
     def fit(cls, training: Training) -> tuple[Self, Opinion] | None:
@@ -60,18 +70,18 @@ class LagTrees(ForecastExpert):
         calm = ~_is_shock(cases.rows, errors, cases.after > 0) | bool(len(design.knots))
         if len(np.unique(replay.targets[calm])) < _FEWEST_ROWS:
             return None
-        forests = Forests.grow(
-            inputs.table[calm],
-            Observed(errors[calm], np.ones(calm.sum()), np.zeros(calm.sum())),
-            np.array([0, calm.sum()]),
-            folds[calm],
-            intercept_penalty=1e12,  # the filters have the tasks' levels already
-            likelihood=GAUSSIAN,
-            rng=training.rng,
-            n_threads=training.n_threads,
-        )
-        expert = cls(blend, forests)
-        return expert, expert._corrected(inputs, folds, training.context)
+        expert = cls(blend, _grow(inputs.table[calm], errors[calm], folds[calm], training))
+        opinion = expert._corrected(inputs, folds, view)
+        sizes = np.abs(cases.rows.target - opinion.mean) / inputs.unit
+        # A rare event's or a class's variance follows from its mean, and not from a typical error.
+        if cap > _ERROR_CAP or not view.family.has_intervals or not np.median(sizes):
+            return expert, opinion
+        logs = np.log(sizes + _LEAST_SIZE * np.median(sizes))
+        spreads = _grow(inputs.table[calm], (logs - logs.mean())[calm], folds[calm], training)
+        scores = sizes / np.exp(spreads.predict(inputs.table, folds))
+        spread = np.minimum(scores, np.quantile(scores, 0.99)).mean() * np.sqrt(np.pi / 2)
+        expert = cls(blend, expert.means, spreads, float(spread))
+        return expert, expert._corrected(inputs, folds, view)
 
     def forecast(
         self,
@@ -81,14 +91,31 @@ class LagTrees(ForecastExpert):
         earlier: Mapping[str, Opinion],
     ) -> Opinion:
         inputs = _inputs(self.blend, queries, context, earlier)
-        return self._corrected(inputs, np.full(len(queries), -1), context)
+        return self._corrected(inputs, np.full(len(queries), -1), context.view)
 
-    def _corrected(self, inputs: _Inputs, folds: Ints, context: Context) -> Opinion:
-        moves = self.forests.predict(inputs.table, folds) * inputs.unit * inputs.say
-        room = (1 - _KEPT_DISTANCE) * (
-            np.array([[context.view.low], [context.view.high]]) - inputs.base
+    def _corrected(self, inputs: _Inputs, folds: Ints, view: RateView) -> Opinion:
+        base, unit, say, noisy, table = inputs
+        low, high = ((1 - _KEPT_DISTANCE) * (limit - base) for limit in (view.low, view.high))
+        mean = base + np.minimum(
+            np.maximum(self.means.predict(table, folds) * unit * say, low), high
         )
-        return Opinion(inputs.base + np.minimum(np.maximum(moves, room[0]), room[1]))
+        if self.spreads is None:
+            return Opinion(mean)
+        total = (self.spread * unit * np.exp(self.spreads.predict(table, folds))) ** 2
+        return Opinion(mean, total * (1 - noisy), total * noisy)
+
+
+def _grow(table: Floats, targets: Floats, folds: Ints, training: Training) -> Forests:
+    return Forests.grow(
+        table,
+        Observed(targets, np.ones(len(table)), np.zeros(len(table))),
+        np.array([0, len(table)]),
+        folds,
+        intercept_penalty=1e12,  # the filters have the tasks' levels already
+        likelihood=GAUSSIAN,
+        rng=training.rng,
+        n_threads=training.n_threads,
+    )
 
 
 def _inputs(
@@ -97,7 +124,8 @@ def _inputs(
     (design, view), rows, past = context, queries.rows, queries.series.rows
     means, _, _, unit = blend.pooled(earlier, view)
     base, horizons = (blend.weights(queries) * means).sum(axis=0), queries.horizons
-    slope, stepped, surprise = earlier[WithTrend.tag].signals
+    plain, other = earlier[WithTrend.tag], earlier[WithoutTrend.tag]
+    slope, stepped, surprise = plain.signals
 
     lags = (queries.latest(past.target, _DEPTH) - base) / unit
     sizes = [*(means - base) / unit, slope, surprise, base / unit, lags[0], lags[1]]
@@ -106,17 +134,28 @@ def _inputs(
     columns = design.sources
     table = [np.minimum(horizons, _FAR), np.minimum(queries.after, _MOST_AGE)]
     table += [*rows.values[:, columns].T, *([rows.time] if len(design.knots) else [])]
-    for j in design.numbers[:_MOST_CHANGES]:
-        before = queries.latest(past.values[:, j], _DEPTH)
-        table += [rows.values[:, j] - before[0], rows.values[:, j] - _mean(before)]
+    for j, scale in list(design.numbers.items())[:_MOST_CHANGES]:
+        column = past.values[:, j]
+        recent = queries.latest(column, _DEPTH)
+        before = [recent[0], _mean(recent)]
+        before += [
+            queries.seasons_ago(column, p, 1)[0] for p in design.seasons.periods[:1].tolist()
+        ]
+        # Rounded, so that equal changes stay equal in any unit.
+        table += [*((rows.values[:, j] - before) / scale).round(6)]
     for period in design.seasons.periods.tolist():
-        same = (queries.seasons_ago(period, _SEASONS_BACK) - base) / unit
+        same = (queries.seasons_ago(past.target, period, _SEASONS_BACK) - base) / unit
         sizes += [same[0], _mean(same)]
         table += [rows.local.round(3) % period]
+    # How the naive forecasts have lately done, and how sure each filter is, say whom to trust.
+    spreads = [queries.mean_change(lag) for lag in design.seasons.lags]
+    sizes += [*np.log(np.maximum(spreads / unit, 1e-3)), np.log(plain.deviation / other.deviation)]
     # The trees fade past the horizons that they know, and just after a step in the level.
     fading = blend.reach / np.maximum(np.where(queries.after > 0, horizons, 0), blend.reach)
     inputs = np.vstack([table, np.rint(np.array(sizes) / _RESOLUTION)]).T
-    return _Inputs(base, unit, fading * (1 - stepped), inputs)
+    return _Inputs(
+        base, unit, fading * (1 - stepped), plain.noise / (plain.variance + plain.noise), inputs
+    )
 
 
 def _mean(values: Floats) -> Floats:
