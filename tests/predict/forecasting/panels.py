@@ -27,10 +27,7 @@ def xy(table):
 
 
 def regressor(**settings):
-    outside = settings.pop("outside", None)
-    model = LifelongRegressor(**{"task": "shop", "time": "t", "random_state": 0} | settings)
-    model.outside = outside
-    return model
+    return LifelongRegressor(**{"task": "shop", "time": "t", "random_state": 0} | settings)
 
 
 def fitted(table, **settings):

@@ -170,6 +170,8 @@ def test_the_classifier_follows_time(edges, tmp_path):
     ahead = pd.DataFrame(headstart.load(tmp_path / "model").forecast(6))
     assert_array_equal(ahead.prediction, timed.predict(xy(future)[0]))
     assert_allclose(ahead.filter(like="probability_"), timed.predict_proba(xy(future)[0]))
+    drawn = timed.sample(xy(future)[0], 400, random_state=0)
+    assert np.abs((drawn == "low").mean(axis=0) - ahead.probability_low).mean() < 0.04
 
 
 def test_future_features_are_used_and_asked_for():

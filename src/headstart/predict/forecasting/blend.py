@@ -35,6 +35,7 @@ AGES = np.arange(N_CELLS) // _N_BANDS
 _THRESHOLD, _SKEWED_THRESHOLD = 1.0, 30.0
 _FARTHEST, _ROBUST_FARTHEST = (10.0, 100.0), 3.0
 _PRIOR_CASES, _PARENT_CASES = 40.0, 100.0  # the pull of the prior, and of a wider set of cells
+_OWN_LOSSES = 0.1  # with none, a wild expert earns weight by cancelling chance errors
 _NEARLY = 0.95
 _DOUBT = 0.05  # cases share their shocks, so that pull grows by this share of them
 
@@ -122,7 +123,7 @@ class Blend:
             scorer = huber(
                 errors[:, chosen], np.zeros(len(chosen)), np.ones(len(chosen)), threshold
             )
-            found = stack(scorer, np.maximum(prior, 1e-3), cases.run[chosen], own=0.0)
+            found = stack(scorer, np.maximum(prior, 1e-3), cases.run[chosen], own=_OWN_LOSSES)
             # Where events are rare, the few large errors are all the evidence that there is.
             sizes = np.minimum(np.abs(found @ errors[:, chosen]), threshold) ** 2 + 1e-9
             n_cases = min(3 * sizes.sum() ** 2 / (sizes @ sizes), len(chosen))

@@ -27,6 +27,7 @@ from headstart.predict.forecasting.series import Points, Queries, Series
 
 _CLEARLY_SHARED = 0.01  # a correlation of tasks' errors that independent tasks seldom show
 _CLEARLY_BOUNDED = 0.95  # of the best unbounded filter's error
+_TREES_HIDE = 0.05  # of the s.d.: the trees saw the other tasks' errors at a case's own time
 _WILD = 3.0  # in s.d.
 _RISE_IN_DOUBT = 0.6  # a forecast lies about halfway between the two readings of a rise
 
@@ -131,7 +132,7 @@ class Ensemble:
         # shocks, that hides a share horizon / span of their variance, and as much again is to come.
         ahead = np.where(queries.after > 0, queries.horizons, 0.0)
         span = max(design.last - design.first, 2.0)
-        wider = (1 + self.widening * np.minimum(ahead / span, 1.0)) ** 2 - 1
+        wider = (1 + self.widening * np.minimum(ahead / span + _TREES_HIDE, 1.0)) ** 2 - 1
         doubt = wider * (made.variance + made.noise)
         if (design.seasons.periods > span - 0.5).any():
             # No replay has told growth from the season, so the filters' two readings count alike.

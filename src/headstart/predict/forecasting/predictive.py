@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from headstart._utils.arrays import Floats
+from headstart.predict.families.classes import Classes
 from headstart.predict.forecasting.ensemble import Outlook
 from headstart.predict.forecasting.fleet import Fleet
 from headstart.predict.forecasting.rates import view_of
@@ -72,6 +73,8 @@ class Forecast(MarginalForecast):
     def sample(self, n_draws: int, rng: np.random.Generator, *, noise: bool = True) -> Floats:
         """Join the rows' distributions by a Gaussian copula with the filter's correlation."""
         fleet, rows, outlook = self.fleet, self.rows, self.outlooks[0]
+        if isinstance(fleet.family, Classes):
+            return self._classes(fleet.family, n_draws, rng, noise)
         scores = path_scores(fleet, self.tasks, rows, rng.standard_normal((rows.size, n_draws))).T
         if not noise:
             rates = view_of(fleet.family).varied(self.value, outlook.variance, scores)
@@ -80,3 +83,14 @@ class Forecast(MarginalForecast):
         scores *= np.sqrt(lasting)
         scores += np.sqrt(1 - lasting) * rng.standard_normal((rows.size, n_draws)).T
         return self.at_levels(ndtr(scores))
+
+    def _classes(
+        self, family: Classes, n_draws: int, rng: np.random.Generator, noise: bool
+    ) -> Floats:
+        """Give each head paths of its own, with the first head's variance of the log-odds."""
+        rows, n_heads = self.rows, len(self.outlooks)
+        normals = rng.standard_normal((rows.size, n_draws * n_heads))
+        scores = path_scores(self.fleet, self.tasks, rows, normals).reshape(-1, n_draws, n_heads)
+        chance = self.value[:, -n_heads]
+        doubt = np.log1p(self.outlooks[0].variance / (chance * (1 - chance)) ** 2)
+        return family.drawn(self.value, doubt, scores.swapaxes(0, 1), noise, rng)

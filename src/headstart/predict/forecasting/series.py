@@ -12,7 +12,7 @@ from headstart._utils.compiled import compiled
 from headstart.storage.pickles import public
 
 YOUNG_ROWS = 8  # a task with no more than these is young
-_MISSED_CHANGES = 8.0
+_MISSED_CHANGES, _CHANCE_CHANGES = 8.0, 4  # a few changes in a row may be a rare event's luck
 _CHANGES = 24  # that a mean change rests on, at least
 
 
@@ -206,7 +206,11 @@ def _missed_changes(targets: Floats, firsts: Ints, stops: Ints) -> Floats:
         while last > firsts[k] and targets[last] == targets[last - 1]:
             last -= 1
         own = targets[max(firsts[k], last - 2 * _CHANGES) : max(last, firsts[k])]
-        missed[k] = (stops[k] - 1 - last) * np.sum(own[1:] != own[:-1]) / max(len(own), 1)
+        missed[k] = (
+            (stops[k] - 1 - last)
+            * (np.sum(own[1:] != own[:-1]) - _CHANCE_CHANGES)
+            / max(len(own), 1)
+        )
     return missed
 
 
