@@ -19,6 +19,7 @@ import numpy as np
 from headstart._utils.settings import several
 from headstart.errors import InputError, MissingExtraError
 from headstart.predict import LifelongClassifier, LifelongRegressor
+from headstart.predict.forecasting.absence import Absent
 from headstart.predict.forecasting.seasonality import Season
 from headstart.tables.columns import Column, label
 from headstart.tables.frames import CheckedColumns
@@ -168,7 +169,7 @@ class RiverRegressor(_Adapter, base.Regressor):
     ----------
     task : optional
         The key of `x` that says which task a row belongs to. Without one, all rows are one task.
-    time, season, family, exposure, groups, experts
+    time, season, holidays, absent, family, exposure, groups, experts
         As in `LifelongRegressor`, with keys of `x` for its columns.
     features : list of keys, optional
         Features to start with, even if the first rows lack them.
@@ -197,6 +198,8 @@ class RiverRegressor(_Adapter, base.Regressor):
         *,
         time: Hashable | None = None,
         season: Season = "auto",
+        holidays: Any = None,
+        absent: Absent | None = None,
         family: str = "auto",
         exposure: Hashable | None = None,
         groups: Sequence[Hashable] | None = None,
@@ -215,6 +218,8 @@ class RiverRegressor(_Adapter, base.Regressor):
             categorical=categorical,
             seed=seed,
         )
+        self.holidays = holidays
+        self.absent = absent
         self.family = family
         self.exposure = exposure
 
@@ -240,6 +245,7 @@ class RiverRegressor(_Adapter, base.Regressor):
         return np.clip(y, *quantiles[1:3]) if abs(y) > _WILD / 2 * np.abs(quantiles).max() else y
 
     def _fit(self, settings: dict[str, Any], x: dict[str, Column], y: list[Any], w: Any) -> Any:
+        settings = settings | {"holidays": self.holidays, "absent": self.absent}
         model = LifelongRegressor(family=self.family, exposure=_name(self.exposure), **settings)
         return model.fit(x, y, w)
 

@@ -1,6 +1,6 @@
 """What a rolling backtest of forecasts found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.typing import NDArray
@@ -38,7 +38,7 @@ class TaskForecast:
     Attributes
     ----------
     kind : str
-        Why it is shown: "typical", "good", "worst" or "new".
+        Why it is shown: "typical", "good", "worst", "new", or "named" for any other.
     times, values
         The task's latest rows, of which the last `len(prediction)` were forecast.
     n_given : int
@@ -53,6 +53,23 @@ class TaskForecast:
     prediction: Floats
     low: Floats
     high: Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accuracy:
+    """The errors of totals over some `tasks`, such as "each store", and a `span` of time.
+
+    Attributes
+    ----------
+    span : "step" or "horizon"
+    wape, bias : dict of str to float
+        By method, the sum of the errors' sizes and of the errors, over the sum of what came.
+    """
+
+    tasks: str
+    span: str
+    wape: dict[str, float]
+    bias: dict[str, float]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +106,14 @@ class Backtest:
         How many steps back the "last_season" baseline looks.
     future_columns : list of str
         The features whose true future values the forecasts were given.
+    accuracy : list of Accuracy
+        Of the old tasks, from single forecasts up to the fleet's totals.
+    outside : dict of str to Comparison
+        The old tasks' forecasts beside each outside column, in the rows where it has a value.
+    forecasts : dict of arrays
+        Every forecast beside what `came` and the other methods', ready for a dataframe.
+    by_task : dict of str to TaskForecast
+        Each task's forecast from the last cut-off.
     """
 
     metric: str
@@ -108,6 +133,10 @@ class Backtest:
     examples: list[TaskForecast]
     shapes: list[SeasonShape]
     certificate: Certificate | None
+    accuracy: list[Accuracy] = field(default_factory=list)
+    outside: dict[str, Comparison] = field(default_factory=dict)
+    forecasts: dict[str, NDArray[Any]] = field(default_factory=dict, repr=False)
+    by_task: dict[str, TaskForecast] = field(default_factory=dict, repr=False)
     notes: tuple[str, ...] = ()
 
     def beats(self, baseline: str) -> bool:

@@ -150,6 +150,8 @@ class Evaluation:
         The share of targets inside their 90% interval.
     last_value : Comparison or None
         The method's RMSE beside that of repeating each task's previous row.
+    outside : dict of str to Comparison
+        The method beside each outside column, in the rows where that has a value.
     unusual : dict of str to float
         The tasks whose predictions differ most from a typical task's, and by how much.
     """
@@ -170,6 +172,7 @@ class Evaluation:
     calibration: ClassCalibration | None
     family: str | None = None
     last_value: Comparison | None = None
+    outside: dict[str, Comparison] = field(default_factory=dict)
     certificate: Certificate | None = None
     trace: Trace | None = None
     basis: Basis | None = None

@@ -21,6 +21,7 @@ from headstart.cli.inspect import inspect
 from headstart.cli.learn import learn
 from headstart.cli.predict import predict
 from headstart.cli.reproduce import dictionary, ella, safe_control
+from headstart.cli.retire import retire
 from headstart.cli.rigs import ask, tell
 from headstart.cli.terminal import announcing_compilation, flush_or_discard, listening, warn
 from headstart.cli.tune import tune
@@ -39,6 +40,7 @@ app.command(predict)
 app.command(forecast)
 app.command(inspect)
 app.command(undo)
+app.command(retire)
 app.command(forget)
 app.command(tune)
 app.command(control)

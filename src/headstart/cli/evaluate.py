@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from headstart.cli.flags import (
     NO_TABLE_FLAGS,
@@ -13,6 +16,7 @@ from headstart.cli.flags import (
 )
 from headstart.cli.reports import (
     backtest_json,
+    check_out,
     check_report,
     evaluation_json,
     save_evaluation,
@@ -20,6 +24,7 @@ from headstart.cli.reports import (
     show_evaluation,
 )
 from headstart.cli.terminal import progress, say, show_json
+from headstart.errors import InputError
 
 
 def evaluate(
@@ -30,6 +35,10 @@ def evaluate(
     report: Path | None = None,
     horizon: int | None = None,
     strict: bool = True,
+    out: Path | None = None,
+    plot: Annotated[
+        tuple[str, ...], Parameter(negative=(), show_default=False, json_list=False)
+    ] = (),
     method: str = "default",
     experts: str | None = None,
     seeds: int | None = None,
@@ -57,6 +66,10 @@ def evaluate(
         With --time: the most steps ahead. Default: a quarter of the times, and at most 8.
     strict
         With --time: refuse a lone time far from all others, as a mistyped year.
+    out
+        With --time: a file for every forecast, as a row beside what came.
+    plot
+        With --time and --report: a task whose forecast to draw. May be repeated.
     method
         A published method in place of the default: ewa-ll, ewa-ll-randomised, ewa-ll-monte-carlo,
         dictionary, dictionary-metropolis, ewa-tl or ella.
@@ -76,11 +89,19 @@ def evaluate(
         Print all figures and curves as JSON.
     """
     from headstart.report.forecast import remarks as backtest_remarks
+    from headstart.report.forecast import task_forecast
     from headstart.report.prediction import remarks
+    from headstart.tables.writers import write_table
     from headstart.workflows.evaluation.comparison import evaluate_file
     from headstart.workflows.parallel import open_engine
+    from headstart.workflows.tabular.forecasting import Forecasts
 
     check_report(report, table)
+    check_out(out, table, report)
+    if (out or plot) and reading.time is None:
+        raise InputError(f"--{'out' if out else 'plot'} needs --time")
+    if plot and report is None:
+        raise InputError("--plot needs --report")
     with open_engine(scheduler, workers) as engine:
         found = evaluate_file(
             table,
@@ -96,6 +117,10 @@ def evaluate(
             mapper=engine.map,
         )
     found = replace(found, notes=(*map(with_flags, found.notes),))
+    if plot:
+        found = replace(found, examples=[*(task_forecast(found, x) for x in plot), *found.examples])
+    if out is not None:
+        write_table(out, list(found.forecasts), Forecasts(found.forecasts, []).rows())
     if json:
         show_json(evaluation_json(found) if reading.time is None else backtest_json(found))
     elif reading.time is not None:

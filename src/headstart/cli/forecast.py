@@ -1,8 +1,18 @@
 """`headstart forecast`."""
 
 from pathlib import Path
+from typing import Annotated, Literal
 
-from headstart.cli.flags import NO_FILE_FLAGS, FileFlags, Switch, TablePath, with_flags
+from cyclopts import Parameter
+
+from headstart.cli.flags import (
+    NO_FILE_FLAGS,
+    FileFlags,
+    Switch,
+    TablePath,
+    quantile_levels,
+    with_flags,
+)
 from headstart.cli.reports import check_out
 from headstart.cli.terminal import show_json, warn
 
@@ -12,6 +22,12 @@ def forecast(
     model: Path,
     horizon: int,
     future: TablePath | None = None,
+    start: str | None = None,
+    by: Annotated[
+        tuple[str, ...], Parameter(negative=(), show_default=False, json_list=False)
+    ] = (),
+    every: Literal["day", "week", "month", "quarter", "year", "horizon"] | None = None,
+    quantiles: str | None = None,
     out: Path | None = None,
     level: float = 0.9,
     json: Switch = False,
@@ -19,18 +35,26 @@ def forecast(
 ) -> None:
     """Forecast the next steps of each task, with a model that was learned with --time.
 
-    The columns are task, time, prediction, low and high; for classes, each class's probability
-    takes the place of low and high.
+    The columns are task or the id columns, time, prediction, low and high; for classes, each
+    class's probability takes the place of low and high.
 
     Parameters
     ----------
     model
         The model file, which is not changed.
     horizon
-        How many steps after each task's last row.
+        How many steps to forecast.
     future
         A table with the task, the time and the features that change over time, for each step
         ahead; - for standard input. Only its tasks are forecast.
+    start
+        The first time to forecast. Default: after the fleet's last row, on a calendar.
+    by
+        Add up the tasks that agree in these id columns or categories; all for the whole fleet.
+    every
+        Add up the steps of each such period. Only whole periods are given, and weeks are ISO's.
+    quantiles
+        Add a column for each of these quantiles, such as 0.95: the stock for that service level.
     out
         The file to write: CSV, .tsv, .xlsx or .parquet. Default: CSV on standard output.
     level
@@ -43,7 +67,18 @@ def forecast(
 
     out = None if str(out) == "-" else out
     check_out(out, model, future)
-    result = forecast_file(model, horizon, future, reading, level=level)
+    names = [name for entry in by for name in entry.split(",") if name not in ("", "all")]
+    result = forecast_file(
+        model,
+        horizon,
+        future,
+        reading,
+        start=start,
+        by=names if by else None,
+        every=every,
+        quantiles=quantile_levels(quantiles),
+        level=level,
+    )
     headers, listing = list(result.columns), {}
     if json and out is None:
         listing["forecasts"] = [dict(zip(headers, row, strict=True)) for row in result.rows()]

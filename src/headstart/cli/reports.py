@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -86,20 +86,25 @@ def show_evaluation(found: "Evaluation") -> None:
 
 def show_backtest(found: "Backtest") -> None:
     """Print the answer, and the errors by horizon."""
-    from headstart.report.forecast import answer, error_table
+    from headstart.report.forecast import accuracy_table, answer, error_table
 
     verdict = answer(found)
     say(f"{verdict.headline}\n{verdict.explanation}")
     if found.old is not None:
         show_table(f"{found.metric} of the forecasts of {found.target}", *error_table(found))
         say("A change in brackets is under 2%, or could be chance. Coverage is of 90% intervals.")
+    if found.accuracy:
+        table = accuracy_table(found)
+        show_table(table.caption, list(table.headers), table.rows)
 
 
 def backtest_json(found: "Backtest") -> dict[str, object]:
     from headstart.report.forecast import answer
 
     beats = {name: found.beats(name) for name in (found.old.overall.saved if found.old else ())}
-    return {"answer": answer(found).headline, "beats": beats, **asdict(found)}
+    fields = asdict(replace(found, forecasts={}, by_task={}))
+    del fields["forecasts"], fields["by_task"]  # which --out writes
+    return {"answer": answer(found).headline, "beats": beats, **fields}
 
 
 def evaluation_json(found: "Evaluation") -> dict[str, object]:

@@ -43,6 +43,8 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
         *,
         time: Named = None,
         season: Season = "auto",
+        holidays: Any = None,
+        past: Named = None,
         groups: Sequence[str | int] | str | int | None = None,
         outside: Sequence[str | int] | str | int | None = None,
         experts: str | Sequence[str] = "all",
@@ -56,6 +58,8 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
         self.task = task
         self.time = time
         self.season = season
+        self.holidays = holidays
+        self.past = past
         self.groups = groups
         self.outside = outside
         self.experts = experts
@@ -115,13 +119,13 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
         draws = self._sample(X, n_samples, noise, random_state)
         return np.asarray(self.classes_[draws.astype(np.int64)]) if noise else draws
 
-    def forecast(self, horizon: int, X: Any = None) -> dict[str, Any]:
-        """Forecast the `horizon` steps after each task's last row, as the regressor does.
+    def forecast(self, horizon: int, X: Any = None, *, start: Any = None) -> dict[str, Any]:
+        """Forecast each task's next `horizon` steps, as the regressor does.
 
         The columns are `task`, `time`, `prediction`, and `probability_` with each class's name.
         """
-        table, predictive = self._forecast(horizon, X)
-        chances = predictive.mean
+        model, (table, rows, _) = self._forecast(horizon, X, start)
+        chances = model.predict(rows, self.n_threads).mean
         names = (f"probability_{label}" for label in self.classes_.tolist())
         table["prediction"] = self.classes_[chances.argmax(axis=1)]
         return table | dict(zip(names, chances.T, strict=True))

@@ -19,6 +19,7 @@ from headstart._utils.threads import n_threads_of
 from headstart.aggregation.certificate import Certificate
 from headstart.errors import InputError, LimitError
 from headstart.predict.families.base import Family
+from headstart.predict.forecast_table import ForecastRows, forecast_rows
 from headstart.predict.forecasting.model import Forecaster
 from headstart.predict.forecasting.seasonality import Season
 from headstart.predict.hierarchical.model import HierarchicalModel
@@ -27,7 +28,7 @@ from headstart.predict.inspection.shapley import ranked
 from headstart.predict.intake import Policy, Repeats, check_table, learn_table
 from headstart.predict.model import Marginals, Predictive, Table
 from headstart.predict.monitoring.records import TableCheck
-from headstart.predict.monitoring.shifts import future_notes, shift_notes
+from headstart.predict.monitoring.shifts import shift_notes
 from headstart.predict.pipeline import Pipeline, Settings
 from headstart.predict.preprocessing.labels import find_tasks
 from headstart.predict.preprocessing.rows import Rows
@@ -57,6 +58,8 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
     task: Named
     time: Named
     season: Season
+    holidays: Any
+    past: Named
     groups: Sequence[str | int] | str | int | None
     outside: Sequence[str | int] | str | int | None
     experts: str | Sequence[str]
@@ -283,8 +286,9 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
 
         It has the time `column` and its `kind`, the `step` in words, whether times are `regular`,
         the `seasons` in steps, the `first` and `last` times kept, the `window` of rows kept for
-        each task, the `future_columns` that `forecast` needs, and the counts of new, late,
-        repeated, corrected and refused rows in the `last_call` and in `all_calls`.
+        each task, the effects of `events`, the `future_columns` that `forecast` needs, and the
+        counts of new, late, repeated, corrected and refused rows in the `last_call` and in
+        `all_calls`.
         """
         pipeline = self.pipeline
         model, time = pipeline.forecaster
@@ -340,6 +344,22 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
                 self.pipeline = pipeline.forget(list(filter(None, labels)), self.n_threads)
             return self
 
+    def retire(self, tasks: Any) -> Self:
+        """Stop forecasting tasks that have ended. This needs `time`.
+
+        Their rows still teach the fleet, and a ledger makes no zeros after their last. A task comes
+        back with its next row, and is forecast if a future table asks for it.
+        """
+        with self._turn():
+            pipeline = self.pipeline
+            model, labels = pipeline.forecaster[0], pipeline.task_labels(tasks)
+            ids = pipeline.tasks.find(labels)
+            if unknown := [name for name, own in zip(labels, ids, strict=True) if own < 0]:
+                problem = f"the model has no task {listed(unknown)}: nothing was retired"
+                raise InputError(problem, value=unknown[0])
+            self.pipeline = replace(pipeline, model=model.retired(np.unique(ids)))
+            return self
+
     def add_columns(self, columns: Any, *, categorical: bool = False) -> Self:
         """Learn more feature columns from now on. They count as missing in all earlier rows.
 
@@ -392,7 +412,10 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         if isinstance(self.random_state, np.random.RandomState):
             settings["random_state"] = None  # the seed that was drawn from it is in the state
         for name, value in settings.items():
-            if np.iterable(value) and not isinstance(value, str):
+            if name == "holidays" and value is not None:  # as it was read, whatever table held it
+                own = pipeline.schema.time and pipeline.forecaster[0].settings.holidays
+                settings[name] = own and (own.country or own.table)
+            elif np.iterable(value) and not isinstance(value, str):
                 settings[name] = list(value)
         learned = to_plain(pipeline.packed())
         return {"settings": settings, "learned": learned, "metadata": self.metadata_}
@@ -427,6 +450,9 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
             experts=self.experts,
             family=family,
             seed=int(check_random_state(self.random_state).randint(2**31 - 1)),
+            holidays=self.holidays,
+            absent=getattr(self, "absent", None),
+            past=self.past,
         )
         return Pipeline.start(frame, y, target, labels, settings)
 
@@ -458,11 +484,15 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         classes: Any = None,
         afresh: bool = False,
         predicts: bool = False,
+        censored: Any = None,
     ) -> Marginals | None:
         """Learn a table. If it `predicts`, return what was expected of each row just before."""
         with self._turn():
             afresh = afresh or not self.__sklearn_is_fitted__()
             before, frame, targets = self.prepared(X, y, sample_weight, classes, afresh=afresh)
+            if censored is not None:
+                warn_if_misaligned(X, censored=censored)
+                frame = replace(frame, censored=censored)
             policy = Policy(self.strict, self.repeats, self.n_threads)
             self.pipeline, expected = learn_table(
                 before, frame, targets, sample_weight, policy, predicts
@@ -489,16 +519,12 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         rng = np.random.default_rng(random_state)
         return pipeline.model.predict(rows, self.n_threads).sample(n_draws, rng, noise=noise)
 
-    def _forecast(self, horizon: int, X: Any) -> tuple[Table, Predictive]:
-        """Return the `task` and `time` columns of a forecast, and its rows' distribution."""
-        pipeline, future = self.pipeline, None
-        model, horizon = pipeline.forecaster[0], count(horizon, "horizon")
-        if X is not None:
-            future = pipeline.future(frame := pipeline.frame(X))
-            for note in () if frame.is_checked else future_notes(model, future[0].rows):
-                warn(note)
-        table, rows = pipeline.steps_ahead(horizon, future)
-        return table, model.predict(rows, self.n_threads)
+    def _forecast(
+        self, horizon: int, X: Any, start: Any, by: Named = None, every: str | None = None
+    ) -> tuple[Forecaster, ForecastRows]:
+        pipeline = self.pipeline
+        model, frame = pipeline.forecaster[0], None if X is None else pipeline.frame(X)
+        return model, forecast_rows(pipeline, count(horizon, "horizon"), frame, start, by, every)
 
 
 def _rows(pipeline: Pipeline, X: Any) -> Rows:

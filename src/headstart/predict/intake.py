@@ -12,6 +12,7 @@ import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.callers import warn
+from headstart._utils.hashing import row_hashes
 from headstart._utils.settings import choice
 from headstart._utils.words import counted
 from headstart.errors import (
@@ -26,7 +27,7 @@ from headstart.errors import (
 from headstart.predict.families.gaussian import Robust
 from headstart.predict.forecasting.model import Forecaster
 from headstart.predict.forecasting.panel import Arrivals, stamps_of
-from headstart.predict.forecasting.revision import Revision, revision
+from headstart.predict.forecasting.revision import Revision, ledger_revision, revision
 from headstart.predict.ledger import Digest, Entries, Ledger
 from headstart.predict.model import Marginals
 from headstart.predict.monitoring.checks import Checker, may_be_wrong
@@ -139,7 +140,12 @@ class Intake:
         if not isinstance(model, Forecaster) or not model.n_rows:
             return batch, None
         is_label = np.array([bool(source.is_text) for source in model.encoder.sources])
-        found = revision(model.tasks.panel, rows, is_label, repeats)
+        if (panel := model.tasks.panel).steps is None:
+            found = revision(panel, rows, is_label, repeats)
+        else:  # lines whose times are later than any that was learned are further ones
+            span = self.pipeline.forecaster[1].span
+            is_later = span is not None and stamps_of(rows)[:, 0].min() > span[1]
+            found = ledger_revision(panel, rows, "learn" if is_later else repeats)
         numbers = np.arange(rows.size) if numbers is None else numbers
         if (n_unclear := int(found.is_unclear.sum())) > 0:
             raise RepeatError(
@@ -166,12 +172,35 @@ class Intake:
 
     def show(self, batch: Batch, numbers: Ints | None = None) -> None:
         """Give the checker the rows that are to be learned, as the model before reads them."""
+        model = batch.pipeline.model
+        if isinstance(model, Forecaster) and model.settings.absent == "zero":
+            return self._show_steps(model, batch, numbers)
         reader = self.before if self.before.model.n_rows else batch.pipeline
         rows = reader.rows(batch.frame) if self.before.model.n_rows else batch.rows
         weight = np.zeros(rows.size)
         weight[batch.counted] = batch.rows.weight[batch.counted]
         rows = rows._replace(target=batch.rows.target, weight=weight)
-        _show(self._checker, reader, batch.frame, rows, numbers)
+        if isinstance(model, Forecaster) and batch.rows.unmet is not None:
+            rows = rows._replace(target=model.as_checked(batch.rows).target)
+        return _show(self._checker, reader, batch.frame, rows, numbers)
+
+    def _show_steps(self, model: Forecaster, batch: Batch, numbers: Ints | None) -> None:
+        """Show a ledger's totals and zeros, each numbered as a line of its step or as the first."""
+        lines = batch.rows.take(batch.counted)
+        if not (self.before.model.n_rows and lines.size and (steps := model.tasks.panel.steps)):
+            return
+        numbers = (np.arange(batch.rows.size) if numbers is None else numbers)[batch.counted]
+        rows, places = model.as_checked(lines), numbers[:1]
+        keys = (
+            row_hashes(np.column_stack([x.task, stamps_of(x)]))
+            for x in (rows, steps.floored(lines))
+        )
+        _, at, line = np.intersect1d(*keys, return_indices=True)
+        places = places.repeat(rows.size)
+        places[at] = numbers[line]
+        self._checker.add(
+            rows, np.array(batch.pipeline.tasks.labels, object)[rows.task], {}, places
+        )
 
     def learn(self, batch: Batch, revised: Revision | None, *, predicts: bool) -> Marginals | None:
         self.pipeline, expected = batch.learned(self.policy.n_threads, predicts, revised)

@@ -14,7 +14,7 @@ from headstart._utils.settings import several
 from headstart.errors import InputError, LimitError, Setting
 from headstart.predict.families import registry  # noqa: F401  # which lets a file name a family
 from headstart.predict.families.base import Family
-from headstart.predict.forecasting.future import FutureTable, future_rows
+from headstart.predict.forecasting.future import FutureTable
 from headstart.predict.forecasting.model import Forecaster
 from headstart.predict.forecasting.revision import Revision
 from headstart.predict.forecasting.seasonality import Season
@@ -23,7 +23,7 @@ from headstart.predict.hierarchical.model import HierarchicalModel
 from headstart.predict.hierarchical.reduction.columns import WideColumns
 from headstart.predict.hierarchical.reduction.model import ReducedModel
 from headstart.predict.ledger import Digest, Entries, Ledger
-from headstart.predict.model import Marginals, Model, Piecewise, Table
+from headstart.predict.model import Marginals, Model, Piecewise
 from headstart.predict.monitoring.records import TableScore, without_names
 from headstart.predict.preprocessing.encoder import MAX_UNREDUCED, Encoder
 from headstart.predict.preprocessing.labels import (
@@ -32,7 +32,13 @@ from headstart.predict.preprocessing.labels import (
     find_tasks,
     with_sorted_tasks,
 )
-from headstart.predict.preprocessing.rows import Rows, read_factors, read_weights, refuse_rows
+from headstart.predict.preprocessing.rows import (
+    Rows,
+    read_censored,
+    read_factors,
+    read_weights,
+    refuse_rows,
+)
 from headstart.predict.preprocessing.targets import ClassLabels, read_targets
 from headstart.storage.records import from_plain, store_by_tag
 from headstart.tables import binding
@@ -67,6 +73,9 @@ class Settings(NamedTuple):
     experts: str | Sequence[str]
     family: Family | None
     seed: int
+    holidays: Any = None
+    absent: str | None = None
+    past: Named = None
 
 
 @dataclass(frozen=True)
@@ -106,6 +115,9 @@ class Pipeline:
             raise InputError(
                 Setting("season", season), " needs a column named as ", Setting("time")
             )
+        for name in ("holidays", "absent", "past") if settings.time is None else ():
+            if getattr(settings, name) is not None:
+                raise InputError(Setting(name), " needs a column named as ", Setting("time"))
         schema = binding.infer_schema(
             frame,
             task=settings.task,
@@ -115,23 +127,23 @@ class Pipeline:
             categorical=settings.categorical,
             numeric=settings.outside,
         )
-        labelled, outside = (
+        labelled, outside, past = (
             [schema.name_of(x) for x in ([] if named is None else several(named))]
-            for named in (settings.categorical, settings.outside)
+            for named in (settings.categorical, settings.outside, settings.past)
         )
         groups = [*schema.groups, *(x for x in schema.task_names if x in schema.feature_names)]
-        if wrong := [
-            x for x in outside if x not in schema.specs or x in (*groups, schema.exposure)
-        ]:
-            problem = f"column {wrong[0]!r} already has another role: take it out of "
-            raise InputError(problem, Setting("outside"), column=wrong[0])
+        for role, own, taken in ("outside", outside, past), ("past", past, []):
+            taken = [*taken, *groups, schema.exposure]  # type: ignore[list-item]
+            if wrong := [x for x in own if x not in schema.specs or x in taken]:
+                problem = f"column {wrong[0]!r} already has another role: take it out of "
+                raise InputError(problem, Setting(role), column=wrong[0])
         if outside and classes and len(classes.values) > 2:
             raise InputError(
                 Setting("outside"),
                 " is for numbers and for two classes, where it gives the chance of the second",
             )
         targets = classes.encode(target) if classes else read_targets(target)
-        asked = {*labelled, *groups, *outside}
+        asked = {*labelled, *groups, *outside, *past}
         schema = binding.without_giveaways(schema, frame, y, target, targets, asked)
         names, columns = schema.feature_names, binding.bind(schema, frame, "").features
         categorical = schema.named("category")
@@ -155,6 +167,9 @@ class Pipeline:
                 season=settings.season,
                 has_exposure=has_exposure,
                 trees=bool(flexible_experts(pool)),
+                holidays=settings.holidays,
+                absent=settings.absent,
+                past=[name for name in past if name in names],
             )
         elif wide := WideColumns.find(names, columns, {*categorical, *groups, *outside}):
             narrow = encoder_of(wide.others(names), wide.others(columns))
@@ -181,6 +196,12 @@ class Pipeline:
     def column_names(self) -> list[str]:
         """The names of the features, and then the exposure's."""
         return [*self.schema.feature_names, self.schema.exposure or ""]
+
+    @property
+    def optional(self) -> list[str]:
+        """The features that a table to predict may lack."""
+        unread = self.model.unread if isinstance(self.model, Forecaster) else []
+        return [self.schema.feature_names[j] for j in unread]
 
     @property
     def share_names(self) -> list[str]:
@@ -253,7 +274,7 @@ class Pipeline:
 
     def rows(self, frame: Frame) -> Rows:
         """Return rows to predict, whose tasks and levels may be unknown."""
-        roles = self.roles(frame)
+        roles = self.roles(self._completed(frame, self.optional)[0])
         return self._encoded(self.model, roles, find_tasks(self.tasks, roles.task, len(frame)))
 
     def meeting(self, frame: Frame) -> Self:
@@ -285,7 +306,7 @@ class Pipeline:
         model = self.model.with_columns(earned, True, 1) if earned else self.model
         is_whole = unwanted is None or isinstance(frame.columns, SparseColumns)
         model = model.meet(roles.features if is_whole else [x[~unwanted] for x in roles.features])  # type: ignore[operator]
-        tasks, rows, counted = self._enrolled(model, roles, targets, sample_weight)
+        tasks, rows, counted = self._enrolled(model, roles, targets, sample_weight, frame.censored)
         if not frame.is_checked and roles.task is not None and tasks.size > self.tasks.size:
             new = filter(None, tasks.labels[self.tasks.size : tasks.size])
             ids = roles.task if roles.task.dtype.kind == "f" else new
@@ -357,11 +378,7 @@ class Pipeline:
 
     def future(self, frame: Frame) -> tuple[FutureTable, Column]:
         """Read a table of future values, which may lack columns. Also return each row's task."""
-        schema, absent = self.schema, list[str]()
-        if schema.is_named and frame.names is not None:
-            absent = [name for name in schema.specs if name not in frame.names]
-            fills = [np.full(len(frame), 1.0 if x == schema.exposure else np.nan) for x in absent]
-            frame = replace(frame, names=[*frame.names, *absent], columns=[*frame.columns, *fills])
+        frame, absent = self._completed(frame, list(self.schema.specs))
         has = np.array([name not in absent for name in self.column_names])
         table, task = FutureTable(self.rows(frame), has), self.roles(frame).task
         if task is None:
@@ -369,20 +386,19 @@ class Pipeline:
         positions, labels = as_labels(task)
         return table, np.array(labels, object)[positions]
 
-    def steps_ahead(
-        self, horizon: int, future: tuple[FutureTable, Column] | None
-    ) -> tuple[Table, Rows]:
-        """Return the `task` and `time` columns of a forecast, and its rows."""
-        (model, time), labels = self.forecaster, self.tasks.labels[: self.tasks.size]
-        given = future and future[0]
-        rows, sources = future_rows(model, time, horizon, given, self.column_names, labels)
-        assert rows.time is not None
-        tasks = np.array(labels, object)[rows.task] if future is None else future[1][sources]
-        return {"task": tasks, "time": time.write(rows.time)}, rows
-
     @property
     def _owner(self) -> str:
         return "LifelongClassifier" if self.classes else "LifelongRegressor"
+
+    def _completed(self, frame: Frame, names: list[str]) -> tuple[Frame, list[str]]:
+        """Return the frame with empty columns for those that it lacks, and their names."""
+        if not (names and self.schema.is_named and frame.names is not None):
+            return frame, []
+        absent, exposure = [name for name in names if name not in frame.names], self.schema.exposure
+        fills = [np.full(len(frame), 1.0 if name == exposure else np.nan) for name in absent]
+        return replace(
+            frame, names=[*frame.names, *absent], columns=[*frame.columns, *fills]
+        ), absent
 
     def _encoded(self, model: Model, roles: Roles, tasks: Ints) -> Rows:
         rows = model.encode(roles.features, tasks)
@@ -394,12 +410,16 @@ class Pipeline:
         return rows
 
     def _enrolled(
-        self, model: Model, roles: Roles, targets: Floats, sample_weight: Any
+        self, model: Model, roles: Roles, targets: Floats, sample_weight: Any, censored: Any
     ) -> tuple[LabelIndex, Rows, Bools | slice]:
         """Return the index with the new tasks, the rows, and those with weight and exposure."""
         n_rows, name = len(targets), self.schema.task_name
         index, ids = enrol_tasks(self.tasks, roles.task, n_rows, name)
         rows = self._encoded(model, roles, ids)._replace(target=targets)
+        if censored is not None and not np.isnan(unmet := read_censored(censored, n_rows)).all():
+            if roles.time is None:
+                raise InputError(Setting("censored"), " needs a column named as ", Setting("time"))
+            rows = rows._replace(unmet=unmet)
         counted: Bools | slice = slice(None)
         if sample_weight is not None:
             rows = rows._replace(weight=read_weights(sample_weight, n_rows))

@@ -12,7 +12,9 @@ from headstart.errors import InputError
 from headstart.predict.estimator import LifelongEstimator, RandomState
 from headstart.predict.families.base import Family
 from headstart.predict.families.registry import named_family
+from headstart.predict.forecasting.absence import Absent
 from headstart.predict.forecasting.seasonality import Season
+from headstart.predict.forecasting.totals import totals
 from headstart.predict.intake import Repeats
 from headstart.storage.pickles import public
 from headstart.tables.binding import Named
@@ -39,6 +41,14 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
     season : "auto", None, a period or a list of periods, default "auto"
         With `time`, the seasons: numbers of steps such as 52, or lengths such as "week". "auto"
         finds them from the calendar and the data.
+    holidays : str or table, optional
+        With dates as `time`, a country such as "DE" or "US-CA", or your own table of dates and
+        names. Each holiday, and each day around it, has an effect that tasks share and adapt.
+    absent : "zero" or "unknown", optional
+        With `time`, what a step with no row means. Under "zero" the table is a ledger, whose rows
+        in one step add up. The default is "unknown", but refuses what looks like a ledger.
+    past : list of names or positions, optional
+        With `time`, features that are not known ahead. Only their earlier values are used.
     family : "auto", "gaussian", "robust", "count", "positive" or "binomial", default "auto"
         The kind of target. "auto" weighs "gaussian", "count" and "positive" on held-out tasks,
         accepts any number, and sets a lone wild target aside. A family that you name refuses a
@@ -99,6 +109,9 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
         *,
         time: Named = None,
         season: Season = "auto",
+        holidays: Any = None,
+        absent: Absent | None = None,
+        past: Named = None,
         family: str = "auto",
         exposure: str | int | None = None,
         groups: Sequence[str | int] | str | int | None = None,
@@ -114,6 +127,9 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
         self.task = task
         self.time = time
         self.season = season
+        self.holidays = holidays
+        self.absent = absent
+        self.past = past
         self.family = family
         self.exposure = exposure
         self.groups = groups
@@ -134,23 +150,26 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
     def loss_scale_(self) -> float:
         return self.pipeline.model.family.loss_scale
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, censored: Any = None) -> Self:
         """Forget everything, then learn these rows in order.
 
         A row of weight 2 counts as two rows would, and a row of weight 0 is left out. With no `y`,
         X is a wide panel: it lacks the `time` and has a column for each period, or it lacks the
-        `task` and has a column for each series.
+        `task` and has a column for each series. With `time`, `censored` is true where y is only a
+        lower limit, as when stock ran out.
         """
-        self._learn(X, y, sample_weight, afresh=True)
+        self._learn(X, y, sample_weight, afresh=True, censored=censored)
         return self
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, censored: Any = None
+    ) -> Self:
         """Learn more rows, of new or old tasks, in any order."""
-        self._learn(X, y, sample_weight)
+        self._learn(X, y, sample_weight, censored=censored)
         return self
 
     def predict_then_learn(
-        self, X: Any, y: Any, *, level: float = 0.9, sample_weight: Any = None
+        self, X: Any, y: Any, *, level: float = 0.9, sample_weight: Any = None, censored: Any = None
     ) -> tuple[Floats, Floats, Floats]:
         """Do `partial_fit`; return each row's (prediction, low, high) from just before it.
 
@@ -158,7 +177,7 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
         weight 0.
         """
         tails = _tails(level)
-        expected = self._learn(X, y, sample_weight, predicts=True)
+        expected = self._learn(X, y, sample_weight, predicts=True, censored=censored)
         assert expected is not None
         low, high = expected.quantile(tails)
         return expected.mean, low, high
@@ -183,20 +202,55 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
             raise InputError("quantiles is empty: give at least one, such as [0.5]")
         return self._predict(X).quantile(levels).T
 
-    def forecast(self, horizon: int, X: Any = None, *, level: float = 0.9) -> dict[str, Any]:
-        """Forecast the `horizon` steps after each task's last row. This needs `time`.
+    def forecast(
+        self,
+        horizon: int,
+        X: Any = None,
+        *,
+        start: Any = None,
+        by: Named = None,
+        every: str | None = None,
+        quantiles: Sequence[float] = (),
+        level: float = 0.9,
+    ) -> dict[str, Any]:
+        """Forecast each task's next `horizon` steps, or totals of them. This needs `time`.
 
-        Columns that change within a task must be in `X`, with the task and the time of each step.
-        Only the tasks in `X` are then forecast.
+        Parameters
+        ----------
+        horizon : int
+        X : table, optional
+            The columns that change within a task, with the task and the time of each step. Only
+            the tasks in `X` are then forecast.
+        start : a time, optional
+            The first to forecast. By default, forecasts start after the fleet's last row on a
+            calendar, and after each task's own where time is a duration or a plain number.
+        by : list of names, optional
+            Add up the tasks that agree in these id columns or categories. [] is the whole fleet.
+        every : "day", "week", "month", "quarter", "year" or "horizon", optional
+            Add up the steps of each such period. Only whole periods are given, and weeks are ISO's.
+        quantiles : sequence of float
+            Each gives a column such as `quantile_0.95`: the stock that meets that service level.
+        level : float, default 0.9
+            Of the interval from `low` to `high`.
 
         Returns
         -------
         dict of arrays
-            `task`, `time`, `prediction`, `low` and `high`, ready for a dataframe's constructor.
+            The id columns, `time`, `prediction`, `low`, `high` and the quantiles, ready for a
+            dataframe's constructor. A single id column is called `task`, and is text.
         """
-        tails, (table, predictive) = _tails(level), self._forecast(horizon, X)
-        low, high = predictive.quantile(tails)
-        return table | {"prediction": predictive.mean, "low": low, "high": high}
+        wanted = [
+            fraction(each, "each quantile")
+            for each in several(() if quantiles is None else quantiles)
+        ]
+        names, levels = (f"quantile_{each}" for each in wanted), np.append(_tails(level), wanted)
+        model, (table, rows, cells) = self._forecast(horizon, X, start, by, every)
+        if cells is None:
+            predictive = model.predict(rows, self.n_threads)
+            mean, found = predictive.mean, predictive.quantile(levels)
+        else:
+            mean, found = totals(model, rows, cells, levels, self.n_threads)
+        return table | dict(zip(["prediction", "low", "high", *names], [mean, *found], strict=True))
 
     def sample(
         self,

@@ -13,7 +13,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, DateFormatte
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
-from headstart._results.backtest import Backtest, HorizonScores
+from headstart._results.backtest import Backtest, HorizonScores, TaskForecast
 from headstart._results.evaluation import LAST_SEASON, LAST_VALUE, LEVEL, Comparison
 from headstart._utils.words import counted
 from headstart.errors import InputError
@@ -30,6 +30,7 @@ from headstart.report.axes import (
 from headstart.report.page import Change, Picture, Section, Table, Tile
 from headstart.report.words import (
     Answer,
+    beside_outside,
     bracketed,
     figure,
     less_or_more,
@@ -37,6 +38,7 @@ from headstart.report.words import (
     metric_words,
     visible,
 )
+from headstart.tables.keys import TaskKey
 
 LEAST_COVERAGE = 0.85  # of 90% intervals: below it, misses are half again as frequent as promised
 
@@ -48,6 +50,7 @@ _EXAMPLES = {
     "good": ("A good forecast", "One old task in ten had a better one."),
     "worst": ("The worst forecast", "No old task had a larger error, for its spread."),
     "new": ("A typical new task", "The model was never given the grey rows."),
+    "named": ("As you asked", "This is from the last cut-off."),
 }
 
 
@@ -62,6 +65,7 @@ def answer(found: Backtest) -> Answer:
     overall = found.old.overall
     reach = f"1 to {steps_ahead(found.horizon)}" if found.horizon > 1 else steps_ahead(1)
     figures = f"From {reach} ahead, headstart has {_against(overall)}."
+    figures += beside_outside(found.outside)
     if found.new is not None:
         figures += (
             f" On a new task with {counted(found.n_given, 'row')}, it has "
@@ -70,6 +74,9 @@ def answer(found: Backtest) -> Answer:
     if found.old.coverage is not None and found.old.coverage < LEAST_COVERAGE:
         figures += f" Its 90% intervals held only {found.old.coverage:.0%} of the targets."
     rivals = [baseline for baseline in overall.saved if not found.beats(baseline)]
+    for name, span in found.outside.items():
+        if span.saved[name] <= 0 and span.clear[name]:
+            return Answer("bad", f"The forecasts do not beat “{visible(name)}”.", figures)
     if not rivals:
         names = " and ".join(map(method_name, overall.saved))
         return Answer("good", f"The forecasts beat {names}.", figures)
@@ -111,6 +118,17 @@ def error_table(found: Backtest) -> tuple[list[str], list[list[object]]]:
     return headers + ["coverage"] * has_intervals, rows
 
 
+def accuracy_table(found: Backtest) -> Table:
+    methods = [method_name(name).removeprefix("the ") for name in found.accuracy[0].wape]
+    rows = [
+        [f"{each.tasks}, by {each.span}", *(f"{x:.1%}" for x in each.wape.values())]
+        for each in found.accuracy
+    ]
+    rows.append(["bias", *(f"{x:+.1%}" for x in found.accuracy[0].bias.values())])
+    caption = "WAPE of the old tasks: the errors' sizes over what came. Bias keeps their signs"
+    return Table(caption, ["total of", *methods], rows)
+
+
 def scored(found: Backtest) -> dict[str, HorizonScores]:
     kinds = {"old tasks": found.old, "new tasks": found.new}
     return {kind: scores for kind, scores in kinds.items() if scores is not None}
@@ -138,7 +156,7 @@ def remarks(found: Backtest) -> Iterator[str]:
         yield (
             f"The forecasts were given the true future values of "
             f"{', '.join(found.future_columns)}. If you would not know those ahead, these errors "
-            "are too low: leave the columns out."
+            "are too low: name them as past ones."
         )
     if found.family is not None:
         yield f"The family is {found.family}."
@@ -185,10 +203,20 @@ def plot_horizon_coverage(backtest: Backtest, *, ax: Axes | None = None) -> Axes
     return ax
 
 
-def plot_forecast(backtest: Backtest, kind: str = "typical", *, ax: Axes | None = None) -> Axes:
-    """Draw a task's forecast and its 90% band. `kind` is "typical", "good", "worst" or "new"."""
+def task_forecast(backtest: Backtest, task: Any) -> TaskForecast:
+    """Return the last forecast of a task, which is named by its id or by a tuple of its ids."""
+    label = TaskKey(("", "")).label(task)
+    if label not in backtest.by_task:
+        raise InputError(f"the last cut-off has no forecast for a task {task!r}", value=task)
+    return backtest.by_task[label]
+
+
+def plot_forecast(
+    backtest: Backtest, kind: str = "typical", *, task: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Draw the forecast and 90% band of a `task`, or a "typical", "good", "worst" or "new" one."""
     example = next((each for each in backtest.examples if each.kind == kind), None)
-    if example is None:
+    if (example := example if task is None else task_forecast(backtest, task)) is None:
         raise InputError(f"this backtest has no example of a {kind} task")
     ax = prepared(ax, backtest.time, backtest.target)
     times, values = _on_axis(ax, example.times), example.values
@@ -262,6 +290,7 @@ def forecast_section(found: Backtest, source: str = "") -> Section:
         key=key if compared else "",
         pictures=list(_pictures(found)),
         table=Table(caption, *error_table(found)) if compared else None,
+        further_tables=[accuracy_table(found)] if found.accuracy else [],
         notes=list(remarks(found)),
     )
 
@@ -297,7 +326,7 @@ def _pictures(found: Backtest) -> Iterator[Picture]:
         yield Picture(
             f"{title}: {visible(example.task, 40)}" if found.n_tasks > 1 else "The last forecast",
             f"{caption if found.n_tasks > 1 else ''} The band is the 90% interval.",
-            partial(plot_forecast, found, example.kind),
+            partial(plot_forecast, found, task=example.task),
         )
     if found.old is not None:
         yield Picture(

@@ -73,6 +73,7 @@ class Section:
     key: str = ""
     pictures: Sequence[Picture] = ()
     table: Table | None = None
+    further_tables: Sequence[Table] = ()
     notes: Sequence[str] = ()
 
 

@@ -42,6 +42,7 @@ from headstart.report.axes import (
 from headstart.report.page import Change, Picture, Section, Table, Tile
 from headstart.report.words import (
     Answer,
+    beside_outside,
     bracketed,
     figure,
     less_or_more,
@@ -93,7 +94,7 @@ def answer(found: Evaluation) -> Answer:
     figures = f"{scope}, {found.method} has {_against_both(overall)}."
     if _against_both(early) != _against_both(overall):
         figures += f" Until a task has more than 20 rows, it has {_against_both(early)}."
-    figures += _beside_last_value(found)
+    figures += _beside_others(found)
     subject = "Transfer" if found.method == "headstart" else f"Transfer by {found.method}"
     if found.beats(ALONE) and found.beats(POOLED):
         return Answer("good", f"{subject} helps on this table.", figures)
@@ -166,6 +167,10 @@ def remarks(found: Evaluation) -> Iterator[str]:
             f"Regret against {certificate.comparator}: {figure(certificate.regret)}. {limit}. "
             f"The loss is {certificate.loss_name}."
         )
+
+
+def _beside_others(found: Evaluation) -> str:
+    return beside_outside(found.outside) + _beside_last_value(found)
 
 
 def _beside_last_value(found: Evaluation) -> str:

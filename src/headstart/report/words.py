@@ -1,8 +1,10 @@
 """How reports spell methods, numbers and users' names."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from headstart._results.evaluation import Comparison
 from headstart._utils.words import printable
 
 _METHODS = {
@@ -58,6 +60,16 @@ def less_or_more(saved: float) -> str:
 def bracketed(saved: float, is_clear: bool) -> str:
     """Return a share saved for a table, in brackets unless it is clear."""
     return less_or_more(saved) if is_clear else f"({less_or_more(saved)})"
+
+
+def beside_outside(comparisons: Mapping[str, Comparison]) -> str:
+    """Return a sentence on each outside column, each after a space."""
+    return "".join(
+        f" It has {less_or_more(span.saved[name])} error than “{visible(name)}”, "
+        f"{' against '.join(map(figure, span.errors.values()))}"
+        + ("." if span.clear[name] else ", which could be chance.")
+        for name, span in comparisons.items()
+    )
 
 
 def visible(text: str, longest: int = 200) -> str:

@@ -234,7 +234,7 @@ def _merged(own: Schema, shown: Schema) -> Schema:
 
 
 def _spellings(schema: Schema) -> dict[str, Any]:
-    names = "target", "weight", "missing", "separator", "decimal", "dates"
+    names = "target", "weight", "censored", "missing", "separator", "decimal", "dates"
     return {name: getattr(schema, name) for name in names}
 
 

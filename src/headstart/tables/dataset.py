@@ -69,6 +69,7 @@ class Dataset:
     target: ColumnReader | None = None
     clock: ColumnReader | None = None
     weight: ColumnReader | None = None
+    censored: ColumnReader | None = None
     n_rows: int = 0
     n_dropped: int = 0
     remarks: list[HeadstartWarning] = field(default_factory=list)
@@ -141,6 +142,7 @@ class Dataset:
             yield
         except RowError as error:
             readers = {"target": self.target, "weight": self.weight, "exposure": self.exposure}
+            readers["censored"] = self.censored
             named = (r for r in self.times if error.column in (r.name, None) or r is self.times[-1])
             if (reader := (readers | {"time": next(named, None)}).get(error.role)) is None:
                 raise
@@ -155,6 +157,8 @@ class Dataset:
         for reader in (reader for reader in self.features if reader.by_task and self.ids):
             x[reader.name] = reader.column.filled(x[reader.name], self.task_ids(chunk).to_numpy())
         x |= {reader.name: reader.values(chunk.columns[reader.position]) for reader in self.times}
+        if self.censored is not None:
+            x[self.censored.name] = chunk.columns[self.censored.position].to_numpy()
         for name in self.schema.named("empty"):
             x.setdefault(name, np.full(len(chunk.rows), np.nan))
         return CheckedColumns(x, self.schema)
@@ -202,6 +206,8 @@ def readings(data: Dataset) -> list[Reading]:
     lines += [Reading(reader.name, "time", 0, _time_detail(reader)) for reader in data.times]
     if (weight := data.weight) is not None:
         lines.append(Reading(weight.name, "weight", 0, _detail(weight)))
+    if data.censored is not None:
+        lines.append(Reading(data.censored.name, "censored", 0, ""))
     role = dict.fromkeys(data.schema.groups, "group") | {data.schema.exposure or "": "exposure"}
     role |= dict.fromkeys(data.schema.named("distinct"), "ignored")
     return lines + [

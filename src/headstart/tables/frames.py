@@ -39,6 +39,8 @@ class Frame:
         By position, the series whose times have a zone. Their columns are in UTC.
     categories
         By position, the first value of each series whose type is categorical. Its column is text.
+    censored
+        For each row, whether its target is only a lower limit, as the user wrote that.
     """
 
     names: list[str] | None
@@ -47,6 +49,7 @@ class Frame:
     schema: "Schema | None" = None
     zoned: Mapping[int, Any] = field(default_factory=dict)
     categories: Mapping[int, object] = field(default_factory=dict)
+    censored: Any = None
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -106,7 +109,8 @@ def read_frame(table: Any, *, kinds_known: bool = False) -> Frame:
     if any(column.ndim != 1 or len(column) != columns[0].size for column in columns):
         raise InputError("the columns of X must be flat and of one length")
     if isinstance(table, CheckedColumns):
-        return Frame(names, columns, True, table.schema)
+        marks = table.get(table.schema.censored or "") if table.schema else None
+        return Frame(names, columns, True, table.schema, censored=marks)
     zoned, categories = {}, {}
     for j, each in series.items():
         if columns[j].dtype.kind == "M" and getattr(each.dtype, "time_zone", None):

@@ -92,14 +92,15 @@ def open_for_learning(
         for reader in data.ids:
             rounded_ids(reader.name, sorted(reader.labels.keys() - reader.known), are_tasks=True)
         if known is None:
-            is_number = options.family or options.exposure
+            is_number = options.family or options.exposure or options.absent == "zero"
             asked = replace(options, kind="regression") if is_number else options
             classes = choose_classes(data.target, asked)
             data.schema = replace(data.schema, classes=classes)
             if classes:
                 refuse_heading_as_answer(first, data.target)
             clock = [data.clock.position] if data.clock else []
-            kept = roles.chosen(grid, [*options.features, *filter(None, [data.schema.exposure])])
+            named = [*options.features, *options.past, *options.outside]
+            kept = roles.chosen(grid, [*named, *filter(None, [data.schema.exposure])])
             leave_out_row_numbers(data, first, {*kept, *clock})
             suggest_time(data, first)
         elif known.classes and not takes_new_classes:
@@ -202,10 +203,13 @@ def _assign(
         schema = roles.with_known_roles(grid, options, known)
     roles.check_roles(grid, options, schema, name)
     options = roles.including_roles(options, schema)
-    (ids, times), weight = _key_readers(grid, options, schema), None
+    (ids, times), weight, censored = _key_readers(grid, options, schema), None, None
     if schema.weight is not None:
         weight = ColumnReader(grid, grid.find(schema.weight), schema.weight, options, role="weight")
-    taken = [reader.position for reader in (target, *ids, *times, weight) if reader]
+    if (limits := schema.censored) is not None:
+        censored = ColumnReader(grid, grid.find(limits), limits, options)
+        schema = schema.with_specs([ColumnSpec(limits, "ignored")])
+    taken = [reader.position for reader in (target, *ids, *times, weight, censored) if reader]
     if known is None:
         target.name = grid.header.names[target.position]
         if options.kind == "regression" or options.family or options.exposure:
@@ -226,7 +230,7 @@ def _assign(
         features = roles.known_features(grid, options, known)
         roles.apply_flags(features, grid, options)
     schema = replace(schema, missing=options.missing)
-    data = Dataset(grid, schema, ids, times, features, target, weight=weight)
+    data = Dataset(grid, schema, ids, times, features, target, weight=weight, censored=censored)
     if options.order_by is not None and not times:
         position = grid.find(options.order_by)
         data.clock = ColumnReader(grid, position, options.order_by, options, role="clock")

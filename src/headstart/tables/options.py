@@ -50,6 +50,16 @@ class TableOptions(FileOptions):
     season
         With --time: a season's length in steps, such as 52, or none. May be repeated.
         Default: found from the calendar and the data.
+    holidays
+        With --time: a country such as DE or US-CA, or a file of your own dates and names.
+    absent
+        With --time: what a step with no row means. Under zero, the rows of one step add up.
+    past
+        With --time: a feature that is not known ahead. May be repeated.
+    censored
+        With --time: a column that is true where the target is only a lower limit, as when sold out.
+    outside
+        A column of another model's predictions, which joins the experts. May be repeated.
     family
         The kind of number that the target is. Default: auto, which chooses from the data.
     exposure
@@ -76,6 +86,11 @@ class TableOptions(FileOptions):
     target: str | None = None
     time: str | None = None
     season: tuple[str, ...] = ()
+    holidays: str | None = None
+    absent: Literal["zero", "unknown"] | None = None
+    past: tuple[str, ...] = ()
+    censored: str | None = None
+    outside: tuple[str, ...] = ()
     family: Literal["auto", "gaussian", "robust", "count", "positive", "binomial"] | None = None
     exposure: str | None = None
     group: tuple[str, ...] = ()

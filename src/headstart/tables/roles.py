@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from headstart.errors import InputError, Setting
 from headstart.tables.diagnostics import ROW_NAMES
@@ -24,9 +25,9 @@ def names_in(grid: Grid, entry: str | None) -> tuple[str, ...]:
 
 def with_roles(grid: Grid, options: TableOptions, task: str | None) -> Schema:
     """Return a new model's schema with the columns that the options give a role."""
-    exposure, weight = (
+    exposure, weight, censored = (
         None if name is None else grid.header.names[grid.find(name)]
-        for name in (options.exposure, options.weight)
+        for name in (options.exposure, options.weight, options.censored)
     )
     ids, times = names_in(grid, task), names_in(grid, options.time)
     groups = (grid.header.names[grid.usable(at)] for at in sorted(chosen(grid, options.group)))
@@ -36,11 +37,12 @@ def with_roles(grid: Grid, options: TableOptions, task: str | None) -> Schema:
         exposure=exposure,
         groups=tuple(name for name in groups if name not in ids or len(ids) == 1),
         weight=weight,
+        censored=censored,
     )
 
 
 def with_known_roles(grid: Grid, options: TableOptions, known: Schema) -> Schema:
-    """Check the options against an existing model. Only weights can be brought in later."""
+    """Check the options against an existing model. Only weights and limits can come later."""
     for setting, given, own in (
         ("time", options.time, known.time.name if known.time else None),
         ("exposure", options.exposure, known.exposure),
@@ -50,12 +52,13 @@ def with_known_roles(grid: Grid, options: TableOptions, known: Schema) -> Schema
     ids = chosen(grid, known.task_names)
     if options.group and chosen(grid, options.group) - ids != chosen(grid, known.groups):
         raise too_late("groups")
-    if options.weight is None:
-        return known
-    weight = grid.header.names[grid.find(options.weight)]
-    if Header(known.named(*LEARNED)).positions(weight):
-        raise too_late("sample_weight", weight)
-    return replace(known, weight=weight)
+    for role, setting in ("weight", "sample_weight"), ("censored", "censored"):
+        if (given := getattr(options, role)) is not None:
+            name: Any = grid.header.names[grid.find(given)]
+            if Header(known.named(*LEARNED)).positions(name):
+                raise too_late(setting, name)
+            known = replace(known, **{role: name})
+    return known
 
 
 def check_roles(grid: Grid, options: TableOptions, schema: Schema, target: str) -> None:
@@ -66,6 +69,7 @@ def check_roles(grid: Grid, options: TableOptions, schema: Schema, target: str) 
         "time": schema.time_names,
         "exposure": [schema.exposure],
         "sample_weight": [schema.weight],
+        "censored": [schema.censored],
         "groups": schema.groups,
     }
     found = {role: [grid.find(name) for name in names if name] for role, names in named.items()}
@@ -74,13 +78,16 @@ def check_roles(grid: Grid, options: TableOptions, schema: Schema, target: str) 
         both = chosen(grid, options.ignore) & {*found[role]}
         names = [grid.header.names[at] for at in both]
         refuse_two_roles(**{role: names, "ignore": names})
-    if (options.family or options.exposure) and (
+    if (options.family or options.exposure or options.absent == "zero") and (
         options.kind == "classification" or options.classes or schema.classes
     ):
-        setting = Setting("family" if options.family else "exposure")
+        setting = Setting(
+            "family" if options.family else "exposure" if options.exposure else "absent"
+        )
         raise InputError(setting, " is for a target of numbers, not of classes")
-    if options.season and schema.time is None:
-        raise InputError(Setting("season"), " needs ", Setting("time"))
+    for setting in "season", "holidays", "absent", "past", "censored":
+        if getattr(options, setting) and schema.time is None:
+            raise InputError(Setting(setting), " needs ", Setting("time"))
     if schema.time and options.order_by and grid.find(options.order_by) not in found["time"]:
         raise InputError("rows are learned in order of time: drop ", Setting("order_by"))
 
@@ -95,8 +102,8 @@ def refuse_two_roles(**roles: Sequence[str]) -> None:
 
 
 def including_roles(options: TableOptions, schema: Schema) -> TableOptions:
-    """Return options under which the exposure and the groups are read like features."""
-    needed = (*schema.groups, *filter(None, [schema.exposure]))
+    """Return options under which the columns that have a role are read like features."""
+    needed = (*schema.groups, *options.past, *options.outside, *filter(None, [schema.exposure]))
     features = (*options.features, *needed) if options.features else ()
     return replace(options, features=features, category=(*options.category, *schema.groups))
 

@@ -70,7 +70,7 @@ class Schema:
         None where all rows are one task.
     exposure, groups
         Those of the `columns` that have these roles.
-    target, weight
+    target, weight, censored
         None until the model has learned from a file.
     classes
         The target's labels, while a file is read; empty for regression.
@@ -93,6 +93,7 @@ class Schema:
     groups: tuple[str, ...] = ()
     target: ColumnSpec | None = None
     weight: str | None = None
+    censored: str | None = None
     classes: tuple[str | int, ...] = ()
     missing: tuple[str, ...] = ()
     separator: str | None = None

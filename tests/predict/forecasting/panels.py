@@ -41,3 +41,12 @@ def rmse(model, table):
 def coverage(model, table):
     low, high = model.predict_interval(xy(table)[0])
     return float(np.mean((low <= table["y"]) & (table["y"] <= high)))
+
+
+def on_days(n_tasks, n_steps, *, start="2024-01-01", step="D", seed=0):
+    """Steady levels around 100, with noise of s.d. 3, on dates."""
+    rng = np.random.default_rng(seed)
+    shop = np.repeat([f"s{k}" for k in range(n_tasks)], n_steps)
+    times = np.tile(pd.date_range(start, periods=n_steps, freq=step), n_tasks)
+    y = rng.uniform(80, 120, n_tasks).repeat(n_steps) + rng.normal(0, 3, len(shop))
+    return pd.DataFrame({"shop": shop, "t": times, "y": y})

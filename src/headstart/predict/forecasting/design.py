@@ -1,6 +1,6 @@
 """The regression columns of a row: a trend, a shared curve, the seasons and the features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -28,11 +28,12 @@ class ColumnRoles(NamedTuple):
     is_text: Bools
     is_pooled: Bools
     ignored: list[int]
+    past: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, encoder: Encoder, time_column: int) -> Self:
+    def of(cls, encoder: Encoder, unused: list[int], past: list[int]) -> Self:
         roles = np.array([(bool(each.is_text), each.is_pooled) for each in encoder.sources]).T
-        return cls(roles[0], roles[1], [time_column, *encoder.outside])
+        return cls(roles[0], roles[1], [*unused, *past, *encoder.outside], (*past,))
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ class Design:
         Columns that are constant within tasks. Each level has its own prior mean.
     crossed : (n_groups,)
         Groups, and categories of many levels, that change within tasks. Each level has an effect.
+    past : (n_past,)
+        Columns of numbers that are not known ahead, so that only earlier rows' may be read.
     """
 
     first: float
@@ -68,10 +71,13 @@ class Design:
     bends: Floats
     categories: Ints
     crossed: Ints
+    past: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
 
     @classmethod
     def fit(cls, series: Series, roles: ColumnRoles, seasons: Seasons, *, dated: bool) -> Self:
-        rows, owners, (is_text, is_pooled, ignored) = series.rows, series.owners, roles
+        rows, owners, (is_text, is_pooled, ignored, _) = series.rows, series.owners, roles
+        past = np.array([j for j in roles.past if not is_text[j]], np.int64)
+        is_text = is_text & ~np.isin(np.arange(len(is_text)), ignored)
         codes = np.nan_to_num(rows.values, nan=-1.0)
         constant = (codes == codes[series.starts[owners]]).mean(axis=0) > 0.99
         n_levels = np.array([len(np.unique(c)) for c in codes[series.starts[:-1]].T], int)
@@ -85,11 +91,11 @@ class Design:
         ]
         crossed = np.zeros(0, np.int64)
         for j in np.flatnonzero(is_text & ~constant):
-            levels = np.unique(codes[codes[:, j] >= 0, j])
+            levels, counts = np.unique(codes[codes[:, j] >= 0, j], return_counts=True)
             if is_pooled[j] or len(levels) > _MOST_LEVELS:
                 crossed = np.append(crossed, j)
-            else:
-                candidates += [(j, int(level)) for level in levels]
+            if not is_pooled[j]:
+                candidates += [(j, int(x)) for x in _telling(series, j, levels, counts)]
         features = np.array(candidates, np.int64).reshape(-1, 2)
         raw = _read(rows.values, features)
         varies = np.fmax.reduce(raw, axis=0) > np.fmin.reduce(raw, axis=0)
@@ -100,7 +106,7 @@ class Design:
         knots = np.zeros(0) if dated else _knots(series)
         features, limits = features[kept], limits[:, kept]
         bends = _bends(series, _standardised(raw[:, kept], limits))
-        return cls(first, last, knots, seasons, features, limits, bends, categories, crossed)
+        return cls(first, last, knots, seasons, features, limits, bends, categories, crossed, past)
 
     @property
     def n_fixed(self) -> int:
@@ -180,6 +186,18 @@ def _limits(column: Floats) -> list[float]:
 def _standardised(raw: Floats, limits: Floats) -> Floats:
     centre, scale, low, high = limits
     return np.asarray(np.nan_to_num((np.clip(raw, low, high) - centre) / scale))
+
+
+def _telling(series: Series, column: int, levels: Floats, counts: Ints) -> Floats:
+    """Return the levels that get a column: those at which the target departs most from its past."""
+    if len(levels) <= _MOST_LEVELS:
+        return levels
+    targets, codes = series.rows.target, np.nan_to_num(series.rows.values[:, column], nan=-1.0)
+    moves = np.diff(targets, prepend=0.0) * (np.diff(series.owners, prepend=-1) == 0)
+    sizes = np.bincount(series.owners, np.abs(moves)) / series.lengths
+    moves = (moves / np.maximum(sizes, 1e-300)[series.owners])[codes >= 0]
+    strength = np.bincount(levels.searchsorted(codes[codes >= 0]), moves) ** 2 / counts
+    return np.sort(levels[np.argsort(-strength, kind="stable")[:_MOST_FEATURES]])
 
 
 def _strongest(series: Series, features: Floats) -> Ints:

@@ -49,6 +49,19 @@ class Outlook(NamedTuple):
     noise: Floats
     cells: Ints
 
+    def moved(self, effects: Floats, doubts: Floats, low: float, high: float) -> Self:
+        """Change each rate by a share of it, whose variance is `doubts`."""
+        rates, stated = (
+            {
+                name: np.where(effects == 0, x, np.clip(x + effects * np.abs(x), low, high))
+                for name, x in each.items()
+            }
+            for each in (self.rates, self.stated)
+        )
+        factors = np.maximum(1 + effects, 0.01)
+        noise = self.noise * np.maximum(factors, factors**2) + doubts * self.rates[BLEND] ** 2
+        return type(self)(rates, stated, self.variance * factors**2, noise, self.cells)
+
     @classmethod
     def gathered(cls, parts: list[Self], order: Ints) -> Self:
         """Join parts end to end, and take their rows in this order."""
@@ -99,6 +112,12 @@ class Ensemble:
             own = ensemble._blended(opinions, cases, view)[0]
             ensemble = replace(ensemble, outside=Outside.fit(outside, own, replay, view))
         return ensemble, ensemble._outlook(opinions, cases, view)
+
+    @property
+    def filters(self) -> dict[str, StateSpace]:
+        """The state-space experts in their order, up to the one with most weight."""
+        found = [(k, each) for k, each in self.experts.items() if isinstance(each, StateSpace)]
+        return dict(found[: 1 + np.argmax([self.blend.shares[name].sum() for name, _ in found])])
 
     def shares(self, cell: int) -> dict[str, float]:
         """Return each expert's weight in a cell."""

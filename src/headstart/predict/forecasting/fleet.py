@@ -4,7 +4,8 @@ It holds no task's id, rows or state. Given it, each task is forecast from its o
 """
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -18,13 +19,16 @@ from headstart.predict.forecasting.blend import AGES, BLEND, N_CELLS, cells_of
 from headstart.predict.forecasting.calendar import Clock
 from headstart.predict.forecasting.design import ColumnRoles, Design
 from headstart.predict.forecasting.ensemble import Ensemble, Outlook
-from headstart.predict.forecasting.experts.base import Context, Training
+from headstart.predict.forecasting.events import Events
+from headstart.predict.forecasting.experts.base import Context, Opinion, Training
 from headstart.predict.forecasting.experts.registry import EXPERTS, refuse_unregistered
+from headstart.predict.forecasting.holidays import Holidays
 from headstart.predict.forecasting.panel import Panel, stamps_of
 from headstart.predict.forecasting.rates import RateView, view_of
-from headstart.predict.forecasting.replay import replay
+from headstart.predict.forecasting.replay import Replay, replay
 from headstart.predict.forecasting.seasonality import Seasons, SeasonSetting
-from headstart.predict.forecasting.series import Points, Series
+from headstart.predict.forecasting.series import Points, Queries, Series
+from headstart.predict.forecasting.shocks import BLOCK, Errors, Shocks, from_common_origins
 from headstart.predict.forecasting.support import best_shape, support_of, tuned
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.rows import Rows
@@ -39,6 +43,8 @@ _LEAST_REACH = 12.0  # in s.d.: a feature is usual this far out, or as far as it
 _BLEND_WEIGHT = 0.998  # at first: the lone experts share the rest
 # A call's rows share their shocks, so AdaHedge's gap is kept above this share of the call's loss.
 _LEAST_GAP_SHARE, _FIRST_GAP = 0.25, 2.0
+_ELASTICITY = 1.5  # the s.d. of that of a feature which has never moved within a task
+_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(4)
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,9 @@ class ForecastSettings:
         The column of the rows' values that holds the time.
     family
         None where each refit chooses it.
+    absent : "zero", "unknown" or None
+    past
+        The columns of the values that are not known ahead.
     """
 
     kind: str
@@ -61,6 +70,9 @@ class ForecastSettings:
     experts: list[str]
     has_exposure: bool
     seed: int
+    holidays: Holidays | None = None
+    absent: str | None = None
+    past: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         refuse_unregistered(self.experts)
@@ -79,6 +91,8 @@ class Fleet:
         The family as which the experts see the target, and that of the predictive distribution.
     ensembles
         One for each head: with three classes or more, each class is forecast against the rest.
+    unmoved
+        The features that differ between tasks and have never changed within one.
     """
 
     support: Family
@@ -89,6 +103,9 @@ class Fleet:
     ensembles: list[Ensemble]
     calibration: Calibration
     hedge: Hedge
+    events: Events | None = None
+    shocks: Shocks | None = None
+    unmoved: list[int] = field(default_factory=list)
 
     @classmethod
     def fit(
@@ -101,16 +118,18 @@ class Fleet:
         n_threads: int,
     ) -> Self:
         """Fit all but `hedge`, which goes on from the last fit."""
-        rng = np.random.default_rng([settings.seed, len(panel.task)])
-        support = settings.family or support_of(panel.target, settings.has_exposure)
+        rng = np.random.default_rng([settings.seed, n_rows := int(panel.lengths(panel.ids).sum())])
+        support = settings.family or support_of(panel.totals, settings.has_exposure)
         tasks, view = _sampled(panel, rng), view_of(support)
         starts, rows = panel.of_tasks(tasks)
         heads = [Series(tasks, starts, _points(rows, clock, view, k)) for k in range(view.n_heads)]
+        events = Events.fit(heads[0], clock, settings.holidays) if view.n_heads == 1 else None
+        heads = [events.ordinary(heads[0], view.low, view.high)] if events else heads
         seasons = Seasons.find(heads[0], settings.season, clock)
-        roles = ColumnRoles.of(encoder, settings.time_column)
+        roles = ColumnRoles.of(encoder, [settings.time_column, *panel.unknown], settings.past)
         design = Design.fit(heads[0], roles, seasons, dated=clock.kind == "date")
 
-        room = min(_FILTER_WORK / len(panel.task), _STATE_FLOATS / panel.n_tasks) / view.n_heads
+        room = min(_FILTER_WORK / n_rows, _STATE_FLOATS / panel.n_tasks) / view.n_heads
         n_directions, seed = max(int(math.sqrt(room)), _LEAST_DIRECTIONS), rng.integers(2**63)
         kinds, taken, fitted = (
             [EXPERTS[x] for x in settings.experts],
@@ -121,6 +140,7 @@ class Fleet:
         outside = {f"{x} (column)" if x in taken else x: j for x, j in named.items()}
         for series in heads:  # each replays the same cases
             cases = replay(series, seasons.periods, np.random.default_rng(seed))
+            cases = _on_ordinary_days(cases, events)
             training = Training(
                 series, cases, Context(design, view), {}, n_directions, rng, n_threads
             )
@@ -133,7 +153,7 @@ class Fleet:
         )
         names = [*settings.experts, *outside]
         prior = np.append(_BLEND_WEIGHT, np.full(len(names), (1 - _BLEND_WEIGHT) / len(names)))
-        return cls(
+        fleet = cls(
             support,
             family,
             clock,
@@ -142,7 +162,10 @@ class Fleet:
             [ensemble for ensemble, _ in fitted],
             _calibrated(family, *forecasts, outlook.cells, rng),
             hedge or Hedge.start([BLEND, *names], [prior] * N_CELLS, _FIRST_GAP),
+            events,
+            unmoved=[j for j in np.flatnonzero(~panel.moving()).tolist() if j in design.numbers],
         )
+        return fleet._with_shocks(heads[0]) if family.has_intervals and len(tasks) > 1 else fleet
 
     @cached_property
     def context(self) -> Context:
@@ -155,6 +178,35 @@ class Fleet:
 
     def points(self, rows: Rows, head: int = 0) -> Points:
         return _points(rows, self.clock, self.context.view, head)
+
+    def ordinary(self, series: Series) -> Series:
+        """Return the series as the experts see it, without the effects of holidays and dates."""
+        view = self.context.view
+        return self.events.ordinary(series, view.low, view.high) if self.events else series
+
+    def outlook(self, states: Mapping[str, Floats] | None, queries: Queries, head: int) -> Outlook:
+        """Forecast an ordinary day, and then add what its event does.
+
+        How tasks differ says nothing of what a change within one would do. So a feature that has
+        never moved keeps its task's value, and any other that is asked for widens the interval.
+        """
+        ensemble = self.ensembles[head]
+        if not self.events and not self.unmoved:
+            return ensemble.forecast(states, queries, self.context)
+        values = queries.rows.values.copy()
+        effects, doubts = self.events.ahead(queries) if self.events else np.zeros((2, len(queries)))
+        for j in self.unmoved:
+            own = queries.latest(queries.series.rows.values[:, j], 1)[0]
+            change = np.nan_to_num((values[:, j] - own) / np.maximum(np.abs(own), 1e-100))
+            doubts += np.minimum(_ELASTICITY * np.abs(change), 1.0) ** 2
+            values[change != 0, j] = own[change != 0]
+        if ensemble.outside:  # whose forecasts know of the event already
+            values[:, [*ensemble.outside.columns.values()]] /= np.maximum(1 + effects, 1e-6)[
+                :, None
+            ]
+        rows, series = replace(queries.rows, values=values), self.ordinary(queries.series)
+        made = ensemble.forecast(states, replace(queries, series=series, rows=rows), self.context)
+        return made.moved(effects, doubts, *self.limits)
 
     def served(self, outlooks: list[Outlook]) -> Floats:
         """Return the mean of the blend and the experts under the online weights."""
@@ -184,8 +236,14 @@ class Fleet:
         if not self.family.has_intervals:
             return replace(self, hedge=hedge)
         uniform = np.random.default_rng(hedge.n_rounds).random(rows.size)
-        scores = view_of(self.family).normal_scores(self.served(outlooks), variance, rows, uniform)
-        return replace(self, hedge=hedge, calibration=self.calibration.counted(scores, first.cells))
+        served, shocks = self.served(outlooks), self.shocks
+        scores = view_of(self.family).normal_scores(served, variance, rows, uniform)
+        if shocks and np.ptp(rows.task):
+            points, opinion = self.points(rows), Opinion(served, first.variance, first.noise)
+            origins = np.round(points.time - points.time.min()) // BLOCK
+            shocks = shocks.counted(self._errors(points, origins, opinion))
+        calibration = self.calibration.counted(scores, first.cells)
+        return replace(self, hedge=hedge, calibration=calibration, shocks=shocks)
 
     def weights(self, horizon: float, rows_seen: int) -> dict[str, float]:
         """Return each expert's weight, through the blend and by itself. Heads are averaged."""
@@ -199,6 +257,30 @@ class Fleet:
             if any(name in each for each in shares)
         }
         return {name: weight / sum(weights.values()) for name, weight in weights.items()}
+
+    def _with_shocks(self, series: Series) -> Self:
+        """Replay the filters alone, since later experts may have learned the shocks by heart."""
+        cases, shocks = from_common_origins(series), Shocks.none(1 + len(self.design.categories))
+        if self.events:
+            cases = cases.where(~self.events.is_event(cases.rows))
+        if len(cases):
+            made = dict[str, Opinion]()
+            for name, expert in self.ensembles[0].filters.items():
+                made[name] = expert.forecast(None, cases, self.context, made)
+            origins = np.round(cases.rows.time) // BLOCK
+            shocks = shocks.counted(self._errors(cases.rows, origins, made[name]))
+        return replace(self, shocks=shocks)
+
+    def _errors(self, points: Points, origins: Floats, made: Opinion) -> Errors:
+        some = slice(None, None, 1 + len(points) // 500)
+        own, deviations = points[some], made.deviation[some]
+        rows = Rows.of(own.values, own.task)._replace(exposure=own.exposure)
+        nodes = np.repeat(_NODES[:, None], rows.size, axis=1)
+        targets = view_of(self.family).quantiles(made.mean[some], deviations**2, rows, nodes)
+        slopes = (_NODES * _NODE_WEIGHTS) @ targets / _NODE_WEIGHTS.sum() / own.exposure
+        slope = float(np.clip(slopes.sum() / deviations.sum(), 0.3, 1.0))
+        levels, errors = self.design.levels(points.values), points.target - made.mean
+        return Errors(points.task, levels, origins, points.time, errors, *made[1:3], slope)
 
     def _values(self, outlooks: list[Outlook]) -> tuple[Floats, Floats]:
         """Return the values of the hedge's experts, as averaged and as stated, or NaN."""
@@ -220,8 +302,15 @@ def _points(rows: Rows, clock: Clock, view: RateView, head: int) -> Points:
     return Points(rows.task, time, local, rows.values, rates, weights, rows.exposure)
 
 
+def _on_ordinary_days(cases: Replay, events: Events | None) -> Replay:
+    """Leave out the cases whose targets were adjusted, unless no others are left."""
+    if events is None or not (is_kept := ~events.is_event(cases.queries.rows)).any():
+        return cases
+    return cases._replace(queries=cases.queries.where(is_kept), targets=cases.targets[is_kept])
+
+
 def _sampled(panel: Panel, rng: np.random.Generator) -> Ints:
-    tasks, lengths = np.unique(panel.task, return_counts=True)
+    tasks, lengths = panel.ids, panel.lengths(panel.ids)
     shuffled = rng.permutation(len(tasks))[:_SAMPLE_TASKS]
     enough = int(np.searchsorted(np.cumsum(lengths[shuffled]), _SAMPLE_ROWS)) + 1
     return np.sort(tasks[shuffled[:enough]])

@@ -6,21 +6,28 @@ task takes its new rows, and now and then everything is refitted.
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from headstart._utils.arrays import Bools, Ints
 from headstart._utils.callers import warn
+from headstart._utils.settings import choice
 from headstart._utils.threads import one_blas_thread
 from headstart._utils.words import counted
 from headstart.aggregation.certificate import Certificate
-from headstart.errors import HeadstartWarning, InputError, Setting
+from headstart.errors import ColumnWarning, HeadstartWarning, InputError, Setting
 from headstart.predict.families.base import Family
+from headstart.predict.families.count import Count
 from headstart.predict.families.gaussian import Gaussian
+from headstart.predict.families.positive import Positive
+from headstart.predict.forecasting.absence import Steps, refuse_ledger
 from headstart.predict.forecasting.calendar import Clock
+from headstart.predict.forecasting.censoring import Demand, with_demand
 from headstart.predict.forecasting.experts.registry import expert_names
+from headstart.predict.forecasting.experts.state_space import WithoutTrend, WithTrend
 from headstart.predict.forecasting.fleet import Fleet, ForecastSettings
+from headstart.predict.forecasting.holidays import Holidays
 from headstart.predict.forecasting.inspection import Inspector
 from headstart.predict.forecasting.panel import Arrivals, Corrections, Panel, stamps_of
 from headstart.predict.forecasting.predictive import Forecast, MarginalForecast
@@ -33,7 +40,8 @@ from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.preprocessing.scaler import Scaling
 from headstart.tables.columns import Column
-from headstart.tables.time_column import TimeColumn
+from headstart.tables.names import listed
+from headstart.tables.time_column import WEEK, TimeColumn
 
 LEAST_WINDOW = 2000  # rows kept of each task
 _CYCLES_KEPT = 4  # of the longest season that is named, or that the calendar offers
@@ -42,6 +50,7 @@ _LEAST_GROWTH, _MOST_GROWTH, _SMALL_FLEET = 0.1, 0.5, 20_000
 # A value that was off by this many typical changes may have bent what tasks share, so correcting
 # it brings the next refit as near as this many new rows would.
 _GROSS_ERROR, _GROSS_ERROR_ROWS = 10.0, 1000
+_FIRST_ROUNDS, _LATER_ROUNDS = 4, 1  # in which unmet demand is drawn
 
 
 @dataclass(frozen=True)
@@ -78,14 +87,31 @@ class Forecaster:
         season: Season,
         has_exposure: bool,
         trees: bool,
+        holidays: Any = None,
+        absent: str | None = None,
+        past: Sequence[str] = (),
     ) -> Self:
-        position = [source.name for source in encoder.sources].index(time.name)
-        seasons, experts = (
-            SeasonSetting.parse(season, time.kind, time.cycle),
-            expert_names(trees=trees),
-        )
+        if holidays is not None and time.kind != "date":
+            raise InputError(Setting("holidays"), " needs dates as the ", Setting("time"))
+        if absent is not None and choice(absent, "absent", ("zero", "unknown")) == "zero":
+            if has_exposure or encoder.outside:
+                setting = Setting("exposure" if has_exposure else "outside")
+                problem = " would be unknown where there is no row: give those rows, or drop "
+                raise InputError(setting, problem, Setting("absent", "zero"))
+            if family and family.value_shape:
+                raise InputError(Setting("absent", "zero"), " is for a target of numbers")
+        names = [source.name for source in encoder.sources]
         settings = ForecastSettings(
-            time.kind, position, seasons, family, experts, has_exposure, seed
+            time.kind,
+            names.index(time.name),
+            SeasonSetting.parse(season, time.kind, time.cycle),
+            family,
+            expert_names(trees=trees, has_past=bool(past)),
+            has_exposure,
+            seed,
+            None if holidays is None else Holidays.parse(holidays),
+            absent,
+            [names.index(name) for name in past],
         )
         return cls(settings, encoder, None, Tasks(Panel.empty(len(encoder.sources)), []))
 
@@ -130,8 +156,15 @@ class Forecaster:
         return Rows.of(self.encoder.values(columns, len(tasks)), tasks)
 
     def check(self, rows: Rows) -> None:
-        if self.settings.family:
-            self.settings.family.check(rows)
+        family = self.settings.family
+        if family and self.settings.absent == "zero":  # a negative line is a return
+            family.check(rows._replace(target=np.abs(rows.target)))
+        elif family:
+            family.check(rows)
+        if rows.unmet is not None and not isinstance(family, Gaussian | Count | Positive | None):
+            raise InputError(
+                Setting("censored"), " is for the count, positive and gaussian families"
+            )
 
     def learn(
         self,
@@ -144,6 +177,8 @@ class Forecaster:
         """If it `predicts`, take the rows in time order, and forecast each before learning it."""
         encoder = self.encoder.grow(rows.values, self.n_rows)
         model, parts = replace(self, encoder=encoder, last_call=Arrivals()), []
+        model = model if self.n_rows else model._opened(rows)
+        rows = steps.floored(rows) if (steps := model.tasks.panel.steps) else rows
         if corrections is not None:
             n_added = int(np.isfinite(corrections.targets).sum())  # which come as late rows
             model = model.counting(Arrivals(late=-n_added, corrected=len(corrections.targets)))
@@ -157,6 +192,7 @@ class Forecaster:
                 own, corrections or Corrections(), n_threads, is_last=batch is batches[-1]
             )
             corrections = None
+        model._warn_of_unused(self)
         if self.shared and rows.size and model.fleet.limits[0] < self.shared.limits[0]:
             row = int(rows.target.argmin())
             text = f"the target y is negative in row {row}, so forecasts may now be negative too"
@@ -174,7 +210,41 @@ class Forecaster:
         )
 
     def predict(self, rows: Rows, n_threads: int) -> Forecast:
+        rows = self.as_learned(rows)
         return Forecast(self.fleet, rows, self.tasks.forecast(self.fleet, rows), self.tasks)
+
+    def as_learned(self, rows: Rows) -> Rows:
+        """Date each row's period as its task's were dated, if the task keeps to whole steps."""
+        panel, clock = self.tasks.panel, self.fleet.clock
+        if panel.steps:
+            rows = panel.steps.floored(rows)
+        if clock.kind != "date" or not clock.is_regular:
+            return rows
+        stamps, (firsts, stops) = stamps_of(rows), panel.bounds(rows.task)
+        last, before = (panel.time[np.maximum(stops - k, 0)] for k in (1, 2))
+        is_even = clock.are_whole(before, last) | (stops - firsts < 2)
+        last[stops == firsts] = panel.time[-1]
+        return rows._replace(
+            time=np.where(is_even[:, None], clock.as_learned(stamps, last), stamps)
+        )
+
+    def as_checked(self, rows: Rows) -> Rows:
+        """Return what rows to learn say of the forecasts: a ledger's new steps, or the demand."""
+        panel = self.tasks.panel
+        if panel.steps is None or not rows.size:
+            return self._with_demand(rows).demanded
+        rows = self._with_demand(panel.steps.summed(panel.steps.floored(rows)))
+        after = panel.merged(rows, Corrections().gone).panel
+        assert after.steps is not None
+        steps = after.latest_steps(
+            len(after.steps.stamps) - after.steps.places(stamps_of(rows)).min()
+        )
+        return steps.take(~panel.is_past(steps) | np.isin(steps.task, rows.task))
+
+    def retired(self, tasks: Ints) -> Self:
+        """Return the model in which these ascending tasks have ended at their last rows."""
+        panel = replace(self.tasks.panel, retired=np.union1d(self.tasks.panel.retired, tasks))
+        return replace(self, tasks=self.tasks.advanced(self.fleet, panel, tasks, 0 * tasks))
 
     def forget(self, tasks: Ints, n_threads: int) -> Self:
         """Return the model refitted without these tasks. Only totals of their losses remain."""
@@ -224,6 +294,12 @@ class Forecaster:
                 "model could forecast them, as a first call's do"
             )
         notes.append("it says nothing of forecasts whose rows have not come yet, nor of intervals")
+        if self.tasks.panel.steps:
+            notes.append("a ledger's rows are its steps, of a sample of its tasks if they are many")
+        if self.tasks.panel.unmet is not None:
+            notes.append("a censored row counts with the demand that was drawn for it")
+        if self.fleet.events:
+            notes.append("every expert's forecasts have the effects of holidays and dates added")
         if np.any(self.tasks.panel.weight != 1):
             notes.append("each row's loss is multiplied by its weight over the mean weight")
         return hedge.certificate(self.fleet.context.view.loss_name, tuple(notes))
@@ -259,6 +335,7 @@ class Forecaster:
             "first": first,
             "last": last,
             "window": self.window,
+            "events": self.fleet.events.table() if self.fleet.events else {},
             "future_columns": [names[j] for j in np.flatnonzero(self.future_columns())],
             "last_call": asdict(self.last_call),
             "all_calls": asdict(self.all_calls),
@@ -267,8 +344,13 @@ class Forecaster:
     def future_columns(self) -> Bools:
         """Say which columns of the values, and then whether the exposure, a forecast needs."""
         needed = self.tasks.panel.moving()
-        needed[[self.time_column, *self.encoder.outside]] = False
+        needed[[self.time_column, *self.encoder.outside, *self.unread]] = False
         return needed
+
+    @property
+    def unread(self) -> list[int]:
+        """The features whose values are never read in a row that is forecast."""
+        return [*self.settings.past, *self.tasks.panel.unknown]
 
     @property
     def _can_forecast(self) -> bool:
@@ -277,17 +359,48 @@ class Forecaster:
     def _inspector(self, expert: str | None, output: int) -> Inspector:
         return Inspector.of(self.fleet, self.tasks, self.encoder, self.time_column, expert, output)
 
+    def _opened(self, rows: Rows) -> Self:
+        """Return the model that takes its first rows as a ledger, if they are said to be one."""
+        kind, family = self.settings.kind, self.settings.family
+        if self.settings.absent is None and not (family and family.value_shape):
+            refuse_ledger(rows, kind)
+        if self.settings.absent != "zero":
+            return self
+        steps = Steps.start(kind, rows, isinstance(family, Gaussian))
+        return replace(self, tasks=Tasks(replace(self.tasks.panel, steps=steps), []))
+
+    def _warn_of_unused(self, before: Self) -> None:
+        if columns := sorted({*self.tasks.panel.unknown} - {*before.unread}):
+            names = [self.encoder.sources[j].name for j in columns]
+            text = f"{listed(names)} cannot be known in a step with no line, and will not be used"
+            warn(ColumnWarning(text, ": to use it, give those steps' rows", column=names[0]))
+        clock = self.fleet.clock
+        if self.settings.holidays and not before.shared and clock.seconds > WEEK:
+            text = f" has no effect on steps of {clock}, whose season holds the holidays"
+            warn(HeadstartWarning(Setting("holidays"), text))
+
+    def _with_demand(self, rows: Rows) -> Rows:
+        if rows.unmet is None or not self._can_forecast or not rows.size:
+            return rows
+        return rows._replace(
+            unmet=Demand.of(self.fleet, self.tasks, rows).unmet(self.settings.seed)
+        )
+
     def _step(self, rows: Rows, corrections: Corrections, n_threads: int, *, is_last: bool) -> Self:
         """Score the new rows and learn all. Refits are rarer within a call than at its end."""
         old, shared = self.tasks.panel, self.shared
+        rows = self._with_demand(old.steps.summed(rows) if old.steps else rows)
         merge = old.merged(rows, corrections.gone)
         if len(corrections.gone) and np.any(np.equal(*merge.panel.bounds(merge.rewritten))):
             raise InputError("a task would have no row left: to take all of it out, forget it")
-        if self._can_forecast and (new := rows.take(merge.is_new)).size:
+        n_new, changes = int(merge.is_new.sum()), max(rows.size, len(corrections.gone))
+        if old.steps and (steps := merge.panel.steps) and (n_old := len(old.steps.stamps)):
+            if not np.array_equal(steps.stamps[:n_old], old.steps.stamps):
+                changes += self.fitted_rows
+            changes += (len(steps.stamps) - n_old) * old.n_tasks - n_new
+        if self._can_forecast and (new := merge.new_rows(old, rows)).size:
             outlooks = self.tasks.forecast(self.fleet, new)
             shared = self.fleet.scored(outlooks, new, new.weight / old.weight.mean())
-        n_new = int(merge.is_new.sum())
-        changes = max(rows.size, len(corrections.gone))
         changes += _GROSS_ERROR_ROWS * _n_gross(old, merge.panel, corrections)
         model = replace(self, shared=shared, pending_rows=self.pending_rows + changes)
         model = model.counting(Arrivals(new=n_new, late=rows.size - n_new))
@@ -295,29 +408,48 @@ class Forecaster:
         growth = np.clip(growth, _LEAST_GROWTH if is_last else _MOST_GROWTH, _MOST_GROWTH)
         if model.pending_rows >= growth * self.fitted_rows or self._is_refuted(rows, merge.panel):
             return model._refitted(merge.panel, n_threads)
-        tasks = np.union1d(rows.task[merge.is_new], merge.rewritten)
-        firsts, stops = old.bounds(tasks)
-        n_known = (stops - firsts) * ~np.isin(tasks, merge.rewritten)
-        return replace(model, tasks=self.tasks.advanced(model.fleet, merge.panel, tasks, n_known))
+        n_known = old.lengths(merge.changed) * ~np.isin(merge.changed, merge.rewritten)
+        tasks = self.tasks.advanced(model.fleet, merge.panel, merge.changed, n_known)
+        return replace(model, tasks=tasks)
 
     def _is_refuted(self, rows: Rows, panel: Panel) -> bool:
-        """Say whether rows show the target to vary at last, or to pass its supposed limits."""
+        """Say whether rows show the target or a feature to vary at last, or pass the limits."""
         if not self._can_forecast:
             return bool(np.ptp(panel.target) > 0)
+        if unmoved := self.fleet.unmoved:
+            firsts = panel.values[panel.bounds(rows.task)[0]]
+            if np.any(np.abs(rows.values - firsts)[:, unmoved] > 0):
+                return True
         low, high = self.fleet.limits
         if rows.target.min(initial=np.inf) < low:
-            return isinstance(support_of(panel.target, self.settings.has_exposure), Gaussian)
+            return isinstance(support_of(panel.totals, self.settings.has_exposure), Gaussian)
         return bool(np.any(rows.target / rows.exposure > high))
 
     def _refitted(self, panel: Panel, n_threads: int) -> Self:
         """Return the model that follows from these rows, whatever calls they came in."""
-        clock = Clock.fit(self.settings.kind, panel.task, panel.time)
-        panel = panel.latest(_window(self.settings.season, clock))
+        settings, steps = self.settings, panel.steps
+        clock = steps.clock if steps else Clock.fit(settings.kind, panel.task, panel.time)
+        panel = panel.latest(_window(settings.season, clock))
+        n_rows = int(panel.lengths(panel.ids).sum())
+        if panel.steps:
+            moving = np.setdiff1d(
+                np.flatnonzero(panel.moving()), [self.time_column, *settings.past]
+            )
+            panel = replace(panel, steps=panel.steps.judging(moving, len(panel.task), n_rows))
+
+        def filters(panel: Panel) -> Fleet:
+            alone = replace(settings, experts=[WithTrend.tag, WithoutTrend.tag])
+            return Fleet.fit(panel, clock, alone, self.encoder, None, n_threads)
+
         hedge = self.shared.hedge if self.shared else None
         with one_blas_thread():
-            fleet = Fleet.fit(panel, clock, self.settings, self.encoder, hedge, n_threads)
+            if panel.unmet is not None and np.ptp(panel.target) > 0:
+                is_warm = self.tasks.panel.unmet is not None and n_rows < 2 * self.fitted_rows
+                n_rounds = _LATER_ROUNDS if is_warm else _FIRST_ROUNDS
+                panel = with_demand(panel, filters, n_rounds, settings.seed)
+            fleet = Fleet.fit(panel, clock, settings, self.encoder, hedge, n_threads)
             tasks = Tasks.of(panel, fleet)
-        return replace(self, shared=fleet, tasks=tasks, fitted_rows=len(panel.task), pending_rows=0)
+        return replace(self, shared=fleet, tasks=tasks, fitted_rows=n_rows, pending_rows=0)
 
 
 def _window(season: SeasonSetting, clock: Clock) -> int:

@@ -10,9 +10,10 @@ from headstart._utils.arrays import Floats
 from headstart.predict.families.classes import Classes
 from headstart.predict.forecasting.ensemble import Outlook
 from headstart.predict.forecasting.fleet import Fleet
+from headstart.predict.forecasting.paths import path_scores
 from headstart.predict.forecasting.rates import view_of
+from headstart.predict.forecasting.shocks import LASTING, PASSING, shock_pool
 from headstart.predict.forecasting.tasks import Tasks
-from headstart.predict.forecasting.totals import path_scores
 from headstart.predict.preprocessing.rows import Rows
 
 
@@ -71,18 +72,32 @@ class Forecast(MarginalForecast):
     tasks: Tasks
 
     def sample(self, n_draws: int, rng: np.random.Generator, *, noise: bool = True) -> Floats:
-        """Join the rows' distributions by a Gaussian copula with the filter's correlation."""
-        fleet, rows, outlook = self.fleet, self.rows, self.outlooks[0]
-        if isinstance(fleet.family, Classes):
-            return self._classes(fleet.family, n_draws, rng, noise)
-        scores = path_scores(fleet, self.tasks, rows, rng.standard_normal((rows.size, n_draws))).T
-        if not noise:
-            rates = view_of(fleet.family).varied(self.value, outlook.variance, scores)
-            return self._held(rates * rows.exposure)
-        lasting = outlook.variance / self.variance
-        scores *= np.sqrt(lasting)
-        scores += np.sqrt(1 - lasting) * rng.standard_normal((rows.size, n_draws)).T
-        return self.at_levels(ndtr(scores))
+        """Join the rows' distributions by a Gaussian copula: see `scores`."""
+        if isinstance(self.fleet.family, Classes):
+            return self._classes(self.fleet.family, n_draws, rng, noise)
+        scores = self.scores(n_draws, rng, shock_pool(self.rows.size, n_draws, rng), noise=noise).T
+        if noise:
+            return self.at_levels(ndtr(scores))
+        rates = view_of(self.fleet.family).varied(self.value, self.outlooks[0].variance, scores)
+        return self._held(rates * self.rows.exposure)
+
+    def scores(
+        self, n_draws: int, rng: np.random.Generator, pool: Floats, *, noise: bool = True
+    ) -> Floats:
+        """Draw (n_rows, n_draws) normal scores, which follow paths and share the fleet's shocks."""
+        fleet, rows = self.fleet, self.rows
+        keys = fleet.design.levels(rows.values), fleet.points(rows).time
+
+        def normals(part: int) -> Floats:
+            own = rng.standard_normal((rows.size, n_draws))
+            return fleet.shocks.joined(part, own, *keys, pool) if fleet.shocks else own
+
+        scores = path_scores(fleet, self.tasks, rows, normals(LASTING))
+        if noise:
+            lasting = (self.outlooks[0].variance / self.variance)[:, None]
+            scores *= np.sqrt(lasting)
+            scores += np.sqrt(1 - lasting) * normals(PASSING)
+        return scores
 
     def _classes(
         self, family: Classes, n_draws: int, rng: np.random.Generator, noise: bool

@@ -17,6 +17,7 @@ from headstart._utils.hashing import ODD, Keys, ranks, row_hashes
 from headstart.predict.forecasting.panel import Corrections, Panel, stamps_of
 from headstart.predict.preprocessing.rows import Rows
 
+_NEARLY_ALL = 0.8
 _Identity = Callable[[Rows], tuple[Floats, ...]]
 
 
@@ -70,7 +71,7 @@ def revision(panel: Panel, rows: Rows, is_label: Bools, repeats: str) -> Revisio
     held = ranges(cells, sizes)
     matching = _Matching(panel.rows.take(held), cells.repeat(sizes), rows.take(seen), low[seen])
 
-    matching.pair(lambda x: (x.values, x.target, x.weight, x.exposure))
+    matching.pair(lambda x: (x.values, x.target, x.weight, x.exposure, _is_limit(x)))
     is_repeat[seen] = matching.partner >= 0
     if not is_repeat[seen].all():
         is_unclear[seen] = matching.correct(panel, is_label) & (repeats != "replace")
@@ -89,6 +90,36 @@ def revision(panel: Panel, rows: Rows, is_label: Bools, repeats: str) -> Revisio
     return Revision(
         is_repeat, replaced, gone, is_unclear & is_counted, is_dropped, is_early & ~is_dropped
     )
+
+
+def ledger_revision(panel: Panel, rows: Rows, repeats: str) -> Revision:
+    """Match a ledger's lines with the panel's totals, a task and a step at a time.
+
+    An export that is sent again has nearly all the totals of its span as they were, and corrects
+    the rest. Any other lines at a step that has some may add to them, or replace them.
+    """
+    assert panel.steps is not None
+    rows, none = panel.steps.floored(rows), np.zeros(rows.size, bool)
+    (low, high), replaced = panel.span(rows), np.full(rows.size, -1)
+    if not len(seen := np.flatnonzero((high > low) & (repeats != "learn"))):
+        return Revision(none, replaced, replaced[:0], none, none, panel.too_early(rows))
+    cells, at, cell = np.unique(low[seen], return_index=True, return_inverse=True)
+    sizes = (high - low)[seen][at]
+    held = np.add.reduceat(panel.target[ranges(cells, sizes)], sizes.cumsum() - sizes)
+    is_out = np.bincount(cell, rows.weight[seen]) == 0
+    counts = (rows.weight[seen] > 0) | is_out[cell]
+    is_same = np.isclose(np.bincount(cell, rows.target[seen] * counts), held, 1e-9, 0)
+
+    times, is_old = stamps_of(rows)[:, 0], panel.is_past(rows)
+    is_within = (times.min() <= panel.time[:, 0]) & (panel.time[:, 0] <= times.max())
+    n_totals = np.sum(is_within & np.isin(panel.task, rows.task)) + np.sum(is_old & (high == low))
+    is_resent = repeats == "replace" or sizes[is_same].sum() >= _NEARLY_ALL * n_totals
+    goes = np.where(is_same, is_out, is_resent)
+    is_repeat, is_unclear = none.copy(), none.copy()
+    is_repeat[seen], is_unclear[seen] = (~goes & is_resent)[cell], (~goes & (not is_resent))[cell]
+    replaced[seen[at[goes]]] = cells[goes]
+    gone, is_early = ranges(cells[goes], sizes[goes]), panel.too_early(rows)
+    return Revision(is_repeat, replaced, gone, is_unclear, is_early, none)
 
 
 class _Matching:
@@ -137,6 +168,10 @@ class _Matching:
         by_label = _n_distinct(own, is_label) > _n_distinct(own, np.zeros_like(is_label))
         old, new = self.keys(lambda x: (x.values[:, is_label & by_label],))
         return (self.partner < 0) & np.isin(new, old[self.is_left])
+
+
+def _is_limit(rows: Rows) -> Floats:
+    return np.zeros(rows.size) if rows.unmet is None else 1.0 * (rows.unmet >= 0)
 
 
 def _counts(keys: Keys, wanted: Keys) -> Ints:

@@ -121,6 +121,9 @@ class Queries:
     def __len__(self) -> int:
         return len(self.run)
 
+    def where(self, is_kept: Bools) -> Self:
+        return type(self)(self.series, self.run[is_kept], self.after[is_kept], self.rows[is_kept])
+
     @property
     def is_young(self) -> Bools:
         return self.after <= YOUNG_ROWS

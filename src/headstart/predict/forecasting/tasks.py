@@ -13,8 +13,8 @@ from headstart._utils.arrays import Floats, Ints
 from headstart._utils.buffers import PersistentTable
 from headstart.predict.forecasting.ensemble import Outlook
 from headstart.predict.forecasting.fleet import Fleet
-from headstart.predict.forecasting.panel import Panel, stamps_of
-from headstart.predict.forecasting.series import Queries, Series, bisect
+from headstart.predict.forecasting.panel import Panel
+from headstart.predict.forecasting.series import Queries, Series
 from headstart.predict.preprocessing.rows import Rows
 
 _ROWS_AT_A_TIME, _STATE_ROWS = 100_000, 200  # a few megabytes of states then stay in the cache
@@ -34,17 +34,16 @@ class Tasks:
     @classmethod
     def of(cls, panel: Panel, fleet: Fleet) -> Self:
         """Learn every task from its first row."""
-        tasks = np.unique(panel.task)
+        tasks = panel.ids
         return cls(panel, [{} for _ in fleet.ensembles]).advanced(fleet, panel, tasks, 0 * tasks)
 
     def advanced(self, fleet: Fleet, panel: Panel, tasks: Ints, n_known: Ints) -> Self:
         """Take up a `panel` in which these ascending tasks changed after their first rows."""
         after: list[dict[str, Floats]] = [{} for _ in self.states]
-        firsts, stops = panel.bounds(tasks)
-        for part in _chunks(stops - firsts):
+        for part in _chunks(panel.lengths(tasks)):
             starts, rows = panel.of_tasks(tasks[part])
             for head, ensemble in enumerate(fleet.ensembles):
-                series = Series(tasks[part], starts, fleet.points(rows, head))
+                series = fleet.ordinary(Series(tasks[part], starts, fleet.points(rows, head)))
                 before = self.states_of(tasks[part], head)
                 for name, own in ensemble.update(
                     before, series, n_known[part], fleet.context
@@ -72,25 +71,24 @@ class Tasks:
         A row after all of its task's needs only the task's state. For any other, the task's rows
         are filtered again up to it.
         """
-        instants, (firsts, stops) = stamps_of(rows)[:, 0], self.panel.bounds(rows.task)
-        after = bisect(self.panel.time[:, 0], firsts, stops, instants) - firsts
-        is_past, parts = after < stops - firsts, []
+        after, lengths = self.panel.rows_before(rows), self.panel.lengths(rows.task)
+        is_past, parts = after < lengths, []
         for chosen, from_states in ((~is_past).nonzero()[0], True), (is_past.nonzero()[0], False):
             if not len(chosen):
                 continue
             chosen = chosen[np.lexsort((after[chosen], rows.task[chosen]))]
             tasks, at, run = np.unique(rows.task[chosen], return_index=True, return_inverse=True)
-            for part in _chunks((stops - firsts)[chosen[at]] + np.bincount(run)):
+            for part in _chunks(lengths[chosen[at]] + np.bincount(run)):
                 among = slice(*run.searchsorted([part.start, part.stop]))
                 own, outlooks = chosen[among], []
-                for head, ensemble in enumerate(fleet.ensembles):
+                for head in range(len(fleet.ensembles)):
                     series, asked = (
                         self.series(fleet, tasks[part], head),
                         fleet.points(rows.take(own), head),
                     )
                     queries = Queries(series, run[among] - part.start, after[own], asked)
                     states = self.states_of(tasks[part], head) if from_states else None
-                    outlooks.append(ensemble.forecast(states, queries, fleet.context))
+                    outlooks.append(fleet.outlook(states, queries, head))
                 parts.append((own, outlooks))
         order = np.concatenate([own for own, _ in parts]).argsort()
         heads = zip(*(outlooks for _, outlooks in parts), strict=True)

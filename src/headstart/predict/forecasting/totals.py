@@ -1,37 +1,65 @@
-"""Draw whole paths: standard normal scores whose correlation within a task is its filter's."""
+"""Totals of forecasts: means that add up, and quantiles from joint draws."""
 
 from itertools import pairwise
 
 import numpy as np
+import scipy
+from scipy.special import ndtr
 
-from headstart._utils.arrays import Floats
-from headstart.predict.forecasting import kalman
-from headstart.predict.forecasting.experts.state_space import StateSpace
-from headstart.predict.forecasting.fleet import Fleet
-from headstart.predict.forecasting.tasks import Tasks
+from headstart._utils.arrays import Floats, Ints
+from headstart.predict.families.binomial import Binomial
+from headstart.predict.families.count import Count
+from headstart.predict.forecasting.model import Forecaster
+from headstart.predict.forecasting.predictive import Forecast
+from headstart.predict.forecasting.shocks import shock_pool
 from headstart.predict.preprocessing.rows import Rows
 
+_FEWEST_DRAWS, _MOST_DRAWS, _USUAL_NUMBERS = 400, 2000, 20_000_000
+_NUMBERS_AT_A_TIME = 2**21
+_SCORES = np.linspace(-3.6, 3.6, 73)  # at which each row's quantiles are found, and then looked up
 
-def path_scores(fleet: Fleet, tasks: Tasks, rows: Rows, normals: Floats) -> Floats:
-    """Turn independent (n_rows, n_draws) normals into scores of the rates without their noise.
 
-    The paths are those of the weightiest filter, under each task's likeliest dynamics. A row that
-    is not after all of its task's keeps its own normals.
+def totals(
+    model: Forecaster, rows: Rows, cells: Ints, levels: Floats, n_threads: int
+) -> tuple[Floats, Floats]:
+    """Return the mean of each cell's total, and its (n_levels, n_cells) quantiles.
+
+    A task's rows must lie together, and `cells` should rise with them as far as it can: only the
+    cells that are not yet complete are held. The draws are seeded by the model.
     """
-    ensemble, design, scores = fleet.ensembles[0], fleet.design, normals.copy()
-    filters = {k: each for k, each in ensemble.experts.items() if isinstance(each, StateSpace)}
-    name = max(filters, key=lambda name: ensemble.blend.shares[name].sum())
-    expert, points = filters[name], fleet.points(rows)
-    ahead = np.flatnonzero(~tasks.panel.is_past(rows))
-    ahead = ahead[np.lexsort((points.time[ahead], rows.task[ahead]))]
-    ids, firsts = np.unique(rows.task[ahead], return_index=True)
-    states = expert.with_prior(tasks.states_of(ids, 0)[name], tasks.series(fleet, ids), design)
-    (chosen, states), loads = expert.likeliest(states), expert.loads(points, design)[0]
-    covariances = kalman.unpacked(states, kalman.N_MOVING + loads.shape[1])[1]
-    for run, (first, stop) in enumerate(pairwise([*firsts, len(ahead)])):
-        own, dynamics = ahead[first:stop], expert.each_dynamics[chosen[run]]
-        gaps = np.maximum(np.diff(points.time[own], prepend=states[run, kalman.TIME]), 0.0)
-        scores[own] = kalman.simulate(
-            dynamics, design.n_fixed, covariances[run], gaps, loads[own], normals[own]
+    n_cells, rng = int(cells.max()) + 1, np.random.default_rng(model.settings.seed)
+    n_draws = int(np.clip(_USUAL_NUMBERS // rows.size, _FEWEST_DRAWS, _MOST_DRAWS))
+    means, quantiles = np.zeros(n_cells), np.empty((len(levels), n_cells))
+    pool, sums, done = shock_pool(rows.size, n_draws, rng), np.zeros((0, n_draws)), 0
+    firsts = np.flatnonzero(np.diff(rows.task, prepend=rows.task[0] - 1))
+    cuts = firsts[np.unique(firsts * n_draws // _NUMBERS_AT_A_TIME, return_index=True)[1]]
+    still_to_come = np.append(np.minimum.accumulate(cells[::-1])[::-1], n_cells)
+    for first, stop in pairwise([*cuts.tolist(), rows.size]):
+        forecast, own = model.predict(rows.take(slice(first, stop)), n_threads), cells[first:stop]
+        np.add.at(means, own, forecast.mean)
+        shape = max(own.max() + 1 - done, len(sums)), len(own)
+        adding = scipy.sparse.csr_array(
+            (np.ones(len(own)), (own - done, np.arange(len(own)))), shape
         )
-    return scores
+        earlier, sums = sums, adding @ _draws(forecast, forecast.scores(n_draws, rng, pool))
+        sums[: len(earlier)] += earlier
+        ready = slice(done, int(still_to_come[stop]))
+        complete, sums, done = sums[: ready.stop - done], sums[ready.stop - done :], ready.stop
+        if len(complete):
+            quantiles[:, ready] = _quantiles(model, complete, means[ready], levels)
+    return means, quantiles
+
+
+def _draws(forecast: Forecast, scores: Floats) -> Floats:
+    table = np.ascontiguousarray(forecast.quantile(ndtr(_SCORES)).T)
+    places = np.rint((scores - _SCORES[0]) / (_SCORES[1] - _SCORES[0])).astype(np.int64)
+    return np.take_along_axis(table, places.clip(0, len(_SCORES) - 1, out=places), axis=1)
+
+
+def _quantiles(model: Forecaster, sums: Floats, means: Floats, levels: Floats) -> Floats:
+    """Centre the draws on the means. A slight bias in each row would outgrow a total's spread."""
+    found, drawn = np.quantile(sums, levels, axis=1), sums.mean(axis=1)
+    if model.fleet.limits[0] < 0:
+        return np.asarray(found + means - drawn)
+    found *= means / np.where(drawn > 0, drawn, 1.0)
+    return np.asarray(found.round() if isinstance(model.family, Count | Binomial) else found)

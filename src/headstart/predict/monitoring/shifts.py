@@ -39,6 +39,7 @@ class ColumnCounts:
         (centre, scale, reach), absent = usual_values(model), np.isnan(rows.values)
         # A new task may well bring a new group.
         absent[:, model.encoder.pooled] &= rows.task[:, None] >= 0
+        absent[:, getattr(model, "unread", [])] = False
         distance, known = np.abs(rows.values - centre), np.nan_to_num(rows.values)
         moved, far = ((distance > limit * scale).sum(axis=0) for limit in (_MOVED, reach))
         sums = known.sum(axis=0), (known**2).sum(axis=0)

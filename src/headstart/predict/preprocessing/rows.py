@@ -7,10 +7,12 @@ import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.errors import InputError, RowError
-from headstart.tables.columns import Column, as_numbers
+from headstart.tables.columns import Column, as_labels, as_numbers
 from headstart.tables.frames import read_column
 
 _LARGEST_FACTOR = 1e30  # of a weight or an exposure, so that its products with data stay finite
+_MARKS = dict.fromkeys(("1", "true", "yes", "y"), 0.0)
+_MARKS |= dict.fromkeys(("0", "false", "no", "n", ""), np.nan)
 
 
 class Rows(NamedTuple):
@@ -30,6 +32,8 @@ class Rows(NamedTuple):
         The instant, and what the local clock showed.
     wide : (n_rows, n_wide) array, sparse array or None
         The columns that `values` holds only as a few directions.
+    unmet : (n_rows,) or None
+        Where a target is only a lower limit, how far demand is taken to have passed it. Else NaN.
     """
 
     values: Floats
@@ -39,6 +43,7 @@ class Rows(NamedTuple):
     exposure: Floats
     time: Floats | None = None
     wide: Any = None
+    unmet: Floats | None = None
 
     @classmethod
     def of(cls, values: Floats, task: Ints, target: Floats | None = None) -> Self:
@@ -49,6 +54,13 @@ class Rows(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.task)
+
+    @property
+    def demanded(self) -> Self:
+        """The rows with their unmet demand added to their targets."""
+        if self.unmet is None:
+            return self
+        return self._replace(target=self.target + np.nan_to_num(self.unmet), unmet=None)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -82,6 +94,20 @@ def read_weights(sample_weight: Any, n_rows: int) -> Floats:
     if column.shape != (n_rows,):
         raise InputError(f"X has {n_rows:,} rows, but sample_weight has the shape {column.shape}")
     return read_factors(column, "sample_weight", "weight")
+
+
+def read_censored(censored: Any, n_rows: int) -> Floats:
+    """Return the `unmet` of rows that are marked, or not, as lower limits."""
+    if (column := read_column(censored)).shape != (n_rows,):
+        raise InputError(f"X has {n_rows:,} rows, but censored has the shape {column.shape}")
+    positions, labels = as_labels(column)
+    marks = np.array([_MARKS.get((label or "").lower(), -1.0) for label in labels])[positions]
+    if len(wrong := np.flatnonzero(marks < 0)):
+        problem = f"{labels[positions[wrong[0]]]!r} is neither true nor false"
+        raise RowError(
+            f"censored, in row {wrong[0]}: {problem}", int(wrong[0]), "censored", problem
+        )
+    return marks
 
 
 def read_factors(column: Column, name: str, role: str) -> Floats:

@@ -4,19 +4,21 @@ import warnings
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
 
-from headstart._results.backtest import Backtest, HorizonScores, SeasonShape, TaskForecast
+from headstart._results.backtest import Accuracy, Backtest, HorizonScores, SeasonShape, TaskForecast
 from headstart._results.evaluation import FEW_TASKS, LAST_SEASON, LAST_VALUE, LEVEL, is_clear
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.settings import count
 from headstart.tables.dataset import TableBatch
+from headstart.workflows.evaluation.accuracy import accuracies
 from headstart.workflows.evaluation.metrics import BRIER, MAE, RMSE
 from headstart.workflows.evaluation.panel import Panel
-from headstart.workflows.evaluation.scores import compare
+from headstart.workflows.evaluation.scores import OutsideScores, Truth, compare, outside_columns
 from headstart.workflows.evaluation.terms import Terms, is_fitted, learning_arguments, weights_of
 from headstart.workflows.progress import Advance
 from headstart.workflows.tabular.batches import naming_rows, part
@@ -26,19 +28,28 @@ _ONE_NEW_IN = 5  # of this many tasks, one is kept from the model to stand for a
 _MOST_GIVEN = 5  # rows of a new task
 _USUAL_SEASONS = (4.0, 7.0, 12.0, 24.0, 52.0)  # of quarters, days, months, hours and weeks
 _LEAST_SHOWN, _MOST_SHOWN = 16, 120  # rows of an example's past
+_CENSORED = (
+    "Censored rows were learned, and are not scored. Those that are left had lower demand than "
+    "usual, so a forecast of the true demand will seem too high."
+)
+_LEDGER = "Steps with no line count as 0, from each task's first line on. Returns are subtracted."
 
 
 class _Made(NamedTuple):
-    """Forecasts for some rows of a panel, each made when its task's last row was `last`."""
+    """Forecasts for some rows of a panel, each made when its task's last row was `last`.
+
+    `cutoff` is a row at the time where the table was cut.
+    """
 
     rows: Ints
     last: Ints
+    cutoff: Ints
     horizon: Ints
     prediction: Floats
     low: Floats
     high: Floats
 
-    def where(self, kept: Bools) -> "_Made":
+    def where(self, kept: Bools | slice) -> "_Made":
         return _Made(*(each[kept] for each in self))  # type: ignore[arg-type]
 
 
@@ -54,16 +65,26 @@ def backtest(
     metric = BRIER if classes else MAE if model.family == "robust" else RMSE
     terms = Terms("", classes, None, metric, getattr(model, "exposure", None))
     panel = Panel.of(terms.counting(table), model.strict)
+    panel = panel.as_ledger() if getattr(model, "absent", None) == "zero" else panel
     horizon = panel.default_horizon() if horizon is None else count(horizon, "the horizon")
     cutoffs, run = panel.cutoffs(horizon), _Run(clone(model), panel, terms, advance)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # they would speak of the backtest's own calls
-        made = [run.forecast(cutoff, horizon) for cutoff in panel.steps[cutoffs]]
+        made = [run.forecast(cutoff, horizon) for cutoff in cutoffs]
         run.learn_until(np.inf)
     found, is_new = run.model.time_summary(), run.is_new
     every = _Made(*map(np.concatenate, zip(*made, strict=True))) if made else None
-    old = every and every.where(~is_new[every.rows])
+    is_exact = np.ones(len(is_new), bool) if panel.unmet is None else np.isnan(panel.unmet)
+    old = every and every.where((~is_new & is_exact)[every.rows])
     season = old and _best_season(panel, terms, old, found["seasons"])
+    by_task = run.by_task(made[-1], season or 0) if made and not classes else {}
+    outside, others = OutsideScores(metric), dict[str, Floats]()
+    if every and len(every.rows):
+        others = outside_columns(run.model, part(panel.table, every.rows))
+        is_scored = (~is_new & is_exact)[every.rows]
+        outside.add(_truth(panel, terms, every, is_scored), every.prediction, others)
+    rows, accuracy = _rows(panel, terms, every, season, others, is_new) if every else ({}, [])
+    notes = [_CENSORED] * (not is_exact.all()) + [_LEDGER] * (not panel.is_given.all())
     return Backtest(
         metric=metric.name,
         target=target,
@@ -75,13 +96,18 @@ def backtest(
         horizon=horizon,
         cutoffs=[panel.column.text(stamp) for stamp in panel.stamps[cutoffs]],
         old=old and _scores(panel, terms, old, season),
-        new=every and _scores(panel, terms, every.where(is_new[every.rows]), None),
+        new=every and _scores(panel, terms, every.where((is_new & is_exact)[every.rows]), None),
         n_given=run.n_given,
         season=season,
         future_columns=found["future_columns"],
-        examples=run.examples(made[-1], season or 0) if made and not classes else [],
+        examples=run.examples(made[-1], by_task) if by_task else [],
         shapes=_shapes(run.model),
         certificate=run.model.certificate(),
+        accuracy=accuracy,
+        outside=outside.comparisons(),
+        forecasts=rows,
+        by_task=by_task,
+        notes=(*notes,),
     )
 
 
@@ -99,14 +125,14 @@ class _Run:
 
     def learn_until(self, cutoff: float) -> None:
         is_due = (self._until < self._panel.steps) & (self._panel.steps <= cutoff)
-        self._learn(self.model, is_due & ~self.is_new)
+        self._learn(self.model, is_due & ~self.is_new & self._panel.is_given)
         self._until = cutoff
         self._advance(int(is_due.sum()))
 
-    def forecast(self, cutoff: float, horizon: int) -> _Made:
-        """Learn up to `cutoff`, and forecast. A copy of the model meets the new tasks."""
-        self.learn_until(cutoff)
-        panel, lasts = self._panel, self._panel.last_rows(cutoff)
+    def forecast(self, cutoff: int, horizon: int) -> _Made:
+        """Learn up to the time of a row, and forecast. A copy of the model meets the new tasks."""
+        self.learn_until(self._panel.steps[cutoff])
+        panel, lasts = self._panel, self._panel.last_rows(self._until)
         ahead, behind = panel.horizons(lasts), lasts - np.arange(len(lasts))
         is_wanted = (ahead > 0) & (ahead <= horizon) & is_fitted(self.model)
         newcomer = copy(self.model)
@@ -122,14 +148,32 @@ class _Run:
                 prediction[own] = (model.predict_proba if n_classes else model.predict)(batch.x)
                 if not n_classes:
                     interval[:, own] = model.predict_interval(batch.x, LEVEL)
-        return _Made(rows, lasts[rows], ahead[rows], prediction, *interval)
+        return _Made(rows, lasts[rows], 0 * rows + cutoff, ahead[rows], prediction, *interval)
 
-    def examples(self, made: _Made, season: float) -> list[TaskForecast]:
+    def by_task(self, made: _Made, season: float) -> dict[str, TaskForecast]:
+        panel, y, found = self._panel, self._terms.targets(self._panel.table), {}
+        longest = max(2 * season, 3 * made.horizon.max(initial=0))
+        n_shown = int(np.clip(longest, _LEAST_SHOWN, _MOST_SHOWN))
+        tasks, firsts = np.unique(panel.tasks[made.rows], return_index=True)
+        for task, (first, stop) in zip(tasks, pairwise([*firsts, len(made.rows)]), strict=True):
+            own = made.where(slice(first, stop))
+            past = np.arange(panel.starts[task], own.last[0] + 1)[-n_shown:]
+            shown = np.append(past, own.rows)
+            found[panel.labels[task]] = TaskForecast(
+                task=panel.labels[task],
+                kind="named",
+                times=panel.times(shown),
+                values=y[shown],
+                n_given=min(self.n_given, len(past)) if self.is_new[past[0]] else len(past),
+                prediction=own.prediction,
+                low=own.low,
+                high=own.high,
+            )
+        return found
+
+    def examples(self, made: _Made, by_task: dict[str, TaskForecast]) -> list[TaskForecast]:
         """Choose tasks by their error over their own spread, so that none is picked for show."""
         panel, y = self._panel, self._terms.targets(self._panel.table)
-        n_shown = int(
-            np.clip(max(2 * season, 3 * made.horizon.max(initial=0)), _LEAST_SHOWN, _MOST_SHOWN)
-        )
         sizes = np.diff(panel.starts)
         means = np.bincount(panel.tasks, y) / sizes
         spreads = np.bincount(panel.tasks, (y - means[panel.tasks]) ** 2) / sizes
@@ -142,24 +186,7 @@ class _Run:
             ranked = tasks[np.argsort(errors / np.maximum(spreads[tasks], 1e-300), kind="stable")]
             if len(ranked):
                 chosen.setdefault(int(ranked[round(quantile * (len(ranked) - 1))]), kind)
-        examples = []
-        for task, kind in chosen.items():
-            own = made.where(owners == task)
-            past = np.arange(panel.starts[task], own.last[0] + 1)[-n_shown:]
-            shown = np.append(past, own.rows)
-            examples.append(
-                TaskForecast(
-                    task=panel.labels[task],
-                    kind=kind,
-                    times=panel.times(shown),
-                    values=y[shown],
-                    n_given=min(self.n_given, len(past)) if kind == "new" else len(past),
-                    prediction=own.prediction,
-                    low=own.low,
-                    high=own.high,
-                )
-            )
-        return examples
+        return [replace(by_task[panel.labels[task]], kind=kind) for task, kind in chosen.items()]
 
     def _learn(self, model: Estimator, chosen: Bools) -> None:
         if chosen.any():
@@ -167,6 +194,87 @@ class _Run:
                 model.partial_fit(
                     batch.x, batch.y, **learning_arguments(batch, self._terms.classes)
                 )
+
+
+def _truth(panel: Panel, terms: Terms, made: _Made, is_scored: Bools) -> Truth:
+    table = part(panel.table, made.rows)
+    weights = weights_of(table) * is_scored
+    return Truth(
+        _trials(panel, made), made.horizon, terms.targets(table), terms.exposures(table), weights
+    )
+
+
+def _trials(panel: Panel, made: _Made) -> Ints:
+    """The trials of the test for chance are tasks or, if those are few, spans of one horizon."""
+    if len(panel.labels) >= FEW_TASKS:
+        return panel.tasks[made.rows]
+    spans = panel.steps[made.last] // made.horizon.max(initial=1)
+    return np.unique(spans, return_inverse=True)[1]
+
+
+def _rows(
+    panel: Panel,
+    terms: Terms,
+    made: _Made,
+    season: float | None,
+    outside: dict[str, Floats],
+    is_new: Bools,
+) -> tuple[dict[str, Any], list[Accuracy]]:
+    """Return every forecast as a row beside what came, and the old tasks' WAPE and bias."""
+    schema, labels = panel.table.x.schema, np.array(panel.labels, object)[panel.tasks[made.rows]]
+    key = schema.task if schema and len(schema.task_names) > 1 else None
+    ids = key.columns(labels) if key else {"task": labels}
+    y, exposure = terms.targets(panel.table), terms.exposures(panel.table)
+    table = {
+        "cutoff": panel.times(made.cutoff),
+        "time": panel.times(made.rows),
+        "horizon": made.horizon,
+        "is_new": is_new[made.rows],
+    }
+    if terms.classes:
+        classes = np.array(terms.classes, object)
+        chances = {f"probability_{x}": p for x, p in zip(classes, made.prediction.T, strict=True)}
+        table |= {
+            "came": panel.table.y[made.rows],
+            "prediction": classes[made.prediction.argmax(1)],
+        }
+        return _apart(ids, table | chances) | table | chances, []
+    others = {
+        name: y[rows] / exposure[rows] * exposure[made.rows]
+        for name, rows in _sources(panel, made, season).items()
+    }
+    table |= {
+        "came": y[made.rows],
+        "prediction": made.prediction,
+        "low": made.low,
+        "high": made.high,
+    }
+    is_scored = ~is_new[made.rows]
+    if panel.unmet is not None:
+        table["censored"] = panel.unmet[made.rows] == 0
+        is_scored &= ~table["censored"]
+    others |= _apart(outside, table | others | {"headstart": None})
+    methods = {"headstart": np.where(is_scored, made.prediction, np.nan), **others}
+    accuracy = []
+    if is_scored.any():
+        accuracy = accuracies(
+            y[made.rows], methods, ids, made.cutoff, panel.steps[made.rows].round()
+        )
+    return _apart(ids, table | others) | table | others, accuracy
+
+
+def _apart(columns: dict[str, Any], taken: dict[str, Any]) -> dict[str, Any]:
+    return {f"{name} (column)" if name in taken else name: x for name, x in columns.items()}
+
+
+def _sources(panel: Panel, made: _Made, season: float | None) -> dict[str, Ints]:
+    """Return the rows that each baseline repeats."""
+    if season is None:
+        return {LAST_VALUE: made.last}
+    return {
+        LAST_VALUE: made.last,
+        LAST_SEASON: panel.a_season_before(made.rows, made.last, season)[0],
+    }
 
 
 def _losses(panel: Panel, terms: Terms, made: _Made, sources: Sequence[Ints]) -> Floats:
@@ -209,16 +317,12 @@ def _best_season(panel: Panel, terms: Terms, made: _Made, found: list[float]) ->
 
 
 def _scores(panel: Panel, terms: Terms, made: _Made, season: float | None) -> HorizonScores | None:
-    sources = {LAST_VALUE: made.last}
-    if season is not None:
-        sources[LAST_SEASON] = panel.a_season_before(made.rows, made.last, season)[0]
+    sources, tasks, trials = (
+        _sources(panel, made, season),
+        panel.tasks[made.rows],
+        _trials(panel, made),
+    )
     losses, methods = _losses(panel, terms, made, [*sources.values()]), ["headstart", *sources]
-
-    # The trials of the test for chance are tasks or, if those are few, spans of one horizon.
-    tasks = trials = panel.tasks[made.rows]
-    if len(panel.labels) < FEW_TASKS:
-        spans = panel.steps[made.last] // made.horizon.max(initial=1)
-        trials = np.unique(spans, return_inverse=True)[1]
 
     def comparison(kept: Bools | slice) -> Any:
         sums = np.zeros((trials.max(initial=0) + 1, losses.shape[1]))

@@ -37,7 +37,7 @@ from headstart.workflows.tabular.models import Estimator, new_model
 
 DEFAULT = "default"
 
-_DEFAULT_ONLY = ("time", "family", "exposure", "group", "weight")
+_DEFAULT_ONLY = ("time", "family", "exposure", "group", "weight", "outside")
 _Run = tuple[Scorecard, dict[str, Any]]
 
 
@@ -61,6 +61,7 @@ def evaluate(
     y: Any,
     *,
     sample_weight: Any = None,
+    censored: Any = None,
     horizon: int | None = None,
 ) -> Any:
     """Find out how well a model predicts a table, beside simpler methods.
@@ -74,7 +75,7 @@ def evaluate(
     model : LifelongRegressor or LifelongClassifier
         It needs a `task` or a `time`, and is not changed: a copy learns. If it is fitted and has no
         `time`, the copy goes on from there, and only tasks that are new to it are compared.
-    X, y, sample_weight
+    X, y, sample_weight, censored
         As for `fit`. Rows are taken in their order, and the weights count in the errors too.
     horizon : int, optional
         With `time`, the most steps ahead. By default a quarter of the times, and at most 8.
@@ -86,9 +87,10 @@ def evaluate(
     is_estimator = isinstance(model, LifelongRegressor | LifelongClassifier)
     if not is_estimator or (model.task is None and model.time is None):
         raise InputError("evaluate needs a LifelongRegressor or LifelongClassifier with a task=")
-    if horizon is not None and model.time is None:
-        raise InputError("horizon= is for a model with a time=")
-    model, table, classes = in_memory(model, X, y, sample_weight)
+    for name, value in ("horizon", horizon), ("censored", censored):
+        if value is not None and model.time is None:
+            raise InputError(Setting(name), " is for a model with a ", Setting("time"))
+    model, table, classes = in_memory(model, X, y, sample_weight, censored)
     target = str(getattr(y, "name", None) or "the target")
     if model.time is not None:
         return backtest(model, table, classes, horizon, target)

@@ -1,6 +1,7 @@
 """A table as series in time: where to cut it, and what the simple forecasts would say."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,9 +9,12 @@ from numpy.typing import NDArray
 
 from headstart._results.evaluation import FEW_TASKS
 from headstart._utils.arrays import Bools, Floats, Ints
+from headstart.predict.forecasting.absence import Steps
 from headstart.predict.forecasting.calendar import Clock
+from headstart.predict.forecasting.panel import stamps_of
 from headstart.predict.forecasting.series import bisect
-from headstart.tables.columns import as_labels
+from headstart.predict.preprocessing.rows import Rows, read_censored
+from headstart.tables.columns import as_labels, as_numbers
 from headstart.tables.dataset import TableBatch
 from headstart.tables.time_column import CALENDAR, TimeColumn
 from headstart.workflows.tabular.batches import naming_rows, part
@@ -23,7 +27,10 @@ _SLACK = 0.5  # of a step, within which a row stands for a time
 
 @dataclass(frozen=True)
 class Panel:
-    """Rows sorted by task and time. `steps` are their times, counted in the clock's steps."""
+    """Rows sorted by task and time. `steps` are their times, counted in the clock's steps.
+
+    A ledger has a row here for each step, and `is_given` marks those for which it had lines.
+    """
 
     table: TableBatch
     labels: list[str]
@@ -32,6 +39,7 @@ class Panel:
     steps: Floats
     column: TimeColumn
     clock: Clock
+    is_given: Bools
 
     @classmethod
     def of(cls, table: TableBatch, strict: bool) -> Self:
@@ -48,9 +56,45 @@ class Panel:
         tasks, stamps = ranks[codes][order], stamps[order]
         clock = Clock.fit(column.kind, tasks, stamps)
         steps = clock.steps(stamps)[0]
-        return cls(part(table, order), names.tolist(), tasks, stamps, steps, column, clock)
+        return cls(
+            part(table, order), names.tolist(), tasks, stamps, steps, column, clock, tasks >= 0
+        )
 
-    @property
+    def as_ledger(self) -> Self:
+        """Return the panel with each step's lines added up, and 0 where it has none."""
+        table, lines = self.table, np.arange(len(self.tasks), dtype=float)[:, None]
+        rows = Rows.of(lines, self.tasks, as_numbers(table.y, "the target y"))
+        rows = rows._replace(time=self.stamps, unmet=self.unmet)
+        grid = Steps.start(self.column.kind, rows, True)
+        rows = grid.summed(grid.floored(rows))
+        grid = grid.through(stamps_of(rows))
+        places = grid.places(stamps_of(rows))
+        firsts = places[rows.task.searchsorted(np.arange(len(self.labels)))]
+        starts, dense = grid.filled(rows, rows.task, firsts, 0 * firsts + len(grid.stamps))
+        given, is_given = starts[rows.task] + places - firsts[rows.task], np.zeros(dense.size, bool)
+        is_given[given], stamps = True, stamps_of(dense)
+        table = replace(part(table, dense.values[:, 0].astype(np.int64)), y=dense.target)
+        if (schema := table.x.schema) and schema.censored and rows.unmet is not None:
+            table.x[schema.censored] = np.isin(np.arange(dense.size), given[rows.unmet == 0])
+        line_at = np.full(len(grid.stamps), -1)
+        line_at[places] = rows.values[:, 0]
+        sources, kept = line_at[grid.places(stamps)], np.arange(dense.size)
+        if self.column.parts:  # which only a line can spell
+            table.x.update({name: self.table.x[name][sources] for name in self.column.parts})
+            kept = kept[sources >= 0]
+        else:
+            table.x[self.column.name] = self.column.write(stamps)
+        fields = dense.task[kept], stamps[kept], grid.clock.steps(stamps[kept])[0], self.column
+        return type(self)(part(table, kept), self.labels, *fields, grid.clock, is_given[kept])
+
+    @cached_property
+    def unmet(self) -> Floats | None:
+        """0 in the rows whose targets are only lower limits, and NaN in the others."""
+        name = self.table.x.schema.censored if self.table.x.schema else None
+        with naming_rows(self.table):
+            return None if name is None else read_censored(self.table.x[name], len(self.tasks))
+
+    @cached_property
     def starts(self) -> Ints:
         """Each task's first row, and then the number of rows."""
         return self.tasks.searchsorted(np.arange(len(self.labels) + 1))

@@ -16,7 +16,8 @@ from headstart._results.evaluation import (
     is_clear,
 )
 from headstart._utils.arrays import Floats, Ints
-from headstart.workflows.evaluation.metrics import LOG_LOSS, RMSE, Metric
+from headstart.tables.dataset import TableBatch
+from headstart.workflows.evaluation.metrics import BRIER, LOG_LOSS, MAE, RMSE, Metric
 
 # Spans of rows seen, with both ends included: each milestone, the early rows, all rows.
 _SPANS = np.array([*((k, k) for k in MILESTONES), (0, MILESTONES[-1]), (0, np.inf)])
@@ -128,6 +129,43 @@ class LastValue:
 
     def comparison(self) -> Comparison | None:
         return compare(self._methods, RMSE, self._by_task[:, :-1])
+
+
+class OutsideScores:
+    """Sets headstart against each outside column, in the rows where both have a prediction.
+
+    A deviance cannot score every number that a column may hold, so numbers have their RMSE.
+    """
+
+    def __init__(self, metric: Metric) -> None:
+        self._metric = BRIER if metric in (LOG_LOSS, BRIER) else MAE if metric == MAE else RMSE
+        self._by_task: dict[str, Floats] = {}
+
+    def add(self, truth: Truth, prediction: Floats, columns: Mapping[str, Floats]) -> None:
+        for name, own in columns.items():
+            own = np.column_stack([1 - own, own]) if prediction.ndim == 2 else own
+            each = [self._metric.loss(truth.y, p, truth.exposure) for p in (prediction, own)]
+            losses = truth.weight[:, None] * np.column_stack([np.ones(len(own)), *each])
+            sums, kept = self._by_task.get(name, losses[:0]), np.isfinite(losses).all(axis=1)
+            sums = np.pad(sums, ((0, max(truth.tasks.max(initial=0) + 1 - len(sums), 0)), (0, 0)))
+            np.add.at(sums, truth.tasks[kept], losses[kept])
+            self._by_task[name] = sums
+
+    def comparisons(self) -> dict[str, Comparison]:
+        found = {
+            name: compare(["headstart", name], self._metric, sums)
+            for name, sums in self._by_task.items()
+        }
+        return {name: each for name, each in found.items() if each}
+
+
+def outside_columns(model: Any, batch: TableBatch) -> dict[str, Floats]:
+    """Return the columns of a batch that a fitted model takes as other models' predictions."""
+    pipeline = model.pipeline
+    if not (columns := pipeline.model.encoder.outside) or len(getattr(model, "classes_", ())) > 2:
+        return {}
+    values = pipeline.rows(pipeline.frame(batch.x)).values
+    return {pipeline.model.encoder.sources[j].name: values[:, j] for j in columns}
 
 
 def compare(methods: Sequence[str], metric: Metric, sums: Floats) -> Comparison | None:

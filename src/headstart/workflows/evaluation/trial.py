@@ -14,7 +14,14 @@ from headstart.predict.families.registry import AUTO
 from headstart.predict.preprocessing.labels import LabelIndex, enrol_tasks
 from headstart.tables.dataset import TableBatch
 from headstart.tables.frames import CheckedColumns
-from headstart.workflows.evaluation.scores import LastValue, Scorecard, Truth, summarise
+from headstart.workflows.evaluation.scores import (
+    LastValue,
+    OutsideScores,
+    Scorecard,
+    Truth,
+    outside_columns,
+    summarise,
+)
 from headstart.workflows.evaluation.terms import Terms, is_fitted, learning_arguments, weights_of
 from headstart.workflows.evaluation.views import basis_of, unusual_tasks
 from headstart.workflows.progress import Advance
@@ -65,11 +72,12 @@ class Race:
         self.terms, self.tasks = terms, LabelIndex.of(tasks)
         self.card, self.last_value = Scorecard(method, terms.metric), LastValue(method)
         self._baselines = terms.baselines(like)
+        self.outside = OutsideScores(terms.metric)
 
     def rows_seen(self, batch: TableBatch) -> Ints:
         return _rows_seen(self._baselines[0], batch)
 
-    def run(self, batch: TableBatch, prediction: Floats, interval: Floats | None = None) -> None:
+    def run(self, batch: TableBatch, prediction: Floats, interval: Floats | None = None) -> Truth:
         """Score the method's `prediction`, unless it is NaN, and let the baselines learn."""
         terms = self.terms
         self.tasks, tasks = enrol_tasks(self.tasks, batch.tasks, len(batch.y), terms.task)
@@ -79,6 +87,7 @@ class Race:
         self.card.add(truth, [prediction, *others], interval)
         if not terms.classes:
             self.last_value.add(truth, prediction)
+        return truth
 
 
 class Trial:
@@ -113,7 +122,8 @@ class Trial:
             is_old = _rows_seen(self._model, step) > self.race.rows_seen(step)
             prediction, interval = predict_then_learn(self._model, step, self.race.terms)
             prediction[is_old] = np.nan
-            self.race.run(step, prediction, interval)
+            truth = self.race.run(step, prediction, interval)
+            self.race.outside.add(truth, prediction, outside_columns(self._model, step))
             self._n_done += len(step.y)
             self._note_moment()
             advance(len(step.y))
@@ -134,6 +144,7 @@ class Trial:
             "target": target,
             "family": family,
             "last_value": self.race.last_value.comparison(),
+            "outside": self.race.outside.comparisons(),
             "n_rows": self._n_done,
             "n_tasks": self.race.tasks.size,
             "n_earlier": self._n_earlier,

@@ -1,21 +1,21 @@
-"""Forecast each task's next steps, from a model file."""
+"""Forecast the next steps of a model file's tasks, or retire some."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from headstart._utils.settings import count
 from headstart._utils.words import counted
-from headstart.errors import HeadstartWarning, InputError, MissingColumnError
+from headstart.errors import HeadstartWarning, InputError, MissingColumnError, Setting
 from headstart.predict.forecasting.future import slip_note
 from headstart.predict.monitoring.shifts import future_notes
+from headstart.storage.store import ModelStore
 from headstart.tables.frames import CheckedColumns
 from headstart.tables.loading import open_for_predicting
-from headstart.tables.names import listed, quoted
+from headstart.tables.names import Header, listed, quoted
 from headstart.tables.options import FileOptions
 from headstart.tables.schema import Schema
 from headstart.workflows.tabular.models import Estimator, open_model
@@ -34,8 +34,8 @@ class Forecasts:
         return len(self.columns["time"])
 
     def rows(self) -> Iterator[tuple[object, ...]]:
-        columns = self.columns | {"time": readable_times(self.columns["time"])}
-        return zip(*(column.tolist() for column in columns.values()), strict=True)
+        columns = (readable_times(column).tolist() for column in self.columns.values())
+        return zip(*columns, strict=True)
 
 
 def readable_times(times: NDArray[Any]) -> NDArray[Any]:
@@ -51,16 +51,25 @@ def forecast_file(
     future: str | os.PathLike[str] | None,
     options: FileOptions,
     *,
+    start: str | None = None,
+    by: Sequence[str] | None = None,
+    every: str | None = None,
+    quantiles: Sequence[float] = (),
     level: float = 0.9,
 ) -> Forecasts:
     """Forecast `horizon` steps with the model at `path`, and the features in `future`."""
-    check_levels(level)
-    count(horizon, "--horizon")
+    check_levels(level, quantiles)
     model, schema = open_model(path)
     if schema.time is None:
-        raise InputError(f"{path} has no time column: learn a new model with --time")
+        raise InputError(f"{path} has no time column: learn a new model with ", Setting("time"))
     needed = model.time_summary()["future_columns"]
-    settings = {} if schema.classes else {"level": level}
+    if by is not None:
+        header = Header([*schema.task_names, *schema.specs])
+        by = [header.names[at[0]] if (at := header.positions(name)) else name for name in by]
+    settings: dict[str, Any] = {"by": by, "every": every, "quantiles": quantiles or None}
+    if schema.classes and (asked := [name for name, x in settings.items() if x is not None]):
+        raise InputError(Setting(asked[0]), f" is for numbers, and {path} predicts classes")
+    settings = {"start": start} | ({} if schema.classes else settings | {"level": level})
     pipeline = model.pipeline
     slip = (
         slip_note(pipeline.forecaster[0], pipeline.column_names, pipeline.tasks.labels)
@@ -76,8 +85,9 @@ def forecast_file(
     if needed:
         keys = listed([*schema.task_names, *schema.time_names])
         raise InputError(
-            f"the forecast needs future values of {listed(needed)}: give --future a table of "
-            f"them, with {keys}. If they are not known ahead, learn a model with --ignore" + slip
+            f"the forecast needs future values of {listed(needed)}: give ",
+            *(Setting("future"), f" a table of them, with {keys}. "),
+            *("If they are not known ahead, learn a model with ", Setting("past"), slip),
         )
     return Forecasts(model.forecast(horizon, **settings), [])
 
@@ -89,7 +99,7 @@ def _with_future(
     options: FileOptions,
     schema: Schema,
     needed: list[str],
-    settings: dict[str, float],
+    settings: dict[str, Any],
 ) -> Forecasts:
     optional = {column.name for column in schema.columns} - set(needed)
     with open_for_predicting(future, options, schema, optional=optional) as data:
@@ -106,7 +116,18 @@ def _with_future(
         if reader.n_missing and reader.name in needed
     ]
     pipeline = model.pipeline
-    notes += future_notes(pipeline.model, pipeline.future(pipeline.frame(x))[0].rows)
-    if unknown := sorted(set(columns["task"]) - set(schema.known_tasks)):
+    given, tasks = pipeline.future(pipeline.frame(x))
+    notes += future_notes(pipeline.model, given.rows)
+    if unknown := sorted(set(tasks) - {None, *schema.known_tasks}):
         notes.append(f"forecast as new tasks, which the model has not seen: {listed(unknown)}")
     return Forecasts(columns, [*data.notes, *notes])
+
+
+def retire_tasks(
+    path: str | os.PathLike[str], tasks: Sequence[str], *, on_wait: Callable[[], None] | None = None
+) -> int:
+    """Retire `tasks`, and return how many are still forecast."""
+    with ModelStore(path, on_wait=on_wait).transaction():
+        model = open_model(path)[0].retire(list(tasks))
+        model.save(path)
+    return model.n_tasks_ - len(model.pipeline.forecaster[0].tasks.panel.retired)

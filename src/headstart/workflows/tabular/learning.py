@@ -29,6 +29,7 @@ from headstart.tables.options import TableOptions
 from headstart.tables.readers.grid import Chunk
 from headstart.tables.schema import Schema
 from headstart.workflows.progress import Watch, unwatched
+from headstart.workflows.tabular.batches import joined
 from headstart.workflows.tabular.models import (
     Estimator,
     add_columns,
@@ -225,7 +226,10 @@ def learn_file(
             digest, n_known = identified(update.intake.before, data, update.added)
             kept = update.intake.screen(digest, name, n_known)
         with watch("Learning", data.n_rows - update.intake.n_repeated) as advance:
-            for batch in data.batches(only(data, kept)):
+            batches = data.batches(only(data, kept))
+            if getattr(update.model, "absent", None) == "zero":  # whose steps must come whole
+                batches = iter([joined(list(batches))])
+            for batch in batches:
                 with data.naming_lines(batch.lines):
                     update.learn(batch)
                 advance(len(batch.y))

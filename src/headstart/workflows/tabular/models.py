@@ -2,20 +2,25 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from headstart._results.evaluation import Grouping
 from headstart._utils.settings import several
 from headstart.errors import InputError, Message, Setting
 from headstart.predict import LifelongClassifier, LifelongRegressor
 from headstart.predict.families.registry import AUTO
+from headstart.predict.forecasting.holidays import Holidays
 from headstart.storage.store import ModelStore
 from headstart.tables.dataset import TableBatch
 from headstart.tables.frames import CheckedColumns
 from headstart.tables.names import Header, listed, name_order, tidy
-from headstart.tables.options import TableOptions
+from headstart.tables.options import FileOptions, TableOptions
+from headstart.tables.readers.formats import open_grid
+from headstart.tables.readers.source import open_source
 from headstart.tables.roles import too_late
 from headstart.tables.schema import Schema
 
@@ -35,34 +40,59 @@ def new_model(
     """Return an estimator for tables of this schema that has learned nothing."""
     roles: dict[str, Any] = {"exposure": schema.exposure, "time": as_setting(schema.time_names)}
     roles["groups"] = list(schema.groups)
+    settings = _settings(options or TableOptions(), schema)
+    if schema.classes:
+        settings.pop("absent", None)
+    taken = [*schema.groups, *settings.get("outside", ())]
     return (LifelongClassifier if schema.classes else LifelongRegressor)(
         task=as_setting(schema.task_names),
         experts=experts,
-        categorical=[name for name in schema.named("category") if name not in schema.groups]
-        or None,
+        categorical=[name for name in schema.named("category") if name not in taken] or None,
         random_state=random_state,
         n_jobs=n_jobs,
         **{role: columns for role, columns in roles.items() if columns},
-        **_settings(options or TableOptions()),
+        **settings,
     )
 
 
 def check_unchanged(model: Estimator, options: TableOptions) -> None:
-    """Refuse a family or a season that an existing model was not started with."""
+    """Refuse a setting that an existing model was not started with."""
     own = model.get_params()
-    for name, value in _settings(options).items():
+    for name, value in _settings(options, model.pipeline.schema).items():
+        if name == "absent" and value == "unknown" and own.get(name) is None:
+            continue
         if name in own and several(own[name]) != several(value):
             raise too_late(name)
 
 
-def _settings(options: TableOptions) -> dict[str, Any]:
-    settings: dict[str, Any] = {"family": options.family} if options.family else {}
+def _settings(options: TableOptions, schema: Schema) -> dict[str, Any]:
+    given: dict[str, Any] = {"family": options.family, "absent": options.absent}
+    given["holidays"], header = _holidays(options), Header(schema.specs)
+    for role, entries in ("past", options.past), ("outside", options.outside):
+        names = [
+            x
+            for entry in entries
+            for x in ([entry] if header.positions(entry) else entry.split(","))
+        ]
+        given[role] = [[*schema.specs][header.find(name, "the table")] for name in names]
+    settings = {name: value for name, value in given.items() if value}
     words = [word.strip().lower() for entry in options.season for word in entry.split(",")]
     if words in (["auto"], ["none"]):
         settings["season"] = None if words == ["none"] else "auto"
     elif words:
         settings["season"] = [float(w) if w.replace(".", "", 1).isdecimal() else w for w in words]
     return settings
+
+
+def _holidays(options: TableOptions) -> str | dict[str, str] | None:
+    """Return a country's code as it is, or read the file that is named."""
+    if options.holidays is None or not (path := Path(options.holidays)).suffix:
+        return options.holidays
+    with open_source(path) as source:
+        grid = open_grid(source, FileOptions(encoding=options.encoding), [])
+        chunks = [chunk.columns for chunk in grid.read()]
+    columns = {str(j): pl.concat(parts) for j, parts in enumerate(zip(*chunks, strict=True))}
+    return Holidays.parse(columns, options.dates).table
 
 
 def family_sentence(model: LifelongRegressor) -> Message:

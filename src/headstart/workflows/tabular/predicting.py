@@ -173,6 +173,9 @@ def predict_file(
         )
     with ExitStack() as stack:
         with watch("Checking", None) as advance:
-            opening = open_for_predicting(table, options, pipeline.file_schema(), advance=advance)
+            schema, optional = pipeline.file_schema(), pipeline.optional
+            opening = open_for_predicting(
+                table, options, schema, optional=optional, advance=advance
+            )
             data = stack.enter_context(opening)
         yield Predictions(pipeline, data, request, partial(predicted, pipeline, request, n_threads))

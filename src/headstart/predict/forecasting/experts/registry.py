@@ -8,6 +8,7 @@ from headstart.errors import InputError, ModelFileError
 from headstart.predict.forecasting.blend import BLEND
 from headstart.predict.forecasting.experts.autoregression import Autoregression
 from headstart.predict.forecasting.experts.base import ForecastExpert
+from headstart.predict.forecasting.experts.indicators import LeadingIndicators
 from headstart.predict.forecasting.experts.naive import LastSeason, LastValue
 from headstart.predict.forecasting.experts.state_space import Bounded, WithoutTrend, WithTrend
 from headstart.predict.forecasting.experts.theta import Theta
@@ -16,7 +17,7 @@ from headstart.storage.records import store_by_tag
 
 _BUILT_IN: list[type[ForecastExpert]] = [
     *(WithTrend, WithoutTrend, Bounded, Autoregression, Theta),
-    *(LastValue, LastSeason, LagTrees),
+    *(LastValue, LastSeason, LeadingIndicators, LagTrees),
 ]
 EXPERTS = {expert.tag: expert for expert in _BUILT_IN}
 store_by_tag(ForecastExpert, EXPERTS)
@@ -38,9 +39,10 @@ def register_forecast_expert(expert: Expert) -> Expert:
     return expert
 
 
-def expert_names(*, trees: bool) -> list[str]:
+def expert_names(*, trees: bool, has_past: bool = False) -> list[str]:
     """Return the names of the experts that a new model gets."""
-    return [name for name in EXPERTS if trees or name != LagTrees.tag]
+    is_wanted = {LagTrees.tag: trees, LeadingIndicators.tag: has_past}
+    return [name for name in EXPERTS if is_wanted.get(name, True)]
 
 
 def refuse_unregistered(names: Collection[str]) -> None:
