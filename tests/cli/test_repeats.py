@@ -1,6 +1,7 @@
 """Files that overlap, correct or repeat earlier ones, and the counts that `learn` reports."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 
 from headstart import load, updating
 from tests.cli.weeks import START, teach, week
+from tests.storage.released import STORED
 
 PLAIN, TIMED = "--ignore day --experts linear", "--time day --experts linear"
 GONE = "shop-00007"
@@ -93,3 +95,13 @@ def test_rows_from_before_the_window_are_never_reported_as_learned(command, monk
     command(f"learn {export(5, 6, 7)} {START} {TIMED} --season none")
     assert "160 rows" in command(f"learn {export(0, 1, 8)} --model m", 1).err
     assert counts(command, "export.csv --repeats skip") == [80, 0, 0, 160, 320]
+
+
+def test_a_released_model_knows_the_rows_that_it_kept_and_forgets_its_fingerprints(command):
+    shutil.copy(STORED / "d3ce1d6" / "learned.headstart", "m")
+    [gone, *_], digests = load("m").tasks_, [x.digest for x in load("m").pipeline.fingerprints]
+    command(f"forget {gone} --model m")
+    assert [digest.encode() in Path("m").read_bytes() for digest in digests] == [False, False]
+    table = pd.read_csv(STORED / "d3ce1d6" / "learned_second.csv", dtype=str)
+    table[table.shop != gone].to_csv("again.csv", index=False)
+    assert counts(command, "again.csv --repeats skip")[:3] == [0, 0, sum(table.shop != gone)]

@@ -183,7 +183,7 @@ class Pipeline:
     def from_plain(cls, plain: dict[str, Any]) -> Self:
         """Rebuild the pipeline that a file holds."""
         pipeline = from_plain(cls, plain)
-        return replace(pipeline, model=pipeline.model.restored())
+        return pipeline.restored()
 
     @property
     def forecaster(self) -> tuple[Forecaster, TimeColumn]:
@@ -362,6 +362,17 @@ class Pipeline:
     def packed(self) -> Self:
         """Return the pipeline with nothing in it that is no longer current, to be stored."""
         return replace(self, tasks=self.tasks.packed(), model=self.model.packed())
+
+    def restored(self) -> Self:
+        """Return a pipeline that was just loaded, with what an earlier format's file lacked."""
+        model, ledger = self.model.restored(), self.ledger
+        if ledger is None and self.schema.time is None:
+            ledger = Ledger.start(model.encoder)
+            if isinstance(model, HierarchicalModel) and (sample := model.tasks.sample):
+                ledger = ledger.extended(
+                    ledger.entries_of(sample.rows, model.encoder, self.tasks.labels)
+                )
+        return replace(self, model=model, ledger=ledger)
 
     def explain(self, rows: Rows, label: Any, n_threads: int) -> dict[str, Floats]:
         """Return the shares of each row's prediction, under `share_names`."""

@@ -132,6 +132,12 @@ def test_a_count_of_days_that_has_really_grown_is_no_change_of_unit():
     assert not model.check(x[600:], y[600:]).is_far_off
 
 
+def test_a_rare_flag_that_comes_on_everywhere_is_no_change_of_unit():
+    (x, y), (later, truth) = shops(60, 20), shops(60, 1, week=1)
+    model = LifelongRegressor("shop", experts="linear").fit(x.assign(strike=x.index == 5), y)
+    assert not model.check(later.assign(strike=True), truth).is_far_off
+
+
 def test_the_figures_are_those_of_the_predictions_before_learning(model):
     x, y = week(10)
     y[7] += 9

@@ -96,7 +96,9 @@ class Suspect:
         enough, most = max(min(FEWEST_ROWS, self.rows.size), 2), n_rows / 2
         # A value that is mostly 0 has rare large ones, so there the whole table must have grown.
         is_whole = self._is_fleet and self.model.n_rows >= _ROWS_TO_KNOW_RARITY
-        is_whole = is_whole and np.nanmean(values**2) > GROSS**2 * np.mean(centre**2 + unit**2)
+        step = 0.0 if (np.nan_to_num(values) % 1).any() else 0.5  # A flag that comes on is not far.
+        usual = np.mean(centre**2 + np.maximum(unit, step) ** 2)
+        is_whole = is_whole and np.nanmean(values**2) > GROSS**2 * usual
         for grown, least in (
             (is_clear & (factors > GROSS), _PART * n_rows),
             (is_clear & (factors > _TENFOLD) & self._is_known & self._is_fleet, most),
