@@ -1,4 +1,4 @@
-"""What forgetting and the ceiling on kept rows cost, and which weeks are flagged.
+"""What forgetting and the ceiling on kept rows cost, and which weeks are refused.
 
     python benchmarks/upkeep.py [SECTION ...]
 
@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from headstart import LifelongClassifier, LifelongRegressor
+from headstart.errors import InputError
 from headstart.predict.hierarchical.training import refitted
 
 KINDS = {
@@ -107,13 +108,16 @@ def monitoring():
         model, caught = new(kind).fit(*sales(60, range(10), kind)), dict.fromkeys(FAULTS, 0)
         if kind == "classes":
             del caught["targets times 100"]  # those are no classes, and are refused
+        n_refused = 0
         for week in range(10, 210):
             table = sales(60, [week], kind)
             for fault in caught if week % 20 == 10 else ():
                 caught[fault] += model.check(*FAULTS[fault](*table)).is_far_off
-            model.partial_fit(*table)
-        n_flagged = sum(table["is_far_off"] for table in model.history_)
-        print(f"{kind}: {n_flagged} of 200 ordinary weeks flagged; of 10 bad ones, {caught}")
+            try:
+                model.partial_fit(*table)
+            except InputError:
+                n_refused += 1
+        print(f"{kind}: {n_refused} of 200 ordinary weeks refused; of 10 bad ones, {caught}")
 
 
 def explanations():
