@@ -23,6 +23,7 @@ from headstart.cli.predict import predict
 from headstart.cli.reproduce import dictionary, ella, safe_control
 from headstart.cli.retire import retire
 from headstart.cli.rigs import ask, tell
+from headstart.cli.share import share
 from headstart.cli.terminal import announcing_compilation, flush_or_discard, listening, warn
 from headstart.cli.tune import tune
 from headstart.cli.undo import undo
@@ -42,6 +43,7 @@ app.command(inspect)
 app.command(undo)
 app.command(retire)
 app.command(forget)
+app.command(share)
 app.command(tune)
 app.command(control)
 app.command(ask)

@@ -23,7 +23,7 @@ def inspect(file: Path, /, *, json: Switch = False) -> None:
     from headstart.storage.store import ModelStore, load
 
     summary = ModelStore(file).summary()
-    if summary.get("groups"):
+    if summary.get("groups") and summary["n_tasks"]:
         from headstart.workflows.tabular.models import grouping_of
 
         if grouping := grouping_of(load(file)):

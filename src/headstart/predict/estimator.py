@@ -1,6 +1,7 @@
 """What the regressor and the classifier share: read the input, call the model, and commit."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import asdict, replace
 from os import PathLike
 from threading import RLock
@@ -33,9 +34,10 @@ from headstart.predict.pipeline import Pipeline, Settings
 from headstart.predict.preprocessing.labels import find_tasks
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.preprocessing.targets import ClassLabels
+from headstart.predict.sharing import shared_part
 from headstart.storage.pickles import PickledAsState
 from headstart.storage.records import refuse_unknown, to_plain
-from headstart.storage.store import ModelStore
+from headstart.storage.store import STAMPS, ModelStore
 from headstart.tables.binding import Named
 from headstart.tables.columns import Column
 from headstart.tables.frames import Frame, read_column, read_frame, warn_if_misaligned, with_index
@@ -313,6 +315,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
                 "weights": self.expert_weights(),
                 "certificate": asdict(self.certificate()),
                 **({"time": self.time_summary()} if schema.time else {}),
+                **({"fitted_to_rows": model.fixed.n_rows} if model.fixed else {}),
                 "tables": self.history_,
                 **({"classes": list(classes.values)} if classes else {}),
             }
@@ -359,6 +362,17 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
                 raise InputError(problem, value=unknown[0])
             self.pipeline = replace(pipeline, model=model.retired(np.unique(ids)))
             return self
+
+    def shared(self) -> Self:
+        """Return a small model with no task in it, which gives new tasks the same head start.
+
+        It learns tasks with `partial_fit`, and never refits what they share. The manual's page on
+        scaling says what it still holds.
+        """
+        twin = copy(self)
+        vars(twin).pop(STAMPS, None)
+        twin.pipeline, twin.metadata_ = shared_part(self.pipeline), {}
+        return twin
 
     def add_columns(self, columns: Any, *, categorical: bool = False) -> Self:
         """Learn more feature columns from now on. They count as missing in all earlier rows.

@@ -29,7 +29,7 @@ from headstart.predict.forecasting.model import Forecaster
 from headstart.predict.forecasting.panel import Arrivals, stamps_of
 from headstart.predict.forecasting.revision import Revision, ledger_revision, revision
 from headstart.predict.ledger import Digest, Entries, Ledger
-from headstart.predict.model import Marginals
+from headstart.predict.model import Marginals, rows_behind
 from headstart.predict.monitoring.checks import Checker, may_be_wrong
 from headstart.predict.monitoring.records import TableCheck
 from headstart.predict.monitoring.shifts import FEWEST_ROWS
@@ -175,8 +175,8 @@ class Intake:
         model = batch.pipeline.model
         if isinstance(model, Forecaster) and model.settings.absent == "zero":
             return self._show_steps(model, batch, numbers)
-        reader = self.before if self.before.model.n_rows else batch.pipeline
-        rows = reader.rows(batch.frame) if self.before.model.n_rows else batch.rows
+        reader = self.before if rows_behind(self.before.model) else batch.pipeline
+        rows = reader.rows(batch.frame) if reader is self.before else batch.rows
         weight = np.zeros(rows.size)
         weight[batch.counted] = batch.rows.weight[batch.counted]
         rows = rows._replace(target=batch.rows.target, weight=weight)
@@ -407,7 +407,7 @@ def _among_repeats(table: Digest, is_repeat: Bools) -> set[str]:
 
 def _checker(pipeline: Pipeline, n_rows: int, most: int, n_threads: int) -> Checker:
     return Checker(
-        pipeline.model if pipeline.model.n_rows else None,
+        pipeline.model if rows_behind(pipeline.model) else None,
         pipeline.history,
         pipeline.classes.values if pipeline.classes else [],
         expects_typos=isinstance(pipeline.model.family, Robust),

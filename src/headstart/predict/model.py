@@ -1,7 +1,7 @@
 """What an estimator asks of the model inside it, and what the model answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -82,6 +82,43 @@ class Shares(NamedTuple):
     columns: Floats
 
 
+@dataclass(frozen=True)
+class Fixed:
+    """Marks a model whose shared part was fitted to other rows, and is never refitted.
+
+    Attributes
+    ----------
+    n_rows : int
+        That it was fitted to.
+    n_levels
+        For each column, how many of its codes came with it.
+    is_shard : bool
+        Whether the model keeps all its rows, to take up another shared part later.
+    moving
+        With a time, the columns that changed within a task, whose future a forecast needs.
+    misfits
+        In a shard, some tasks whose rows have shown the shared part to be wrong.
+    """
+
+    n_rows: int
+    n_levels: list[int]
+    is_shard: bool = False
+    moving: list[int] = field(default_factory=list)
+    misfits: list[int] = field(default_factory=list)
+
+    def certificate(self, loss_name: str) -> Certificate:
+        return Certificate(
+            loss_name=loss_name,
+            n_rounds=0,
+            loss=0.0,
+            comparator="no expert",
+            regret=0.0,
+            bound=None,
+            assumptions=(),
+            notes=("the weights are fixed, so no row is scored and no bound holds",),
+        )
+
+
 class Model(Protocol):
     """A small shared part and many tasks, each of whose states depends on its own rows alone.
 
@@ -111,6 +148,9 @@ class Model(Protocol):
 
     @property
     def n_tasks(self) -> int: ...
+
+    @property
+    def fixed(self) -> Fixed | None: ...
 
     def meet(self, columns: Sequence[Column]) -> Self:
         """Return the model that has a code for each level in these feature columns."""
@@ -159,3 +199,8 @@ class Model(Protocol):
 
     def explain(self, rows: Rows, classes: Ints | None, n_threads: int) -> Shares:
         """Split the rows' means or, given each row's class, the probabilities of those."""
+
+
+def rows_behind(model: Model) -> int:
+    """Return how many rows a model's predictions rest on, whether or not it has learned them."""
+    return model.n_rows + (model.fixed.n_rows if model.fixed else 0)

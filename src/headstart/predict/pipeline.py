@@ -333,7 +333,7 @@ class Pipeline:
     def forget(self, labels: list[str], n_threads: int) -> Self:
         """Return the pipeline that holds nothing of these tasks, not even in a file's name."""
         tasks = np.unique(self.tasks.find(labels))
-        if len(tasks := tasks[tasks >= 0]) == len(self.tasks.present):
+        if len(tasks := tasks[tasks >= 0]) == len(self.tasks.present) and not self.model.fixed:
             raise InputError(
                 "these are all of the model's tasks: delete the model, or start it again"
             )
@@ -352,6 +352,10 @@ class Pipeline:
     def with_columns(self, names: list[str], categorical: bool, n_threads: int) -> Self:
         """Return the pipeline with more features, which count as missing in all earlier rows."""
         schema = self.schema
+        if self.model.fixed:
+            raise InputError(
+                Setting("add_columns"), " needs a refit, and this shared part is fixed"
+            )
         if known := [name for name in names if name in schema.required]:
             raise InputError(f"the model already has {listed(known)}")
         if len(self.model.encoder.sources) + len(names) > MAX_UNREDUCED:

@@ -112,7 +112,7 @@ def future_rows(
     active = np.setdiff1d(tasks, panel.retired)
     wanted = active if given is None else np.intersect1d(given.rows.task, tasks)
     if given is None and not len(wanted):
-        raise InputError("all of the model's tasks are retired, so there is nothing to forecast")
+        raise InputError("the model has no task that is not retired, so nothing to forecast")
     if len(wanted) * horizon > MOST_ROWS:
         raise LimitError(
             f"{horizon:,} steps of {counted(len(wanted), 'task')} are past the limit of "
@@ -145,11 +145,8 @@ def future_rows(
         if n_left := len(np.setdiff1d(active, wanted)):
             text = f"the future table has no rows for {counted(n_left, 'task')}, "
             warn(HeadstartWarning(text, "so there is no forecast for them", value=n_left))
-    table = np.where(
-        np.isin(task, tasks)[:, None],
-        lasting[np.minimum(tasks.searchsorted(task), len(tasks) - 1)],
-        np.nan,
-    )
+    table, is_known = np.full((len(task), lasting.shape[1]), np.nan), np.isin(task, tasks)
+    table[is_known] = lasting[tasks.searchsorted(task[is_known])]
     if given is not None:
         table = np.where(given.has & ~is_absent[:, None], with_exposure(given.rows)[source], table)
     table[:, model.time_column] = column.as_feature(stamps)
@@ -180,6 +177,8 @@ def _origin(
             problem = f" is not after the last row, at {last}: for earlier times, use predict"
             raise InputError(Setting("start", str(start)), problem, value=start)
         return first - clock.seconds, first[0] - 1e-6 * clock.seconds
+    if not len(lasts):
+        return None, None
     latest = lasts[lasts[:, 0].argmax()]
     is_years = _YEARS[0] < panel.time[:, 0].min() and latest[0] < _YEARS[1]
     if column.kind == "date" or column.code or (column.kind == "number" and is_years):

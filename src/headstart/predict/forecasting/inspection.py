@@ -151,6 +151,8 @@ class Inspector:
         mean = found.means[:, kalman.N_MOVING :][:, harmonics].mean(axis=0)
         spread = population.spread[harmonics, harmonics] * population.prior_scale
         root = np.linalg.cholesky(spread) * np.median(found.factors)
+        if not panel.n_tasks:
+            raise InputError("the shapes start at the latest row, and this model has none yet")
         latest = panel.time[[np.argmax(panel.time[:, 0])]]
         names = ["mean", "spread", *(f"direction_{k + 1}" for k in range(n_directions))]
         periods, stamps, shapes = [np.zeros(0)], [latest[:0]], [np.zeros((0, len(names)))]
@@ -177,7 +179,10 @@ class Inspector:
 
     @cached_property
     def _everyone(self) -> _Posteriors:
-        return self._posteriors(np.unique(self.tasks.panel.task))
+        """All tasks or, in a shared part that has none yet, a new one."""
+        return self._posteriors(
+            self.tasks.panel.ids if self.tasks.panel.n_tasks else np.array([-1])
+        )
 
     def _codes(self, column: int) -> Ints:
         return level_codes(self.tasks.panel.values[:, column])
@@ -246,6 +251,8 @@ class Inspector:
         Groups that cut across tasks are the filter's own. Those that hold whole tasks have their
         variances from random intercepts that are fitted to the tasks' present levels.
         """
+        if not self.tasks.panel.n_tasks:
+            raise InputError("groups are measured on the tasks, and this model has none yet")
         found, design, crossed = self._everyone, self.fleet.design, self.expert.crossed
         factor, groups = float(np.median(found.factors)), {}
         for j, means, doubts in zip(

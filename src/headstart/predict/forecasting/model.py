@@ -35,9 +35,9 @@ from headstart.predict.forecasting.seasonality import Season, SeasonSetting
 from headstart.predict.forecasting.support import support_of
 from headstart.predict.forecasting.tasks import Tasks
 from headstart.predict.inspection.shapley import shares_of
-from headstart.predict.model import Coefficients, Marginals, Piecewise, Shares, Table
+from headstart.predict.model import Coefficients, Fixed, Marginals, Piecewise, Shares, Table
 from headstart.predict.preprocessing.encoder import Encoder
-from headstart.predict.preprocessing.rows import Rows
+from headstart.predict.preprocessing.rows import Rows, refuse_rows
 from headstart.predict.preprocessing.scaler import Scaling
 from headstart.tables.columns import Column
 from headstart.tables.names import listed
@@ -51,6 +51,7 @@ _LEAST_GROWTH, _MOST_GROWTH, _SMALL_FLEET = 0.1, 0.5, 20_000
 # it brings the next refit as near as this many new rows would.
 _GROSS_ERROR, _GROSS_ERROR_ROWS = 10.0, 1000
 _FIRST_ROUNDS, _LATER_ROUNDS = 4, 1  # in which unmet demand is drawn
+_MOST_MISFITS, _SHORTER_STEP = 16, 0.9
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class Forecaster:
     pending_rows: int = 0
     last_call: Arrivals = Arrivals()  # noqa: RUF009
     all_calls: Arrivals = Arrivals()  # noqa: RUF009
+    fixed: Fixed | None = None
 
     @classmethod
     def start(
@@ -177,7 +179,7 @@ class Forecaster:
         """If it `predicts`, take the rows in time order, and forecast each before learning it."""
         encoder = self.encoder.grow(rows.values, self.n_rows)
         model, parts = replace(self, encoder=encoder, last_call=Arrivals()), []
-        model = model if self.n_rows else model._opened(rows)
+        model = model if self.n_rows or self.fixed else model._opened(rows)
         rows = steps.floored(rows) if (steps := model.tasks.panel.steps) else rows
         if corrections is not None:
             n_added = int(np.isfinite(corrections.targets).sum())  # which come as late rows
@@ -221,6 +223,8 @@ class Forecaster:
         if clock.kind != "date" or not clock.is_regular:
             return rows
         stamps, (firsts, stops) = stamps_of(rows), panel.bounds(rows.task)
+        if not len(panel.task):
+            return rows
         last, before = (panel.time[np.maximum(stops - k, 0)] for k in (1, 2))
         is_even = clock.are_whole(before, last) | (stops - firsts < 2)
         last[stops == firsts] = panel.time[-1]
@@ -241,6 +245,17 @@ class Forecaster:
         )
         return steps.take(~panel.is_past(steps) | np.isin(steps.task, rows.task))
 
+    def holding(self, panel: Panel) -> Self:
+        """Return the model that has learned these rows alone, with the fleet as it is."""
+        panel = panel.latest(self.window)
+        with one_blas_thread():
+            if panel.unmet is not None and len(panel.task):
+                n_rounds = _LATER_ROUNDS if self.n_rows else _FIRST_ROUNDS
+                panel = with_demand(panel, lambda _: self.fleet, n_rounds, self.settings.seed)
+            tasks = Tasks.of(panel, self.fleet) if len(panel.task) else self.tasks.emptied()
+        n_rows = int(panel.lengths(panel.ids).sum())
+        return replace(self, tasks=tasks, fitted_rows=n_rows, pending_rows=0)
+
     def retired(self, tasks: Ints) -> Self:
         """Return the model in which these ascending tasks have ended at their last rows."""
         panel = replace(self.tasks.panel, retired=np.union1d(self.tasks.panel.retired, tasks))
@@ -249,10 +264,11 @@ class Forecaster:
     def forget(self, tasks: Ints, n_threads: int) -> Self:
         """Return the model refitted without these tasks. Only totals of their losses remain."""
         panel, encoder = self.tasks.panel.without(tasks), self.encoder
-        if not len(panel.task):
+        if not len(panel.task) and not self.fixed:
             raise InputError("these are all of the model's tasks, so nothing would be left")
+        n_own = self.fixed.n_levels if self.fixed else [0] * len(encoder.sources)
         unused = {
-            j: np.setdiff1d(np.arange(encoder.sources[j].levels.size), panel.values[:, j])
+            j: np.setdiff1d(np.arange(n_own[j], encoder.sources[j].levels.size), panel.values[:, j])
             for j in encoder.level_features
         }
         return replace(self, encoder=encoder.without_levels(unused))._refitted(panel, n_threads)
@@ -283,6 +299,8 @@ class Forecaster:
         return self.fleet.weights(horizon, rows_seen)
 
     def certificate(self) -> Certificate:
+        if self.fixed:
+            return self.fixed.certificate(self.fleet.context.view.loss_name)
         hedge = self.fleet.hedge
         notes = [
             "it covers one forecast of each row that came after its task's earlier rows: the one "
@@ -324,8 +342,10 @@ class Forecaster:
 
     def time_summary(self, column: TimeColumn, names: list[str]) -> Table:
         panel, clock = self.tasks.panel, self.fleet.clock
-        ends = column.write(panel.time[[panel.time[:, 0].argmin(), panel.time[:, 0].argmax()]])
-        first, last = (end if isinstance(end, int | float) else str(end) for end in ends.tolist())
+        first = last = None
+        if len(panel.task):
+            ends = column.write(panel.time[[panel.time[:, 0].argmin(), panel.time[:, 0].argmax()]])
+            first, last = (x if isinstance(x, int | float) else str(x) for x in ends.tolist())
         return {
             "column": column.name,
             "kind": column.kind,
@@ -344,6 +364,7 @@ class Forecaster:
     def future_columns(self) -> Bools:
         """Say which columns of the values, and then whether the exposure, a forecast needs."""
         needed = self.tasks.panel.moving()
+        needed[self.fixed.moving if self.fixed else []] = True
         needed[[self.time_column, *self.encoder.outside, *self.unread]] = False
         return needed
 
@@ -398,19 +419,41 @@ class Forecaster:
             if not np.array_equal(steps.stamps[:n_old], old.steps.stamps):
                 changes += self.fitted_rows
             changes += (len(steps.stamps) - n_old) * old.n_tasks - n_new
-        if self._can_forecast and (new := merge.new_rows(old, rows)).size:
+        if self._can_forecast and not self.fixed and (new := merge.new_rows(old, rows)).size:
             outlooks = self.tasks.forecast(self.fleet, new)
             shared = self.fleet.scored(outlooks, new, new.weight / old.weight.mean())
         changes += _GROSS_ERROR_ROWS * _n_gross(old, merge.panel, corrections)
         model = replace(self, shared=shared, pending_rows=self.pending_rows + changes)
         model = model.counting(Arrivals(new=n_new, late=rows.size - n_new))
+        is_refuted = self.shared is not None and self._is_refuted(rows, merge.panel)
+        if self.fixed:
+            model = replace(model, fixed=self._tried(self.fixed, rows, merge.panel, is_refuted))
         growth = _LEAST_GROWTH * np.sqrt(self.fitted_rows / _SMALL_FLEET)
         growth = np.clip(growth, _LEAST_GROWTH if is_last else _MOST_GROWTH, _MOST_GROWTH)
-        if model.pending_rows >= growth * self.fitted_rows or self._is_refuted(rows, merge.panel):
+        if model.pending_rows >= growth * self.fitted_rows or is_refuted:
             return model._refitted(merge.panel, n_threads)
         n_known = old.lengths(merge.changed) * ~np.isin(merge.changed, merge.rewritten)
         tasks = self.tasks.advanced(model.fleet, merge.panel, merge.changed, n_known)
         return replace(model, tasks=tasks)
+
+    def _tried(self, fixed: Fixed, rows: Rows, panel: Panel, is_refuted: bool) -> Fixed:
+        """Refuse rows that a fixed fleet cannot follow, or in a shard note some of their tasks."""
+        (low, high), clock = self.fleet.limits, self.fleet.clock
+        is_beyond = is_refuted & ((rows.target < low) | (rows.target / rows.exposure > high))
+        if fixed.is_shard:
+            moved = np.abs(rows.values - panel.values[panel.bounds(rows.task)[0]]) > 0
+            is_odd = is_beyond | moved[:, self.fleet.unmoved].any(axis=1)
+            tasks = dict.fromkeys([*fixed.misfits, *np.unique(rows.task[is_odd]).tolist()])
+            return replace(fixed, misfits=[*tasks][:_MOST_MISFITS])
+        reason = f"the fixed shared part forecasts only from {low:g} to {high:g}"
+        refuse_rows(is_beyond, rows.target, "the target y", reason)
+        if not self.n_rows and not panel.steps and clock.is_regular:
+            own = Clock.fit(clock.kind, panel.task, panel.time)
+            if own.is_regular and own.seconds < _SHORTER_STEP * clock.seconds:
+                raise InputError(
+                    f"these rows are {own} apart, and the shared part's step is {clock}"
+                )
+        return fixed
 
     def _is_refuted(self, rows: Rows, panel: Panel) -> bool:
         """Say whether rows show the target or a feature to vary at last, or pass the limits."""
@@ -427,6 +470,8 @@ class Forecaster:
 
     def _refitted(self, panel: Panel, n_threads: int) -> Self:
         """Return the model that follows from these rows, whatever calls they came in."""
+        if self.fixed:
+            return self.holding(panel)
         settings, steps = self.settings, panel.steps
         clock = steps.clock if steps else Clock.fit(settings.kind, panel.task, panel.time)
         panel = panel.latest(_window(settings.season, clock))

@@ -168,6 +168,8 @@ class Panel:
 
     def last_times(self, tasks: Ints) -> Floats:
         """Return the stamp at which each task's series ends. An unknown task's means nothing."""
+        if not len(self.task):
+            return np.zeros((len(tasks), 2))
         return (self.steps.stamps if self.steps else self.time)[self._extent(tasks)[1] - 1]
 
     def latest_steps(self, n_steps: int) -> Rows:

@@ -58,6 +58,16 @@ class Tasks:
         ]
         return type(self)(panel, states)
 
+    def emptied(self) -> Self:
+        """Return the part with no task."""
+        panel, steps = Panel.empty(self.panel.values.shape[1]), self.panel.steps
+        states = [
+            {name: PersistentTable.of(table.base[:0].copy()) for name, table in head.items()}
+            for head in self.states
+        ]
+        panel = replace(panel, steps=steps and replace(steps, stamps=np.zeros((0, 2))))
+        return type(self)(panel, states)
+
     def states_of(self, tasks: Ints, head: int) -> dict[str, Floats]:
         return {name: table.get(tasks) for name, table in self.states[head].items()}
 

@@ -39,7 +39,15 @@ from headstart.predict.hierarchical.variants import COMPRESSED
 from headstart.predict.inspection.coefficients import population, task_coefficients
 from headstart.predict.inspection.shapley import shares_of
 from headstart.predict.inspection.variance import group_effects, variance_components
-from headstart.predict.model import Coefficients, Marginals, Piecewise, Predictive, Shares, Table
+from headstart.predict.model import (
+    Coefficients,
+    Fixed,
+    Marginals,
+    Piecewise,
+    Predictive,
+    Shares,
+    Table,
+)
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.preprocessing.scaler import Scaling, has_moved
@@ -123,6 +131,10 @@ class HierarchicalModel:
     def n_tasks(self) -> int:
         return self.shared.schedule.n_tasks
 
+    @property
+    def fixed(self) -> Fixed | None:
+        return self.shared.fixed
+
     def meet(self, columns: Sequence[Column]) -> Self:
         encoder = self.encoder.meet(columns)
         if encoder is self.encoder:
@@ -154,9 +166,9 @@ class HierarchicalModel:
             shared, tasks, served = _step(shared, tasks, ahead.take(slice(size)), n_threads)
             parts += [(slice(first, first + size), served)] if served and predicts else []
             first += size
-            if is_first_move or shared.schedule.has_grown(growth):
+            if not shared.fixed and (is_first_move or shared.schedule.has_grown(growth)):
                 shared, tasks = feed.refitted(shared, tasks, first, n_threads)
-        if shared.schedule.is_due_after_call(n_rows):
+        if not shared.fixed and shared.schedule.is_due_after_call(n_rows):
             shared, tasks = feed.refitted(shared, tasks, first, n_threads)
         after = type(self)(shared, tasks.capped() if shared.family.is_settled else tasks)
         if len(parts) == 1 and parts[0][0] == slice(0, n_rows):
@@ -174,7 +186,8 @@ class HierarchicalModel:
         return JointBlend(shared, rows, opinions, opinions.weights(shared), self.tasks)
 
     def forget(self, tasks: Ints, n_threads: int) -> Self:
-        return type(self)(*refitted(*reindex.without(self.shared, self.tasks, tasks), n_threads))
+        rest = reindex.without(self.shared, self.tasks, tasks)
+        return type(self)(*(rest if self.fixed else refitted(*rest, n_threads)))
 
     def with_columns(self, names: list[str], categorical: bool, n_threads: int) -> Self:
         encoder = self.encoder.with_columns(names, names if categorical else ())
@@ -182,7 +195,7 @@ class HierarchicalModel:
 
     def with_ceiling(self, n_rows: int | None) -> Self:
         ceiling = CEILING if n_rows is None else count(n_rows, "max_kept_rows", LEAST_CEILING)
-        if (sample := self.tasks.sample) is None or sample.ceiling == ceiling:
+        if (sample := self.tasks.sample) is None or sample.ceiling == ceiling or self.fixed:
             return self
         return replace(self, tasks=replace(self.tasks, sample=sample.with_ceiling(ceiling)))
 
@@ -226,6 +239,9 @@ class HierarchicalModel:
 
     def certificate(self) -> Certificate:
         shared, notes = self.shared, []
+        loss_name = AUTO_LOSS if shared.is_auto else shared.family.loss_name
+        if shared.fixed:
+            return shared.fixed.certificate(loss_name)
         n_ever = self.n_rows + shared.forgotten_rows
         if shared.batch_rows:
             notes.append(f"{shared.batch_rows:,} rows were learned as a batch, and are not covered")
@@ -241,7 +257,6 @@ class HierarchicalModel:
             )
         if (unit := shared.variants[0].weight_unit) != 1:
             notes.append(f"each row's loss is multiplied by its weight over {unit:g}")
-        loss_name = AUTO_LOSS if shared.is_auto else shared.family.loss_name
         return shared.weights.certificate(loss_name, tuple(notes))
 
     def coefficients(self, tasks: Ints, expert: str | None, output: int) -> Coefficients:
@@ -284,7 +299,7 @@ class HierarchicalModel:
 
 def _prepared(shared: Shared, tasks: TaskStates, rows: Rows) -> tuple[Shared, TaskStates]:
     """Take the unit of weight from a first call, and make room for all of a call's rows at once."""
-    if not shared.schedule.n_rows:
+    if not shared.schedule.n_rows and not shared.fixed:
         first = replace(shared.variants[0], weight_unit=float(rows.weight.mean()))
         shared = replace(shared, variants=[first])
     if rows.size > rows_at_a_time(shared):
@@ -302,6 +317,8 @@ def _next_stretch(shared: Shared, ahead: Rows, growth: int) -> tuple[int, bool]:
 
     Nothing can be scored until the refit that then gives the target a scale.
     """
+    if shared.fixed:
+        return ahead.size, False
     n_rows = shared.schedule.rows_until_due(ahead.task, growth)
     for variant in shared.variants:
         for output, response in zip(variant.outputs, variant.responses, strict=True):
@@ -322,7 +339,9 @@ def _step(
         shared, tasks = reindex.widened(shared, tasks, encoder)
     after = consult(shared, tasks, rows, n_threads, in_turn=True, n_known=n_known)
     weights, calibration, served, opinions = shared.weights, shared.calibration, None, after[0]
-    if shared.is_ready:
+    if shared.fixed and shared.is_ready:
+        served = Blend(shared, rows, opinions, opinions.weights(shared))
+    elif shared.is_ready:
         scorer = judge(shared, opinions.values, opinions.forecasts[shared.lead], rows)
         if (rows.weight != (unit := shared.variants[0].weight_unit)).any():
             scorer = scorer.weighted(rows.weight / unit)
@@ -331,7 +350,7 @@ def _step(
     if served and shared.family.has_intervals:
         uniform = (schedule.n_rows + np.arange(rows.size, dtype=np.float64)) * _GOLDEN % 1
         scores = served.normal_scores(uniform)
-        calibration = calibration.counted(scores, served.contexts)
+        calibration = calibration if shared.fixed else calibration.counted(scores, served.contexts)
         suspects = surprised_tasks(shared, rows, opinions, scores)
         if len(suspects) and (mended := set_aside(shared, tasks, rows, suspects, n_threads)):
             shared, tasks, rows = mended

@@ -174,7 +174,8 @@ def consult(
             made.append(forecast)
         forecasts[k] = variant.forecast(made, encoder, viewed.take(inverse), standing.ceiling)
         if remember:
-            summaries[k], family = [past for _, past in outputs], variant.family.counted(viewed)
+            summaries[k] = [past for _, past in outputs]
+            family = variant.family if shared.fixed else variant.family.counted(viewed)
             if family is not variant.family or encoder.pooled:
                 variants[k] = replace(variant, family=family, outputs=[x for x, _ in outputs])
             n_novel = n_novel if k else variant.outputs[0].linear.count_novel(design)

@@ -186,7 +186,7 @@ class Blend:
 
     def _unvaried(self, target: Floats, levels: Floats) -> Floats:
         """After n equal targets, the next differs with chance 1 / (n + 1)."""
-        tail = 0.5 / (self.shared.schedule.n_rows + 1)
+        tail = 0.5 / (max(self.shared.schedule.n_rows, self.shared.schedule.fitted_rows) + 1)
         sides = (levels > 1 - tail).astype(float) - (levels < tail)
         found: Floats = target + sides[:, None] * np.where(target, np.abs(target), 1.0)
         return np.where(self.opinions.standing.is_signed, found, np.maximum(found, 0))

@@ -1,6 +1,6 @@
 """Change which tasks, features and levels a model has.
 
-Priors keep what they knew of the features that stay. Except after `widened`, a refit must follow.
+Priors keep what they knew of the features that stay. A refit must follow `relaid`, if it adds any.
 """
 
 from collections.abc import Callable
@@ -74,6 +74,9 @@ def without(shared: Shared, tasks: TaskStates, gone: Ints) -> Both:
     shared = replace(shared, schedule=schedule, forgotten_rows=shared.forgotten_rows + n_rows)
     tasks = replace(tasks, tallies=tasks.tallies.cleared(gone), sample=sample)
     shared, tasks = _each_output(shared, tasks, lambda output, own: (output, own.without(gone)))
+    if shared.fixed:
+        unused, n_own = _unused_levels(shared.encoder, tasks), shared.fixed.n_levels
+        return without_levels(shared, tasks, {j: x[x >= n_own[j]] for j, x in unused.items()})
     # A scale's unit may be one of their values.
     variants = [
         replace(each, tried_rows=0) if each.compression else each for each in shared.variants
@@ -92,7 +95,11 @@ def without(shared: Shared, tasks: TaskStates, gone: Ints) -> Both:
     shared = replace(shared, variants=variants)
     if sample and not sample.size:
         shared, tasks = _without_sample(shared, tasks)
-    unused = _unused_levels(shared.encoder, tasks)
+    return without_levels(shared, tasks, _unused_levels(shared.encoder, tasks))
+
+
+def without_levels(shared: Shared, tasks: TaskStates, unused: dict[int, Ints]) -> Both:
+    """Drop the labels, features and effects of some columns' levels, which no task uses."""
 
     def forget_levels(output: Output, summaries: Summaries) -> tuple[Output, Summaries]:
         return replace(output, effects=output.effects and output.effects.without(unused)), summaries

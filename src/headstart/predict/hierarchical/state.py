@@ -19,6 +19,7 @@ from headstart.predict.hierarchical.random_effects import LevelUsers
 from headstart.predict.hierarchical.reservoir import RowSample
 from headstart.predict.hierarchical.schedule import Schedule
 from headstart.predict.hierarchical.variants import Variant
+from headstart.predict.model import Fixed
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.scaler import Scaling
 
@@ -46,7 +47,7 @@ class Shared:
     weighed_rows : int
         The rows at the last refit that left no variant untried.
     batch_rows, forgotten_rows, slips : int
-        Rows that were learned as one batch and never scored; of forgotten tasks, which the schedule
+        Rows that format 2 learned as a batch, unscored; of forgotten tasks, which the schedule
         no longer counts; and whose wild targets were set aside.
     """
 
@@ -66,6 +67,7 @@ class Shared:
     batch_rows: int = 0
     forgotten_rows: int = 0
     slips: int = 0
+    fixed: Fixed | None = None
 
     @classmethod
     def start(

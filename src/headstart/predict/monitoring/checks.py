@@ -10,7 +10,7 @@ from headstart._utils.arrays import Floats, Ints
 from headstart._utils.compiled import compiled
 from headstart._utils.words import rounded
 from headstart.errors import ShiftWarning
-from headstart.predict.model import Marginals, Model
+from headstart.predict.model import Marginals, Model, rows_behind
 from headstart.predict.monitoring import typos
 from headstart.predict.monitoring.errors import FAR, LEVEL, ClassErrors, NumberErrors
 from headstart.predict.monitoring.faults import Suspect
@@ -98,7 +98,7 @@ class Checker:
         assert self._counts is not None
         shifts, usual = self._counts.shifts(model), max(self._usual("surprise", 1.0), 1.0)
         faults = Suspect(model, rows, errors, shifts, self._labels, usual, self.n_threads).faults()
-        if model.n_rows >= _FEWEST_LEARNED and isinstance(errors, NumberErrors):
+        if rows_behind(model) >= _FEWEST_LEARNED and isinstance(errors, NumberErrors):
             wild = typos.beyond_intervals(rows.target, errors.limits)
             self._note_typos(rows.target[wild], tasks[wild], places[wild])
         owners, labels = as_labels(tasks)

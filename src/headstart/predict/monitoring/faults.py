@@ -14,7 +14,7 @@ from scipy.special import entr
 
 from headstart._utils.arrays import Bools, Floats
 from headstart._utils.words import rounded
-from headstart.predict.model import Model
+from headstart.predict.model import Model, rows_behind
 from headstart.predict.monitoring.errors import FAR, ClassErrors, Errors, NumberErrors
 from headstart.predict.monitoring.records import ColumnShift, Fault
 from headstart.predict.monitoring.shifts import FEWEST_ROWS, SHRUNK, usual_values
@@ -56,7 +56,7 @@ class Suspect:
 
     def faults(self) -> list[Fault]:
         """Return the likeliest cause, or one for each column. A lone row never has any."""
-        if self.rows.size < 2 or self.model.n_rows < FEWEST_ROWS:
+        if self.rows.size < 2 or rows_behind(self.model) < FEWEST_ROWS:
             return []
         if pair := self._swapped_labels() or self._swapped_by_range():
             return [self._swap(pair)]
@@ -95,7 +95,7 @@ class Suspect:
         n_rows = np.count_nonzero(sizes > 0)
         enough, most = max(min(FEWEST_ROWS, self.rows.size), 2), n_rows / 2
         # A value that is mostly 0 has rare large ones, so there the whole table must have grown.
-        is_whole = self._is_fleet and self.model.n_rows >= _ROWS_TO_KNOW_RARITY
+        is_whole = self._is_fleet and rows_behind(self.model) >= _ROWS_TO_KNOW_RARITY
         step = 0.0 if (np.nan_to_num(values) % 1).any() else 0.5  # A flag that comes on is not far.
         usual = np.mean(centre**2 + np.maximum(unit, step) ** 2)
         is_whole = is_whole and np.nanmean(values**2) > GROSS**2 * usual

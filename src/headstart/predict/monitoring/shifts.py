@@ -8,7 +8,7 @@ import numpy as np
 from headstart._utils.arrays import Floats, Ints
 from headstart._utils.words import counted, rounded
 from headstart.errors import ShiftWarning
-from headstart.predict.model import Model
+from headstart.predict.model import Model, rows_behind
 from headstart.predict.monitoring.records import ColumnShift
 from headstart.predict.preprocessing.rows import Rows
 from headstart.tables.names import quoted
@@ -126,7 +126,7 @@ def _absence(model: Model, column: int, share: float) -> tuple[str, str] | None:
         was_whole = source.is_text is False and not source.is_outside
         was_whole = was_whole and not encoder.gaps[encoder.numeric == column].any()
         return ("empty", "is empty, which it never was before") if was_whole else None
-    if source.levels.size * _ROWS_A_LEVEL > model.n_rows or (
+    if source.levels.size * _ROWS_A_LEVEL > rows_behind(model) or (
         column in encoder.pooled and share < 1
     ):
         return None

@@ -56,3 +56,14 @@ def forget_tasks(
     after = model.summary()
     n_tasks, n_rows = after["n_tasks"], after["n_rows"]
     return ForgetOutcome(before["n_tasks"] - n_tasks, before["n_rows"] - n_rows, n_tasks, n_rows)
+
+
+def share_model(path: str | os.PathLike[str], out: str | os.PathLike[str]) -> None:
+    """Write the shared part of the model at `path` as a new model."""
+    with (store := ModelStore(out)).transaction():
+        if store.exists():
+            raise InputError(f"{out} exists, and may hold tasks: delete it, or choose another name")
+        model = ModelStore(path).open()
+        if not hasattr(model, "shared"):
+            raise InputError(f"{path} holds a {type(model).__name__}, which has no part to share")
+        model.shared().save(out)

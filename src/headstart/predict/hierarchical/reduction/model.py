@@ -25,7 +25,7 @@ from headstart.predict.hierarchical.state import Shared, TaskStates
 from headstart.predict.hierarchical.training import refitted
 from headstart.predict.inspection.coefficients import population, task_coefficients
 from headstart.predict.inspection.shapley import shares_of
-from headstart.predict.model import Coefficients, Marginals, Predictive, Shares, Table
+from headstart.predict.model import Coefficients, Fixed, Marginals, Predictive, Shares, Table
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.rows import Rows
 from headstart.predict.preprocessing.scaler import Scaling
@@ -71,6 +71,10 @@ class ReducedModel:
     def n_tasks(self) -> int:
         return self.inner.n_tasks
 
+    @property
+    def fixed(self) -> Fixed | None:
+        return self.inner.fixed
+
     def meet(self, columns: Sequence[Column]) -> Self:
         return type(self)(self.wide, self.inner.meet(self.wide.split(columns, 0)))
 
@@ -84,6 +88,11 @@ class ReducedModel:
     def learn(
         self, rows: Rows, n_threads: int, *, predicts: bool = False
     ) -> tuple[Self, Marginals | None]:
+        if self.fixed:
+            inner, expected = self.inner.learn(
+                rows._replace(wide=None), n_threads, predicts=predicts
+            )
+            return type(self)(self.wide, inner), expected
         feed = _WideFeed(rows, self.wide)
         inner, expected = self.inner.learn_from(feed, n_threads, predicts)
         return type(self)(feed.kept(inner.n_rows, rows.size), inner), expected
@@ -92,6 +101,8 @@ class ReducedModel:
         return self.inner.predict(rows._replace(wide=None), n_threads)
 
     def forget(self, tasks: Ints, n_threads: int) -> Self:
+        if self.fixed:
+            return type(self)(self.wide, self.inner.forget(tasks, n_threads))
         wide = replace(self.wide, sample=self.wide.sample.without(tasks))
         rest = reindex.without(self.inner.shared, self.inner.tasks, tasks)
         wide, shared, states = _redirected(wide, *rest, n_threads)
