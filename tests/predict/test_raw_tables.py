@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # of odd rows, t
 
 
 def fitted(x, y, **settings):
-    return LifelongRegressor(task="task", random_state=0, **settings).fit(x, y)
+    return LifelongRegressor(task="task", random_state=0, repeats="learn", **settings).fit(x, y)
 
 
 def take(x, rows):
@@ -128,9 +128,17 @@ def test_one_wild_target_of_a_new_task_is_set_aside_however_its_rows_come(row, s
     assert model.rows_seen(x)[-1] == 6
 
 
+def test_a_sudden_fall_within_the_usual_range_is_no_slip():
+    x, y, mean = shops()
+    model = fitted(x, y).partial_fit(take(x, slice(1)), mean[:1] - 15)
+    assert model.predict(x)[0] < mean[0] - 0.5
+
+
 def test_a_task_that_really_moves_or_lies_far_away_is_learned():
     x, y, _ = shops()
-    model = fitted(x, y).partial_fit({"task": [99] * 4, "x": [2.0] * 4}, [900, 901, 899, 900])
+    model = fitted(x, y, strict=False).partial_fit(
+        {"task": [99] * 4, "x": [2.0] * 4}, [900, 901, 899, 900]
+    )
     assert model.predict({"task": 99, "x": 2.0})[0] == pytest.approx(900, rel=0.05)
     for _ in range(20):
         model.partial_fit({"task": 0, "x": 3.0}, [500.0])

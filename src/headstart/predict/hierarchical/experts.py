@@ -58,6 +58,8 @@ class Expert:
         Whether it may be left out between two refits, once it has lost.
     has_task_effects, has_task_slopes : bool
         Whether tasks can differ under it at all, and whether each has slopes that draw on others'.
+    correlates_all : bool
+        Whether it learns how all of a task's coefficients vary together, which takes many tasks.
     """
 
     name: str
@@ -69,6 +71,7 @@ class Expert:
     may_rest: bool = True
     has_task_effects: bool = True
     has_task_slopes: bool = True
+    correlates_all: bool = False
 
     @property
     def newcomer_variance(self) -> float:
@@ -286,6 +289,7 @@ LINEAR = (
         description="a level and slopes for each task, correlated",
         fit=_fit_full,
         builds_on=("diagonal",),
+        correlates_all=True,
     ),
     Expert(
         name="isotropic",
@@ -299,6 +303,7 @@ LINEAR = (
         description="tasks differ along a few shared directions, plus a small residual",
         fit=_fit_low_rank,
         builds_on=("full", "isotropic"),
+        correlates_all=True,
     ),
     Expert(
         name="pooled",
@@ -387,7 +392,14 @@ SLOPES = Expert(
 FLEXIBLE = (
     SLOPES,
     *(
-        Expert(name=name, description=text, fit=fit, builds_on=(SLOPES.name,), is_flexible=True)
+        Expert(
+            name=name,
+            description=text,
+            fit=fit,
+            builds_on=(SLOPES.name,),
+            is_flexible=True,
+            correlates_all=fit is _fit_trees_full,
+        )
         for name, fit, text in [
             ("trees", _fit_trees, "trees, with each task's level and how steeply it follows them"),
             ("curve", _fit_curve, "trees, with a level and a curve whose covariance is learned"),

@@ -81,7 +81,7 @@ class Opinions(NamedTuple):
         """Put the variants' forecasts, and any outside columns, on one scale."""
         lead, is_signed = forecasts[shared.lead], standing.is_signed
         values = [
-            values_of(shared, shared.variants[k], each, rows, is_signed)
+            values_of(shared, shared.variants[k], each, lead, rows, is_signed)
             for k, each in forecasts.items()
         ]
         if shared.encoder.outside:
@@ -199,15 +199,29 @@ def judge(shared: Shared, values: Floats, lead: Forecast, rows: Rows) -> Scorer:
 
 
 def values_of(
-    shared: Shared, variant: Variant, forecast: Forecast, rows: Rows, is_signed: Bools
+    shared: Shared,
+    variant: Variant,
+    forecast: Forecast,
+    lead: Forecast,
+    rows: Rows,
+    is_signed: Bools,
 ) -> Floats:
-    """Return a variant's values on the scale where the weights mix them."""
+    """Return a variant's values on the scale where the weights mix them.
+
+    A log link has no opinion of a task that may be negative. While it does not lead, nor has it one
+    that would be a wild target: a small weight on that would still be a large error.
+    """
     if not shared.is_auto:
         return forecast.mean
     means = variant.family.mean(forecast.mean, rows)
     if variant.factors is not None:
         means = means * np.where(is_signed, 1.0, variant.factors[:, None])
     if isinstance(variant.family, LogLink):
+        if shared.family.is_symmetric:
+            belief, asked = _first_belief(lead), rows._replace(target=means)
+            is_signed = is_signed | (
+                np.abs(shared.family.normal_scores(belief, asked, means)) > WILD
+            )
         return np.where(is_signed, np.nan, means)
     return np.where(is_signed, means, np.maximum(means, 0)) if shared.is_floored else means
 
@@ -217,8 +231,7 @@ def outside_values(shared: Shared, lead: Forecast, rows: Rows, is_signed: Bools)
     family, given = shared.family, rows.values[:, shared.encoder.outside].T
     values = family.value_of(given, rows)
     if family.has_intervals:
-        variance, noise = (x[0] * lead.surprise[0] for x in (lead.variance, lead.noise))
-        belief = Belief(lead.mean[0], variance + lead.doubt, noise)
+        belief = _first_belief(lead)
         for own, value in zip(given, values, strict=True):
             asked = rows._replace(target=np.where(np.isnan(value), 0.0, own))
             scores = family.normal_scores(belief, asked, np.full(rows.size, 0.5))
@@ -226,6 +239,11 @@ def outside_values(shared: Shared, lead: Forecast, rows: Rows, is_signed: Bools)
     if not shared.is_auto:
         return values
     return np.where(np.isnan(values), np.nan, np.where(is_signed, given, np.maximum(given, 0)))
+
+
+def _first_belief(forecast: Forecast) -> Belief:
+    variance, noise = (x[0] * forecast.surprise[0] for x in (forecast.variance, forecast.noise))
+    return Belief(forecast.mean[0], variance + forecast.doubt, noise)
 
 
 @compiled

@@ -1,8 +1,9 @@
 """Set aside a lone wild target, such as a slip of the decimal point, before it spoils its task.
 
-A target is a slip if it is wild under every awake variant, given all of its task's other rows. So a
-task that is unlike the rest, or a tail that some link explains, is learned as it is. Slips are
-rare: where they would be many, the data has changed, and none is set aside.
+A target is a slip if it is grossly off, and wild under every awake variant given all of its task's
+other rows. So a task that is unlike the rest, a tail that some link explains, or a sudden fall in a
+smooth curve is learned as it is. Slips are rare: where they would be many, the data has changed,
+and none is set aside.
 """
 
 from dataclasses import replace
@@ -21,6 +22,7 @@ from headstart.predict.preprocessing.rows import Rows
 
 _LEAST_ROWS = 24  # that the variants were weighed on, to know what is wild
 _ROWS_A_SLIP, _TASKS_ROWS_A_SLIP = 200, 50  # after the first, in all tasks and in one
+_GROSS_ERROR, _GROSS_RATIO = 2.5, 3.0  # in s.d. of all targets, or times what was expected
 _FIRST_ROWS = 3  # of a task: while it has so few, it may look odd for one of them
 _APART = 3.0  # in s.d. of its task's other targets and a usual task's together, to be looked at
 _MOST_EXAMINED = 32  # tasks at a refit
@@ -130,9 +132,13 @@ def _find_slips(
     blend = _blend(shared, tasks, rows.take(order), n_threads, in_turn=True)
     is_last = np.isin(np.arange(rows.size), lasts)
     targets, is_wild = rows.target[order[lasts]], blend.opinions.standing.rows_seen[lasts] > 0
+    expected, spread = blend.mean[lasts], shared.variants[0].outputs[0].linear.units.scale
+    smaller, larger = np.sort(np.abs([targets, expected]), axis=0)
+    is_far = np.abs(targets - expected) > _GROSS_ERROR * spread * rows.exposure[order[lasts]]
+    is_wild &= is_far | (larger > _GROSS_RATIO * smaller)
     for variant in shared.spans:
         is_wild &= _is_wild(blend, variant, is_last, targets)
-    return order[lasts[is_wild]], blend.mean[lasts[is_wild]]
+    return order[lasts[is_wild]], expected[is_wild]
 
 
 def _is_wild(blend: Blend, variant: int, own: Bools, targets: Floats) -> Bools:

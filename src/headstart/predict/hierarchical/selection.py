@@ -5,6 +5,7 @@ loss that all share, and the outside columns against what that gives. An expert 
 rests, and costs nothing until it is tried again.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -40,10 +41,12 @@ from headstart.predict.hierarchical.variants import WHOLE_SHARE, Variant
 from headstart.predict.preprocessing.rows import Rows
 
 RESTING_ROWS = 2**14  # with fewer, every expert is quick and no verdict on one is sure
+_MANY_FEATURES = 32
 _AFFORDABLE = 0.002  # of the held-out loss, in any context: 0.1% of a root mean squared error
 # A variant may do well on most rows and be wildly wrong on a few, so it needs more evidence than
 # one more expert does, and a small weight on it is all risk.
 _PRIOR_A_STEP, _FIRMNESS, _LEAST_SHARE = 0.25, 4.0, 0.03
+_ROWS_TO_NEED, _AFFORDABLE_VARIANT = 4096, 0.01  # the same for a variant, which costs a whole pool
 _LEAST_ROWS_A_CONTEXT = 12  # with fewer, a context takes its neighbour's weights
 _CALIBRATION_ROWS = 1000  # what replayed rows count for at most, beside rows really served
 _WORTH = 0.5  # of a replayed row, since the weights were fitted to it
@@ -51,6 +54,8 @@ _ROWS_A_NEW_TASK = 2  # the same for each task, as a new one: its rows share one
 _ROWS_AT_NO_FACTOR = 100  # a prior pseudo-count, so that a few rows cannot move the totals
 _MOST_NATS = 8.0  # that one row can count against a variant
 _MARGIN, _MARGIN_A_ROW = 2.0, 0.01  # nats by which a less plain variant has to win, to lead
+
+Trials = list[tuple[Scorer, Floats]]
 
 
 class _Stacked(NamedTuple):
@@ -62,12 +67,23 @@ class _Stacked(NamedTuple):
     variant: Variant
     forecast: Forecast
     weights: Floats
-    trials: list[tuple[Scorer, Floats]]
+    trials: Trials
 
 
-def may_rest(experts: list[str], n_rows: int) -> bool:
-    """Say whether some of a variant's experts may rest in a model that has `n_rows` rows."""
-    return n_rows >= RESTING_ROWS and len(experts) > 2 and bool(linear_experts(experts))
+def may_rest(experts: list[str]) -> bool:
+    return len(experts) > 2 and bool(linear_experts(experts))
+
+
+def is_dear(n_rows: int, n_features: int) -> bool:
+    """Say whether a refit of every expert is slow, as many features make it with fewer rows."""
+    return n_rows * max(n_features / _MANY_FEATURES, 1) ** 3 >= RESTING_ROWS
+
+
+def worth_trying(experts: list[str], n_tasks: int, n_features: int) -> list[str]:
+    """Leave out covariances that are both slow to fit and far beyond what so few tasks can show."""
+    is_hopeless = n_features > max(2 * _MANY_FEATURES, 4 * n_tasks)
+    some = [name for name in experts if not (is_hopeless and EXPERTS[name].correlates_all)]
+    return some if len(some) > 1 and some[0] == experts[0] else experts
 
 
 def leaders(shared: Shared, variant: int) -> list[str]:
@@ -101,28 +117,36 @@ def selected(
     after = replace(shared, variants=variants, lead=lead)
     if lead != shared.lead:
         after = replace(after, calibration=first_calibration())
+    forecast = stacked[lead].forecast
     blends = np.array(
         [
             mix(
-                each.weights[contexts],
-                values_of(after, each.variant, each.forecast, rows, is_signed),
+                x.weights[contexts],
+                values_of(after, x.variant, x.forecast, forecast, rows, is_signed),
             )
-            for each in stacked.values()
+            for x in stacked.values()
         ]
     )
-    forecast = stacked[lead].forecast
+    blends = np.where(np.isnan(blends), blends[awake.index(lead)], blends)
     prior = np.array([_PRIOR_A_STEP ** _steps(shared, x.variant) for x in stacked.values()])
-    shares = _stack_blends(after, blends, forecast, rows, contexts, prior, _FIRMNESS)
+    shares, trials = _stack_blends(after, blends, forecast, rows, contexts, prior, _FIRMNESS)
+    stays = (shares >= _LEAST_SHARE).any(axis=0) | np.isin(awake, [0, lead])
+    if trials and shared.schedule.n_rows >= _ROWS_TO_NEED:
+        names, kept = list(map(str, awake)), ["0", str(lead)]
+        stays &= np.isin(names, _needed(names, trials, kept, _AFFORDABLE_VARIANT))
+    if not stays.all():
+        shares = _stack_blends(
+            after, blends[stays], forecast, rows, contexts, prior[stays], _FIRMNESS
+        )[0]
     shares *= shares >= _LEAST_SHARE
-    stays = shares.any(axis=0) | np.isin(awake, [0, lead])
-    shares = shares[:, stays] / shares[:, stays].sum(axis=1, keepdims=True)
+    shares /= shares.sum(axis=1, keepdims=True)
     stacked = {k: each for (k, each), own in zip(stacked.items(), stays, strict=True) if own}
     weights = np.hstack([shares[:, [j]] * x.weights for j, x in enumerate(stacked.values())])
     if shared.encoder.outside:
         own = mix(shares[contexts], blends[stays])
         outside = outside_values(after, forecast, rows, is_signed)
         values = np.concatenate([np.where(np.isnan(outside), own, outside), own[None]])
-        shares = _stack_blends(after, values, forecast, rows, contexts, np.ones(len(values)))
+        shares = _stack_blends(after, values, forecast, rows, contexts, np.ones(len(values)))[0]
         weights = np.hstack([shares[:, :-1], shares[:, -1:] * weights])
 
     variants = [each if k in stacked else each.at_rest() for k, each in enumerate(variants)]
@@ -138,9 +162,10 @@ def _stack_experts(
 ) -> _Stacked:
     """Weigh a variant's experts, and rest those that add nothing."""
     stacked = _stack(shared, variant, outputs, replayed, ceiling)
-    if not stacked.trials or not may_rest(variant.awake, shared.schedule.n_rows):
+    if not stacked.trials or shared.schedule.n_rows < RESTING_ROWS or not may_rest(variant.awake):
         return stacked
-    needed = _needed(variant.awake, stacked.trials)
+    kept, dearest = _never_resting(variant.awake), flexible_experts(variant.awake)
+    needed = _needed(variant.awake, stacked.trials, kept, _AFFORDABLE, dearest)
     if needed == variant.awake:
         return stacked
     own = np.flatnonzero(np.isin(variant.awake, needed))
@@ -192,17 +217,17 @@ def _stack_blends(
     contexts: Ints,
     prior: Floats,
     firmness: float = 1.0,
-) -> Floats:
+) -> tuple[Floats, Trials]:
     """Return (n_contexts, n_blends) weights under the loss that all variants share."""
     prior, found = prior / prior.sum(), {}
     for context, own in _enough_rows(contexts).items() if len(values) > 1 else ():
         some = rows.take(own)
         scorer = judge(shared, values[:, own], lead.take(own), some)
-        found[context] = stack(
-            scorer.weighted(some.weight / some.weight.mean()), prior, some.task, firmness
-        )
+        scorer = scorer.weighted(some.weight / some.weight.mean())
+        found[context] = scorer, stack(scorer, prior, some.task, firmness)
     wanted = [NEW + 1 if context == UNLIKE else context for context in range(N_CONTEXTS)]
-    return np.array([found[_nearest(each, list(found))] if found else prior for each in wanted])
+    weights = [found[_nearest(each, list(found))][1] if found else prior for each in wanted]
+    return np.array(weights), list(found.values())
 
 
 def _choose_lead(shared: Shared, stacked: dict[int, _Stacked], rows: Rows, contexts: Ints) -> int:
@@ -267,24 +292,28 @@ def _nearest(context: int, found: list[int]) -> int:
     return min(found, key=lambda other: (abs(other - context), -other))
 
 
-def _needed(experts: list[str], trials: list[tuple[Scorer, Floats]]) -> list[str]:
-    """Return experts that do as well as all. Trees cost most, so they go first if they all can."""
-    names = np.resize(experts, len(trials[0][1]))
-    budgets = [(1 + _AFFORDABLE) * _loss(scorer, weights) for scorer, weights in trials]
+def _needed(
+    parts: list[str], trials: Trials, kept: list[str], slack: float, first: Sequence[str] = ()
+) -> list[str]:
+    """Return experts or variants whose loss is within `slack` of all's, in every context.
+
+    Those in `first` go together if they can, and then the others by weight, unless they are `kept`.
+    """
+    names = np.resize(parts, len(trials[0][1]))
+    budgets = [(1 + slack) * _loss(scorer, weights) for scorer, weights in trials]
     alone = [scorer.loss(scorer.values).sum(axis=1) for scorer, _ in trials]
 
     def suffices(some: list[str]) -> bool:
-        kept = np.isin(names, some)
+        stay = np.isin(names, some)
         return all(
-            own[kept].min() <= budget or _loss(scorer, weights * kept) <= budget
+            own[stay].min() <= budget or _loss(scorer, weights * stay) <= budget
             for (scorer, weights), own, budget in zip(trials, alone, budgets, strict=True)
         )
 
     most = np.max([weights for _, weights in trials], axis=0)
-    by_weight = sorted(experts, key=lambda name: most[names == name].max())
-    awake, never_resting = experts, _never_resting(experts)
-    for some in [flexible_experts(awake), *([name] for name in by_weight)]:
-        fewer = [name for name in awake if name not in some or name in never_resting]
+    by_weight, awake = sorted(parts, key=lambda name: most[names == name].max()), parts
+    for some in [first, *([name] for name in by_weight)]:
+        fewer = [name for name in awake if name not in some or name in kept]
         if fewer != awake and suffices(fewer):
             awake = fewer
     return awake

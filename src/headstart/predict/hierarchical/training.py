@@ -15,7 +15,13 @@ from headstart.predict.hierarchical.outliers import outlying_tasks, set_aside
 from headstart.predict.hierarchical.output import Response, Summaries
 from headstart.predict.hierarchical.refit import Refit, RefitTasks, Refitted, choose_tasks
 from headstart.predict.hierarchical.reservoir import LEAST_ROWS_A_TASK, in_turns
-from headstart.predict.hierarchical.selection import leaders, may_rest, selected
+from headstart.predict.hierarchical.selection import (
+    is_dear,
+    leaders,
+    may_rest,
+    selected,
+    worth_trying,
+)
 from headstart.predict.hierarchical.state import (
     LARGEST,
     NEGATIVES,
@@ -49,9 +55,12 @@ def refitted(
         shared, tasks = _refitted(shared, tasks, kept, n_threads, afresh, n_unread)
         if kept and not n_unread and len(suspects := outlying_tasks(shared, kept)):
             mended = set_aside(shared, tasks, kept.take(slice(0)), suspects, n_threads)
-            if mended is not None and (sample := mended[1].sample):
-                shared = _with_all_due(replace(mended[0], calibration=first_calibration()))
-                shared, tasks = _refitted(shared, mended[1], sample.shuffled(), n_threads, False, 0)
+            shared, tasks = mended[:2] if mended else (shared, tasks)
+            if mended and tasks.sample and kept.size <= _TRIAL_ROWS:  # it may have swayed the fit
+                shared = _with_all_due(replace(shared, calibration=first_calibration()))
+                shared, tasks = _refitted(
+                    shared, tasks, tasks.sample.shuffled(), n_threads, False, 0
+                )
     return shared, tasks if was_unsettled or _needs_rows(shared) else replace(tasks, sample=None)
 
 
@@ -69,7 +78,8 @@ def _refitted(
     absent = present[:0] if tasks.sample is None else present[~tasks.sample.holds(present)]
     width, drawn_from = shared.encoder.n_features + 1, _mostly_sampled(present, absent, rng)
     chosen = choose_tasks(np.minimum(tallies[:, ROWS], width), width, drawn_from, rng)
-    is_light = n_unread > 0 and may_rest(shared.experts, n_rows + n_unread)
+    is_light = n_unread > 0 and may_rest(shared.experts) and is_dear(n_rows + n_unread, width)
+    every = worth_trying(shared.experts, len(present), width)
     n_fitted = np.count_nonzero(chosen.is_fitted)
     refit = Refit(
         encoder=shared.encoder,
@@ -110,7 +120,7 @@ def _refitted(
     for k, variant in enumerate(variants):
         if variant.awake:
             is_new = afresh or k in new
-            experts = leaders(before, k) if is_light and k in before.spans else shared.experts
+            experts = leaders(before, k) if is_light and k in before.spans else every
             own = replace(refit, experts=experts, is_new=is_new)
             variants[k], fit = _fit(own, variant, None if is_new else tasks.summaries[k])
             if not k or (variants[0].family.loss_scale and variants[k].family.loss_scale):
@@ -204,9 +214,10 @@ def _enter(shared: Shared, refit: Refit, variants: list[Variant], due: list[Vari
 
 
 def _promising(shared: Shared, refit: Refit, kept: Rows, variants: list[Variant]) -> set[str]:
-    """Return the variants that earn a weight with one linear expert, on a few thousand rows."""
+    """Return the variants that earn a weight with an expert of each kind, on a few thousand rows."""
     rows = kept.take(in_turns(kept.task, LEAST_ROWS_A_TASK, _TRIAL_ROWS, refit.rng))
-    experts, ids = (linear_experts(shared.experts) or shared.experts)[:1], np.unique(rows.task)
+    experts = [*linear_experts(shared.experts)[:1], *flexible_experts(shared.experts)[:1]]
+    ids = np.unique(rows.task)
     tasks = RefitTasks(ids, np.ones(len(ids), bool))
     small = replace(refit, experts=experts, tasks=tasks, kept=rows, is_whole=True, is_new=True)
     fitted, fits = zip(*(_fit(small, variant, None) for variant in variants), strict=True)
