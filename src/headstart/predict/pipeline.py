@@ -261,6 +261,8 @@ class Pipeline:
         places = {name: j for j, name in enumerate(self.schema.names)}
 
         def place(feature: str) -> tuple[bool, int]:
+            if feature not in places:
+                feature = re.sub(r"^asinh\((.*) / \S+\)$", r"\1", feature)
             if feature in places or feature == features[0] == "intercept":
                 return False, places.get(feature, -1)
             ends = (match.start() for match in re.finditer("=| is missing$", feature))

@@ -214,7 +214,7 @@ def _enter(shared: Shared, refit: Refit, variants: list[Variant], due: list[Vari
 
 
 def _promising(shared: Shared, refit: Refit, kept: Rows, variants: list[Variant]) -> set[str]:
-    """Return the variants that earn a weight with an expert of each kind, on a few thousand rows."""
+    """Return the variants that earn a weight with two experts, on a few thousand rows."""
     rows = kept.take(in_turns(kept.task, LEAST_ROWS_A_TASK, _TRIAL_ROWS, refit.rng))
     experts = [*linear_experts(shared.experts)[:1], *flexible_experts(shared.experts)[:1]]
     ids = np.unique(rows.task)
