@@ -74,7 +74,6 @@ nav:
       - methods-predict.md
       - methods-tuning.md
       - methods-control.md
-      - architecture.md
   - Benchmarks:
       - benchmarks.md
       - benchmarks-forecast.md
