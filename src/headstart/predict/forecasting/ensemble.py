@@ -27,7 +27,7 @@ from headstart.predict.forecasting.series import Points, Queries, Series
 
 _CLEARLY_SHARED = 0.01  # a correlation of tasks' errors that independent tasks seldom show
 _CLEARLY_BOUNDED = 0.95  # of the best unbounded filter's error
-_TREES_HIDE = 0.05  # of the s.d.: the trees saw the other tasks' errors at a case's own time
+_TREES_HIDE = 0.1  # of the s.d.: the trees saw the other tasks' errors at a case's own time
 _WILD = 3.0  # in s.d.
 _RISE_IN_DOUBT = 0.6  # a forecast lies about halfway between the two readings of a rise
 
