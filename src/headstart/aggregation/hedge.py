@@ -25,7 +25,6 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import softmax
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.compiled import compiled
@@ -128,8 +127,13 @@ class Hedge:
         """
         if abstains is None:
             return self._table.take(contexts, axis=0)
-        logs = np.array([context.log_weights() for context in self.contexts])[contexts]
-        return np.asarray(softmax(np.where(abstains.T, -np.inf, logs), axis=1))
+        logs = np.where(abstains.T, -np.inf, self._log_table[contexts])
+        weights = np.exp(logs - logs.max(axis=1, keepdims=True))
+        return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+    @cached_property
+    def _log_table(self) -> Floats:
+        return np.array([context.log_weights() for context in self.contexts])
 
     @cached_property
     def _table(self) -> Floats:

@@ -9,6 +9,7 @@ import scipy
 from scipy.special import betainc, ndtr, ndtri
 
 from headstart._utils.arrays import Bools, Floats
+from headstart._utils.buffers import ranges
 from headstart.predict.families.base import Belief, Fitted
 from headstart.predict.families.links import (
     LARGEST_LOG,
@@ -19,6 +20,7 @@ from headstart.predict.families.links import (
 from headstart.predict.preprocessing.rows import Rows
 
 _LEAST_DISPERSION, _MOST_DISPERSION = 1e-8, 100.0  # Poisson, as near as matters; nearly all zeros
+_MANY = 50  # scores of one row
 _LARGEST_EXACT = 1e12  # past this mean, whole numbers are too close to tell apart
 _FOLDED_VARIANCE, _FOLDED_SHARE = 0.25, 0.05  # of the doubt: enough to smooth between the nodes
 _NODES = np.linspace(-3.75, 3.75, 16)
@@ -44,6 +46,19 @@ class Count(LogLink):
         return np.asarray(np.logaddexp(math.log1p(self.dispersion), -belief.value))
 
     def quantiles(self, belief: Belief, rows: Rows, scores: Floats) -> Floats:
+        """Where a row has more scores than counts that they span, tabulate those counts' scores."""
+        if belief.value.ndim > 1 or scores.shape[1:] != belief.value.shape or len(scores) < _MANY:
+            return self._searched(belief, scores)
+        low, high = self._searched(belief, np.array([scores.min(axis=0), scores.max(axis=0)]))
+        if (high - low).sum() > scores.size:
+            return self._searched(belief, scores)
+        sizes, variance = (high - low).astype(np.int64), np.minimum(belief.variance, MOST_VARIANCE)
+        counts = ranges(low.astype(np.int64), sizes).astype(float)
+        edges = ndtri(self._cumulative(counts, belief.value.repeat(sizes), variance.repeat(sizes)))
+        each = zip(np.split(edges, sizes.cumsum()[:-1]), scores.T, strict=True)
+        return np.asarray(low + np.array([own.searchsorted(z) for own, z in each]).T)
+
+    def _searched(self, belief: Belief, scores: Floats) -> Floats:
         """Search by bisection, under Cantelli's bound. SciPy's own search can run for hours."""
         levels = np.clip(ndtr(scores), _FARTHEST_CHANCE, 1 - _FARTHEST_CHANCE)
         levels, value, variance = np.broadcast_arrays(levels, belief.value, belief.variance)

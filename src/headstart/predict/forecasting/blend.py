@@ -8,13 +8,16 @@ it has stopped. In each, the weights w minimise the sum over the replayed cases 
 where a case's unit is the s.d. of its own forecast, so that every series has the same say.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
+from headstart._utils.compiled import compiled
 from headstart.aggregation.stacking import stack
 from headstart.predict.forecasting.experts.base import Opinion
 from headstart.predict.forecasting.experts.naive import LastValue
@@ -40,13 +43,15 @@ _NEARLY = 0.95
 _DOUBT = 0.05  # cases share their shocks, so that pull grows by this share of them
 
 
-def cells_of(
-    horizons: Floats, rows_seen: Ints, reach: float, stopped: Bools | bool = False
-) -> Ints:
+@compiled
+def cells_of(horizons: Floats, rows_seen: Ints, reach: float, has_stopped: Bools) -> Ints:
     """Return each forecast's cell. One beyond `reach`, where no replay went, counts as at it."""
-    ages = np.where(stopped, _STOPPED, np.where(rows_seen <= YOUNG_ROWS, _YOUNG, _OLD))
-    cells = _EDGES.searchsorted(np.minimum(horizons, reach)) + _N_BANDS * ages
-    return np.where(rows_seen == 0, N_CELLS - 1, cells)
+    cells = np.full(len(horizons), N_CELLS - 1)
+    for i in range(len(cells)):
+        if rows_seen[i]:
+            age = _STOPPED if has_stopped[i] else _YOUNG if rows_seen[i] <= YOUNG_ROWS else _OLD
+            cells[i] = np.searchsorted(_EDGES, min(horizons[i], reach)) + _N_BANDS * age
+    return cells
 
 
 class Pooled(NamedTuple):
@@ -70,13 +75,27 @@ class Pooled(NamedTuple):
     def of(cls, opinions: Mapping[str, Opinion], view: RateView, farthest: float) -> Self:
         means = np.array([each.mean for each in opinions.values()])
         sure = np.array([each[:3] for each in opinions.values() if len(each.variance)])
-        base, unit = (
-            sure[:, 0].sum(axis=0) / len(sure),
-            np.sqrt((sure[:, 1] + sure[:, 2]).min(axis=0)),
-        )
-        is_heard = np.abs(means - base) <= farthest * unit + np.abs(sure[:, 0] - base).max(axis=0)
-        means = np.minimum(np.maximum(np.where(is_heard, means, base), view.low), view.high)
-        return cls(means, is_heard, base, unit)
+        return cls(*_pool(means, sure, farthest, view.low, view.high))
+
+
+@compiled
+def _pool(
+    means: Floats, sure: Floats, farthest: float, low: float, high: float
+) -> tuple[Floats, Bools, Floats, Floats]:
+    """`sure` is (n_experts, 3, n_rows): the mean, variance and noise of those that give them."""
+    held, is_heard = np.empty(means.shape), np.empty(means.shape, np.bool_)
+    base, unit = np.zeros(means.shape[1]), np.full(means.shape[1], np.inf)
+    for i in range(len(base)):
+        apart = 0.0
+        for k in range(len(sure)):
+            base[i] += sure[k, 0, i] / len(sure)
+            unit[i] = min(unit[i], math.sqrt(sure[k, 1, i] + sure[k, 2, i]))
+        for k in range(len(sure)):
+            apart = max(apart, abs(sure[k, 0, i] - base[i]))
+        for k in range(len(means)):
+            is_heard[k, i] = abs(means[k, i] - base[i]) <= farthest * unit[i] + apart
+            held[k, i] = min(max(means[k, i] if is_heard[k, i] else base[i], low), high)
+    return held, is_heard, base, unit
 
 
 @dataclass(frozen=True)
@@ -155,4 +174,8 @@ class Blend:
 
     def weights(self, queries: Queries) -> Floats:
         """Return (n_experts, n_queries)."""
-        return np.array(list(self.shares.values()))[:, self.cells(queries)]
+        return self._table[:, self.cells(queries)]
+
+    @cached_property
+    def _table(self) -> Floats:
+        return np.array(list(self.shares.values()))

@@ -1,5 +1,6 @@
 """The regression columns of a row: a trend, a shared curve, the seasons and the features."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -7,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
+from headstart._utils.compiled import compiled
 from headstart.predict.forecasting.seasonality import Seasons
 from headstart.predict.forecasting.series import Points, Series
 from headstart.predict.preprocessing.encoder import Encoder, level_codes
@@ -99,13 +101,13 @@ class Design:
         features = np.array(candidates, np.int64).reshape(-1, 2)
         raw = _read(rows.values, features)
         varies = np.fmax.reduce(raw, axis=0) > np.fmin.reduce(raw, axis=0)
-        features, raw = features[varies], raw[:, varies]
-        limits = np.array([_limits(column) for column in raw.T]).reshape(-1, 4).T
+        features, raw = features[varies], raw[:, varies].copy()
+        limits = np.array([_limits(column) for column in raw.T]).reshape(-1, 4).T.copy()
         kept = _strongest(series, _standardised(raw, limits))
         first, last = float(rows.time.min()), float(rows.time.max())
         knots = np.zeros(0) if dated else _knots(series)
-        features, limits = features[kept], limits[:, kept]
-        bends = _bends(series, _standardised(raw[:, kept], limits))
+        features, limits = features[kept], limits[:, kept].copy()
+        bends = _bends(series, _standardised(raw[:, kept].copy(), limits))
         return cls(first, last, knots, seasons, features, limits, bends, categories, crossed, past)
 
     @property
@@ -132,26 +134,24 @@ class Design:
         harmonics = 3 + np.tile(np.arange(len(self.seasons.frequencies)), 2)
         features = 3 + len(self.seasons.frequencies) + np.arange(len(self.features))
         bends = features[self.bends[0].astype(np.int64)] + len(features)
-        return np.unique(np.concatenate([fixed, harmonics, bends, features]), return_inverse=True)[
-            1
-        ]
+        blocks = np.concatenate([fixed, harmonics, bends, features])
+        return np.unique(blocks, return_inverse=True)[1]
 
     def columns(self, rows: Points) -> Floats:
-        span = max(self.last - self.first, 1.0)
-        columns = [np.ones(len(rows)), (rows.time - self.last) / span]
-        columns += [np.maximum(knot - rows.time, 0) / span for knot in self.knots]
-        features = _standardised(_read(rows.values, self.features), self.limits)
-        numbers, (knots, intercepts, slopes, sizes) = (
-            features[:, self.bends[0].astype(int)],
-            self.bends[1:],
+        return _columns(
+            (rows.time, rows.local, _read(rows.values, self.features)),
+            (self.last, max(self.last - self.first, 1.0), self.knots),
+            self.seasons.frequencies,
+            self.limits,
+            self.bends,
         )
-        bends = (np.maximum(numbers - knots, 0) - intercepts - slopes * numbers) / sizes
-        return np.column_stack([*columns, self.seasons.harmonics(rows.local), bends, features])
 
     def levels(self, values: Floats) -> Ints:
         """Return each row's groups: 0 for the fleet, then its level in each category, or -1."""
-        codes = level_codes(values[:, self.categories])
-        return np.column_stack([np.zeros(len(values), np.int64), codes])
+        levels = np.zeros((len(values), 1 + len(self.categories)), np.int64)
+        if len(self.categories):
+            levels[:, 1:] = level_codes(values[:, self.categories])
+        return levels
 
     def codes(self, values: Floats) -> Ints:
         """Return each row's level in each crossed group, or -1."""
@@ -166,10 +166,45 @@ def level_totals(tables: list[Floats], codes: Ints) -> Floats:
     return total
 
 
+@compiled
+def _columns(
+    rows: tuple[Floats, Floats, Floats],
+    course: tuple[float, float, Floats],
+    frequencies: Floats,
+    limits: Floats,
+    bends: Floats,
+) -> Floats:
+    (times, local, raw), (last, span, knots) = rows, course
+    features, n_harmonics, n_bends = _standardised(raw, limits), len(frequencies), bends.shape[1]
+    first = 2 + len(knots) + 2 * n_harmonics
+    table = np.empty((len(times), first + n_bends + raw.shape[1]))
+    for i, row in enumerate(table):
+        row[0], row[1] = 1.0, (times[i] - last) / span
+        for k, knot in enumerate(knots):
+            row[2 + k] = max(knot - times[i], 0.0) / span
+        for k, frequency in enumerate(frequencies):
+            angle, at = 2 * math.pi * (local[i] * frequency % 1), 2 + len(knots) + k
+            row[at], row[at + n_harmonics] = math.cos(angle), math.sin(angle)
+        for k in range(n_bends):
+            z = features[i, int(bends[0, k])]
+            row[first + k] = (max(z - bends[1, k], 0.0) - bends[2, k] - bends[3, k] * z) / bends[
+                4, k
+            ]
+        for j in range(raw.shape[1]):
+            row[first + n_bends + j] = features[i, j]
+    return table
+
+
+@compiled
 def _read(values: Floats, features: Ints) -> Floats:
-    columns, kinds = values[:, features[:, 0]], features[:, 1]
-    marks = np.where(kinds == GAP, np.isnan(columns), columns == kinds)
-    return np.where(kinds == NUMBER, columns, marks)
+    raw = np.empty((len(values), len(features)))
+    for i in range(len(values)):
+        for j in range(len(features)):
+            value, kind = values[i, features[j, 0]], features[j, 1]
+            raw[i, j] = (
+                value if kind == NUMBER else np.isnan(value) if kind == GAP else value == kind
+            )
+    return raw
 
 
 def _limits(column: Floats) -> list[float]:
@@ -183,9 +218,15 @@ def _limits(column: Floats) -> list[float]:
     return [clipped.mean(), clipped.std(), low, high]
 
 
+@compiled
 def _standardised(raw: Floats, limits: Floats) -> Floats:
-    centre, scale, low, high = limits
-    return np.asarray(np.nan_to_num((np.clip(raw, low, high) - centre) / scale))
+    features = np.zeros(raw.shape)
+    for i in range(len(raw)):
+        for j in range(raw.shape[1]):
+            if not np.isnan(raw[i, j]):
+                held = min(max(raw[i, j], limits[2, j]), limits[3, j])
+                features[i, j] = (held - limits[0, j]) / limits[1, j]
+    return features
 
 
 def _telling(series: Series, column: int, levels: Floats, counts: Ints) -> Floats:
@@ -219,7 +260,7 @@ def _bends(series: Series, features: Floats) -> Floats:
             size = np.std(hinge - slope * column)
             if size > 0.01 and len(np.unique(column)) > _MOST_LEVELS:
                 bends.append([j, knot, hinge.mean(), slope, size])
-    return np.array(bends[: _MOST_BENT * len(_BEND_QUANTILES)]).reshape(-1, 5).T
+    return np.array(bends[: _MOST_BENT * len(_BEND_QUANTILES)]).reshape(-1, 5).T.copy()
 
 
 def _knots(series: Series) -> Floats:

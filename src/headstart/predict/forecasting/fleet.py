@@ -248,7 +248,9 @@ class Fleet:
     def weights(self, horizon: float, rows_seen: int) -> dict[str, float]:
         """Return each expert's weight, through the blend and by itself. Heads are averaged."""
         reach = self.ensembles[0].blend.reach
-        cell = cells_of(np.array([horizon]), np.array([max(rows_seen, 0)]), reach)
+        cell = cells_of(
+            np.array([horizon], float), np.array([max(rows_seen, 0)]), reach, np.zeros(1, bool)
+        )
         online = dict(zip(self.hedge.names, self.hedge.weights_for(cell)[0].tolist(), strict=True))
         shares = [ensemble.shares(int(cell[0])) for ensemble in self.ensembles]
         weights = {

@@ -159,7 +159,8 @@ class Inspector:
         for owner, period in enumerate(seasons.periods.tolist()):
             n_steps = period * (clock.open_slots.mean() if len(clock.open_slots) else 1.0)
             stamps.append(clock.ahead(column, latest, max(round(n_steps), 1))[0])
-            own = seasons.harmonics(clock.steps(stamps[-1])[1]) * np.tile(
+            rows = panel.rows.take(np.zeros(len(stamps[-1]), int))._replace(time=stamps[-1])
+            own = design.columns(self.fleet.points(rows))[:, harmonics] * np.tile(
                 seasons.owners == owner, 2
             )
             vectors, sizes, _ = np.linalg.svd(own @ root, full_matrices=False)

@@ -26,10 +26,12 @@ LEVEL, SLOPE, DEVIATION, N_MOVING = range(4)
 # keeps two wild rows, such as a holiday's, from passing it alone.
 _STEP_ALLOWANCE, _STEP_CAP, STEP_THRESHOLD = 1.25, 3.5, 4.6
 WILD = 2.5
+_LEAST_SCALE = 1e-14  # for a task that a line fits exactly
 _TURN_ROWS = 3.0  # with fewer, a large error is how the slope is first learned
 _STEP_ROWS = 6.0  # with fewer, a surprise more likely means that the task's scale is not yet known
 
 FilterRows = tuple[Ints, Floats, Floats, Floats, Floats, Floats]
+FilterQueries = tuple[Ints, Ints, Floats, Floats]
 
 
 class Dynamics(NamedTuple):
@@ -101,7 +103,7 @@ def no_rows(n_tasks: int, n_coefficients: int) -> FilterRows:
     return np.zeros(n_tasks + 1, np.int64), none, np.zeros((0, n_coefficients)), none, none, none
 
 
-def no_queries(n_tasks: int, n_coefficients: int) -> tuple[Ints, Ints, Floats, Floats]:
+def no_queries(n_tasks: int, n_coefficients: int) -> FilterQueries:
     after = np.zeros(0, np.int64)
     return np.zeros(n_tasks + 1, np.int64), after, np.zeros(0), np.zeros((0, n_coefficients))
 
@@ -204,7 +206,7 @@ def run_filter(
     rules: FilterRules,
     states: Floats,
     rows: FilterRows,
-    queries: tuple[Ints, Ints, Floats, Floats],
+    queries: FilterQueries,
 ) -> tuple[Floats, Floats, Floats]:
     """Learn each task's rows, and answer its queries on the way.
 
@@ -317,15 +319,33 @@ def run_filter(
 
 
 @compiled
-def mixed(answers: Floats, log_shares: Floats, noises: Floats, least_scale: float) -> Floats:
-    """Average (n_dynamics, 7, n_queries) answers, with weights in proportion to share * evidence.
+def run_mixture(
+    dynamics: Floats,
+    log_shares: Floats,
+    rules: FilterRules,
+    states: Floats,
+    rows: FilterRows,
+    queries: FilterQueries,
+) -> tuple[Floats, Floats]:
+    """Do `run_filter` under each dynamics, and weigh the answers by share * evidence.
 
     Returns
     -------
-    (6, n_queries)
+    states : (n_tasks, n_dynamics * width)
+    answers : (6, n_queries)
         The mean, its variance, the noise, the slope's part of the mean in s.d., the flag of a
         step, and the last error in s.d.
     """
+    width, states = states.shape[1] // len(dynamics), states.copy()
+    answers = np.empty((len(dynamics), 7, len(queries[2])))
+    for k, d in enumerate(dynamics):
+        own, each = (
+            states[:, k * width : (k + 1) * width],
+            Dynamics(d[0], d[1], d[2], d[3], d[4], d[5], d[6]),
+        )
+        after, _, answer = run_filter(each, rules, own.copy(), rows, queries)
+        _copy(after, own)
+        _copy(answer, answers[k])
     out, shares = np.zeros((6, answers.shape[2])), np.empty(len(answers))
     for q in range(answers.shape[2]):
         top = -np.inf
@@ -337,13 +357,21 @@ def mixed(answers: Floats, log_shares: Floats, noises: Floats, least_scale: floa
         for k in range(len(answers)):
             out[0, q] += shares[k] * answers[k, 0, q]
         for k in range(len(answers)):
-            scale, apart = max(answers[k, 2, q], least_scale), answers[k, 0, q] - out[0, q]
+            scale, apart = max(answers[k, 2, q], _LEAST_SCALE), answers[k, 0, q] - out[0, q]
             out[1, q] += shares[k] * (answers[k, 1, q] * scale + apart**2)
-            out[2, q] += shares[k] * noises[k] * scale
+            out[2, q] += shares[k] * dynamics[k, 0] * scale
             for j in range(3):
                 out[3 + j, q] += shares[k] * answers[k, 4 + j, q]
         out[3, q] /= math.sqrt(out[1, q] + out[2, q])
-    return out
+    return states, out
+
+
+@inner
+def _copy(source: Floats, target: Floats) -> None:
+    """A loop compiles in a fraction of the time of an assignment to a slice."""
+    for i in range(len(source)):
+        for j in range(source.shape[1]):
+            target[i, j] = source[i, j]
 
 
 @compiled

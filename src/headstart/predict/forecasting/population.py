@@ -57,8 +57,8 @@ class Population:
 
     def prior_means(self, levels: Ints) -> Floats:
         """Return (n, n_coefficients), given each task's (n, 1 + n_categories) levels."""
-        means = np.zeros((len(levels), len(self.spread)))
-        for effects, level in zip(self.effects, levels.T, strict=True):
+        means = self.effects[0][levels[:, 0]]
+        for effects, level in zip(self.effects[1:], levels.T[1:], strict=True):
             means += effects[np.where(level < len(effects), level, -1)]
         return means
 

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr
 
-from headstart._utils.arrays import Floats
+from headstart._utils.arrays import Floats, Ints
+from headstart._utils.compiled import compiled
 from headstart.predict.families.classes import Classes
 from headstart.predict.forecasting.ensemble import Outlook
 from headstart.predict.forecasting.fleet import Fleet
@@ -15,6 +16,8 @@ from headstart.predict.forecasting.rates import view_of
 from headstart.predict.forecasting.shocks import LASTING, PASSING, shock_pool
 from headstart.predict.forecasting.tasks import Tasks
 from headstart.predict.preprocessing.rows import Rows
+
+_GRID = np.linspace(-5.0, 5.0, 501)  # of normal scores
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,17 @@ class MarginalForecast:
     def at_levels(self, levels: Floats) -> Floats:
         """Return quantiles at (n_levels, 1) levels, or at (n_levels, n_rows) of each row's own."""
         fleet, cells = self.fleet, self.outlooks[0].cells
-        scores = fleet.calibration.scores(levels, cells, fleet.family.is_symmetric)
-        found = view_of(fleet.family).quantiles(self.value, self.variance, self.rows, scores)
-        return self._held(found)
+        return self._targets(fleet.calibration.scores(levels, cells, fleet.family.is_symmetric))
+
+    def at_scores(self, scores: Floats) -> Floats:
+        """Do `at_levels` at the levels of many (n_draws, n_rows) normal scores, from a table."""
+        fleet, (cells, which) = self.fleet, np.unique(self.outlooks[0].cells, return_inverse=True)
+        table = fleet.calibration.scores(ndtr(_GRID)[:, None], cells, fleet.family.is_symmetric)
+        return self._targets(_looked_up(table, which, np.ascontiguousarray(scores.T)).T)
+
+    def _targets(self, scores: Floats) -> Floats:
+        view = view_of(self.fleet.family)
+        return self._held(view.quantiles(self.value, self.variance, self.rows, scores))
 
     def cdf(self, targets: Floats) -> Floats:
         fleet, cells = self.fleet, self.outlooks[0].cells
@@ -77,7 +88,7 @@ class Forecast(MarginalForecast):
             return self._classes(self.fleet.family, n_draws, rng, noise)
         scores = self.scores(n_draws, rng, shock_pool(self.rows.size, n_draws, rng), noise=noise).T
         if noise:
-            return self.at_levels(ndtr(scores))
+            return self.at_scores(scores)
         rates = view_of(self.fleet.family).varied(self.value, self.outlooks[0].variance, scores)
         return self._held(rates * self.rows.exposure)
 
@@ -109,3 +120,16 @@ class Forecast(MarginalForecast):
         chance = self.value[:, -n_heads]
         doubt = np.log1p(self.outlooks[0].variance / (chance * (1 - chance)) ** 2)
         return family.drawn(self.value, doubt, scores.swapaxes(0, 1), noise, rng)
+
+
+@compiled
+def _looked_up(table: Floats, columns: Ints, scores: Floats) -> Floats:
+    """Interpolate each row's column of a table on `_GRID`, at its (n_rows, n_draws) scores."""
+    found, step = np.empty(scores.shape), _GRID[1] - _GRID[0]
+    for i in range(len(scores)):
+        own = table[:, columns[i]].copy()
+        for d in range(scores.shape[1]):
+            place = min(max((scores[i, d] - _GRID[0]) / step, 0.0), len(_GRID) - 1.001)
+            k = int(place)
+            found[i, d] = own[k] + (place - k) * (own[k + 1] - own[k])
+    return found

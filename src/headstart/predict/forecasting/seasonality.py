@@ -138,9 +138,3 @@ class Seasons:
     def lags(self) -> list[int]:
         """The whole numbers of steps over which changes are worth comparing."""
         return [1, *(max(round(p), 1) for p in self.periods[self.periods < _LONGEST_LAG][:2])]
-
-    def harmonics(self, local: Floats) -> Floats:
-        """Return the cosines and then the sines, (n_rows, 2 n_harmonics)."""
-        times, inverse = np.unique(local, return_inverse=True)
-        angles = 2 * np.pi * (times[:, None] * self.frequencies % 1)
-        return np.hstack([np.cos(angles), np.sin(angles)])[inverse]

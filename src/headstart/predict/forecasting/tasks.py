@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
-from headstart._utils.buffers import PersistentTable
+from headstart._utils.buffers import PersistentTable, group_rows
 from headstart.predict.forecasting.ensemble import Outlook
 from headstart.predict.forecasting.fleet import Fleet
 from headstart.predict.forecasting.panel import Panel
@@ -87,9 +87,9 @@ class Tasks:
             if not len(chosen):
                 continue
             chosen = chosen[np.lexsort((after[chosen], rows.task[chosen]))]
-            tasks, at, run = np.unique(rows.task[chosen], return_index=True, return_inverse=True)
-            for part in _chunks(lengths[chosen[at]] + np.bincount(run)):
-                among = slice(*run.searchsorted([part.start, part.stop]))
+            tasks, _, starts, run, _ = group_rows(rows.task[chosen])
+            for part in _chunks(lengths[chosen[starts[:-1]]] + starts[1:] - starts[:-1]):
+                among = slice(starts[part.start], starts[part.stop])
                 own, outlooks = chosen[among], []
                 for head in range(len(fleet.ensembles)):
                     series, asked = (

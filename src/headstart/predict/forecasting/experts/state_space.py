@@ -51,7 +51,6 @@ _WILD = 6.0  # in s.d.: a larger error counts as one of this size, so it spoils 
 _SEARCH_ROWS, _SEARCH_TASKS = 2500, 8  # enough to place seven numbers within a stride
 _SEARCH_LENGTH = 750
 _LEAST_DIRECTION = 1e-3  # of a step's variance: tasks differ too little along a smaller one
-_LEAST_SD = 1e-7  # in typical changes, for a task that a line fits exactly
 _UNIT_DRIFT = 0.2  # in the logarithm: a task whose unit has moved further is filtered again
 _LEVEL_DOUBT = (
     0.5  # in units, which are made from a task's rows and so must not give its level away
@@ -221,8 +220,7 @@ class StateSpace(ForecastExpert):
             series = series.cut(runs, series.starts[:-1] + n_known * goes_on, series.starts[1:])
         rows, rules = self._observed(after[:, 0], series, context.design), self._rules(context)
         none = no_queries(len(series), self.basis.shape[1])
-        for dynamics, own in zip(self.each_dynamics, self.filters(after), strict=True):
-            own[:] = run_filter(dynamics, rules, own.copy(), rows, none)[0]
+        after[:, 1:] = self._run(rules, after, rows, none)[0]
         return after
 
     def forecast(
@@ -282,6 +280,16 @@ class StateSpace(ForecastExpert):
         prior = self.population.prior_rows, self.population.prior_scale
         return _rules(self.scale.likelihood(context.view), *prior, context.design.n_fixed)
 
+    def _run(
+        self,
+        rules: FilterRules,
+        states: Floats,
+        rows: kalman.FilterRows,
+        asked: kalman.FilterQueries,
+    ) -> tuple[Floats, Floats]:
+        filters = np.ascontiguousarray(states[:, 1:])
+        return kalman.run_mixture(self.dynamics, self.log_shares, rules, filters, rows, asked)
+
     def _observed(
         self, units: Floats, series: Series, design: Design, means: Floats | None = None
     ) -> kalman.FilterRows:
@@ -305,13 +313,7 @@ class StateSpace(ForecastExpert):
             queries.rows, design, None if means is None else means[queries.run]
         )
         asked, rules = (queries.starts, after, queries.rows.time, loads), self._rules(context)
-        answers = [
-            run_filter(dynamics, rules, own.copy(), rows, asked)[2]
-            for dynamics, own in zip(self.each_dynamics, self.filters(states), strict=True)
-        ]
-        mean, variance, noise, *signals = kalman.mixed(
-            np.array(answers), self.log_shares, self.dynamics[:, 0].copy(), _LEAST_SD**2
-        )
+        mean, variance, noise, *signals = self._run(rules, states, rows, asked)[1]
         if means is None and self.crossed.means:
             variance += self.crossed.doubts(design.codes(queries.rows.values))
         mean, variance, noise = self.scale.moments(
@@ -320,7 +322,7 @@ class StateSpace(ForecastExpert):
         unit = states[queries.run, 0]
         if self.units and (is_new := queries.after == 0).any():
             unit[is_new] = self.units.of_new(design.levels(queries.rows.values[is_new])[:, 1:])
-        variance, noise = np.maximum(unit**2 * np.array([variance, noise]), 1e-250)
+        variance, noise = unit**2 * variance + 1e-250, unit**2 * noise + 1e-250
         margin = np.minimum(self.scale.margin * np.sqrt(variance + noise), view.high / 4)
         mean = np.minimum(np.maximum(unit * mean, view.low + margin), view.high - margin)
         return Opinion(mean, variance, noise, tuple(signals))
@@ -328,7 +330,7 @@ class StateSpace(ForecastExpert):
     def _adjusted(
         self, opinion: Opinion, queries: Queries, earlier: Mapping[str, Opinion]
     ) -> Opinion:
-        return opinion._replace(mean=opinion.mean * np.where(queries.is_young, *self.lifts[::-1]))
+        return opinion._replace(mean=opinion.mean * self.lifts[1 * queries.is_young])
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
+from headstart._utils.compiled import compiled
 from headstart.predict.families.likelihood import GAUSSIAN, Observed
 from headstart.predict.forecasting.blend import Blend
 from headstart.predict.forecasting.experts.base import Context, ForecastExpert, Opinion, Training
@@ -127,10 +128,8 @@ def _inputs(
     plain, other = earlier[WithTrend.tag], earlier[WithoutTrend.tag]
     slope, stepped, surprise = plain.signals
 
-    lags = (queries.latest(past.target, _DEPTH) - base) / unit
-    sizes = [*(means - base) / unit, slope, surprise, base / unit, lags[0], lags[1]]
-    sizes += [_mean(lags[:3]), _mean(lags[:6]), _mean(lags), _mean((lags[1:] - lags[:-1]) ** 2)]
-    sizes += [lags[0] - lags[1], lags[1] - lags[2], lags[0] - lags[3]]
+    sizes = [*(means - base) / unit, slope, surprise, base / unit]
+    sizes += [*_summaries((queries.latest(past.target, _DEPTH) - base) / unit)]
     columns = design.sources
     table = [np.minimum(horizons, _FAR), np.minimum(queries.after, _MOST_AGE)]
     table += [*rows.values[:, columns].T, *([rows.time] if len(design.knots) else [])]
@@ -152,17 +151,40 @@ def _inputs(
     sizes += [*np.log(np.maximum(spreads / unit, 1e-3)), np.log(plain.deviation / other.deviation)]
     # The trees fade past the horizons that they know, and just after a step in the level.
     fading = blend.reach / np.maximum(np.where(queries.after > 0, horizons, 0), blend.reach)
-    inputs = np.vstack([table, np.rint(np.array(sizes) / _RESOLUTION)]).T
+    inputs = np.concatenate([table, np.rint(np.array(sizes) / _RESOLUTION)]).T.copy()
     return _Inputs(
         base, unit, fading * (1 - stepped), plain.noise / (plain.variance + plain.noise), inputs
     )
 
 
+@compiled
+def _summaries(lags: Floats) -> Floats:
+    """Return the last two of (n_lags, n_queries) lags, their means, roughness and last changes."""
+    out = np.empty((9, lags.shape[1]))
+    for q in range(lags.shape[1]):
+        own, n_known, total, squares = lags[:, q], 0, 0.0, 0.0
+        out[0, q], out[1, q] = own[0], own[1]
+        for k in range(len(own)):
+            if not np.isnan(own[k]):
+                n_known, total = n_known + 1, total + own[k]
+                squares += (own[k] - own[max(k - 1, 0)]) ** 2
+            out[2 if k < 3 else 3 if k < 6 else 4, q] = total / n_known if n_known else np.nan
+        out[5, q] = squares / (n_known - 1) if n_known > 1 else np.nan
+        out[6, q], out[7, q], out[8, q] = own[0] - own[1], own[1] - own[2], own[0] - own[3]
+    return out
+
+
+@compiled
 def _mean(values: Floats) -> Floats:
     """The mean down each column of the values that are there, or NaN."""
-    known = values == values
-    counts = known.sum(axis=0)
-    return np.asarray(np.where(known, values, 0.0).sum(axis=0) / np.where(counts, counts, np.nan))
+    means = np.empty(values.shape[1])
+    for q in range(len(means)):
+        total, n_known = 0.0, 0
+        for value in values[:, q]:
+            if not np.isnan(value):
+                total, n_known = total + value, n_known + 1
+        means[q] = total / n_known if n_known else np.nan
+    return means
 
 
 def _is_shock(rows: Points, errors: Floats, counted: Bools) -> Bools:
