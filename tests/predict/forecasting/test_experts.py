@@ -166,7 +166,7 @@ def test_the_autoregression_learns_a_cycle_that_no_calendar_has():
 
 
 def test_trees_widen_the_intervals_where_errors_are_larger():
-    rng, table = np.random.default_rng(0), shops(30, 48, price=True)
+    rng, table = np.random.default_rng(0), shops(40, 52, price=True)
     table["y"] += rng.normal(0, 5, len(table)) * (table.price > 4)
     model, future = fitted(table[table.t < 40]), table[table.t >= 40]
     for part in (future[future.price > 4], future[future.price < 4]):

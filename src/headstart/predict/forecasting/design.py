@@ -97,7 +97,7 @@ class Design:
             if is_pooled[j] or len(levels) > _MOST_LEVELS:
                 crossed = np.append(crossed, j)
             if not is_pooled[j]:
-                candidates += [(j, int(x)) for x in _telling(series, j, levels, counts)]
+                candidates += [(j, int(x)) for x in _telling(series, int(j), levels, counts)]
         features = np.array(candidates, np.int64).reshape(-1, 2)
         raw = _read(rows.values, features)
         varies = np.fmax.reduce(raw, axis=0) > np.fmin.reduce(raw, axis=0)

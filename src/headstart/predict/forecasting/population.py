@@ -76,7 +76,7 @@ def fit_population(
     spread, means = np.diag(np.where(blocks == 0, _WIDE, 1.0)), np.zeros((n_tasks, size))
     if start is not None:
         effects, spread, means = list(start[0].effects), start[0].spread, start[1]
-    shares = np.full(len(effects), _FIRST_GROUP_SHARE)
+    shares = np.full((len(effects), size), _FIRST_GROUP_SHARE)
     fleet = None
     shrinkage = 2 + size / 2  # pseudo-tasks with uncorrelated coefficients
     for _ in range(_ITERATIONS):
@@ -98,13 +98,15 @@ def fit_population(
         means = np.zeros((n_tasks, size))
         for j, level in enumerate(levels.T):
             others = sum((e[levels[:, k]] for k, e in enumerate(effects) if k != j), 0 * means)
-            prior = shares[j] * typical if j else fleet
+            prior = np.sqrt(np.outer(shares[j], shares[j])) * typical if j else fleet
             effects[j], second, without = _group_effects(
                 precisions, pulls - _times(precisions, others), level, prior
             )
             means += without
             if j:
-                shares[j] = np.trace(np.linalg.solve(typical, second)) / size
+                # Levels may differ far more in their intercepts than in the rest, or far less.
+                shares[j] = np.trace(np.linalg.solve(typical[1:, 1:], second[1:, 1:])) / (size - 1)
+                shares[j, 0] = second[0, 0] / typical[0, 0]
             else:
                 fleet = np.diag(_block_means(np.diag(second), blocks) + _FLOOR * prior_scale)
 

@@ -43,15 +43,13 @@ class MarginalForecast:
         return self.outlooks[0].variance + self.outlooks[0].noise
 
     def quantile(self, levels: Floats) -> Floats:
-        return self.at_levels(levels[:, None])
-
-    def at_levels(self, levels: Floats) -> Floats:
-        """Return quantiles at (n_levels, 1) levels, or at (n_levels, n_rows) of each row's own."""
         fleet, cells = self.fleet, self.outlooks[0].cells
-        return self._targets(fleet.calibration.scores(levels, cells, fleet.family.is_symmetric))
+        return self._targets(
+            fleet.calibration.scores(levels[:, None], cells, fleet.family.is_symmetric)
+        )
 
     def at_scores(self, scores: Floats) -> Floats:
-        """Do `at_levels` at the levels of many (n_draws, n_rows) normal scores, from a table."""
+        """Return the quantiles at the levels of (n_draws, n_rows) normal scores, by a table."""
         fleet, (cells, which) = self.fleet, np.unique(self.outlooks[0].cells, return_inverse=True)
         table = fleet.calibration.scores(ndtr(_GRID)[:, None], cells, fleet.family.is_symmetric)
         return self._targets(_looked_up(table, which, np.ascontiguousarray(scores.T)).T)
@@ -86,7 +84,9 @@ class Forecast(MarginalForecast):
         """Join the rows' distributions by a Gaussian copula: see `scores`."""
         if isinstance(self.fleet.family, Classes):
             return self._classes(self.fleet.family, n_draws, rng, noise)
-        scores = self.scores(n_draws, rng, shock_pool(self.rows.size, n_draws, rng), noise=noise).T
+        is_joint = self.fleet.shocks is not None and self.fleet.shocks.correlations.any()
+        pool = shock_pool(self.rows.size * is_joint, n_draws, rng)
+        scores = self.scores(n_draws, rng, pool, noise=noise).T
         if noise:
             return self.at_scores(scores)
         rates = view_of(self.fleet.family).varied(self.value, self.outlooks[0].variance, scores)
