@@ -169,5 +169,6 @@ def test_trees_widen_the_intervals_where_errors_are_larger():
     rng, table = np.random.default_rng(0), shops(40, 52, price=True)
     table["y"] += rng.normal(0, 5, len(table)) * (table.price > 4)
     model, future = fitted(table[table.t < 40]), table[table.t >= 40]
-    for part in (future[future.price > 4], future[future.price < 4]):
-        assert coverage(model, part) == pytest.approx(0.9, abs=0.09)
+    low, high = model.predict_interval(xy(future)[0])
+    assert (high - low)[future.price > 4].mean() > 2 * (high - low)[future.price < 4].mean()
+    assert coverage(model, future) == pytest.approx(0.9, abs=0.04)

@@ -114,3 +114,22 @@ def test_most_of_a_year_of_hourly_load_is_kept_with_its_response_to_heat():
     assert model.time_summary()["first"].startswith("2023-01-02")
     assert rmse(model, table[-24:]) < 1.2
     assert model.partial_fit(*xy(table[-24:])).n_rows_ == len(table)
+
+
+@pytest.mark.parametrize("when", [0, 6, 12])
+def test_one_target_100_times_too_large_harms_no_forecast(when):
+    table = shops(40, 16, season=0.0)
+    past, future = table[table.t <= 12], table[table.t > 12]
+    past = past.assign(y=past.y * np.where((past.shop == "s3") & (past.t == when), 100, 1))
+    model = fitted(past[past.t < 12]).partial_fit(*xy(past[past.t == 12]))
+    assert rmse(model, future) < 1.4
+    assert rmse(model, future[future.shop == "s3"]) < 2
+
+
+def test_a_new_level_and_a_spike_that_all_share_are_no_slips():
+    table = shops(20, 30, season=0.0).assign(sale=lambda rows: 1.0 * (rows.t == 20))
+    moved = fitted(table.assign(y=table.y * np.where((table.shop == "s3") & (table.t > 21), 20, 1)))
+    spiked = fitted(table.assign(y=table.y * (1 + 19 * table.sale)))
+    usual = 20 * table.y[table.shop == "s3"].mean()
+    for model, sale in (moved, 0.0), (spiked, 1.0):
+        assert model.predict({"shop": "s3", "t": 30, "sale": sale}) == pytest.approx(usual, rel=0.2)

@@ -3,7 +3,7 @@
     mean = sum of w_k mean_k,    log variance = sum of v_k log variance_k
 
 The weights w are the blend's. Those of the experts that give no variance are spread evenly over
-those that do, which makes v.
+those that do, which makes v. But where the trees give one, it is fitted to the errors and stands.
 """
 
 from collections.abc import Mapping, Sequence
@@ -22,6 +22,7 @@ from headstart.predict.forecasting.experts.base import (
 )
 from headstart.predict.forecasting.experts.outside import Outside
 from headstart.predict.forecasting.experts.state_space import Bounded, StateSpace
+from headstart.predict.forecasting.experts.trees import LagTrees
 from headstart.predict.forecasting.rates import RateView
 from headstart.predict.forecasting.series import Points, Queries, Series
 
@@ -173,6 +174,8 @@ class Ensemble:
         sure = [k for k, each in enumerate(opinions.values()) if len(each.variance)]
         parts = np.array([each[1:3] for each in opinions.values() if len(each.variance)])
         say, totals = weights[sure] + (1 - weights[sure].sum(axis=0)) / len(sure), parts.sum(axis=1)
+        if len(opinions.get(LagTrees.tag, Opinion(means)).variance):
+            say = np.array([[list(opinions)[k] == LagTrees.tag] for k in sure], float)
         variance, noise = (say[:, None] * parts / totals[:, None]).sum(axis=0)
         total = np.exp((say * np.log(totals)).sum(axis=0))
         return Opinion((weights * means).sum(axis=0), total * variance, total * noise), means

@@ -29,6 +29,7 @@ from headstart.predict.forecasting.replay import Replay, replay
 from headstart.predict.forecasting.seasonality import Seasons, SeasonSetting
 from headstart.predict.forecasting.series import Points, Queries, Series
 from headstart.predict.forecasting.shocks import BLOCK, Errors, Shocks, from_common_origins
+from headstart.predict.forecasting.slips import are_slips_rare, without_slips
 from headstart.predict.forecasting.support import best_shape, support_of, tuned
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.rows import Rows
@@ -104,6 +105,7 @@ class Fleet:
     calibration: Calibration
     hedge: Hedge
     events: Events | None = None
+    hides_slips: bool = False
     shocks: Shocks | None = None
     unmoved: list[int] = field(default_factory=list)
 
@@ -123,6 +125,8 @@ class Fleet:
         tasks, view = _sampled(panel, rng), view_of(support)
         starts, rows = panel.of_tasks(tasks)
         heads = [Series(tasks, starts, _points(rows, clock, view, k)) for k in range(view.n_heads)]
+        if hides_slips := are_slips_rare(heads[0]) and view.high == np.inf:
+            heads = [without_slips(heads[0])]
         events = Events.fit(heads[0], clock, settings.holidays) if view.n_heads == 1 else None
         heads = [events.ordinary(heads[0], view.low, view.high)] if events else heads
         seasons = Seasons.find(heads[0], settings.season, clock)
@@ -163,6 +167,7 @@ class Fleet:
             _calibrated(family, *forecasts, outlook.cells, rng),
             hedge or Hedge.start([BLEND, *names], [prior] * N_CELLS, _FIRST_GAP),
             events,
+            hides_slips,
             unmoved=[j for j in np.flatnonzero(~panel.moving()).tolist() if j in design.numbers],
         )
         return fleet._with_shocks(heads[0]) if family.has_intervals and len(tasks) > 1 else fleet
@@ -180,8 +185,8 @@ class Fleet:
         return _points(rows, self.clock, self.context.view, head)
 
     def ordinary(self, series: Series) -> Series:
-        """Return the series as the experts see it, without the effects of holidays and dates."""
-        view = self.context.view
+        """Return the series as the experts see it, without slips or the effects of special days."""
+        view, series = self.context.view, without_slips(series) if self.hides_slips else series
         return self.events.ordinary(series, view.low, view.high) if self.events else series
 
     def outlook(self, states: Mapping[str, Floats] | None, queries: Queries, head: int) -> Outlook:
@@ -191,8 +196,9 @@ class Fleet:
         never moved keeps its task's value, and any other that is asked for widens the interval.
         """
         ensemble = self.ensembles[head]
+        series = self.ordinary(queries.series)
         if not self.events and not self.unmoved:
-            return ensemble.forecast(states, queries, self.context)
+            return ensemble.forecast(states, replace(queries, series=series), self.context)
         values = queries.rows.values.copy()
         effects, doubts = self.events.ahead(queries) if self.events else np.zeros((2, len(queries)))
         for j in self.unmoved:
@@ -204,7 +210,7 @@ class Fleet:
             values[:, [*ensemble.outside.columns.values()]] /= np.maximum(1 + effects, 1e-6)[
                 :, None
             ]
-        rows, series = replace(queries.rows, values=values), self.ordinary(queries.series)
+        rows = replace(queries.rows, values=values)
         made = ensemble.forecast(states, replace(queries, series=series, rows=rows), self.context)
         return made.moved(effects, doubts, *self.limits)
 

@@ -17,6 +17,7 @@ _YOUNG_SHARE, _TASKS_FOR_YOUNG = 0.4, 30  # with fewer tasks, a new one is less 
 _YOUNG_ROWS = np.array([0, 1, 2, 3, 4, 5, 5, 6, 8])
 _USUAL_REACH, _LONGEST_REACH = 14, 200  # in rows: a longer season extends the first to the second
 _LENGTHS_A_REACH = 30
+_OLDEST_CHANCE = 0.25  # beside 1 more for the latest: last summer says how the next will be
 _ROWS_BEFORE = 3  # that a cut-off leaves, where the task has them
 _TASKS_FOR_FOLDS = 8
 
@@ -62,7 +63,7 @@ def replay(series: Series, periods: Floats, rng: np.random.Generator) -> Replay:
     n_cases = min(
         _MOST_CASES * (2 if reach > _LONGEST_REACH / 2 else 1), _CASES_A_ROW * len(owners)
     )
-    chances = (ranks + 0.1) / series.lengths[owners]
+    chances = (ranks + 0.1) / series.lengths[owners] + _OLDEST_CHANCE * (ranks > 0)
     targets = rng.choice(len(owners), n_cases, p=chances / chances.sum())
     furthest = np.clip(ranks[targets] - _ROWS_BEFORE, 1, reach)
     ahead = (rng.uniform(1, np.sqrt(furthest + 1)) ** 2).astype(np.int64)

@@ -1,21 +1,23 @@
 """Boosted trees that correct the blend of the experts before them, from a task's recent past.
 
-    mean = blend + unit * f(inputs),    s.d. = unit * exp(g(inputs))
+    mean = blend + unit * f(inputs),    s.d. = deviation * exp(g(inputs))
 
-The unit is the filters' s.d., and the inputs are distances from the blend in that unit. So tasks of
-any size share the same trees, and the trees learn only what the other experts miss. The forest f is
-fitted to the blend's errors, and g to the logarithms of the errors that are then left.
+The unit is the lesser of the filters' s.d., and the deviation their geometric mean. The inputs are
+distances from the blend in that unit. So tasks of any size share the same trees, and the trees
+learn only what the other experts miss. The forest f is fitted to the blend's errors, and g by a
+gamma deviance to the sizes of those that are left.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.compiled import compiled
-from headstart.predict.families.likelihood import GAUSSIAN, Observed
+from headstart.predict.families.likelihood import GAUSSIAN, Likelihood, Observed
+from headstart.predict.families.positive import Positive
 from headstart.predict.forecasting.blend import Blend
 from headstart.predict.forecasting.experts.base import Context, ForecastExpert, Opinion, Training
 from headstart.predict.forecasting.experts.state_space import WithoutTrend, WithTrend
@@ -33,16 +35,17 @@ _MOST_CHANGES = 8  # numbers whose changes are given too
 _FEWEST_ROWS = 100  # with fewer, the cases are the same few rows over and over
 _ERROR_CAP, _ROBUST_CAP = 4.0, 3.0  # in s.d., or the trees would learn a few wild tasks by heart
 _SHOCK, _CALM_TASKS = 1.35, 3.0  # a mean error in s.d., with this many imaginary tasks at 0
-_LEAST_SIZE = 0.1  # of the median error: it is added to each, so that no logarithm is wild
+_LEAST_SIZE = 0.02  # of the mean error: it keeps the deviance of an exact forecast finite
 _KEPT_DISTANCE = 0.1  # the share of the way to a limit of the rate that the trees must leave
 
 
 class _Inputs(NamedTuple):
-    """The blend, its unit, how far the trees count, the noise's share, and the trees' table."""
+    """`say` is how far the trees count, and `noisy` is the noise's share of the variance."""
 
     base: Floats
     unit: Floats
     say: Floats
+    deviation: Floats
     noisy: Floats
     table: Floats
 
@@ -73,15 +76,16 @@ class LagTrees(ForecastExpert):
             return None
         expert = cls(blend, _grow(inputs.table[calm], errors[calm], folds[calm], training))
         opinion = expert._corrected(inputs, folds, view)
-        sizes = np.abs(cases.rows.target - opinion.mean) / inputs.unit
+        sizes = np.abs(cases.rows.target - opinion.mean) / inputs.deviation
         # A rare event's or a class's variance follows from its mean, and not from a typical error.
         if cap > _ERROR_CAP or not view.family.has_intervals or not np.median(sizes):
             return expert, opinion
-        logs = np.log(sizes + _LEAST_SIZE * np.median(sizes))
-        spreads = _grow(inputs.table[calm], (logs - logs.mean())[calm], folds[calm], training)
-        scores = sizes / np.exp(spreads.predict(inputs.table, folds))
-        spread = np.minimum(scores, np.quantile(scores, 0.99)).mean() * np.sqrt(np.pi / 2)
-        expert = cls(blend, expert.means, spreads, float(spread))
+        sizes = np.minimum(sizes, np.quantile(sizes, 0.995))
+        gamma = replace(Positive().likelihood(0), shape=_LEAST_SIZE)
+        spreads = _grow(
+            inputs.table[calm], sizes[calm] / sizes.mean(), folds[calm], training, gamma
+        )
+        expert = cls(blend, expert.means, spreads, float(sizes.mean() * np.sqrt(np.pi / 2)))
         return expert, expert._corrected(inputs, folds, view)
 
     def forecast(
@@ -95,25 +99,27 @@ class LagTrees(ForecastExpert):
         return self._corrected(inputs, np.full(len(queries), -1), context.view)
 
     def _corrected(self, inputs: _Inputs, folds: Ints, view: RateView) -> Opinion:
-        base, unit, say, noisy, table = inputs
+        base, unit, say, deviation, noisy, table = inputs
         low, high = ((1 - _KEPT_DISTANCE) * (limit - base) for limit in (view.low, view.high))
         mean = base + np.minimum(
             np.maximum(self.means.predict(table, folds) * unit * say, low), high
         )
         if self.spreads is None:
             return Opinion(mean)
-        total = (self.spread * unit * np.exp(self.spreads.predict(table, folds))) ** 2
+        total = (self.spread * deviation * np.exp(self.spreads.predict(table, folds))) ** 2
         return Opinion(mean, total * (1 - noisy), total * noisy)
 
 
-def _grow(table: Floats, targets: Floats, folds: Ints, training: Training) -> Forests:
+def _grow(
+    table: Floats, targets: Floats, folds: Ints, training: Training, loss: Likelihood = GAUSSIAN
+) -> Forests:
     return Forests.grow(
         table,
         Observed(targets, np.ones(len(table)), np.zeros(len(table))),
         np.array([0, len(table)]),
         folds,
         intercept_penalty=1e12,  # the filters have the tasks' levels already
-        likelihood=GAUSSIAN,
+        likelihood=loss,
         rng=training.rng,
         n_threads=training.n_threads,
     )
@@ -153,7 +159,12 @@ def _inputs(
     fading = blend.reach / np.maximum(np.where(queries.after > 0, horizons, 0), blend.reach)
     inputs = np.concatenate([table, np.rint(np.array(sizes) / _RESOLUTION)]).T.copy()
     return _Inputs(
-        base, unit, fading * (1 - stepped), plain.noise / (plain.variance + plain.noise), inputs
+        base,
+        unit,
+        fading * (1 - stepped),
+        np.sqrt(plain.deviation * other.deviation),
+        plain.noise / (plain.variance + plain.noise),
+        inputs,
     )
 
 
