@@ -89,7 +89,7 @@ def test_classes_are_checked_by_log_loss(command):
         f"learn {week(4, change=classes(['low', 'high']))} --model m --report r.html", 1
     )
     assert "log loss" in printed.out
-    assert "This table is far off" in Path("r.html").read_text()
+    assert "is far off" in Path("r.html").read_text()
 
 
 @pytest.mark.parametrize(

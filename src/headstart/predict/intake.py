@@ -191,11 +191,11 @@ class Intake:
             return
         numbers = (np.arange(batch.rows.size) if numbers is None else numbers)[batch.counted]
         rows, places = model.as_checked(lines), numbers[:1]
-        keys = (
+        own, given = (
             row_hashes(np.column_stack([x.task, stamps_of(x)]))
             for x in (rows, steps.floored(lines))
         )
-        _, at, line = np.intersect1d(*keys, return_indices=True)
+        _, at, line = np.intersect1d(own, given, return_indices=True)
         places = places.repeat(rows.size)
         places[at] = numbers[line]
         self._checker.add(

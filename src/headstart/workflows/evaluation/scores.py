@@ -18,6 +18,7 @@ from headstart._results.evaluation import (
 from headstart._utils.arrays import Floats, Ints
 from headstart.tables.dataset import TableBatch
 from headstart.workflows.evaluation.metrics import BRIER, LOG_LOSS, MAE, RMSE, Metric
+from headstart.workflows.tabular.models import Estimator
 
 # Spans of rows seen, with both ends included: each milestone, the early rows, all rows.
 _SPANS = np.array([*((k, k) for k in MILESTONES), (0, MILESTONES[-1]), (0, np.inf)])
@@ -159,7 +160,7 @@ class OutsideScores:
         return {name: each for name, each in found.items() if each}
 
 
-def outside_columns(model: Any, batch: TableBatch) -> dict[str, Floats]:
+def outside_columns(model: Estimator, batch: TableBatch) -> dict[str, Floats]:
     """Return the columns of a batch that a fitted model takes as other models' predictions."""
     pipeline = model.pipeline
     if not (columns := pipeline.model.encoder.outside) or len(getattr(model, "classes_", ())) > 2:
