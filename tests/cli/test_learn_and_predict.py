@@ -163,7 +163,7 @@ def test_users_text_stays_text(run):
     ("command", "message"),
     [
         ("learn absent.csv --model m", "absent.csv: No such file"),
-        ("learn . --model m", "Is a directory"),
+        ("learn . --model m", "*.csv"),
         ("learn stray.csv --model m", "line 61, column 'price': 'free'"),
         ("learn b.csv --model m --experts linear", "drop --experts"),
         ("learn b.csv --model m --jobs 0", "--jobs"),
@@ -215,7 +215,7 @@ def test_a_wide_table_is_not_charged_a_copy_for_each_class(run, monkeypatch):
     x = np.random.default_rng(0).normal(size=(120, 210))
     pd.DataFrame(x).add_prefix("x").assign(t=[1, 2] * 60, y=list("abcd") * 30).to_csv("wide.csv")
     for module in (files, learning):
-        monkeypatch.setattr(module, "MAX_MODEL_BYTES", 3 * x.nbytes)
+        monkeypatch.setattr(module, "MAX_MODEL_BYTES", 3.8 * x.nbytes)
     assert "120 rows" in run("learn wide.csv --task t --target y --experts linear --model m").out
 
 

@@ -171,7 +171,7 @@ class _Matching:
 
 
 def _is_limit(rows: Rows) -> Floats:
-    return np.zeros(rows.size) if rows.unmet is None else 1.0 * (rows.unmet >= 0)
+    return np.zeros(rows.size) if rows.unmet is None else (rows.unmet >= 0).astype(float)
 
 
 def _counts(keys: Keys, wanted: Keys) -> Ints:

@@ -49,6 +49,8 @@ class Shared:
     batch_rows, forgotten_rows, slips : int
         Rows that format 2 learned as a batch, unscored; of forgotten tasks, which the schedule
         no longer counts; and whose wild targets were set aside.
+    moments : (2, n_columns) or None
+        For classes, the values' plain means and s.d. Their fit weighs rows by nearness to a border.
     """
 
     encoder: Encoder
@@ -68,6 +70,7 @@ class Shared:
     forgotten_rows: int = 0
     slips: int = 0
     fixed: Fixed | None = None
+    moments: Floats | None = None
 
     @classmethod
     def start(
@@ -111,6 +114,10 @@ class Shared:
         for name in ("centre", "scale", "reach"):
             known = getattr(self.variants[0].outputs[0].linear.scaling, name)
             getattr(scaling, name)[numeric] = known[1 : 1 + len(numeric)]
+        if self.moments is not None:
+            plain = numeric[numeric < self.moments.shape[1]]
+            plain = plain[(scaling.scale[plain] > 0) & (self.moments[1, plain] > 0)]
+            scaling.centre[plain], scaling.scale[plain] = self.moments[:, plain]
         return scaling
 
     def advanced(self, **totals: Any) -> Self:

@@ -61,6 +61,10 @@ def refitted(
                 shared, tasks = _refitted(
                     shared, tasks, tasks.sample.shuffled(), n_threads, False, 0
                 )
+    if kept and kept.size and isinstance(shared.family, Classes):
+        values = np.ma.masked_invalid(kept.values[:_TRIAL_ROWS])
+        moments = np.ma.filled(np.ma.stack([values.mean(axis=0), values.std(axis=0)]), 0.0)
+        shared = replace(shared, moments=moments)
     return shared, tasks if was_unsettled or _needs_rows(shared) else replace(tasks, sample=None)
 
 

@@ -15,7 +15,6 @@ from headstart.tables.names import quoted
 
 FEWEST_ROWS = 5  # with fewer, a gap or a new level is an everyday event
 _MOVED = 3.0  # in s.d., for half of the rows: a season can do this, so it is shown and not flagged
-_LEAST_REACH = 4.0  # in s.d.: a steep fit is trusted less far than its own rows lie
 _FAR_SHARE = 0.2  # of rows out of reach: a long tail has a few
 _OTHER_UNIT = 5.0  # times the usual size: tens are the nearest units
 SHRUNK = 50.0  # more, since a column can be small for a while
@@ -111,7 +110,6 @@ def usual_values(model: Model) -> Floats:
     """Return each column's mean, s.d. and reach, or NaN unless it is a number that has varied."""
     encoder, scaling = model.encoder, model.scaling
     usual = np.array([scaling.centre, scaling.scale, scaling.reach])
-    usual[2] = np.maximum(usual[2], _LEAST_REACH)
     is_number = [
         s.is_text is False and not s.is_derived and not s.is_outside and j != model.time_column
         for j, s in enumerate(encoder.sources)
