@@ -17,6 +17,7 @@ _WHOLE_STEP = 0.5  # the least s.d. of whole numbers, whose quantiles can all be
 _FEWEST_SIZES = 5
 FAR = 6.0  # in s.d.
 _FAR_SHARE = 0.25  # of the rows
+_SHIFT_STEPS = 30
 _LEAST_LOSS_RATIO = 2.0  # of the log loss to what was expected
 _CLEAR = 6.0  # in standard errors, and more than tables need, since a task's rows move together
 
@@ -118,12 +119,12 @@ class ClassErrors:
     @property
     def scores(self) -> Floats:
         return np.asarray(
-            (self.losses(self.chances) - self.entropy) / np.sqrt(self.variance.mean())
+            (self._log_losses(self.chances) - self.entropy) / np.sqrt(self.variance.mean())
         )
 
     @property
     def error(self) -> float:
-        return float(self.losses(self.chances).mean())
+        return float(self._log_losses(self.chances).mean())
 
     @property
     def expected(self) -> float:
@@ -142,7 +143,20 @@ class ClassErrors:
     def take(self, rows: Bools | slice) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
+    @property
+    def shares(self) -> Floats:
+        counts = np.bincount(self.target.astype(np.int64), minlength=self.chances.shape[1])
+        return np.asarray(counts / len(self.target))
+
     def losses(self, predictions: Floats) -> Floats:
+        """Return the rows' losses, less what comes of a change in how common each class is."""
+        chances, shares = predictions + 1e-12, self.shares
+        for _ in range(_SHIFT_STEPS):
+            chances = chances * shares / np.maximum(chances.mean(axis=0), 1e-300)
+            chances /= chances.sum(axis=1, keepdims=True)
+        return self._log_losses(chances)
+
+    def _log_losses(self, predictions: Floats) -> Floats:
         own = predictions[np.arange(len(predictions)), self.target.astype(np.int64)]
         return np.asarray(-np.log(np.maximum(own, 1e-300)))
 

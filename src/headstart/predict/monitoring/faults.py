@@ -219,13 +219,8 @@ class Suspect:
         if len(errors.target) < 2 * FEWEST_ROWS or not errors.is_surprising(self.usual):
             return False
         if isinstance(errors, ClassErrors):
-            # A change in how common each class is leaves the model better than a constant.
-            shares = np.bincount(errors.target.astype(int), minlength=errors.chances.shape[1])
-            shares, chances = shares / shares.sum(), errors.chances + 1e-12
-            for _ in range(10):
-                chances = chances * shares / np.maximum(chances.mean(axis=0), 1e-300)
-                chances /= chances.sum(axis=1, keepdims=True)
-            return bool(errors.losses(chances).mean() > (1 + _LEAST_GAIN) * entr(shares).sum() > 0)
+            constant = entr(errors.shares).sum()  # the loss of a model that knows only the shares
+            return bool(errors.losses(errors.chances).mean() > (1 + _LEAST_GAIN) * constant > 0)
         target, centre = errors.target, errors.prediction
         in_order = np.abs(np.sort(target) - np.sort(centre)).mean()
         at_random = np.abs(target - np.random.default_rng(0).permutation(centre)).mean()
