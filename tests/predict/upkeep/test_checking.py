@@ -66,6 +66,7 @@ FAULTS = {
     "an empty column": (lambda x, y: (x.assign(promo=np.nan), y), "empty", ["promo"]),
     "swapped ranges": (swapped("price", "idle"), "swap", ["idle", "price"]),
     "swapped in one range": (swapped("promo", "idle"), "swap", ["idle", "promo"]),
+    "swapped with the target": (lambda x, y: (x.assign(price=y), x.price), "swap", ["price"]),
     "swapped categories": (swapped("shelf", "size"), "swap", ["shelf", "size"]),
     "targets in another order": (lambda x, y: (x, y[::-1]), "order", []),
 }

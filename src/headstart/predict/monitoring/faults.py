@@ -60,6 +60,9 @@ class Suspect:
             return []
         if pair := self._swapped_labels() or self._swapped_by_range():
             return [self._swap(pair)]
+        if name := self._swapped_with_target():
+            words = f"column {quoted(name)} and the target seem to have changed places"
+            return [Fault("swap", [name], words)]
         if found := [fault for shift in self.shifts if (fault := self._column_fault(shift))]:
             return found
         if isinstance(self.errors, NumberErrors) and (ratio := self._target_unit(self.errors)):
@@ -187,6 +190,20 @@ class Suspect:
             is_plain = min(own[a], own[b]) > _OUT_OF_PLACE and self._is_fleet
             if _gain(before, after) or (not _gain(after, before) and (is_plain or self._is_odd)):
                 return int(a), int(b)
+        return None
+
+    def _swapped_with_target(self) -> str | None:
+        """Return a number that is out of place, and is predicted well from the target."""
+        if not self.shifts or self.rows.size < FEWEST_ROWS or isinstance(self.errors, ClassErrors):
+            return None
+        (centre, scale, _), rows = usual_values(self.model), self.rows
+        fits = np.hypot(rows.target.mean() - centre, rows.target.std()) < _IN_PLACE * scale
+        for j in np.flatnonzero(fits & (self._distances.diagonal() > _OUT_OF_PLACE)):
+            values, has = rows.values.copy(), ~np.isnan(rows.values[:, j])
+            values[:, j] = rows.target
+            swapped = rows._replace(values=values, target=rows.values[:, j]).take(has)
+            if NumberErrors.of(self.model, swapped, self.n_threads).surprise < 2 * self.usual:
+                return self.model.encoder.sources[j].name
         return None
 
     def _swapped_by_error(self) -> tuple[int, int] | None:
