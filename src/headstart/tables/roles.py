@@ -85,9 +85,9 @@ def check_roles(grid: Grid, options: TableOptions, schema: Schema, target: str) 
             "family" if options.family else "exposure" if options.exposure else "absent"
         )
         raise InputError(setting, " is for a target of numbers, not of classes")
-    for setting in "season", "holidays", "absent", "past", "censored":
-        if getattr(options, setting) and schema.time is None:
-            raise InputError(Setting(setting), " needs ", Setting("time"))
+    for name in "season", "holidays", "absent", "past", "censored":
+        if getattr(options, name) and schema.time is None:
+            raise InputError(Setting(name), " needs ", Setting("time"))
     if schema.time and options.order_by and grid.find(options.order_by) not in found["time"]:
         raise InputError("rows are learned in order of time: drop ", Setting("order_by"))
 

@@ -29,6 +29,7 @@ from headstart.predict.preprocessing.rows import Rows
 _WIDTH = 0.01  # in s.d.: an amount's density is its chance of lying so near
 _FARTHEST = 4.0  # in s.d.: a limit beyond this is taken to be the whole demand
 _MOST_ROWS = 4000  # on which the likelihood is taken
+_MIDDLE_WAY = 0.006  # in nats a row, for the gamma: rows under their limits say little of tails
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,8 @@ def with_demand(panel: Panel, fit: Callable[[Panel], Fleet], n_rounds: int, seed
             lognormal = view_of(tuned(fleet.support, seen.rate, seen.variance, seen.rows.demanded))
             shapes = [lognormal, GammaView(fleet.support), view_of(Gaussian())]
         found = [seen._replace(view=shape).likeliest() for shape in shapes]
-        best = int(np.argmin([loss for loss, _ in found]))
+        starts = [_MIDDLE_WAY * seen.rows.size * isinstance(x, GammaView) for x in shapes]
+        best = int(np.argmin(np.subtract([loss for loss, _ in found], starts)))
         demand, point = Demand.of(fleet, tasks, panel.rows.take(limits)), found[best][1]
         unmet = np.full(len(panel.task), np.nan)
         unmet[limits] = demand._replace(view=shapes[best]).moved(point).unmet(seed)

@@ -33,6 +33,19 @@ _WILD = 3.0  # in s.d.
 _RISE_IN_DOUBT = 0.6  # a forecast lies about halfway between the two readings of a rise
 
 
+class Change(NamedTuple):
+    """Each rate r becomes r + effect |r| + shift, with the further variance doubt r^2 + spread."""
+
+    effects: Floats
+    shifts: Floats
+    doubts: Floats
+    spreads: Floats
+
+    @classmethod
+    def none(cls, n_rows: int) -> Self:
+        return cls(*np.zeros((4, n_rows)))
+
+
 class Outlook(NamedTuple):
     """Forecasts of one rate.
 
@@ -50,17 +63,20 @@ class Outlook(NamedTuple):
     noise: Floats
     cells: Ints
 
-    def moved(self, effects: Floats, doubts: Floats, low: float, high: float) -> Self:
-        """Change each rate by a share of it, whose variance is `doubts`."""
+    def moved(self, change: Change, low: float, high: float) -> Self:
+        """Return the outlook after a change, which takes no rate past these limits."""
+        effects, shifts, doubts, spreads = change
+        is_same = (effects == 0) & (shifts == 0)
         rates, stated = (
             {
-                name: np.where(effects == 0, x, np.clip(x + effects * np.abs(x), low, high))
+                name: np.where(is_same, x, np.clip(x + effects * np.abs(x) + shifts, low, high))
                 for name, x in each.items()
             }
             for each in (self.rates, self.stated)
         )
         factors = np.maximum(1 + effects, 0.01)
-        noise = self.noise * np.maximum(factors, factors**2) + doubts * self.rates[BLEND] ** 2
+        noise = self.noise * np.maximum(factors, factors**2)
+        noise += doubts * self.rates[BLEND] ** 2 + spreads
         return type(self)(rates, stated, self.variance * factors**2, noise, self.cells)
 
     @classmethod
@@ -153,7 +169,7 @@ class Ensemble:
         ahead = np.where(queries.after > 0, queries.horizons, 0.0)
         span = max(design.last - design.first, 2.0)
         wider = (1 + self.widening * np.minimum(ahead / span + _TREES_HIDE, 1.0)) ** 2 - 1
-        doubt = wider * (made.variance + made.noise)
+        doubt = wider * made.variance
         if (design.seasons.periods > span - 0.5).any():
             # No replay has told growth from the season, so the filters' two readings count alike.
             is_next_cycle = (queries.rows.time > design.last) & (queries.after > 0)
@@ -163,7 +179,7 @@ class Ensemble:
             mean = np.where(is_next_cycle & (self.outside is None), halfway, made.rates[BLEND])
             made.rates[BLEND] = made.stated[BLEND] = mean
             doubt += _wrap_doubt(queries) * is_next_cycle
-        return made._replace(variance=made.variance + doubt)
+        return made._replace(variance=made.variance + doubt, noise=made.noise * (1 + wider))
 
     def _blended(
         self, opinions: Mapping[str, Opinion], queries: Queries, view: RateView

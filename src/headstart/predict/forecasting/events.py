@@ -6,8 +6,10 @@ ordinary weeks, its target on the day of an event is
 
     y = b + (effect + own + passing) |b| + noise
 
-The fleet shares `effect`. `own` stays with the task from one occurrence to the next, and `passing`
-does not. Holidays are named by the user. Fixed dates and days of the month are found in the data.
+A holiday may be more like a Sunday than like its own weekday, so an event's baseline mixes those of
+all weekdays: a shop that shuts on Sundays will shut for it. The fleet shares that mix and `effect`.
+`own` stays with the task from one occurrence to the next, and `passing` does not. Holidays are
+named by the user. Fixed dates and days of the month are found in the data.
 """
 
 from dataclasses import dataclass, replace
@@ -16,11 +18,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
-from scipy.special import ndtri
+from scipy.special import ndtri, softmax
 
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.compiled import compiled
 from headstart.predict.forecasting.calendar import Clock
+from headstart.predict.forecasting.ensemble import Change
 from headstart.predict.forecasting.holidays import Holidays
 from headstart.predict.forecasting.series import Points, Queries, Series
 from headstart.predict.forecasting.timetable import month_days
@@ -32,6 +35,9 @@ _FEWEST_DAYS = 60  # in which dates are looked for
 # Of about 400 dates that are tried: the normal score of a date's ranks, and the s.d. by which two
 # occurrences must stand out if their ranks cannot, where days that do are rare.
 _CLEAR_RANKS, _CLEAR_SIZE, _RARE = 3.9, 5.0, 0.02
+_TEMPERATURE = 0.5  # in the log of the squared error: the rows of one day are no independent trials
+_MOST_TAKEN = 8.0  # times its own baseline: a shop that is shut on that weekday stays shut
+_TRUST = 0.25  # of the baseline taken: a forecast for a smaller one says little of the level
 _CHANGE = 0.2  # the s.d. of an effect from one occurrence to the next, as a share of it
 _CALM = 0.01  # a variance added to each task's noise, so that a steady one does not decide alone
 
@@ -48,6 +54,8 @@ class EventCalendar:
         The events that are holidays, or lie some steps after one. The name "" stands for any other.
     dates
         The later events: a day of the month from 0, or 31 for its last; or 32 (1 + month) + day.
+    weekdays : (n_events, 7) or None
+        The share of each event's baseline that it takes from each weekday, from Thursday on.
     """
 
     step: float
@@ -55,6 +63,7 @@ class EventCalendar:
     names: list[str]
     offsets: list[int]
     dates: Ints
+    weekdays: Floats | None = None
 
     @property
     def stride(self) -> int:
@@ -74,6 +83,26 @@ class EventCalendar:
             if near:
                 codes[k] = self._known.get(near, self._known.get(("", near[1]), -1))
         return codes[inverse]
+
+    def baselines(self, queries: Queries, codes: Ints | None = None) -> Floats:
+        """Return baselines or NaN: of the queries' own weekdays, or as their events mix them."""
+        own = self._before(queries, np.zeros((1, 1)))[0]
+        if codes is not None and self.weekdays is not None:
+            at = (codes >= 0) & self.weekdays[codes].any(axis=1)
+            others = self.by_weekday(queries.where(at), own[at]) - own[at]
+            own[at] += np.sum(self.weekdays[codes[at]].T * others, axis=0)
+        return np.asarray(own)
+
+    def by_weekday(self, queries: Queries, own: Floats) -> Floats:
+        """Return (7, n_queries) baselines, as far as a task that has its `own` may take them."""
+        found = self._before(queries, (self.days(queries.rows) - np.arange(7)[:, None]) % 7)
+        return np.where((found >= 0) & (own > 0), np.minimum(found, _MOST_TAKEN * own), own)
+
+    def _before(self, queries: Queries, days: Floats | Ints) -> Floats:
+        past, firsts = queries.series.rows, queries.series.starts[queries.run]
+        rows = past.local * self.step / WEEK, past.target, self.codes(self.days(past)) < 0
+        weeks = queries.rows.local * self.step / WEEK - days / 7
+        return np.array([_baselines(*rows, firsts, firsts + queries.after, x) for x in weeks])
 
     @cached_property
     def _known(self) -> dict[tuple[str, int], int]:
@@ -95,18 +124,22 @@ class _Days(NamedTuple):
     def of(cls, series: Series, calendar: EventCalendar) -> Self:
         days = calendar.days(series.rows)
         codes = calendar.codes(days)
-        baselines = _baselines_of(series, calendar, codes)
+        baselines = calendar.baselines(_own_rows(series), codes)
         rows = np.flatnonzero(baselines == baselines)
         runs, days, baselines = series.owners[rows], days[rows], baselines[rows]
         lasts = np.flatnonzero(np.diff(runs, append=-1) | np.diff(days, append=0))
         cells, run, code = lasts.searchsorted(np.arange(len(rows))), runs[lasts], codes[rows][lasts]
-        excess = np.bincount(cells, series.rows.target[rows] - baselines)
-        size = np.bincount(cells, np.abs(baselines))
+        excess = np.bincount(cells, series.rows.target[rows] - baselines).astype(float)
+        size = np.bincount(cells, np.abs(baselines)).astype(float)
         units = (np.bincount(run, size) / np.bincount(run).clip(1))[run]
         excess, size = (x / np.where(units > 0, units, np.inf) for x in (excess, size))
         squares = np.bincount(run, (code < 0) * excess**2) + _CALM
         noise = (squares / (np.bincount(run, code < 0) + 1))[run]
         return cls(run, days[lasts], code, rows[lasts], excess, size, noise)
+
+    @property
+    def of_events(self) -> Self:
+        return type(self)(*(each[self.code >= 0] for each in self))  # type: ignore[arg-type]
 
     def by_date(self, stride: int) -> tuple[Ints, Ints, Floats, Floats]:
         """Return the dates, each day's place in them, the fleet's excess, and its usual share."""
@@ -143,7 +176,7 @@ class Events:
     lags: Floats
     spreads: Floats
     doubts: Floats
-    lasting: float
+    lasting: Floats
     noise: float
 
     @classmethod
@@ -169,7 +202,9 @@ class Events:
                 days = _Days.of(series, calendar)
         if not np.any(days.code >= 0) or not np.any(days.code < 0):
             return None
-        return cls._estimated(days, calendar)
+        if calendar.stride == 1:
+            calendar = replace(calendar, weekdays=_weekdays(series, calendar, days))
+        return cls._estimated(_Days.of(series, calendar), calendar)
 
     @classmethod
     def _estimated(cls, days: _Days, calendar: EventCalendar) -> Self:
@@ -177,7 +212,7 @@ class Events:
         _, at, surprises, lags = days.by_date(calendar.stride)
         is_event, n_events = days.code >= 0, len(calendar.names) + len(calendar.dates)
         chance = float(np.mean(surprises[np.unique(at[~is_event])] ** 2))
-        run, day, code, _, excess, size, noise = (each[is_event] for each in days)
+        run, day, code, _, excess, size, noise = days.of_events
         say, lags = 1 / (noise + 10 * _CALM), lags[at][is_event].clip(-0.5, 1.0)
 
         def mean(values: Floats, weights: Floats) -> Floats:
@@ -204,17 +239,21 @@ class Events:
         squares = misses**2 - noise * factors[code]
         spreads = np.maximum(mean(say**2 * squares, say**2 * size**2), 0)
         spreads[~is_seen] = spreads[is_seen].sum() / max(is_seen.sum(), 1)
-        own = np.unique(run * n_events + code, return_inverse=True)[1]
+        cells, own = np.unique(run * n_events + code, return_inverse=True)
         again, pairs = (
-            np.sum(np.bincount(own, x) ** 2) - x @ x
+            np.bincount(
+                cells % n_events, np.bincount(own, x) ** 2 - np.bincount(own, x**2), n_events
+            )
             for x in (say * misses, say * size * np.sqrt(spreads[code]))
         )
-        lasting = float(np.clip(again / pairs, 0.1, 0.9)) if pairs > 1e-9 else 0.6
+        pull = pairs.mean() / 2 + 1e-9
+        usual = (again.sum() + 0.6e-9) / (pairs.sum() + 1e-9)
+        lasting = np.clip((again + pull * usual) / (pairs + pull), 0.1, 0.95)
         doubts = (1 - kept) * priors + (_CHANGE * effects) ** 2 / n_seen
         return cls(calendar, effects, lag, spreads, doubts, lasting, float(np.median(days.noise)))
 
     def table(self) -> dict[str, float]:
-        """Return each event's effect on a new task, as a share of an ordinary day, by its name."""
+        """Return each event's effect on a new task, as a share of its baseline, by its name."""
         calendar, unit = self.calendar, "week" if self.calendar.stride > 1 else "day"
         names = [
             f"{name or 'any other holiday'}" + f", {unit} {offset:+}" * bool(offset)
@@ -236,42 +275,62 @@ class Events:
         codes = self.calendar.codes(self.calendar.days(series.rows))
         if not len(rows := np.flatnonzero(codes >= 0)):
             return series
-        base, codes = _baselines_of(series, self.calendar, codes)[rows], codes[rows]
+        asked, codes = _own_rows(series).where(codes >= 0), codes[rows]
+        base, taken = (self._baselines(asked, codes, x) for x in (None, codes))
         effects, targets = self.effects[codes], series.rows.target.copy()
-        base, factors = base + self.lags[codes] * np.abs(base), np.maximum(1 + effects, 1e-3)
+        factors = np.maximum(1 + effects, 1e-3)
         noises = self.noise * np.maximum(factors, factors**2)
         gains = self.noise * factors / (noises + self.spreads[codes] + self.doubts[codes])
-        kept = base + gains * (targets[rows] - base - effects * np.abs(base))
+        gains *= np.minimum(np.abs(base) / np.maximum(np.abs(taken), 1e-300), 1.0)
+        kept = base + np.nan_to_num(gains * (targets[rows] - taken - effects * np.abs(taken)))
         alone = targets[rows] / np.maximum(factors, 0.25)
         least = np.minimum(base, alone) / 2 if low == 0 else low  # a logarithm dreads a new 0
         targets[rows] = np.where(base == base, np.clip(kept, least, high), alone.clip(low, high))
         return series.with_targets(targets)
 
-    def ahead(self, queries: Queries) -> tuple[Floats, Floats]:
-        """Return each query's effect, adapted by its task's earlier rows, and its variance."""
+    def ahead(self, queries: Queries) -> Change:
+        """Return what each query's event does, given its task's earlier rows."""
         codes = self.calendar.codes(self.calendar.days(queries.rows))
-        effects, variances = np.zeros((2, len(queries)))
+        change = Change.none(len(queries))
         if not len(asked := np.flatnonzero(codes >= 0)):
-            return effects, variances
-        days, codes = _Days.of(queries.series, self.calendar), codes[asked]
-        run, _, code, last, excess, size, noise = (each[days.code >= 0] for each in days)
+            return change
+        queries, codes = queries.where(codes >= 0), codes[asked]
+        effects, variances = self._adapted(queries, codes)
+        base, taken = (self._baselines(queries, codes, x) for x in (None, codes))
+        # Another weekday's forecast is its baseline, times how this one's stands to its own.
+        is_other = (taken != base) & (base > 0)
+        trusted = np.maximum(base + _TRUST * taken, 1e-300)
+        factors = np.maximum(1 + effects, 0) * taken / trusted
+        change.effects[asked] = np.where(is_other, factors - 1, effects)
+        change.shifts[asked] = np.where(is_other, factors * _TRUST * taken, 0.0)
+        change.doubts[asked] = np.where(is_other, 0.0, variances)
+        change.spreads[asked] = np.where(is_other, variances * taken**2, 0.0)
+        return change
+
+    def _baselines(self, queries: Queries, codes: Ints, taking: Ints | None) -> Floats:
+        found = self.calendar.baselines(queries, taking)
+        return np.asarray(found + self.lags[codes] * np.abs(found))
+
+    def _adapted(self, queries: Queries, codes: Ints) -> tuple[Floats, Floats]:
+        """Return the posterior mean and variance of `effect + own + passing`."""
+        days = _Days.of(queries.series, self.calendar)
+        run, _, code, last, excess, size, noise = days.of_events
         excess, size = excess - self.lags[code] * size, size * (1 + self.lags[code])
         passing, factors = (1 - self.lasting) * self.spreads, np.maximum(1 + self.effects, 0.1)
         say = 1 / (passing[code] + noise * factors[code])
 
         n_events, n_rows = len(self.effects), len(queries.series.rows) + 1
         keys = (run * n_events + code) * n_rows + last
-        order, runs = keys.argsort(), queries.run[asked]
+        order, runs = keys.argsort(), queries.run
         firsts = (runs * n_events + codes) * n_rows
-        stops = firsts + queries.series.starts[runs] + queries.after[asked]
-        sums = np.pad(say * [excess - self.effects[code] * size, size], ((0, 0), (1, 0)))
+        stops = firsts + queries.series.starts[runs] + queries.after
+        sums = np.pad(say * np.array([excess - self.effects[code] * size, size]), ((0, 0), (1, 0)))
         sums = sums[:, np.append(0, order + 1)].cumsum(axis=1)
         first, stop = (keys[order].searchsorted(x) for x in (firsts, stops))
-        (pull, precision), own = sums[:, stop] - sums[:, first], self.lasting * self.spreads[codes]
+        pull, precision = sums[:, stop] - sums[:, first]
+        own = (self.lasting * self.spreads)[codes]
         left = own / (1 + own * precision)
-        effects[asked] = self.effects[codes] + left * pull
-        variances[asked] = left + passing[codes] + self.doubts[codes]
-        return effects, variances
+        return self.effects[codes] + left * pull, left + passing[codes] + self.doubts[codes]
 
 
 def _date_keys(days: Ints) -> tuple[Ints, Ints]:
@@ -297,29 +356,55 @@ def _recurring(days: _Days, n_named: int) -> Ints:
     return np.concatenate(found)
 
 
-def _baselines_of(series: Series, calendar: EventCalendar, codes: Ints) -> Floats:
-    rows = series.rows
-    return _baselines(series.starts, rows.local * calendar.step / WEEK, rows.target, codes < 0)
+def _weekdays(series: Series, calendar: EventCalendar, days: _Days) -> Floats:
+    """Weigh each event's weekdays by their errors, and by those of the others at its offset.
+
+    It leaves its own weekday only as far as it, or those others, are unlike ordinary days.
+    """
+    n_events = len(calendar.names) + len(calendar.dates)
+    codes = calendar.codes(calendar.days(series.rows))
+    asked, code = _own_rows(series).where(codes >= 0), codes[codes >= 0]
+    own, targets = calendar.baselines(asked), asked.rows.target
+    bases = np.nan_to_num([own, *calendar.by_weekday(asked, own)])
+    sizes = np.bincount(series.owners, np.abs(series.rows.target), len(series)) / series.lengths
+    noises = np.bincount(days.run, days.noise, len(series)) / np.bincount(
+        days.run, minlength=len(series)
+    ).clip(1)
+    say = bases.any(axis=0) / np.maximum(sizes**2 * (noises + 10 * _CALM), 1e-300)[asked.run]
+
+    def summed(values: Floats) -> Floats:
+        return np.bincount(code, say * values, n_events).astype(float)
+
+    errors = [summed(targets**2) - summed(x * targets) ** 2 / (summed(x**2) + 1e-9) for x in bases]
+    logs = np.log(np.maximum(errors, 0) + 1 + 0.1 * np.bincount(code, minlength=n_events))
+    usual, unlike = summed((noises * sizes**2)[asked.run]), summed((targets - bases[0]) ** 2)
+    strengths = np.maximum(1 - 1.5 * usual / (unlike + 1e-9), 0)
+    gains, offsets = logs - logs[0], np.array(calendar.offsets, int)
+    for alike in (np.flatnonzero(offsets == offset) for offset in np.unique(offsets)):
+        gains[:, alike] += gains[:, alike].mean(axis=1, keepdims=True)
+        strengths[alike] = np.maximum(strengths[alike], strengths[alike].mean())
+    return np.asarray((softmax(-gains / _TEMPERATURE, axis=0)[1:] * np.sqrt(strengths)).T)
+
+
+def _own_rows(series: Series) -> Queries:
+    after = series.rows_before(series.owners, series.rows.time)
+    return Queries(series, series.owners, after, series.rows)
 
 
 @compiled
-def _baselines(starts: Ints, weeks: Floats, targets: Floats, is_ordinary: Bools) -> Floats:
-    """Return the mean of each row's latest ordinary rows that lie whole weeks before it, or NaN."""
-    found = np.full(len(weeks), np.nan)
-    for run in range(len(starts) - 1):
-        earlier, week_before = starts[run], np.full(starts[run + 1] - starts[run], -1)
-        for i in range(starts[run], starts[run + 1]):
-            # The rows of one time of the week form a chain, which skips the weeks with none.
-            for back in range(1, _WEEKS_SEARCHED + 1):
-                wanted = weeks[i] - back - 1e-7
-                at = earlier + np.searchsorted(weeks[earlier:i], wanted)
-                if at < i and weeks[at] < wanted + 2e-7:
-                    week_before[i - earlier] = at
+def _baselines(
+    weeks: Floats, targets: Floats, is_ordinary: Bools, firsts: Ints, stops: Ints, asked: Floats
+) -> Floats:
+    """Return the mean of the latest ordinary rows that lie whole weeks before each time, or NaN."""
+    found = np.full(len(asked), np.nan)
+    for q in range(len(asked)):
+        own, total, count = weeks[firsts[q] : stops[q]], 0.0, 0
+        for back in range(_WEEKS_SEARCHED if len(own) else 0):
+            wanted = asked[q] - max(np.ceil(asked[q] - own[-1] - 1e-7), 0.0) - back
+            at = np.searchsorted(own, wanted - 1e-7)
+            if at < len(own) and own[at] < wanted + 1e-7 and is_ordinary[firsts[q] + at]:
+                total, count = total + targets[firsts[q] + at], count + 1
+                found[q] = total / count
+                if count == _BASELINE_WEEKS:
                     break
-            total, count, at = 0.0, 0, week_before[i - earlier]
-            while at >= 0 and count < _BASELINE_WEEKS and weeks[i] - weeks[at] < _WEEKS_SEARCHED:
-                total, count = total + is_ordinary[at] * targets[at], count + is_ordinary[at]
-                at = week_before[at - earlier]
-            if count:
-                found[i] = total / count
     return found

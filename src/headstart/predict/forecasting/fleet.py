@@ -18,7 +18,7 @@ from headstart.predict.families.base import Family
 from headstart.predict.forecasting.blend import AGES, BLEND, N_CELLS, cells_of
 from headstart.predict.forecasting.calendar import Clock
 from headstart.predict.forecasting.design import ColumnRoles, Design
-from headstart.predict.forecasting.ensemble import Ensemble, Outlook
+from headstart.predict.forecasting.ensemble import Change, Ensemble, Outlook
 from headstart.predict.forecasting.events import Events
 from headstart.predict.forecasting.experts.base import Context, Opinion, Training
 from headstart.predict.forecasting.experts.registry import EXPERTS, refuse_unregistered
@@ -184,6 +184,13 @@ class Fleet:
     def points(self, rows: Rows, head: int = 0) -> Points:
         return _points(rows, self.clock, self.context.view, head)
 
+    def following(self, earlier: Self | None) -> Self:
+        """Return the fleet with the shocks of the `earlier` one, if those were mostly real."""
+        if earlier is None or not (earlier.shocks and earlier.shocks.is_mostly_real):
+            return self
+        is_alike = np.array_equal(earlier.design.categories, self.design.categories)
+        return replace(self, shocks=earlier.shocks) if is_alike else self
+
     def ordinary(self, series: Series) -> Series:
         """Return the series as the experts see it, without slips or the effects of special days."""
         view, series = self.context.view, without_slips(series) if self.hides_slips else series
@@ -200,19 +207,19 @@ class Fleet:
         if not self.events and not self.unmoved:
             return ensemble.forecast(states, replace(queries, series=series), self.context)
         values = queries.rows.values.copy()
-        effects, doubts = self.events.ahead(queries) if self.events else np.zeros((2, len(queries)))
+        change = self.events.ahead(queries) if self.events else Change.none(len(queries))
         for j in self.unmoved:
             own = queries.latest(queries.series.rows.values[:, j], 1)[0]
-            change = np.nan_to_num((values[:, j] - own) / np.maximum(np.abs(own), 1e-100))
-            doubts += np.minimum(_ELASTICITY * np.abs(change), 1.0) ** 2
-            values[change != 0, j] = own[change != 0]
-        if ensemble.outside:  # whose forecasts know of the event already
-            values[:, [*ensemble.outside.columns.values()]] /= np.maximum(1 + effects, 1e-6)[
-                :, None
-            ]
+            moves = np.nan_to_num((values[:, j] - own) / np.maximum(np.abs(own), 1e-100))
+            change.doubts[:] += np.minimum(_ELASTICITY * np.abs(moves), 1.0) ** 2
+            values[moves != 0, j] = own[moves != 0]
+        for j in ensemble.outside.columns.values() if ensemble.outside else ():
+            # Outside forecasts know of the event already.
+            values[:, j] -= change.shifts * queries.rows.exposure
+            values[:, j] /= np.maximum(1 + change.effects, 1e-6)
         rows = replace(queries.rows, values=values)
         made = ensemble.forecast(states, replace(queries, series=series, rows=rows), self.context)
-        return made.moved(effects, doubts, *self.limits)
+        return made.moved(change, *self.limits)
 
     def served(self, outlooks: list[Outlook]) -> Floats:
         """Return the mean of the blend and the experts under the online weights."""
@@ -276,7 +283,10 @@ class Fleet:
             for name, expert in self.ensembles[0].filters.items():
                 made[name] = expert.forecast(None, cases, self.context, made)
             origins = np.round(cases.rows.time) // BLOCK
-            shocks = shocks.counted(self._errors(cases.rows, origins, made[name]))
+            errors, deviations = self._errors(cases.rows, origins, made[name]), made[name].deviation
+            # A filter's steady bias is no shock, and the blend need not share it.
+            bias = np.mean(np.clip(errors.error / deviations, -4, 4)) * deviations
+            shocks = shocks.counted(errors._replace(error=errors.error - bias))
         return replace(self, shocks=shocks)
 
     def _errors(self, points: Points, origins: Floats, made: Opinion) -> Errors:

@@ -120,12 +120,12 @@ def future_rows(
         )
     clock, (before, after) = model.fleet.clock, _origin(model, column, wanted, start)
     on_grid = wanted if given is None or clock.is_regular else wanted[:0]
-    stamps, slack = np.zeros((len(on_grid), horizon + 1, 2)), 0.5
+    grid, slack = np.zeros((len(on_grid), horizon + 1, 2)), 0.5
     for own, some in _clocks(panel, on_grid, clock):
-        stamps[some] = own.ahead(column, panel.last_times(on_grid[some]), horizon + 1, after)
+        grid[some] = own.ahead(column, panel.last_times(on_grid[some]), horizon + 1, after)
         slack = min(slack, own.seconds / clock.seconds / 2)
-    beyond = stamps[stamps[:, -1, 0].argmin(), -1] if len(stamps) else None
-    task, stamps = on_grid.repeat(horizon), stamps[:, :-1].reshape(-1, 2)
+    beyond = grid[grid[:, -1, 0].argmin(), -1] if len(grid) else None
+    task, stamps = on_grid.repeat(horizon), grid[:, :-1].reshape(-1, 2)
     source = np.full(len(task), -1)
     if given is not None:
         asked = model.as_learned(given.rows)

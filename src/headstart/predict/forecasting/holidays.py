@@ -61,7 +61,8 @@ class Holidays:
             named = {}
             for year in np.unique(years).clip(-1969, 8000).tolist():
                 named |= _of_country(self.country, 1970 + year)
-        dates, near = np.array(list(named), "M8[D]").astype(np.int64).tolist(), {}
+        dates = np.array(list(named), "M8[D]").astype(np.int64).tolist()
+        near: dict[int, tuple[str, int]] = {}
         for offset in _OFFSETS[stride][::-1]:
             for date, name in zip(dates, named.values(), strict=True):
                 first = date + offset * stride

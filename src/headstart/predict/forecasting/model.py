@@ -492,7 +492,9 @@ class Forecaster:
                 is_warm = self.tasks.panel.unmet is not None and n_rows < 2 * self.fitted_rows
                 n_rounds = _LATER_ROUNDS if is_warm else _FIRST_ROUNDS
                 panel = with_demand(panel, filters, n_rounds, settings.seed)
-            fleet = Fleet.fit(panel, clock, settings, self.encoder, hedge, n_threads)
+            fleet = Fleet.fit(panel, clock, settings, self.encoder, hedge, n_threads).following(
+                self.shared
+            )
             tasks = Tasks.of(panel, fleet)
         return replace(self, shared=fleet, tasks=tasks, fitted_rows=n_rows, pending_rows=0)
 

@@ -112,7 +112,7 @@ class Panel:
 
     @property
     def rows(self) -> Rows:
-        return Rows(*(getattr(self, name) for name in _ROW_FIELDS), unmet=self.unmet)
+        return Rows(**{name: getattr(self, name) for name in (*_ROW_FIELDS, "unmet")})
 
     @property
     def n_rows(self) -> int:

@@ -25,7 +25,9 @@ from headstart.predict.forecasting.series import Queries, Series
 
 LASTING, PASSING = 0, 1
 _WILD = 4.0  # in s.d.
-_PRIOR_TIMES, _MOST_TIMES = 2.0, 100  # of independent errors; and what one batch can count for
+# In times: imaginary independent ones, the most that one batch counts for, and the memory.
+_PRIOR_TIMES, _MOST_TIMES, _MEMORY = 1.0, 28, 100
+_PAIRS_A_TIME = 10  # with fewer, a time counts for less
 _KEPT = 0.75  # about this share of the lasting part is common to two steps of a week
 _PRIOR_SHARE = 0.02  # a lasting part as small as this shows little, and is taken to be as the rest
 _MOST = 0.98  # of a correlation
@@ -82,14 +84,21 @@ class Shocks:
                 pairs[k, g, h] = pairs[k, h, g] = _between(sizes, cells, own)
                 products[k, g] += _between(scaled, cells, own) if g == h else 0.0
         products[1], pairs[1] = products[1] - products[0], pairs[1] - pairs[0]
-        n_times = min(len(np.unique(np.round(errors.time))), _MOST_TIMES)
+        n_times = float(len(np.unique(np.round(errors.time))))
+        n_times = min(n_times, _MOST_TIMES, len(sizes) ** 2 / n_times / _PAIRS_A_TIME)
         shares = n_times * (pairs[:, 0, 0] > 1e-9) / np.maximum(pairs[:, 0, 0], 1e-9)
         lasting = np.average(errors.variance / deviations**2, weights=sizes**2)
+        kept = np.exp(-n_times * (shares[0] > 0) / _MEMORY)
         return type(self)(
-            self.products + shares[:, None] * products,
-            self.pairs + shares[:, None, None] * pairs,
-            self.lasting + float(n_times * lasting * (shares[0] > 0)),
+            kept * self.products + shares[:, None] * products,
+            kept * self.pairs + shares[:, None, None] * pairs,
+            float(kept * self.lasting + n_times * lasting * (shares[0] > 0)),
         )
+
+    @property
+    def is_mostly_real(self) -> bool:
+        """Whether real forecasts have outweighed the replayed ones, so that a refit keeps them."""
+        return bool(self.pairs[0, 0, 0] > 1.5 * _MOST_TIMES)
 
     @cached_property
     def correlations(self) -> Floats:

@@ -37,10 +37,11 @@ class Timetable:
     @classmethod
     def find(cls, times: Floats, unit: float, *, in_seconds: bool, is_dated: bool) -> Self | None:
         """Find the pattern in distinct, ascending times that lie whole units apart, if any."""
-        back = np.round((times[-1] - times) / unit).astype(np.int64)
+        units = (times[-1] - times) / unit
+        back = np.round(units).astype(np.int64)
         has_row = np.zeros(min(back[0] + 1, _MOST_UNITS), bool)
         has_row[back[back < len(has_row)]] = True
-        if has_row.all():
+        if has_row.all() or np.median(np.abs(units - back)) > 0.25:
             return None
         lengths = [DAY, WEEK, 2 * WEEK, 4 * WEEK] if in_seconds else []
         sizes = {*_SHORT_CYCLES, *(round(x / unit) for x in lengths if x % unit == 0)}

@@ -23,7 +23,7 @@ def accuracies(
     forecasts = {name: own for name, own in forecasts.items() if not np.isnan(own).all()}
     kept = ~np.isnan(list(forecasts.values())).any(axis=0)
     codes = {name: as_labels(column)[0] for name, column in ids.items()}
-    levels = {
+    levels: dict[tuple[str, str], list[Ints | Floats]] = {
         ("each task", "step"): [*codes.values(), steps],
         ("each task", "horizon"): [*codes.values()],
         **{(f"each {name}", "horizon"): [own] for name, own in codes.items() if len(codes) > 1},
