@@ -24,6 +24,7 @@ __all__ = [
     "MissingExtraError",
     "MistypedTimeError",
     "ModelFileError",
+    "OmissionWarning",
     "RepeatError",
     "RepeatWarning",
     "RowError",
@@ -194,6 +195,10 @@ class ColumnWarning(HeadstartWarning):
 
 class MisalignedWarning(HeadstartWarning):
     """X and y, whose pandas indexes show that their rows do not pair up."""
+
+
+class OmissionWarning(HeadstartWarning):
+    """Tasks that get no forecast, as the future table lacks them. `value` counts them."""
 
 
 class RepeatWarning(HeadstartWarning):

@@ -1,6 +1,5 @@
 import json
 import os
-import signal
 from dataclasses import replace
 from itertools import pairwise
 
@@ -10,15 +9,14 @@ import psutil
 import pytest
 from numpy.testing import assert_allclose
 
-from headstart import LifelongRegressor, load
-from headstart.basis.evidence import weigh_evidence
+from headstart import load
 from headstart.cli import main
 from headstart.errors import InputError, RepeatError
 from headstart.tables.options import TableOptions
-from headstart.workflows.parallel import InProcess, OnDask, open_engine
+from headstart.workflows.parallel import InProcess
 from headstart.workflows.tabular.learning import LearnSettings, learn_file
 from headstart.workflows.tabular.partitions import learn_partitions
-from tests.predict.samples import messy, rmse
+from tests.predict.samples import messy
 
 OPTIONS = TableOptions(task="task", target="y")
 X, Y = messy(900)
@@ -38,13 +36,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def in_one_process(folder):
-    return learn_partitions(folder / "whole.parquet", folder / "one", OPTIONS, InProcess()).model
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with open_engine(None, 2) as engine:
-        yield engine
+    return learn_file(folder / "whole.parquet", folder / "one", OPTIONS).model
 
 
 def assert_same(model, expected):
@@ -53,17 +45,9 @@ def assert_same(model, expected):
     assert_allclose(model.predict_interval(X), expected.predict_interval(X), atol=1e-6)
 
 
-def test_a_batch_is_close_to_the_stream_and_goes_on_learning(in_one_process, folder):
-    stream = LifelongRegressor(task="task", experts="linear", random_state=0).fit(X, Y)
-    assert rmse(in_one_process.predict(X), stream.predict(X)) < 0.1
-    model = load(folder / "one").partial_fit(X[:4].assign(task="new"), Y[:4] + 5)
-    certificate = model.certificate()
-    assert certificate.n_rounds == 4
-    assert certificate.notes == ("900 rows were learned as a batch, and are not covered",)
-    assert model.rows_seen(X[:1].assign(task="new")) == 4
-
-
-def test_two_workers_match_one_process(cluster, folder, in_one_process, tmp_path):
+def test_a_pattern_on_two_workers_gives_the_model_of_one_file(
+    cluster, folder, in_one_process, tmp_path
+):
     address, model = cluster.client.scheduler.address, str(tmp_path / "model")
     arguments = ["--task", "task", "--target", "y", "--model", model, "--scheduler", address]
     assert main(["learn", str(folder / "part*.parquet"), *arguments]) == 0
@@ -84,24 +68,6 @@ def test_a_local_cluster_listens_on_loopback_alone(cluster):
     own = [os.getpid(), *cluster.client.run(os.getpid).values()]
     sockets = [s for pid in own for s in psutil.Process(pid).net_connections()]
     assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
-
-
-def test_a_worker_killed_midway_changes_nothing(cluster, folder, in_one_process, tmp_path):
-    killed = []
-
-    class Unlucky(OnDask):
-        def submit(self, function, /, *arguments):
-            if function is weigh_evidence and not killed:
-                holder = self.client.scheduler_info()["workers"]
-                holder = max(holder, key=lambda address: len(self.client.has_what()[address]))
-                killed.append(self.client.run(os.getpid)[holder])
-                os.kill(killed[0], signal.SIGKILL)
-            return super().submit(function, *arguments)
-
-    pattern = folder / "part*.parquet"
-    learned = learn_partitions(pattern, tmp_path / "model", OPTIONS, Unlucky(cluster.client))
-    assert killed[0] not in cluster.client.run(os.getpid).values()
-    assert_same(learned.model, in_one_process)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +124,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_any_other_batch_gives_what_one_file_does(cluster, tmp_path, kind):
+def test_any_batch_gives_what_one_file_does(cluster, tmp_path, kind):
     table, flags = KINDS[kind]
     (whole, parts), options = split(table, tmp_path, [8, 8, 200]), replace(OPTIONS, **flags)
     expected = learn_file(whole, tmp_path / "one", options, LearnSettings(experts="linear")).model
@@ -168,20 +134,6 @@ def test_any_other_batch_gives_what_one_file_does(cluster, tmp_path, kind):
     ).model
     method = "predict_proba" if hasattr(expected, "classes_") else "predict"
     assert_allclose(getattr(found, method)(table), getattr(expected, method)(table), atol=1e-9)
-
-
-@pytest.mark.parametrize("kind", ["levels", "columns"])
-def test_many_levels_or_columns_are_not_dropped(tmp_path, kind):
-    rng = np.random.default_rng(0)
-    level, x = np.arange(900) % 300, rng.normal(size=(900, 210))
-    if kind == "levels":
-        table = pl.DataFrame({"item": [f"i{k}" for k in level], "y": x[level, 0]})
-    else:
-        table = pl.DataFrame(x).with_columns(y=x.mean(axis=1) * 15)
-    table = table.with_columns(task=rng.integers(9, size=900))
-    parts = split(table, tmp_path, [400, 600])[1]
-    model = learn_partitions(parts, tmp_path / "model", OPTIONS, InProcess()).model
-    assert rmse(model.predict(table), table["y"].to_numpy()) < 0.2
 
 
 def test_a_batch_continues_a_model_and_knows_the_files_that_it_has_learned(tmp_path):

@@ -1,5 +1,9 @@
 """Hashes of rows of numbers. Model files store them, so this arithmetic is part of the format."""
 
+from collections.abc import Sequence
+from typing import Any
+from zlib import crc32
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +13,7 @@ from headstart._utils.compiled import compiled, inner
 Keys = NDArray[np.uint64]
 
 ODD = np.uint64(0x9E3779B97F4A7C15)
+_FEW_ROWS = 64
 
 
 @compiled
@@ -41,6 +46,20 @@ def short_hashes(cells: Floats, exposure: Floats, target: Floats) -> NDArray[np.
             total += _cell_hash(cells[i, j], j)
         hashes[i, 1], hashes[i, 2] = total, _cell_hash(target[i], 0)
     return hashes
+
+
+def label_hashes(codes: NDArray[Any], labels: Sequence[str | None], missing: float = 0) -> Any:
+    """Return the hash of each code's label: as a list if there are few, which is quicker."""
+    codes, inverse = (
+        np.unique(codes, return_inverse=True) if len(codes) > _FEW_ROWS else (codes, None)
+    )
+    hashes = [
+        crc32(text.encode(errors="replace"))
+        if code >= 0 and (text := labels[int(code)])
+        else missing
+        for code in codes.tolist()
+    ]
+    return hashes if inverse is None else np.array(hashes)[inverse]
 
 
 def ranks(keys: Keys) -> Ints:

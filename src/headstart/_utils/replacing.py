@@ -35,7 +35,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             if target.exists():
-                _copy_access(target, file.fileno())
+                copy_access(target, file.fileno())
             os.fsync(file.fileno())
         _rename_over(draft, target)
     except OSError as error:
@@ -80,7 +80,7 @@ def _drafting(draft: Path, mode: int) -> Iterator[BinaryIO]:
             os.link(f"/proc/self/fd/{nameless}", draft, src_dir_fd=nameless)
 
 
-def _copy_access(source: Path, descriptor: int) -> None:
+def copy_access(source: Path, descriptor: int) -> None:
     """Give an open file the owner, group, mode and ACL of `source`, as far as this user may."""
     if sys.platform == "win32":
         return

@@ -49,6 +49,14 @@ def _flag(setting: Setting) -> str:
     return f"--{name} {','.join(map(str, value)) if isinstance(value, list | tuple) else value}"
 
 
+def is_sharded(model: Path, scheduler: str | None = None, workers: int | None = None) -> bool:
+    """Say whether a model is in shards. Workers are refused for one that is not."""
+    if model.is_file() and (scheduler is not None or workers is not None):
+        flag = Setting("workers" if scheduler is None else "scheduler")
+        raise InputError(flag, f" is for a model in shards, and {model} is one file")
+    return model.is_dir()
+
+
 def quantile_levels(flag: str | None) -> list[float]:
     """Return the distinct numbers in `--quantiles`."""
     try:

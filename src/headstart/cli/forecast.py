@@ -10,6 +10,7 @@ from headstart.cli.flags import (
     FileFlags,
     Switch,
     TablePath,
+    is_sharded,
     quantile_levels,
     with_flags,
 )
@@ -30,6 +31,8 @@ def forecast(
     quantiles: str | None = None,
     out: Path | None = None,
     level: float = 0.9,
+    scheduler: str | None = None,
+    workers: int | None = None,
     json: Switch = False,
     reading: FileFlags = NO_FILE_FLAGS,
 ) -> None:
@@ -59,31 +62,41 @@ def forecast(
         The file to write: CSV, .tsv, .xlsx or .parquet. Default: CSV on standard output.
     level
         The probability that the interval from low to high is meant to cover.
+    scheduler
+        For a model in shards: the address of a Dask scheduler, whose workers do the work.
+    workers
+        The same, on this many new processes of this machine.
     json
         Print JSON: the number of rows and, without --out, the forecasts.
     """
     from headstart.tables.writers import write_table
-    from headstart.workflows.tabular.forecasting import forecast_file
+    from headstart.workflows.parallel import open_engine
+    from headstart.workflows.sharded.serving import served
+    from headstart.workflows.tabular.forecasting import forecast_file, forecast_lines
 
     out = None if str(out) == "-" else out
     check_out(out, model, future)
     names = [name for entry in by for name in entry.split(",") if name not in ("", "all")]
-    result = forecast_file(
-        model,
-        horizon,
-        future,
-        reading,
-        start=start,
-        by=names if by else None,
-        every=every,
-        quantiles=quantile_levels(quantiles),
-        level=level,
-    )
-    headers, listing = list(result.columns), {}
-    if json and out is None:
-        listing["forecasts"] = [dict(zip(headers, row, strict=True)) for row in result.rows()]
-    else:
-        write_table(out, headers, result.rows())
+    in_shards = is_sharded(model, scheduler, workers)
+    with open_engine(scheduler, workers) as engine:
+        file, lines = served(model, engine) if in_shards else (model, forecast_lines)
+        result = forecast_file(
+            file,
+            horizon,
+            future,
+            reading,
+            start=start,
+            by=names if by else None,
+            every=every,
+            quantiles=quantile_levels(quantiles),
+            level=level,
+            lines=lines,
+        )
+        headers, listing = list(result.columns), {}
+        if json and out is None:
+            listing["forecasts"] = [dict(zip(headers, row, strict=True)) for row in result.rows()]
+        else:
+            write_table(out, headers, result.rows())
     if json:
         show_json({"n_rows": result.n_rows, "notes": result.notes, **listing})
         return

@@ -6,8 +6,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from headstart._utils.words import counted
-from headstart.cli.flags import Switch
-from headstart.cli.terminal import receipt, say, show_json, waiting_for
+from headstart.cli.flags import Switch, is_sharded
+from headstart.cli.terminal import progress, receipt, say, show_json, waiting_for
 
 
 def forget(
@@ -15,6 +15,8 @@ def forget(
     /,
     *,
     model: Path,
+    scheduler: str | None = None,
+    workers: int | None = None,
     json: Switch = False,
 ) -> None:
     """Erase tasks from a model, and refit what is shared without them.
@@ -27,12 +29,24 @@ def forget(
         The tasks' ids, as your tables spell them. If one is unknown, nothing is forgotten.
     model
         The model file.
+    scheduler
+        For a model in shards: the address of a Dask scheduler, whose workers do the work.
+    workers
+        The same, on this many new processes of this machine.
     json
         Print the result as JSON.
     """
+    from headstart.workflows.parallel import open_engine
+    from headstart.workflows.sharded.maintenance import forget_in_shards
     from headstart.workflows.tabular.maintenance import forget_tasks
 
-    done = forget_tasks(model, tasks, on_wait=waiting_for(model))
+    if is_sharded(model, scheduler, workers):
+        with open_engine(scheduler, workers) as engine:
+            done = forget_in_shards(
+                model, tasks, engine, watch=progress, on_wait=waiting_for(model)
+            )
+    else:
+        done = forget_tasks(model, tasks, on_wait=waiting_for(model))
     with receipt():
         if json:
             show_json({"model": str(model), **vars(done)})

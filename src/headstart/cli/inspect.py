@@ -16,14 +16,19 @@ def inspect(file: Path, /, *, json: Switch = False) -> None:
     Parameters
     ----------
     file
-        A model file of any kind.
+        A model file of any kind, or a folder of shards.
     json
         Print all of it as JSON, with kind, n_tasks and n_rows.
     """
     from headstart.storage.store import ModelStore, load
 
-    summary = ModelStore(file).summary()
-    if summary.get("groups") and summary["n_tasks"]:
+    if file.is_dir():
+        from headstart.workflows.sharded.maintenance import shards_summary
+
+        summary = shards_summary(file)
+    else:
+        summary = ModelStore(file).summary()
+    if summary.get("groups") and summary["n_tasks"] and not file.is_dir():
         from headstart.workflows.tabular.models import grouping_of
 
         if grouping := grouping_of(load(file)):

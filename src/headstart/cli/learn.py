@@ -1,6 +1,7 @@
 """`headstart learn`."""
 
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -35,6 +36,7 @@ def learn(
     experts: str | None = None,
     seed: int = 0,
     jobs: int | None = None,
+    shards: int | None = None,
     scheduler: str | None = None,
     workers: int | None = None,
     repeats: Literal["refuse", "skip", "learn", "replace"] = "refuse",
@@ -64,8 +66,10 @@ def learn(
         For a new model: the seed of its random choices.
     jobs
         How many cores to use; -1 for all.
+    shards
+        For a new model: split its tasks among this many files. The model is then a folder.
     scheduler
-        The address of a Dask scheduler, whose workers learn the files as one batch.
+        The address of a Dask scheduler, whose workers read the files and learn the shards.
     workers
         The same, on this many new processes of this machine.
     repeats
@@ -83,11 +87,13 @@ def learn(
         Print the result as JSON.
     """
     from headstart.workflows.parallel import open_engine
+    from headstart.workflows.sharded.learning import learn_shards
     from headstart.workflows.tabular.learning import LearnSettings, learn_file
     from headstart.workflows.tabular.partitions import is_pattern, learn_partitions
 
     check_report(report, table, model)
-    as_batch = is_pattern(table) or scheduler is not None or workers is not None
+    in_shards = shards is not None or model.is_dir()
+    as_batch = in_shards or is_pattern(table) or scheduler is not None or workers is not None
     if as_batch and report:
         raise InputError("a batch cannot take --report: use headstart evaluate")
     if report:
@@ -106,7 +112,8 @@ def learn(
     on_wait = waiting_for(model)
     if as_batch:
         with open_engine(scheduler, workers) as engine:
-            learned = learn_partitions(
+            learning = partial(learn_shards, n_shards=shards) if in_shards else learn_partitions
+            learned = learning(
                 table, model, reading, engine, settings, watch=progress, on_wait=on_wait
             )
     else:
@@ -156,8 +163,8 @@ def _as_json(learned: "LearnOutcome", path: Path) -> dict[str, object]:
         "n_dropped": learned.n_dropped,
         "n_skipped": learned.n_skipped,
         "n_left_out": learned.n_left_out,
-        "n_tasks": learned.model.n_tasks_,
-        "n_rows": learned.model.n_rows_,
+        "n_tasks": learned.size[0],
+        "n_rows": learned.size[1],
         "columns": [asdict(reading) for reading in learned.columns],
         "notes": list(map(with_flags, learned.notes)),
         "check": learned.check and asdict(learned.check),
@@ -195,7 +202,7 @@ def _show(learned: "LearnOutcome", path: Path) -> None:
         say(time_sentence(model))
     say(
         f"Learned {counted(learned.n_learned, 'row')}. {path} now holds "
-        f"{counted(model.n_tasks_, 'task')} and {counted(model.n_rows_, 'row')}."
+        f"{counted(learned.size[0], 'task')} and {counted(learned.size[1], 'row')}."
     )
 
 

@@ -1,6 +1,7 @@
 """`headstart predict`."""
 
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 from headstart._utils.words import counted
@@ -9,6 +10,7 @@ from headstart.cli.flags import (
     FileFlags,
     Switch,
     TablePath,
+    is_sharded,
     quantile_levels,
     with_flags,
 )
@@ -28,6 +30,8 @@ def predict(
     quantiles: str | None = None,
     rows_seen: Switch = False,
     explain: Switch = False,
+    scheduler: str | None = None,
+    workers: int | None = None,
     json: Switch = False,
     reading: FileFlags = NO_FILE_FLAGS,
 ) -> None:
@@ -53,6 +57,10 @@ def predict(
     explain
         Add share_base, share_task and a share for each feature, which add up to the prediction;
         for classes, to the probability of the second of two, or else of the predicted one.
+    scheduler
+        For a model in shards: the address of a Dask scheduler, whose workers do the work.
+    workers
+        The same, on this many new processes of this machine.
     json
         Print JSON: the counts and, without --out, the predictions.
     """
@@ -63,7 +71,16 @@ def predict(
     out = None if str(out) == "-" else out
     check_out(out, model, table)
     request = Request(level, quantile_levels(quantiles), rows_seen, explain)
-    with predict_file(table, model, reading, request, progress) as result:
+    with ExitStack() as stack:
+        if is_sharded(model, scheduler, workers):
+            from headstart.workflows.parallel import open_engine
+            from headstart.workflows.sharded.serving import predict_in_shards
+
+            engine = stack.enter_context(open_engine(scheduler, workers))
+            opening = predict_in_shards(table, model, reading, request, engine, progress)
+        else:
+            opening = predict_file(table, model, reading, request, progress)
+        result = stack.enter_context(opening)
         # A bar and rows on one screen would overwrite each other.
         watch = unwatched if out is None and sys.stdout.isatty() else progress
         listing: dict[str, object] = {}

@@ -30,9 +30,12 @@ def retire(
     json
         Print the result as JSON.
     """
+    from headstart.workflows.sharded.maintenance import retire_in_shards
     from headstart.workflows.tabular.forecasting import retire_tasks
 
-    n_active = retire_tasks(model, tasks, on_wait=waiting_for(model))
+    n_active = (retire_in_shards if model.is_dir() else retire_tasks)(
+        model, tasks, on_wait=waiting_for(model)
+    )
     with receipt():
         if json:
             show_json({"model": str(model), "n_retired": len({*tasks}), "n_active": n_active})

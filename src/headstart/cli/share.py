@@ -21,10 +21,12 @@ def share(*, model: Path, out: Path, json: Switch = False) -> None:
     json
         Print the result as JSON.
     """
+    from headstart.storage.store import load
+    from headstart.workflows.sharded.maintenance import model_of_sample
     from headstart.workflows.tabular.maintenance import share_model
 
     check_out(out, model)
-    share_model(model, out)
+    share_model(model, out, model_of_sample if model.is_dir() else load)
     with receipt():
         if json:
             show_json({"model": str(out), "n_bytes": out.stat().st_size})

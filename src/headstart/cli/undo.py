@@ -19,9 +19,10 @@ def undo(*, model: Path, json: Switch = False) -> None:
     json
         Print the result as JSON.
     """
+    from headstart.workflows.sharded.maintenance import undo_shards
     from headstart.workflows.tabular.maintenance import undo_learning
 
-    done = undo_learning(model, on_wait=waiting_for(model))
+    done = (undo_shards if model.is_dir() else undo_learning)(model, on_wait=waiting_for(model))
     with receipt():
         if json:
             show_json({"model": str(model), **vars(done)})

@@ -124,7 +124,7 @@ class LifelongClassifier(ClassifierMixin, LifelongEstimator):  # type: ignore[mi
 
         The columns are `task`, `time`, `prediction`, and `probability_` with each class's name.
         """
-        model, (table, rows, _) = self._forecast(horizon, X, start)
+        model, (table, rows, *_) = self._forecast(horizon, X, start)
         chances = model.predict(rows, self.n_threads).mean
         names = (f"probability_{label}" for label in self.classes_.tolist())
         table["prediction"] = self.classes_[chances.argmax(axis=1)]

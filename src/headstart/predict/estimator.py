@@ -370,7 +370,7 @@ class LifelongEstimator(PickledAsState, BaseEstimator):  # type: ignore[misc]
         scaling says what it still holds.
         """
         twin = copy(self)
-        vars(twin).pop(STAMPS, None)
+        twin.__dict__.pop(STAMPS, None)
         twin.pipeline, twin.metadata_ = shared_part(self.pipeline), {}
         return twin
 

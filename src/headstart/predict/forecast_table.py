@@ -28,17 +28,28 @@ _TAKEN = ("time", "prediction", "low", "high")
 
 
 class ForecastRows(NamedTuple):
-    """The ids and the time of each line, and each row's line, or None where those are the same."""
+    """The ids and the time of each line, and each row's line, or None where those are the same.
+
+    For totals, `bounds` are the instants between which no task lacks a step.
+    """
 
     table: Table
     rows: Rows
     cells: Ints | None
+    bounds: tuple[float, float] = (-np.inf, np.inf)
 
 
 def forecast_rows(
-    pipeline: Pipeline, horizon: int, frame: Frame | None, start: Any, by: Named, every: str | None
+    pipeline: Pipeline,
+    horizon: int,
+    frame: Frame | None,
+    start: Any,
+    by: Named,
+    every: str | None,
+    *,
+    beyond: float = np.inf,
 ) -> ForecastRows:
-    """Return what `forecast` is asked for, with its arguments."""
+    """Return what `forecast` is asked for, with its arguments. Totals end before `beyond`."""
     (model, time), labels = pipeline.forecaster, pipeline.tasks.labels[: pipeline.tasks.size]
     given, owners = (None, None) if frame is None else pipeline.future(frame)
     for note in future_notes(model, given.rows) if given and frame and not frame.is_checked else ():
@@ -50,7 +61,13 @@ def forecast_rows(
     if by is None and every is None:
         return ForecastRows(_titled(ids) | {"time": time.write(stamps_of(rows))}, rows, None)
 
-    periods, is_whole = _periods(pipeline, future, every)
+    if future.before is None or future.beyond is None:
+        raise InputError(
+            "the tasks end at different times, so their totals need a ", Setting("start")
+        )
+    ends = np.array([future.before, future.beyond - max(future.beyond[0] - beyond, 0)])
+    periods, is_whole = _periods(pipeline, stamps_of(rows), ends, every)
+    bounds = float(ends[0, 0]), float(ends[1, 0])
     groups = np.unique(rows.task, return_inverse=True)[1]
     if by is not None:
         names, groups = dict.fromkeys(map(str, several(by))), 0 * groups
@@ -64,8 +81,8 @@ def forecast_rows(
     table = _titled({name: column[order[firsts]] for name, column in ids.items()})
     table["time"] = time.write(periods[order[firsts]])
     if len(firsts) == len(order):
-        return ForecastRows(table, rows.take(order[firsts]), None)
-    return ForecastRows(table, rows.take(order), cells)
+        return ForecastRows(table, rows.take(order[firsts]), None, bounds)
+    return ForecastRows(table, rows.take(order), cells, bounds)
 
 
 def period_starts(local: Floats, every: str) -> Floats:
@@ -77,22 +94,20 @@ def period_starts(local: Floats, every: str) -> Floats:
     return months.astype("M8[M]").astype("M8[s]").astype(float)
 
 
-def _periods(pipeline: Pipeline, future: Future, every: str | None) -> tuple[Floats, Column]:
+def _periods(
+    pipeline: Pipeline, stamps: Floats, ends: Floats, every: str | None
+) -> tuple[Floats, Column]:
     """Return the stamp of each row's period, and whether every task has all of that period."""
-    (model, time), stamps = pipeline.forecaster, stamps_of(future.rows)
-    if future.before is None or future.beyond is None:
-        raise InputError(
-            "the tasks end at different times, so their totals need a ", Setting("start")
-        )
+    model, time = pipeline.forecaster
     if every is None or choice(every, "every", (*PERIODS, "horizon")) == "horizon":
         first = np.broadcast_to(stamps[stamps[:, 0].argmin()], stamps.shape)
-        return first if every else stamps, stamps[:, 0] < future.beyond[0]
+        return first if every else stamps, stamps[:, 0] < ends[1, 0]
     clock = model.fleet.clock
     if clock.kind != "date" or clock.seconds > 1.01 * PERIODS[every]:
         problem = f" needs dates that are at most a {every} apart, and a step here is {clock}"
         raise InputError(Setting("every", every), problem)
     local, at = np.unique(period_starts(stamps[:, 1], every), return_inverse=True)
-    first, last = period_starts(np.array([future.before[1], future.beyond[1]]), every)
+    first, last = period_starts(ends[:, 1], every)
     if not (is_whole := (first < local) & (local < last)).any():
         problem = f"the forecast holds no whole {every}: lengthen the horizon, or move its "
         raise InputError(problem, Setting("start"))

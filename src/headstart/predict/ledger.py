@@ -8,7 +8,6 @@ row says which, but a table does: its twins are repeats if chance cannot explain
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
-from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +17,15 @@ from scipy.special import bdtrc, gammaln
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.buffers import GrowingArray
 from headstart._utils.compiled import compiled, inner
-from headstart._utils.hashing import ODD, Keys, ranks, row_hashes, short_hashes, sparse_row_hashes
+from headstart._utils.hashing import (
+    ODD,
+    Keys,
+    label_hashes,
+    ranks,
+    row_hashes,
+    short_hashes,
+    sparse_row_hashes,
+)
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.predict.preprocessing.rows import Rows
 
@@ -31,7 +38,6 @@ _ODDS_MARGIN = 4.0  # chance is only estimated, so its odds may be this many tim
 _PRIOR_PAIRS = 10  # before any pair of rows has been compared, one in this many is taken as equal
 _SPREAD_OVER_NOISE = 20.0  # at most: how much closer one task's targets lie than all do
 _HALF = np.uint64(32)
-_FEW_ROWS = 64
 _NEARLY_ALL = 0.9
 _ROWS_FOR_CHANCE = 1024  # at least, of the latest that were learned
 
@@ -107,7 +113,7 @@ class Ledger:
         """Hash rows by their labels, so that any model with these columns would agree."""
         target = np.array(rows.target)  # which is writable, so that one kernel serves all
         entries = short_hashes(self._cells(rows, encoder), rows.exposure, target)
-        entries[:, 0] = _label_hashes(rows.task, tasks)
+        entries[:, 0] = label_hashes(rows.task, tasks)
         if rows.wide is not None:
             entries[:, 1] += _wide_hashes(rows).astype(np.uint32)
         return entries
@@ -138,7 +144,7 @@ class Ledger:
 
     def without(self, tasks: Collection[str]) -> Self:
         """Return the ledger that these tasks' rows would never have been in."""
-        gone = _label_hashes(np.arange(len(tasks)), list(tasks))
+        gone = label_hashes(np.arange(len(tasks)), list(tasks))
         kept = ~np.isin(self.entries.rows[:, 0], gone)
         entries = self.entries.rows[kept]
         spans = np.append(0, kept.cumsum())[self.tables.rows[:, :2].astype(np.int64)]
@@ -193,7 +199,7 @@ class Ledger:
         cells = rows.values.take(places, axis=1)
         for k, j in enumerate(places):
             if (source := encoder.sources[j]).is_text:
-                cells[:, k] = _label_hashes(cells[:, k], source.levels.labels, np.nan)
+                cells[:, k] = label_hashes(cells[:, k], source.levels.labels, np.nan)
         return cells
 
     def _longest_prefix(self, table: Digest, known: Ints, is_file: bool) -> tuple[int | None, Ints]:
@@ -271,20 +277,6 @@ def _surprisal(entries: Entries) -> float:
     )
     orders = gammaln(tasks + 1).sum() - gammaln(cells + 1).sum()
     return float(-orders - targets @ np.log(targets / len(entries)))
-
-
-def _label_hashes(codes: NDArray[Any], labels: Sequence[str | None], missing: float = 0) -> Any:
-    """Return the hash of each code's label: as a list if there are few, which is quicker."""
-    codes, inverse = (
-        np.unique(codes, return_inverse=True) if len(codes) > _FEW_ROWS else (codes, None)
-    )
-    hashes = [
-        crc32(text.encode(errors="replace"))
-        if code >= 0 and (text := labels[int(code)])
-        else missing
-        for code in codes.tolist()
-    ]
-    return hashes if inverse is None else np.array(hashes)[inverse]
 
 
 def _wide_hashes(rows: Rows) -> Keys:

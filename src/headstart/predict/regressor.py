@@ -244,7 +244,7 @@ class LifelongRegressor(RegressorMixin, LifelongEstimator):  # type: ignore[misc
             for each in several(() if quantiles is None else quantiles)
         ]
         names, levels = (f"quantile_{each}" for each in wanted), np.append(_tails(level), wanted)
-        model, (table, rows, cells) = self._forecast(horizon, X, start, by, every)
+        model, (table, rows, cells, _) = self._forecast(horizon, X, start, by, every)
         if cells is None:
             predictive = model.predict(rows, self.n_threads)
             mean, found = predictive.mean, predictive.quantile(levels)

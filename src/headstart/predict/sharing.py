@@ -69,9 +69,9 @@ def _without_tasks(model: Model, fixed: Fixed, private: dict[int, Ints]) -> Mode
     if isinstance(model, ReducedModel):
         wide, inner = model.wide, _without_tasks(model.inner, fixed, private)
         assert isinstance(inner, HierarchicalModel)
-        sample = wide.sample.without(np.unique(wide.sample.narrow.rows.task))
+        empty = wide.sample.without(np.unique(wide.sample.narrow.rows.task))
         directions = replace(wide.directions, shifts=wide.directions.shifts[:0])
-        return ReducedModel(replace(wide, directions=directions, sample=sample), inner)
+        return ReducedModel(replace(wide, directions=directions, sample=empty), inner)
     if isinstance(model, Forecaster):
         return _empty_fleet(model, fixed, private)
     assert isinstance(model, HierarchicalModel)

@@ -86,6 +86,8 @@ def write_versions(path: str | os.PathLike[str], versions: Sequence[Version]) ->
 
 def read_model(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
     """Return the kind and the state that `write_model` was given, in the current format."""
+    if (Path(path) / "manifest.json").is_file():
+        raise ModelFileError(f"{path} is a model in shards, which only headstart's commands open")
     with Path(path).open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         if file.read(len(_ZIP_START)) != _ZIP_START:

@@ -35,7 +35,7 @@ _KINDS = {
     "PolicyLearner": "headstart.control",
     "UnconstrainedLearner": "headstart.control",
 }
-_UNDO_STEPS = 2  # A bad table is often noticed only as its correction is learned.
+UNDO_STEPS = 2  # A bad table is often noticed only as its correction is learned.
 # The attribute in which a model keeps the stamp of each file that it has read or written.
 STAMPS = "_file_stamps"
 
@@ -113,7 +113,7 @@ class ModelStore:
                     "load it again, best with headstart.updating(path), or save under another name"
                 )
             is_undoable = _thread.transactions.get(self._file)
-            earlier = self._versions()[:_UNDO_STEPS] if is_undoable else []
+            earlier = self._versions()[:UNDO_STEPS] if is_undoable else []
             with self._committing(keeps_undo=bool(earlier)):
                 write_model(self.path, kind, state, earlier)
             self._stamp(model, Version(self._file).stamp())
@@ -150,7 +150,7 @@ class ModelStore:
         Format 2 kept those in a folder, each named after the stamp of the one that replaced it.
         """
         versions, candidates = list[Version](), [Version(self._file)]
-        while len(versions) <= _UNDO_STEPS and (found := [x for x in candidates if x.members()]):
+        while len(versions) <= UNDO_STEPS and (found := [x for x in candidates if x.members()]):
             versions.append(last := found[0])
             outside = Version(self._beside("undo") / str(last.stamp()))
             candidates = [last._replace(depth=last.depth + 1), outside]

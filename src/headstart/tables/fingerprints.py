@@ -13,7 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from headstart.tables.dataset import Dataset
+    from headstart.tables.dataset import Dataset, TableBatch
 
 Hashes = NDArray[np.uint64]
 
@@ -37,16 +37,19 @@ def n_learned_rows(data: "Dataset", earlier: Sequence[Fingerprint], added: Colle
     waiting = sorted((f for f in earlier if f.n_rows <= data.n_rows), key=lambda f: -f.n_rows)
     found, n_read, total, chunks = 0, 0, 0, data.chunks()
     while waiting:
-        batch = data.batch(next(chunks))
-        weight = {} if batch.weight is None else {" ": batch.weight}  # no column has such a name
-        x = {name: column for name, column in batch.x.items() if name not in added}
-        sums = _row_hashes({**x, "": batch.y, **weight}).cumsum()
+        sums = batch_hashes(data.batch(next(chunks)), added).cumsum()
         while waiting and waiting[-1].n_rows <= n_read + len(sums):
             table = waiting.pop()
             if (total + int(sums[table.n_rows - n_read - 1])) % 2**64 == int(table.digest, 16):
                 found = table.n_rows
         n_read, total = n_read + len(sums), total + int(sums[-1])
     return found
+
+
+def batch_hashes(batch: "TableBatch", without: Collection[str] = ()) -> Hashes:
+    weight = {} if batch.weight is None else {" ": batch.weight}  # no column has such a name
+    x = {name: column for name, column in batch.x.items() if name not in without}
+    return _row_hashes({**x, "": batch.y, **weight})
 
 
 def _row_hashes(columns: dict[str, NDArray[Any]]) -> Hashes:

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from headstart._utils.settings import count
@@ -25,12 +26,6 @@ _SECONDS_BETWEEN_CHECKS = 1
 class InProcess:
     """Runs each call at once."""
 
-    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
-        return function(*arguments)
-
-    def gather(self, handles: list[Any], /) -> list[Any]:
-        return handles
-
     def map(
         self, function: Callable[[Any], Any], items: Iterable[Any], *, one_a_worker: bool = False
     ) -> Iterator[Any]:
@@ -43,17 +38,14 @@ class OnDask:
     def __init__(self, client: Any) -> None:
         self.client, self.address = client, client.scheduler.address
 
-    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
-        return self.client.submit(function, *arguments, pure=False)
-
-    def gather(self, handles: list[Any], /) -> list[Any]:
+    def _result(self, handle: Any) -> Any:
         import distributed
 
         dask: Any = distributed
         deadline = time.monotonic() + _SECONDS_WITHOUT_WORKERS
-        while not all(handle.done() for handle in handles):
+        while not handle.done():
             with suppress(TimeoutError):
-                dask.wait(handles, timeout=_SECONDS_BETWEEN_CHECKS)
+                dask.wait([handle], timeout=_SECONDS_BETWEEN_CHECKS)
                 break
             if self.client.nthreads():
                 deadline = time.monotonic() + _SECONDS_WITHOUT_WORKERS
@@ -62,7 +54,7 @@ class OnDask:
                     f"the Dask scheduler at {self.address} has had no workers for "
                     f"{_SECONDS_WITHOUT_WORKERS} seconds: start some with dask worker"
                 )
-        return list(self.client.gather(handles))
+        return handle.result()
 
     def map(
         self, function: Callable[[Any], Any], items: Iterable[Any], *, one_a_worker: bool = False
@@ -71,15 +63,18 @@ class OnDask:
         n_ahead = max(sum(self.client.nthreads().values()), 1) if one_a_worker else math.inf
         handles: deque[Any] = deque()
         for item in items:
-            handles.append(self.submit(function, item))
+            handles.append(self.client.submit(partial(function, item), pure=False))
             if len(handles) > n_ahead:
-                yield self.gather([handles.popleft()])[0]
+                yield self._result(handles.popleft())
         while handles:
-            yield self.gather([handles.popleft()])[0]
+            yield self._result(handles.popleft())
+
+
+Engine = InProcess | OnDask
 
 
 @contextmanager
-def open_engine(scheduler: str | None, workers: int | None) -> Iterator[InProcess | OnDask]:
+def open_engine(scheduler: str | None, workers: int | None) -> Iterator[Engine]:
     """Yield the cluster at `scheduler`, a new local one of `workers`, or else this process."""
     if scheduler is None and workers is None:
         yield InProcess()
@@ -118,7 +113,7 @@ def open_engine(scheduler: str | None, workers: int | None) -> Iterator[InProces
         except dask.KilledWorker as error:
             raise HeadstartError(
                 "workers kept dying on one piece of work, perhaps for lack of memory: "
-                "use smaller partitions"
+                "use smaller files, or more shards"
             ) from error
         except Exception as error:
             is_lost = isinstance(error, CancelledError | dask.comm.CommClosedError)

@@ -14,7 +14,7 @@ from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.buffers import ranges
 from headstart._utils.callers import warn
 from headstart._utils.words import counted
-from headstart.errors import HeadstartWarning, InputError, LimitError, Setting
+from headstart.errors import InputError, LimitError, OmissionWarning, Setting
 from headstart.predict.forecasting.calendar import Clock
 from headstart.predict.forecasting.model import Forecaster
 from headstart.predict.forecasting.panel import Panel, stamps_of, with_exposure
@@ -143,8 +143,7 @@ def future_rows(
                 f"and the forecast needs its {named(needed)}"
             )
         if n_left := len(np.setdiff1d(active, wanted)):
-            text = f"the future table has no rows for {counted(n_left, 'task')}, "
-            warn(HeadstartWarning(text, "so there is no forecast for them", value=n_left))
+            warn(omission(n_left))
     table, is_known = np.full((len(task), lasting.shape[1]), np.nan), np.isin(task, tasks)
     table[is_known] = lasting[tasks.searchsorted(task[is_known])]
     if given is not None:
@@ -162,6 +161,11 @@ def future_rows(
         ends = ends if beyond is None else np.vstack([ends, beyond])
         beyond = ends[ends[:, 0].argmin()]
     return Future(rows, source, before, beyond)
+
+
+def omission(n_tasks: int) -> OmissionWarning:
+    text = f"the future table has no rows for {counted(n_tasks, 'task')}, "
+    return OmissionWarning(text, "so there is no forecast for them", value=n_tasks)
 
 
 def _origin(

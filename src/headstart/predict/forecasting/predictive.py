@@ -93,11 +93,18 @@ class Forecast(MarginalForecast):
         return self._held(rates * self.rows.exposure)
 
     def scores(
-        self, n_draws: int, rng: np.random.Generator, pool: Floats, *, noise: bool = True
+        self,
+        n_draws: int,
+        rng: np.random.Generator,
+        pool: Floats,
+        *,
+        noise: bool = True,
+        levels: Ints | None = None,
     ) -> Floats:
         """Draw (n_rows, n_draws) normal scores, which follow paths and share the fleet's shocks."""
         fleet, rows = self.fleet, self.rows
-        keys = fleet.design.levels(rows.values), fleet.points(rows).time
+        levels = fleet.design.levels(rows.values) if levels is None else levels
+        keys = levels, fleet.points(rows).time
 
         def normals(part: int) -> Floats:
             own = rng.standard_normal((rows.size, n_draws))

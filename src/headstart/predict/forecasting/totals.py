@@ -1,5 +1,6 @@
 """Totals of forecasts: means that add up, and quantiles from joint draws."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -7,6 +8,7 @@ import scipy
 from scipy.special import ndtr
 
 from headstart._utils.arrays import Floats, Ints
+from headstart._utils.hashing import label_hashes
 from headstart.predict.families.binomial import Binomial
 from headstart.predict.families.count import Count
 from headstart.predict.forecasting.model import Forecaster
@@ -22,15 +24,37 @@ _SCORES = np.linspace(-3.6, 3.6, 73)  # at which each row's quantiles are found,
 def totals(
     model: Forecaster, rows: Rows, cells: Ints, levels: Floats, n_threads: int
 ) -> tuple[Floats, Floats]:
-    """Return the mean of each cell's total, and its (n_levels, n_cells) quantiles.
+    """Return the mean of each cell's total, and its (n_levels, n_cells) quantiles."""
+    parts = [
+        (means, total_quantiles(model, sums, means, levels))
+        for means, sums in drawn_totals(model, rows, cells, n_threads)
+    ]
+    means, quantiles = map(np.hstack, zip(*parts, strict=True))
+    return means, quantiles
+
+
+def n_draws_for(n_rows: int) -> int:
+    return int(np.clip(_USUAL_NUMBERS // n_rows, _FEWEST_DRAWS, _MOST_DRAWS))
+
+
+def drawn_totals(
+    model: Forecaster, rows: Rows, cells: Ints, n_threads: int, shard: tuple[int, int] | None = None
+) -> Iterator[tuple[Floats, Floats]]:
+    """Yield the means and the (n_cells, n_draws) draws of the cells' totals, some at a time.
 
     A task's rows must lie together, and `cells` should rise with them as far as it can: only the
-    cells that are not yet complete are held. The draws are seeded by the model.
+    cells that are not yet complete are held. The draws are seeded by the model. A `shard` gives its
+    number and the rows of all shards. Its shocks are then theirs, so that their draws add up.
     """
     n_cells, rng = int(cells.max()) + 1, np.random.default_rng(model.settings.seed)
-    n_draws = int(np.clip(_USUAL_NUMBERS // rows.size, _FEWEST_DRAWS, _MOST_DRAWS))
-    means, quantiles = np.zeros(n_cells), np.empty((len(levels), n_cells))
-    pool, sums, done = shock_pool(rows.size, n_draws, rng), np.zeros((0, n_draws)), 0
+    n_rows = shard[1] if shard else rows.size
+    n_draws, means = n_draws_for(n_rows), np.zeros(n_cells)
+    pool, sums, done = shock_pool(n_rows, n_draws, rng), np.zeros((0, n_draws)), 0
+    levels = model.fleet.design.levels(rows.values)
+    if shard:  # whose codes for the levels are its own
+        rng = np.random.default_rng([model.settings.seed, 1 + shard[0]])
+        for g, j in enumerate(model.fleet.design.categories.tolist(), 1):
+            levels[:, g] = label_hashes(levels[:, g], model.encoder.sources[j].levels.labels)
     firsts = np.flatnonzero(np.diff(rows.task, prepend=rows.task[0] - 1))
     cuts = firsts[np.unique(firsts * n_draws // _NUMBERS_AT_A_TIME, return_index=True)[1]]
     still_to_come = np.append(np.minimum.accumulate(cells[::-1])[::-1], n_cells)
@@ -41,13 +65,13 @@ def totals(
         adding = scipy.sparse.csr_array(
             (np.ones(len(own)), (own - done, np.arange(len(own)))), shape
         )
-        earlier, sums = sums, adding @ _draws(forecast, forecast.scores(n_draws, rng, pool))
+        scores = forecast.scores(n_draws, rng, pool, levels=levels[first:stop])
+        earlier, sums = sums, adding @ _draws(forecast, scores)
         sums[: len(earlier)] += earlier
         ready = slice(done, int(still_to_come[stop]))
         complete, sums, done = sums[: ready.stop - done], sums[ready.stop - done :], ready.stop
         if len(complete):
-            quantiles[:, ready] = _quantiles(model, complete, means[ready], levels)
-    return means, quantiles
+            yield means[ready], complete
 
 
 def _draws(forecast: Forecast, scores: Floats) -> Floats:
@@ -56,7 +80,7 @@ def _draws(forecast: Forecast, scores: Floats) -> Floats:
     return np.take_along_axis(table, places.clip(0, len(_SCORES) - 1, out=places), axis=1)
 
 
-def _quantiles(model: Forecaster, sums: Floats, means: Floats, levels: Floats) -> Floats:
+def total_quantiles(model: Forecaster, sums: Floats, means: Floats, levels: Floats) -> Floats:
     """Centre the draws on the means. A slight bias in each row would outgrow a total's spread."""
     found, drawn = np.quantile(sums, levels, axis=1), sums.mean(axis=1)
     if model.fleet.limits[0] < 0:

@@ -118,28 +118,6 @@ class TaskStatistics:
         return type(self)(store, before.spans.updated(tasks, new), self.live + n_written - n_freed)
 
     @classmethod
-    def merged(cls, parts: Sequence[tuple[Self, Ints, Ints]], gaps: Ints) -> Self:
-        """Join summaries. Each part comes with its tasks to take, and the ids that they get."""
-        n_tasks = 1 + max(int(ids.max(initial=-1)) for _, _, ids in parts)
-        whole, relative = cls.empty(len(gaps)), np.full(len(gaps), -1)
-        origins, counts = np.full((n_tasks, len(gaps)), np.nan), np.zeros(n_tasks, np.int64)
-        for part, tasks, unsorted in (each for each in parts if len(each[1])):
-            spans, ids = part.spans.get(tasks[unsorted.argsort()]), np.sort(unsorted)
-            own = part.store.rows[spans[:, 0]]
-            origins[ids] = np.where(np.isnan(origins[ids]), own, origins[ids])
-            sizes = spans[:, 1] - 1
-            rows = part.store.rows[ranges(spans[:, 0] + 1, sizes)]
-            present = rows[:, :1] - np.where(gaps > 0, rows[:, gaps], 0)
-            rows += present * np.nan_to_num(own - origins[ids]).repeat(sizes, axis=0)
-            starts = np.append(0, sizes.cumsum())
-            whole = whole.added(ids, rows, starts, np.ones(len(rows)), relative)
-            counts[ids] += spans[:, 2]
-        whole = whole.packed()
-        rows, spans = whole.store.rows, whole.spans.dense()
-        rows[spans[:, 0]], spans[:, 2] = origins, counts
-        return cls._of(rows, spans)
-
-    @classmethod
     def of_past(cls, tasks: Ints, past: Past, origin: Floats) -> Self:
         """Return ascending tasks' summaries, from rows that are relative to one `origin`."""
         spans = np.column_stack(

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from headstart._utils.arrays import Floats, Ints
+from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.errors import RowError
 from headstart.predict.preprocessing.encoder import Encoder
 from headstart.tables.dataset import TableBatch
@@ -22,7 +22,7 @@ def joined(batches: Sequence[TableBatch]) -> TableBatch:
     )
 
 
-def part(batch: TableBatch, rows: Ints | slice) -> TableBatch:
+def part(batch: TableBatch, rows: Ints | Bools | slice) -> TableBatch:
     columns = {name: column[rows] for name, column in batch.x.items()}
     others = (None if each is None else each[rows] for each in _by_row(batch))
     return TableBatch(CheckedColumns(columns, batch.x.schema), *others)  # type: ignore[arg-type]

@@ -1,8 +1,9 @@
 """Forecast the next steps of a model file's tasks, or retire some."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,11 @@ from numpy.typing import NDArray
 from headstart._utils.words import counted
 from headstart.errors import HeadstartWarning, InputError, MissingColumnError, Setting
 from headstart.predict.forecasting.future import slip_note
+from headstart.predict.model import Table
 from headstart.predict.monitoring.shifts import future_notes
+from headstart.predict.pipeline import Pipeline
 from headstart.storage.store import ModelStore
+from headstart.tables.columns import as_labels
 from headstart.tables.frames import CheckedColumns
 from headstart.tables.loading import open_for_predicting
 from headstart.tables.names import Header, listed, quoted
@@ -22,20 +26,39 @@ from headstart.workflows.tabular.models import Estimator, open_model
 from headstart.workflows.tabular.predicting import check_levels
 
 
-@dataclass(frozen=True)
+@dataclass
 class Forecasts:
-    """The model's table of forecasts, and remarks on the table of future values."""
+    """The model's table of forecasts, and remarks on the table of future values.
 
-    columns: dict[str, NDArray[Any]]
+    The table may go on in `more`. `n_rows` and `notes` are complete once its rows have been read.
+    """
+
+    columns: Table
     notes: list[HeadstartWarning | str]
-
-    @property
-    def n_rows(self) -> int:
-        return len(self.columns["time"])
+    more: Iterable[Table] = ()
+    n_rows: int = field(default=0, init=False)
 
     def rows(self) -> Iterator[tuple[object, ...]]:
-        columns = (readable_times(column).tolist() for column in self.columns.values())
-        return zip(*columns, strict=True)
+        for table in chain([self.columns], self.more):
+            self.n_rows += len(table["time"])
+            yield from zip(*(readable_times(x).tolist() for x in table.values()), strict=True)
+
+
+Lines = Callable[[Estimator, int, CheckedColumns | None, dict[str, Any]], Forecasts]
+
+
+def forecast_lines(
+    model: Estimator, horizon: int, x: CheckedColumns | None, settings: dict[str, Any]
+) -> Forecasts:
+    return Forecasts(model.forecast(horizon, x, **settings), [*new_task_notes(model.pipeline, x)])
+
+
+def new_task_notes(pipeline: Pipeline, x: CheckedColumns | None) -> list[HeadstartWarning]:
+    tasks = None if x is None else pipeline.schema.tasks_in(x)
+    labels = [] if tasks is None else [*filter(None, as_labels(tasks)[1])]
+    unknown = sorted(compress(labels, pipeline.tasks.find(labels) < 0))
+    text = f"forecast as new tasks, which the model has not seen: {listed(unknown)}"
+    return [HeadstartWarning(text)] if unknown else []
 
 
 def readable_times(times: NDArray[Any]) -> NDArray[Any]:
@@ -56,6 +79,7 @@ def forecast_file(
     every: str | None = None,
     quantiles: Sequence[float] = (),
     level: float = 0.9,
+    lines: Lines = forecast_lines,
 ) -> Forecasts:
     """Forecast `horizon` steps with the model at `path`, and the features in `future`."""
     check_levels(level, quantiles)
@@ -78,7 +102,7 @@ def forecast_file(
     )
     if future is not None:
         try:
-            return _with_future(model, horizon, future, options, schema, needed, settings)
+            return _with_future(model, horizon, future, options, schema, needed, settings, lines)
         except MissingColumnError as error:
             error.args += (slip,)
             raise
@@ -89,7 +113,7 @@ def forecast_file(
             *(Setting("future"), f" a table of them, with {keys}. "),
             *("If they are not known ahead, learn a model with ", Setting("past"), slip),
         )
-    return Forecasts(model.forecast(horizon, **settings), [])
+    return lines(model, horizon, None, settings)
 
 
 def _with_future(
@@ -100,6 +124,7 @@ def _with_future(
     schema: Schema,
     needed: list[str],
     settings: dict[str, Any],
+    lines: Lines,
 ) -> Forecasts:
     optional = {column.name for column in schema.columns} - set(needed)
     with open_for_predicting(future, options, schema, optional=optional) as data:
@@ -108,19 +133,16 @@ def _with_future(
         parts = [data.x(chunk) for chunk in chunks]
         x = CheckedColumns({name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
         with data.naming_lines(np.concatenate([chunk.rows for chunk in chunks])):
-            columns = model.forecast(horizon, x, **settings)
+            given = model.pipeline.future(model.pipeline.frame(x))[0]
+            found = lines(model, horizon, x, settings)
     notes: list[HeadstartWarning | str] = [
         f"{quoted(reader.name)} is missing in {counted(reader.n_missing, 'row')} of "
         f"{data.grid.label}, so those forecasts are less sure than their intervals say"
         for reader in data.features
         if reader.n_missing and reader.name in needed
     ]
-    pipeline = model.pipeline
-    given, tasks = pipeline.future(pipeline.frame(x))
-    notes += future_notes(pipeline.model, given.rows)
-    if unknown := sorted(set(tasks) - {None, *schema.known_tasks}):
-        notes.append(f"forecast as new tasks, which the model has not seen: {listed(unknown)}")
-    return Forecasts(columns, [*data.notes, *notes])
+    found.notes[:0] = *data.notes, *notes, *future_notes(model.pipeline.model, given.rows)
+    return found
 
 
 def retire_tasks(

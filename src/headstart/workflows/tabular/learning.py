@@ -80,6 +80,8 @@ class LearnOutcome:
         The model and its schema just before the table, or None if it is new.
     kept
         Which of a single file's rows were new, or None for all.
+    totals
+        The tasks and rows of a model in shards, of which `model` is only the shared part.
     """
 
     model: Estimator
@@ -95,6 +97,12 @@ class LearnOutcome:
     before: Estimator | None
     known: Schema | None
     kept: Bools | None = None
+    totals: tuple[int, int] | None = None
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The tasks and the rows that are now held."""
+        return self.totals or (self.model.n_tasks_, self.model.n_rows_)
 
 
 class Update:

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from headstart.errors import InputError
-from headstart.storage.store import ModelStore
+from headstart.storage.store import ModelStore, load
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,14 @@ def forget_tasks(
     return ForgetOutcome(before["n_tasks"] - n_tasks, before["n_rows"] - n_rows, n_tasks, n_rows)
 
 
-def share_model(path: str | os.PathLike[str], out: str | os.PathLike[str]) -> None:
+def share_model(
+    path: str | os.PathLike[str], out: str | os.PathLike[str], opened: Callable[[Any], Any] = load
+) -> None:
     """Write the shared part of the model at `path` as a new model."""
     with (store := ModelStore(out)).transaction():
         if store.exists():
             raise InputError(f"{out} exists, and may hold tasks: delete it, or choose another name")
-        model = ModelStore(path).open()
+        model = opened(path)
         if not hasattr(model, "shared"):
             raise InputError(f"{path} holds a {type(model).__name__}, which has no part to share")
         model.shared().save(out)

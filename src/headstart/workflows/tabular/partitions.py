@@ -1,22 +1,24 @@
 """Learn many files as one batch, each read by whichever worker it falls to.
 
-A plain linear model is a sum over rows, so workers fit it. Any other needs its rows in turn, so
-workers only check and parse the files, a few ahead of the process that learns them.
+A model in one file needs its rows in turn, so workers only check and parse the files, a few ahead
+of the process that learns them. The result is that of one file with all their rows.
 """
 
 import glob
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import Self
+
+import numpy as np
 
 from headstart._utils.arrays import Bools
 from headstart.errors import HeadstartWarning, InputError, RowError, Setting
-from headstart.predict import LifelongRegressor
-from headstart.predict.distributed import Batches, Census, fit_in_batch
-from headstart.predict.hierarchical.experts import choose_pool, flexible_experts
-from headstart.predict.ledger import Digest, Ledger
+from headstart.predict.ledger import Digest
 from headstart.predict.monitoring.records import TableCheck
 from headstart.predict.pipeline import Pipeline
 from headstart.predict.preprocessing.encoder import MAX_COLUMNS
@@ -25,8 +27,9 @@ from headstart.tables.dataset import Reading, TableBatch, readings
 from headstart.tables.loading import NoRowsError, open_for_learning
 from headstart.tables.options import TableOptions
 from headstart.tables.readers.grid import chunk_rows
-from headstart.tables.schema import LEARNED, Schema
-from headstart.workflows.parallel import InProcess, OnDask
+from headstart.tables.schema import Schema
+from headstart.tables.time_column import TimeColumn
+from headstart.workflows.parallel import Engine, InProcess
 from headstart.workflows.progress import Watch, unwatched
 from headstart.workflows.tabular.batches import joined, naming_rows, part
 from headstart.workflows.tabular.learning import (
@@ -44,17 +47,81 @@ _ANY_CLASSES = ("one class", "another")  # with these, a file is read whatever c
 
 @dataclass(frozen=True)
 class Survey:
-    """One file that has rows. Those that are `kept` are to be learned, by default all."""
+    """A batch's file with this `number`. The rows that are `kept` are learned, by default all."""
 
     path: Path
     schema: Schema
-    census: Census
     n_rows: int
     n_dropped: int
     columns: list[Reading]
     notes: list[HeadstartWarning]
     row_word: str
+    number: int = 0
     kept: Bools | None = None
+
+
+@dataclass(frozen=True)
+class Partitions:
+    """The files of a batch that have rows, checked, and how all of them are to be read."""
+
+    surveys: list[Survey]
+    schema: Schema
+    options: TableOptions
+
+    @classmethod
+    def survey(
+        cls,
+        files: list[Path],
+        options: TableOptions,
+        known: Schema | None,
+        engine: Engine,
+        watch: Watch,
+    ) -> Self:
+        with watch("Checking", len(files)) as advance:
+            surveys = _survey_all(files, options, known, engine, advance)
+        numbered = [replace(survey, number=k) for k, survey in enumerate(surveys)]
+        return cls(numbered, _joint_schema(surveys), replace(options, kind=None, classes=()))
+
+    @property
+    def name(self) -> str:
+        n_more = len(self.surveys) - 1
+        return self.surveys[0].path.name + (f" and {n_more:,} more" if n_more else "")
+
+    @property
+    def n_rows(self) -> int:
+        return sum(survey.n_rows for survey in self.surveys)
+
+    @property
+    def n_dropped(self) -> int:
+        return sum(survey.n_dropped for survey in self.surveys)
+
+    @property
+    def notes(self) -> list[HeadstartWarning | str]:
+        first = [f"the columns are described from {self.surveys[0].path.name}"]
+        notes = {str(note): note for survey in self.surveys for note in survey.notes}
+        return [*first * (len(self.surveys) > 1), *notes.values()]
+
+    @property
+    def place(self) -> Callable[[int], str]:
+        """Gives the words for a row's number, and is small enough to send to workers."""
+        return partial(_place, [(survey.row_word, survey.path.name) for survey in self.surveys])
+
+    def in_own_files(self, check: TableCheck) -> TableCheck:
+        rows = [replace(row, row=row.row % _LINES_A_FILE) for row in check.surprising_rows]
+        return replace(check, surprising_rows=rows)
+
+    @contextmanager
+    def naming_lines(self) -> Iterator[None]:
+        """Restate the refusal of a row, which has its number in the batch, by its file and line."""
+        try:
+            yield
+        except RowError as error:
+            number, error.row = divmod(error.row, _LINES_A_FILE)
+            opening = open_for_learning(
+                self.surveys[number].path, self.options, self.schema, most_features=MAX_COLUMNS
+            )
+            with opening as data, data.naming_lines():
+                raise
 
 
 def is_pattern(table: str | os.PathLike[str]) -> bool:
@@ -62,11 +129,28 @@ def is_pattern(table: str | os.PathLike[str]) -> bool:
     return glob.escape(str(table)) != str(table) and not Path(table).exists()
 
 
+def files_of(table: str | os.PathLike[str], options: TableOptions) -> list[Path]:
+    """Return a batch's files. A folder with folders in it is one table of partitioned Parquet."""
+    if str(table) == "-":
+        raise InputError("a batch cannot read standard input: name files that the workers can see")
+    if options.order_by is not None:
+        raise InputError(
+            "a batch goes in the order of its files' names: drop ", Setting("order_by")
+        )
+    names = glob.glob(str(table), recursive=True) if is_pattern(table) else [str(table)]  # noqa: PTH207
+    if Path(table).is_dir():
+        inside = [x for x in Path(table).iterdir() if not x.name.startswith((".", "_"))]
+        names = names if any(x.is_dir() for x in inside) else list(map(str, inside))
+    if not names:
+        raise InputError(f"no file matches {table}")
+    return [Path(name).resolve() for name in sorted(names)]
+
+
 def learn_partitions(
     table: str | os.PathLike[str],
     path: str | os.PathLike[str],
     options: TableOptions,
-    engine: InProcess | OnDask,
+    engine: Engine,
     settings: LearnSettings | None = None,
     *,
     watch: Watch = unwatched,
@@ -76,59 +160,28 @@ def learn_partitions(
 
     Workers must see the files at those paths. The model's file changes once, or not at all.
     """
-    names = glob.glob(str(table), recursive=True) if is_pattern(table) else [str(table)]  # noqa: PTH207
-    files = [Path(name).resolve() for name in sorted(names)]
-    if str(table) == "-":
-        raise InputError("a batch cannot read standard input: name files that the workers can see")
-    if not files:
-        raise InputError(f"no file matches {table}")
-    if options.order_by is not None:
-        raise InputError(
-            "a batch goes in the order of its files' names: drop ", Setting("order_by")
-        )
+    files = files_of(table, options)
     with updating_file(path, options, settings or LearnSettings(), on_wait) as update:
-        with watch("Checking", len(files)) as advance:
-            surveys = survey_all(files, options, update.known, engine, advance)
-        schema, experts = joint_schema(surveys), update.settings.experts
-        is_plain = update.before is None and _is_plain(schema, options, experts)
-        if is_plain:
-            options = replace(options, family="gaussian")
-            update.settings = replace(update.settings, experts=experts or "linear")
-        update.begin(schema, options, str(table))
-        options = replace(options, kind=None, classes=())  # the schema has settled these
-        fresh = _screened(update, surveys, options, engine)
-        intake, census = update.intake, Census.of(survey.census for survey in surveys)
-        if is_plain and not intake.n_repeated and census.adds_up(schema.named(*LEARNED)):
-            assert isinstance(update.model, LifelongRegressor)
-            readers = [partial(_columns_of, options, schema, survey) for survey in fresh]
-            with watch("Learning", None):
-                fit_in_batch(update.model, schema, census, readers, engine)
-            ledger = replace(
-                intake.ledger, tables=Ledger.start(update.model.pipeline.model.encoder).tables
-            )
-            intake.pipeline = replace(update.model.pipeline, ledger=ledger)
-            intake.n_learned = intake.n_rows
-        elif intake.n_repeated + intake.n_left_out < intake.n_rows:
-            with watch("Learning", intake.n_rows - intake.n_repeated) as advance:
-                _learn_in_turn(update, fresh, options, engine, advance)
-        notes: list[HeadstartWarning | str] = [
-            f"the columns are described from {surveys[0].path.name}",
-            *{str(note): note for survey in surveys for note in survey.notes}.values(),
-        ]
-        n_dropped = sum(survey.n_dropped for survey in surveys)
-        outcome = update.commit(_name(surveys), surveys[0].columns, notes, n_dropped)
-    return replace(outcome, check=outcome.check and _in_own_files(outcome.check))
+        batch = Partitions.survey(files, options, update.known, engine, watch)
+        update.begin(batch.schema, options, str(table))
+        fresh, intake = _screened(update, batch, engine), update.intake
+        if intake.n_repeated + intake.n_left_out < intake.n_rows:
+            with (
+                watch("Learning", intake.n_rows - intake.n_repeated) as advance,
+                batch.naming_lines(),
+            ):
+                _learn_in_turn(update, fresh, batch.options, engine, advance)
+        outcome = update.commit(batch.name, batch.surveys[0].columns, batch.notes, batch.n_dropped)
+    return replace(outcome, check=outcome.check and batch.in_own_files(outcome.check))
 
 
-def _screened(
-    update: Update, surveys: list[Survey], options: TableOptions, engine: InProcess | OnDask
-) -> list[Survey]:
+def _screened(update: Update, batch: Partitions, engine: Engine) -> list[Survey]:
     """Compare each file with the model, and with the files before it."""
-    schema, n_rows = update.schema, sum(survey.n_rows for survey in surveys)
+    surveys, schema, options = batch.surveys, batch.schema, batch.options
     with open_for_learning(surveys[0].path, options, schema, most_features=MAX_COLUMNS) as data:
         first = data.batch(next(data.chunks()))
         with data.naming_lines(first.lines):
-            update.expect(first, n_rows, partial(_place, surveys))
+            update.expect(first, batch.n_rows, batch.place)
     identify = partial(_identified, update.intake.before, options, schema, update.added)
     workers = engine if update.before is None else InProcess()  # A fitted model is dear to send.
     return [
@@ -144,61 +197,33 @@ def _identified(
         return identified(pipeline, data, added)
 
 
-def _name(surveys: list[Survey]) -> str:
-    return surveys[0].path.name + (f" and {len(surveys) - 1:,} more" if surveys[1:] else "")
-
-
-def _place(surveys: list[Survey], number: int) -> str:
+def _place(files: list[tuple[str, str]], number: int) -> str:
     file, line = divmod(number, _LINES_A_FILE)
-    return f"{surveys[file].row_word} {line} of {surveys[file].path.name}"
-
-
-def _in_own_files(check: TableCheck) -> TableCheck:
-    rows = [replace(row, row=row.row % _LINES_A_FILE) for row in check.surprising_rows]
-    return replace(check, surprising_rows=rows)
-
-
-def _is_plain(schema: Schema, options: TableOptions, experts: str | Sequence[str] | None) -> bool:
-    """Say whether nothing asks for more than the linear experts with normal noise."""
-    roles = schema.classes, schema.time, schema.exposure, schema.groups, schema.weight
-    is_simple = not any(roles) and len(schema.task_names) < 2
-    is_linear = not flexible_experts(choose_pool(experts or "linear"))
-    return is_linear and is_simple and options.family in (None, "gaussian")
+    return f"{files[file][0]} {line} of {files[file][1]}"
 
 
 def _learn_in_turn(
     update: Update,
     surveys: list[Survey],
     options: TableOptions,
-    engine: InProcess | OnDask,
+    engine: Engine,
     advance: Callable[[int], None],
 ) -> None:
     """Learn in batches of one size, so that it does not matter where one file ends."""
     schema = update.schema
     files = engine.map(partial(_parsed, options, schema), surveys, one_a_worker=True)
-    batches = (
-        replace(batch, lines=batch.lines + number * _LINES_A_FILE)
-        for number, parsed in enumerate(files)
-        for batch in parsed
-    )
+    batches: Iterable[TableBatch] = chain.from_iterable(files)
     size = chunk_rows(len(schema.columns) + 2)
-    try:
-        # A forecaster needs all times at once: a later file may hold earlier ones.
-        for batch in (
-            [_all_times(batches, surveys, schema.time_names[0])]
-            if schema.time
-            else _cut(batches, size)
-        ):
-            with naming_rows(batch):
-                update.learn(batch)
-            advance(len(batch.y))
-    except RowError as error:
-        number, error.row = divmod(error.row, _LINES_A_FILE)
-        opening = open_for_learning(
-            surveys[number].path, options, schema, most_features=MAX_COLUMNS
-        )
-        with opening as data, data.naming_lines():
-            raise
+    if schema.time is None:
+        batches = _cut(batches, size)
+    else:
+        is_ledger = getattr(update.model, "absent", None) == "zero"  # whose steps must come whole
+        whole = _all_times(batches, surveys, schema.time_names[0])
+        batches = _by_time(whole, schema.time, len(whole.y) if is_ledger else size)
+    for batch in batches:
+        with naming_rows(batch):
+            update.learn(batch)
+        advance(len(batch.y))
 
 
 def _all_times(batches: Iterable[TableBatch], surveys: list[Survey], time: str) -> TableBatch:
@@ -210,6 +235,15 @@ def _all_times(batches: Iterable[TableBatch], surveys: list[Survey], time: str) 
                 f"different kinds of time in {time!r}: write them in one way"
             )
     return joined(listed)
+
+
+def _by_time(whole: TableBatch, time: TimeColumn, size: int) -> Iterator[TableBatch]:
+    """Yield about `size` rows at a time, as one file would: in order, with no time in two parts."""
+    with naming_rows(whole):
+        instants = time.stamps([whole.x[name] for name in time.names])[:, 0]
+    order = np.argsort(instants, kind="stable")
+    cuts = instants[order].searchsorted(instants[order[size::size]])
+    return (part(whole, rows) for rows in np.split(order, cuts) if len(rows))
 
 
 def _cut(batches: Iterable[TableBatch], size: int) -> Iterator[TableBatch]:
@@ -224,23 +258,21 @@ def _cut(batches: Iterable[TableBatch], size: int) -> Iterator[TableBatch]:
 
 
 def _parsed(options: TableOptions, schema: Schema, survey: Survey) -> list[TableBatch]:
-    return list(_read(options, schema, survey))
+    return list(read_partition(options, schema, survey))
 
 
-def _columns_of(options: TableOptions, schema: Schema, survey: Survey) -> Batches:
-    return ((batch.x, batch.y) for batch in _read(options, schema, survey))
-
-
-def _read(options: TableOptions, schema: Schema, survey: Survey) -> Iterator[TableBatch]:
+def read_partition(options: TableOptions, schema: Schema, survey: Survey) -> Iterator[TableBatch]:
+    """Yield a file's rows, each with its number in the batch."""
     with open_for_learning(survey.path, options, schema, most_features=MAX_COLUMNS) as data:
-        yield from map(data.batch, only(data, survey.kept))
+        for chunk in only(data, survey.kept):
+            yield replace(data.batch(chunk), lines=chunk.rows + survey.number * _LINES_A_FILE)
 
 
-def survey_all(
+def _survey_all(
     files: list[Path],
     options: TableOptions,
     known: Schema | None,
-    engine: InProcess | OnDask,
+    engine: Engine,
     advance: Callable[[int], None],
 ) -> list[Survey]:
     """Check every file. With no `known` schema, the first with rows decides how all are read."""
@@ -262,7 +294,7 @@ def survey_all(
     return surveys
 
 
-def joint_schema(surveys: Sequence[Survey]) -> Schema:
+def _joint_schema(surveys: Sequence[Survey]) -> Schema:
     """Return the first schema, with each empty column as the first file to fill it has it."""
     columns = {column.name: column for column in surveys[0].schema.columns}
     for survey in surveys:
@@ -275,15 +307,15 @@ def joint_schema(surveys: Sequence[Survey]) -> Schema:
     return replace(surveys[0].schema, columns=tuple(columns.values()))
 
 
-def _first(files: list[Path], options: TableOptions, engine: InProcess | OnDask) -> Survey:
+def _first(files: list[Path], options: TableOptions, engine: Engine) -> Survey:
     for file in files:
-        if survey := engine.gather([engine.submit(_survey, options, None, file)])[0]:
+        if survey := next(engine.map(partial(_survey, options, None), [file])):
             return survey  # type: ignore[no-any-return]
     raise _no_rows()
 
 
 def _with_all_classes(
-    files: list[Path], options: TableOptions, first: Survey | None, engine: InProcess | OnDask
+    files: list[Path], options: TableOptions, first: Survey | None, engine: Engine
 ) -> TableOptions:
     """Return the options that name every file's classes, of which the first may show only some."""
     lenient = replace(options, classes=_ANY_CLASSES)
@@ -311,13 +343,9 @@ def _labels(options: TableOptions, schema: Schema, file: Path) -> list[str]:
 def _survey(options: TableOptions, known: Schema | None, file: Path) -> Survey | None:
     try:
         with open_for_learning(file, options, known, most_features=MAX_COLUMNS) as data:
-            census, used = Census(), data.schema.named(*LEARNED)
-            for batch in data.batches():
-                census.count({name: x for name, x in batch.x.items() if name in used})
             return Survey(
                 file,
                 data.schema,
-                census,
                 data.n_rows,
                 data.n_dropped,
                 readings(data),

@@ -1,0 +1,1 @@
+"""A model in shards: a folder of ordinary models, which workers learn and serve."""
