@@ -46,12 +46,13 @@ nav:
   - index.md
   - Tutorials:
       - tutorials/new-tasks.md
-      - tutorials/weekly-forecasts.md
+      - tutorials/order-list.md
       - tutorials/tuning-loops.md
   - Predict and forecast:
       - predicting.md
       - families-and-groups.md
       - forecasting.md
+      - planning.md
       - coming-from-mixed-models.md
       - reports.md
       - explaining.md

@@ -3,7 +3,7 @@
 A `text` block right after a `python` block is that block's output. In a tutorial, `sh` blocks of
 headstart commands run too. To write a page's output and pictures again:
 
-    python -m tests.pages docs/tutorials/weekly-forecasts.md
+    python -m tests.pages docs/tutorials/order-list.md
 """
 
 import io

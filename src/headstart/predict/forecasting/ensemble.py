@@ -63,6 +63,10 @@ class Outlook(NamedTuple):
     noise: Floats
     cells: Ints
 
+    def take(self, rows: Ints) -> Self:
+        rates, stated = ({name: x[rows] for name, x in each.items()} for each in self[:2])
+        return type(self)(rates, stated, self.variance[rows], self.noise[rows], self.cells[rows])
+
     def moved(self, change: Change, low: float, high: float) -> Self:
         """Return the outlook after a change, which takes no rate past these limits."""
         effects, shifts, doubts, spreads = change

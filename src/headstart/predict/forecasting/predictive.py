@@ -85,7 +85,7 @@ class Forecast(MarginalForecast):
         if isinstance(self.fleet.family, Classes):
             return self._classes(self.fleet.family, n_draws, rng, noise)
         is_joint = self.fleet.shocks is not None and self.fleet.shocks.correlations.any()
-        pool = shock_pool(self.rows.size * is_joint, n_draws, rng)
+        pool = shock_pool(self.rows.size if is_joint else 0, n_draws, rng)
         scores = self.scores(n_draws, rng, pool, noise=noise).T
         if noise:
             return self.at_scores(scores)
