@@ -17,7 +17,6 @@ _YOUNG_SHARE, _TASKS_FOR_YOUNG = 0.4, 30  # with fewer tasks, a new one is less 
 _YOUNG_ROWS = np.array([0, 1, 2, 3, 4, 5, 5, 6, 8])
 _USUAL_REACH, _LONGEST_REACH = 14, 200  # in rows: a longer season extends the first to the second
 _LENGTHS_A_REACH = 30
-_OLDEST_CHANCE = 0.25  # beside 1 more for the latest: last summer says how the next will be
 _ROWS_BEFORE = 3  # that a cut-off leaves, where the task has them
 _TASKS_FOR_FOLDS = 8
 
@@ -63,13 +62,18 @@ def replay(series: Series, periods: Floats, rng: np.random.Generator) -> Replay:
     n_cases = min(
         _MOST_CASES * (2 if reach > _LONGEST_REACH / 2 else 1), _CASES_A_ROW * len(owners)
     )
-    chances = (ranks + 0.1) / series.lengths[owners] + _OLDEST_CHANCE * (ranks > 0)
-    targets = rng.choice(len(owners), n_cases, p=chances / chances.sum())
+    young = rng.random(n_cases) < _YOUNG_SHARE * min((len(series) + 4) / _TASKS_FOR_YOUNG, 1)
+    # New tasks come now, so recent rows play them. A few long series must also show last summer.
+    recency, targets = (ranks + 0.1) / series.lengths[owners], np.empty(n_cases, np.int64)
+    for own, chances in (
+        (young, recency**2),
+        (~young, recency + 1 / (len(series) + 3)),
+    ):
+        targets[own] = rng.choice(len(owners), own.sum(), p=chances / chances.sum())
     furthest = np.clip(ranks[targets] - _ROWS_BEFORE, 1, reach)
     ahead = (rng.uniform(1, np.sqrt(furthest + 1)) ** 2).astype(np.int64)
     # Rows with the target's own time are not before it.
     after = series.rows_before(owners[targets], times[targets + 1 - ahead])
-    young = rng.random(n_cases) < _YOUNG_SHARE * min((len(series) + 4) / _TASKS_FOR_YOUNG, 1)
 
     run = owners[targets]
     stops = series.starts[run] + after

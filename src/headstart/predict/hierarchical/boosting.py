@@ -60,6 +60,7 @@ class Forests:
         likelihood: Likelihood,
         rng: np.random.Generator,
         n_threads: int,
+        most_depth: int = _MOST_DEPTH,
     ) -> Self:
         """Boost from the rows' offsets, on rows grouped by task at `starts`.
 
@@ -68,7 +69,9 @@ class Forests:
         """
         edges = np.array([_edges(column) for column in inputs.T])
         bins = _bin(inputs, edges)
-        n_leaves = 2 ** int(np.clip(math.log2(len(inputs)) / 2 - 0.5, _LEAST_DEPTH, _MOST_DEPTH))
+        n_leaves = 2 ** int(
+            np.clip(math.log2(len(inputs)) / 2 - 0.5, _LEAST_DEPTH, min(most_depth, _MOST_DEPTH))
+        )
         scores = np.tile(observed.offset, (N_FOLDS, 1))
         intercepts = np.zeros((N_FOLDS, len(starts) - 1))
         splits = np.zeros((N_FOLDS, _MOST_ROUNDS, n_leaves, 2), np.int16)

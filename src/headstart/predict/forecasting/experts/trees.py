@@ -25,7 +25,8 @@ from headstart.predict.forecasting.rates import RateView
 from headstart.predict.forecasting.series import Points, Queries
 from headstart.predict.hierarchical.boosting import Forests
 
-_DEPTH = 12  # rows looked back on
+_LAGS = 12  # rows looked back on
+_LEAST_DEPTH = 3
 _SEASONS_BACK = 3
 _MOST_AGE = 24  # rows, past which a task is simply old
 _FAR = 1e6  # the horizon of a task with no rows
@@ -113,6 +114,8 @@ class LagTrees(ForecastExpert):
 def _grow(
     table: Floats, targets: Floats, folds: Ints, training: Training, loss: Likelihood = GAUSSIAN
 ) -> Forests:
+    # Where times are few, deep trees would tell them apart and learn their shocks by heart.
+    n_times = len(np.unique(training.series.rows.time.round()))
     return Forests.grow(
         table,
         Observed(targets, np.ones(len(table)), np.zeros(len(table))),
@@ -122,6 +125,7 @@ def _grow(
         likelihood=loss,
         rng=training.rng,
         n_threads=training.n_threads,
+        most_depth=max(int(np.log2(n_times) / 2), _LEAST_DEPTH),
     )
 
 
@@ -135,13 +139,13 @@ def _inputs(
     slope, stepped, surprise = plain.signals
 
     sizes = [*(means - base) / unit, slope, surprise, base / unit]
-    sizes += [*_summaries((queries.latest(past.target, _DEPTH) - base) / unit)]
+    sizes += [*_summaries((queries.latest(past.target, _LAGS) - base) / unit)]
     columns = design.sources
     table = [np.minimum(horizons, _FAR), np.minimum(queries.after, _MOST_AGE)]
     table += [*rows.values[:, columns].T, *([rows.time] if len(design.knots) else [])]
     for j, scale in list(design.numbers.items())[:_MOST_CHANGES]:
         column = past.values[:, j]
-        recent = queries.latest(column, _DEPTH)
+        recent = queries.latest(column, _LAGS)
         before = [recent[0], _mean(recent)]
         before += [
             queries.seasons_ago(column, p, 1)[0] for p in design.seasons.periods[:1].tolist()
