@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from headstart import LifelongRegressor
 from tests.storage.kinds import KINDS, TASKS, taught
 from tests.storage.released import STORED, opened
 
@@ -26,6 +27,7 @@ def stored_keys(name):
     """Return each key of a new model and of the richer ones, under the key that holds it."""
     kind = KINDS[name]
     models = [opened(f"d3ce1d6/{sample}.headstart") for sample in RICHER.get(name, "").split()]
+    models += [_planner()] if name == "LifelongRegressor" else []
     keys = set()
     with tempfile.TemporaryDirectory() as folder:
         for number, model in enumerate([taught(kind.start(0), kind, TASKS[:1], 0), *models]):
@@ -33,6 +35,15 @@ def stored_keys(name):
             with np.load(path) as archive:
                 keys.update(_keys(json.loads(archive["manifest"].tobytes())["state"], "state"))
     return sorted(keys)
+
+
+def _planner():
+    """A ledger with holidays, stock-outs and a past feature, which no released sample has."""
+    rng, days = np.random.default_rng(0), np.arange("2024-03", "2024-05", dtype="M8[D]")
+    x = {"shop": np.repeat([1, 2], 61), "t": np.tile(days, 2), "visits": rng.random(122)}
+    model = LifelongRegressor("shop", time="t", holidays="DE", absent="zero", past=["visits"])
+    model.set_params(experts="linear", random_state=0)
+    return model.fit(x, rng.poisson(5, 122), censored=rng.random(122) < 0.1)
 
 
 def _keys(value, holder):

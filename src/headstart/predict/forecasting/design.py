@@ -28,13 +28,13 @@ class ColumnRoles(NamedTuple):
     """Which columns of the values are categories, which of those groups, and which no features."""
 
     is_text: Bools
-    is_pooled: Bools
+    is_group: Bools
     ignored: list[int]
     past: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, encoder: Encoder, unused: list[int], past: list[int]) -> Self:
-        roles = np.array([(bool(each.is_text), each.is_pooled) for each in encoder.sources]).T
+        roles = np.array([(bool(each.is_text), each.is_group) for each in encoder.sources]).T
         return cls(roles[0], roles[1], [*unused, *past, *encoder.outside], (*past,))
 
 
@@ -77,14 +77,14 @@ class Design:
 
     @classmethod
     def fit(cls, series: Series, roles: ColumnRoles, seasons: Seasons, *, dated: bool) -> Self:
-        rows, owners, (is_text, is_pooled, ignored, _) = series.rows, series.owners, roles
+        rows, owners, (is_text, is_group, ignored, _) = series.rows, series.owners, roles
         past = np.array([j for j in roles.past if not is_text[j]], np.int64)
         is_text = is_text & ~np.isin(np.arange(len(is_text)), ignored)
         codes = np.nan_to_num(rows.values, nan=-1.0)
         constant = (codes == codes[series.starts[owners]]).mean(axis=0) > 0.99
         n_levels = np.array([len(np.unique(c)) for c in codes[series.starts[:-1]].T], int)
         shared = np.flatnonzero(is_text & constant & (n_levels > 1) & (n_levels < len(series)))
-        categories = shared[np.lexsort((n_levels[shared], ~is_pooled[shared]))[:_MOST_CATEGORIES]]
+        categories = shared[np.lexsort((n_levels[shared], ~is_group[shared]))[:_MOST_CATEGORIES]]
         candidates = [
             (j, kind)
             for j in np.flatnonzero(~is_text)
@@ -94,9 +94,9 @@ class Design:
         crossed = np.zeros(0, np.int64)
         for j in np.flatnonzero(is_text & ~constant):
             levels, counts = np.unique(codes[codes[:, j] >= 0, j], return_counts=True)
-            if is_pooled[j] or len(levels) > _MOST_LEVELS:
+            if is_group[j] or len(levels) > _MOST_LEVELS:
                 crossed = np.append(crossed, j)
-            if not is_pooled[j]:
+            if not is_group[j]:
                 candidates += [(j, int(x)) for x in _telling(series, int(j), levels, counts)]
         features = np.array(candidates, np.int64).reshape(-1, 2)
         raw = _read(rows.values, features)
@@ -238,7 +238,10 @@ def _telling(series: Series, column: int, levels: Floats, counts: Ints) -> Float
     sizes = np.bincount(series.owners, np.abs(moves)) / series.lengths
     moves = (moves / np.maximum(sizes, 1e-300)[series.owners])[codes >= 0]
     strength = np.bincount(levels.searchsorted(codes[codes >= 0]), moves) ** 2 / counts
-    return np.sort(levels[np.argsort(-strength, kind="stable")[:_MOST_FEATURES]])
+    # Of any number of levels, chance alone takes fewer than `_MOST_LEVELS` past the bar.
+    best = np.argsort(-strength, kind="stable")[:_MOST_FEATURES]
+    best = best[strength[best] >= 2 * moves.var() * np.log(len(levels) / _MOST_LEVELS)]
+    return np.sort(levels[best])
 
 
 def _strongest(series: Series, features: Floats) -> Ints:

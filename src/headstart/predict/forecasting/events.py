@@ -35,6 +35,7 @@ _FEWEST_DAYS = 60  # in which dates are looked for
 # Of about 400 dates that are tried: the normal score of a date's ranks, and the s.d. by which two
 # occurrences must stand out if their ranks cannot, where days that do are rare.
 _CLEAR_RANKS, _CLEAR_SIZE, _RARE = 3.9, 5.0, 0.02
+_WORTHWHILE = 0.5  # in s.d. of an ordinary day: many years make smaller effects clear too
 _TEMPERATURE = 0.5  # in the log of the squared error: the rows of one day are no independent trials
 _MOST_TAKEN = 8.0  # times its own baseline: a shop that is shut on that weekday stays shut
 _TRUST = 0.25  # of the baseline taken: a forecast for a smaller one says little of the level
@@ -346,7 +347,8 @@ def _recurring(days: _Days, n_named: int) -> Ints:
     for keys in _date_keys(dates) if len(dates) >= _FEWEST_DAYS else ():
         counts, sizes = np.bincount(keys), np.abs(surprises)
         scores = ndtri(scipy.stats.rankdata(surprises.round(3)) / (len(keys) + 1))
-        is_clear = np.abs(np.bincount(keys, scores)) > _CLEAR_RANKS * np.sqrt(counts)
+        least = np.maximum(_CLEAR_RANKS * np.sqrt(counts), _WORTHWHILE * counts)
+        is_clear = np.abs(np.bincount(keys, scores)) > least
         is_far = sizes > _CLEAR_SIZE * max(1.4826 * np.median(sizes), 1e-2)
         if is_far.mean() <= _RARE:
             is_clear |= np.abs(np.bincount(keys, is_far * np.sign(surprises))) == counts
