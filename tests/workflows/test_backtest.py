@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_equal
 
 from headstart import LifelongClassifier, LifelongRegressor
 from headstart.report import write_report
-from headstart.report.forecast import answer, remarks
+from headstart.report.verdicts.forecast import answer, remarks
 from headstart.workflows import evaluate
 from tests.predict.forecasting.panels import regressor, shops, xy
 

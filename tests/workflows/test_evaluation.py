@@ -14,7 +14,7 @@ from sklearn import metrics
 from headstart import LifelongClassifier, LifelongRegressor
 from headstart._results.evaluation import is_clear
 from headstart.errors import InputError
-from headstart.report.prediction import answer
+from headstart.report.verdicts.prediction import answer
 from headstart.tables.options import TableOptions
 from headstart.tables.readers import grid
 from headstart.workflows import evaluate

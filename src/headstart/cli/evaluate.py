@@ -88,9 +88,9 @@ def evaluate(
     json
         Print all figures and curves as JSON.
     """
-    from headstart.report.forecast import remarks as backtest_remarks
-    from headstart.report.forecast import task_forecast
-    from headstart.report.prediction import remarks
+    from headstart.report.verdicts.forecast import remarks as backtest_remarks
+    from headstart.report.verdicts.forecast import task_forecast
+    from headstart.report.verdicts.prediction import remarks
     from headstart.tables.writers import write_table
     from headstart.workflows.evaluation.comparison import evaluate_file
     from headstart.workflows.parallel import open_engine

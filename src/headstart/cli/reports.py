@@ -72,7 +72,7 @@ def table_name(table: Path) -> str:
 
 def show_evaluation(found: "Evaluation") -> None:
     """Print the answer, and the errors by rows seen."""
-    from headstart.report.prediction import answer, error_table
+    from headstart.report.verdicts.prediction import answer, error_table
 
     verdict = answer(found)
     say(f"{verdict.headline}\n{verdict.explanation}")
@@ -86,7 +86,7 @@ def show_evaluation(found: "Evaluation") -> None:
 
 def show_backtest(found: "Backtest") -> None:
     """Print the answer, and the errors by horizon."""
-    from headstart.report.forecast import accuracy_table, answer, error_table
+    from headstart.report.verdicts.forecast import accuracy_table, answer, error_table
 
     verdict = answer(found)
     say(f"{verdict.headline}\n{verdict.explanation}")
@@ -99,7 +99,7 @@ def show_backtest(found: "Backtest") -> None:
 
 
 def backtest_json(found: "Backtest") -> dict[str, object]:
-    from headstart.report.forecast import answer
+    from headstart.report.verdicts.forecast import answer
 
     beats = {name: found.beats(name) for name in (found.old.overall.saved if found.old else ())}
     fields = asdict(replace(found, forecasts={}, by_task={}))
@@ -109,7 +109,7 @@ def backtest_json(found: "Backtest") -> dict[str, object]:
 
 def evaluation_json(found: "Evaluation") -> dict[str, object]:
     from headstart._results.evaluation import BASELINES
-    from headstart.report.prediction import answer
+    from headstart.report.verdicts.prediction import answer
 
     beats = {baseline: found.beats(baseline) for baseline in BASELINES}
     return {"answer": answer(found).headline, "beats": beats, **asdict(found)}

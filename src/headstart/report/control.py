@@ -29,8 +29,8 @@ from headstart.report.axes import (
     prepared,
     scale_y,
 )
-from headstart.report.page import Change, Picture, Section, Table, Tile
-from headstart.report.words import Answer, less_or_more, method_name
+from headstart.report.page import Change, Picture, Section, Tile
+from headstart.report.words import Answer, Table, less_or_more, method_name
 
 _MOST_NAMES = 10
 _MOST_FEATURES = 3

@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from headstart._utils.replacing import replacing
-from headstart.report.words import Answer, figure, less_or_more, visible
+from headstart.report.words import Answer, Table, figure, less_or_more, visible
 
 # At this size a plot's text is as legible on a phone as in a column of a wide page.
 _INCHES = (4.5, 3.2)
@@ -53,13 +53,6 @@ class Tile:
     title: str
     changes: Sequence[Change]
     footnote: str
-
-
-@dataclass(frozen=True)
-class Table:
-    caption: str
-    headers: Sequence[str]
-    rows: Sequence[Sequence[object]]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,8 +20,8 @@ from headstart._results.reproductions import (
 from headstart._utils.arrays import Floats
 from headstart._utils.words import counted
 from headstart.report.axes import BLUE, GREY, legend_above, line_styles, prepared, scale_y
-from headstart.report.page import Picture, Section, Table
-from headstart.report.words import Answer, figure, less_or_more
+from headstart.report.page import Picture, Section
+from headstart.report.words import Answer, Table, figure, less_or_more
 
 _N_POINTS = 30
 

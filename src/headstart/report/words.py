@@ -1,7 +1,7 @@
 """How reports spell methods, numbers and users' names."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from headstart._results.evaluation import Comparison
@@ -32,6 +32,13 @@ def metric_words(metric: str) -> str:
 
 def method_name(method: str) -> str:
     return _METHODS.get(method, method)
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[object]]
 
 
 @dataclass(frozen=True)

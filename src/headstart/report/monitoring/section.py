@@ -12,7 +12,8 @@ from headstart.predict.monitoring.errors import LEVEL
 from headstart.predict.monitoring.records import TableCheck
 from headstart.report.axes import BLUE, GREY, RED, legend_above, prepared, scale_y
 from headstart.report.monitoring.verdict import answer, figures, findings
-from headstart.report.page import Change, Picture, Section, Table, Tile
+from headstart.report.page import Change, Picture, Section, Tile
+from headstart.report.words import Table
 
 Tables = Sequence[Mapping[str, Any]]
 

@@ -8,9 +8,9 @@ from functools import partial
 from headstart._utils.words import counted
 from headstart.control.pid.advice import STEPS
 from headstart.control.pid.results import TunedLoop, Tuning
-from headstart.report.page import Change, Picture, Section, Table, Tile
+from headstart.report.page import Change, Picture, Section, Tile
 from headstart.report.tuning import plots, verdict
-from headstart.report.words import Answer, figure
+from headstart.report.words import Answer, Table, figure
 
 _MOST_DRAWN = 100  # loops: each adds about 50 kB and a sixth of a second
 _CHARACTERISTIC = (
