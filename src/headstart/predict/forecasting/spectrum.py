@@ -12,8 +12,7 @@ from itertools import product
 from typing import Self
 
 import numpy as np
-from scipy.fft import dst, irfft, next_fast_len, rfft
-from scipy.ndimage import maximum_filter1d, median_filter
+import scipy
 from scipy.special import gammaincc, gammaincinv, polygamma
 
 from headstart._utils.arrays import Bools, Floats, Ints
@@ -86,7 +85,7 @@ class Spectrum:
         varied = [(run, rest) for run in runs if (rest := _detrended(run)) is not None]
         if not varied or span < _FEWEST_ROWS:
             return None
-        size = 2 * next_fast_len(int(_PADDING * span) // 2, real=True)
+        size = 2 * scipy.fft.next_fast_len(int(_PADDING * span) // 2, real=True)
         (products, pairs), powers, changes = np.zeros((2, size // 2 + 1)), [], []
         for run, rest in varied:
             slots = np.round(run.local - run.local.min()).astype(np.int64)
@@ -109,7 +108,10 @@ class Spectrum:
         shapes = np.geomspace(1, pooling, 12)
         shape = float(shapes[np.argmin(np.abs(np.sqrt(polygamma(1, shapes)) - scatter))])
         ratios = power / floor * gammaincinv(shape, 0.5) / shape
-        products, pairs = irfft(products)[: int(span)], irfft(pairs)[: int(span)].round()
+        products, pairs = (
+            scipy.fft.irfft(products)[: int(span)],
+            scipy.fft.irfft(pairs)[: int(span)].round(),
+        )
         correlations = products / np.maximum(pairs, 1)
         recent = times > times.max(initial=-np.inf) - 2 * span
         steps = (times[recent] - times[recent].min(initial=np.inf)).astype(np.int64)
@@ -198,7 +200,9 @@ class Spectrum:
     def _smooth(self, known: list[float]) -> list[float]:
         """Return the periods of the periodogram's peaks, strongest first."""
         cycles = self.frequencies * self.span
-        is_peak = self.power == maximum_filter1d(self.power, 3 * _PADDING + 1, mode="mirror")
+        is_peak = self.power == scipy.ndimage.maximum_filter1d(
+            self.power, 3 * _PADDING + 1, mode="mirror"
+        )
         risks = self.risks(self.frequencies, self._humps())
         clear = (cycles >= _CYCLES) & (risks < _PEAK_RISK / self.span)
         # So near 0 the floor bends to the peak, so compare with the frequencies just above it.
@@ -225,7 +229,7 @@ class Spectrum:
         """Return how far the spectrum's local median lies above the floor. A hump is no season."""
         if self.span < _SPAN_FOR_HUMPS:
             return 1.0
-        medians = median_filter(self.ratios[::_PADDING], _HUMP_WIDTH, mode="mirror")
+        medians = scipy.ndimage.median_filter(self.ratios[::_PADDING], _HUMP_WIDTH, mode="mirror")
         medians = np.interp(self.frequencies, self.frequencies[::_PADDING], medians)
         return np.asarray(np.maximum(medians * self.shape / gammaincinv(self.shape, 0.5), 1.0))
 
@@ -250,7 +254,7 @@ def _are_sidebands(frequencies: Floats, period: float) -> Bools:
 
 
 def _power(values: np.typing.ArrayLike, size: int) -> Floats:
-    return np.asarray(np.abs(rfft(values, size)) ** 2)
+    return np.asarray(np.abs(scipy.fft.rfft(values, size)) ** 2)
 
 
 def _detrended(run: Points) -> Floats | None:
@@ -285,7 +289,7 @@ def _likelihood_ratios(changes: Floats, frequencies: Floats) -> Floats:
     volume = np.log(weights).sum(axis=1)
 
     def deviance(waves: list[Floats]) -> float:
-        table = dst(np.array([np.ones(n), np.arange(n) / n, *waves, changes]), type=1)
+        table = scipy.fft.dst(np.array([np.ones(n), np.arange(n) / n, *waves, changes]), type=1)
         grams = (weights @ (table[:, None] * table).reshape(-1, n).T).reshape(-1, *[len(table)] * 2)
         grams += 1e-9 * grams * np.eye(len(table))
         logs = 2 * np.log(np.diagonal(np.linalg.cholesky(grams), axis1=1, axis2=2))
