@@ -1,5 +1,7 @@
 """The `headstart` command. Each subcommand has a file, and imports its work when it runs."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -61,6 +63,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     That is 0, or 1 for bad input, 2 for bad usage, 3 for a failure after the model was saved, and
     128 plus its number for a signal.
     """
+    if arguments is None:  # The process ends next, and its last collections take a sixth of a run.
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     saves: list[object] = []
