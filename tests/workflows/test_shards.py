@@ -149,6 +149,18 @@ def test_a_ledger_s_shards_keep_in_step(run):
     assert_allclose(found[0]["prediction"].mean(), found[1]["prediction"].mean(), rtol=0.05)
 
 
+def test_several_id_columns_and_stock_outs_pass_through_every_command(run):
+    first, second = (
+        sales(days).drop("x").with_columns(out=pl.col("y") > 25, y=pl.col("y").clip(0, 25))
+        for days in (range(10), [10])
+    )
+    roles = "--task town,shop --target y --time day --censored out --experts linear"
+    run(f"learn a.csv --model fleet --shards 2 {roles}", a=first)
+    run("learn b.csv --model fleet", b=second.sort("y").head(2))
+    run("forget Hyrule,shop-0-zz --model fleet")
+    assert len(table(run("forecast --model fleet --horizon 1 --by town"))) == 4
+
+
 def test_rows_that_the_shared_part_cannot_follow_bring_a_refit(run, monkeypatch):
     monkeypatch.setattr(sharding, "_SAMPLE_ROWS", 100)
     sinking = pl.when(shop="shop-5-zz").then(pl.col("y") - 60).otherwise("y")

@@ -112,7 +112,7 @@ def with_demand(panel: Panel, fit: Callable[[Panel], Fleet], n_rounds: int, seed
     """Draw the panel's unmet demand again, with a fleet from `fit` in each round."""
     assert panel.unmet is not None
     limits = np.flatnonzero(~np.isnan(panel.unmet))
-    for _ in range(n_rounds):
+    for _ in range(n_rounds if len(limits) else 0):
         fleet, tasks = fit(panel), Tasks(panel, [{}])
         rows = panel.rows
         if panel.steps:  # the steps with no line are part of the likelihood
