@@ -51,6 +51,7 @@ def test_errors_and_coverage_are_those_of_predicting_each_row_before_learning_it
         for k, span in found.after.items():
             assert_allclose(span.errors[method], np.sqrt(squares[seen == k].mean()), rtol=1e-6)
         assert_allclose(found.early.errors[method], np.sqrt(squares[seen <= 20].mean()), rtol=1e-6)
+        assert_allclose(found.later.errors[method], np.sqrt(squares[seen > 0].mean()), rtol=1e-6)
         assert_allclose(found.overall.errors[method], np.sqrt(squares.mean()), rtol=1e-6)
         assert_allclose(found.curve.errors[method][3], np.sqrt(squares[seen == 3].mean()), 1e-6)
         if method == "headstart":

@@ -142,8 +142,8 @@ class Evaluation:
         The rows that the model had learned before. Its earlier tasks are not compared.
     after : dict of int to Comparison
         The row after a task's first 0, 1, 5 and 20, where some task has one.
-    early, overall : Comparison or None
-        Rows with up to 20 before them in their task; all rows.
+    early, later, overall : Comparison or None
+        Rows with up to 20 before them in their task; rows with at least one; all rows.
     runs : list of dict
         Each run's overall errors. With several, the fields from `certificate` on are the first's.
     coverage : float or None
@@ -165,6 +165,7 @@ class Evaluation:
     n_earlier: int = 0
     after: dict[int, Comparison]
     early: Comparison | None
+    later: Comparison | None = None
     overall: Comparison | None
     runs: list[dict[str, float]]
     curve: ErrorCurve

@@ -145,7 +145,7 @@ def consult(
     grouped, after = rows.take(order), tasks.tallies.get(runs.tasks)
     standing, n_novel = Standing.of(shared, after, runs, grouped, in_turn), 0
     if not isinstance(inverse, slice):
-        standing = Standing(*(each[inverse] for each in standing))
+        standing = Standing._make(each[inverse] for each in standing)
     variants, summaries, forecasts = list(shared.variants), list(tasks.summaries), {}
     for k, variant in enumerate(shared.variants):
         if not variant.awake:

@@ -302,7 +302,7 @@ def mixture(weights: Floats, forecast: Forecast) -> Belief:
 @compiled
 def _mixed(weights: Floats, values: Floats, first: int) -> Floats:
     """Mix differences from the `first` expert, so that experts who agree leave no rounding."""
-    out = np.empty(values.shape[1:])
+    out: Floats = np.empty_like(values[first])
     for i in range(len(out)):
         for c in range(out.shape[1]):
             shift = 0.0

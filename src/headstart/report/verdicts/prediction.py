@@ -30,9 +30,11 @@ def answer(found: Evaluation) -> Answer:
     early, overall = found.early, found.overall
     if early is None or overall is None:
         return Answer("mixed", "There is nothing to compare yet.", _why_nothing(found))
-    scope = "On the tasks that are new to it" if found.n_earlier else "Over all rows"
-    figures = f"{scope}, {found.method} has {_against_both(overall)}."
-    if _against_both(early) != _against_both(overall):
+    # On a task's first row learning alone has nothing to go on, and would flatter any method.
+    task = "a task that is new to it" if found.n_earlier else "a task"
+    scope = f"Once {task} has a row" if found.later else f"On the first row of {task}"
+    figures = f"{scope}, {found.method} has {_against_both(found.later or overall)}."
+    if not all(overall.clear.values()) and _against_both(early) != _against_both(overall):
         figures += f" Until a task has more than 20 rows, it has {_against_both(early)}."
     figures += _beside_others(found)
     subject = "Transfer" if found.method == "headstart" else f"Transfer by {found.method}"
@@ -65,7 +67,8 @@ def _comparisons(found: Evaluation) -> dict[str, Comparison]:
     spans = {f"after {counted(k, 'row')}": span for k, span in found.after.items()}
     if found.early is not None and found.early != found.overall:
         spans["after 0 to 20 rows"] = found.early
-    return spans | ({} if found.overall is None else {"all rows": found.overall})
+    spans |= {"after 1 or more": found.later} if found.later else {}
+    return spans | ({"all rows": found.overall} if found.overall else {})
 
 
 def error_table(found: Evaluation) -> tuple[list[str], list[list[object]]]:

@@ -20,8 +20,8 @@ from headstart.tables.dataset import TableBatch
 from headstart.workflows.evaluation.metrics import BRIER, LOG_LOSS, MAE, RMSE, Metric
 from headstart.workflows.tabular.models import Estimator
 
-# Spans of rows seen, with both ends included: each milestone, the early rows, all rows.
-_SPANS = np.array([*((k, k) for k in MILESTONES), (0, MILESTONES[-1]), (0, np.inf)])
+# Spans of rows seen, with both ends included: each milestone, the early rows, the later, and all.
+_SPANS = np.array([*((k, k) for k in MILESTONES), (0, MILESTONES[-1]), (1, np.inf), (0, np.inf)])
 _BIN_STARTS = np.append(np.arange(12), np.ceil(12 * 2 ** np.arange(0, 40, 0.5)))
 _N_CHANCES = 10
 
@@ -193,7 +193,7 @@ def summarise(cards: Sequence[Scorecard], details: Mapping[str, Any]) -> Evaluat
         total._seen += card._seen
         total._covered += card._covered
         total._chances += card._chances
-    *after, early, overall = map(total._compare, range(len(_SPANS)))
+    *after, early, later, overall = map(total._compare, range(len(_SPANS)))
     intervals, hits = total._covered.sum(axis=0)
     return Evaluation(
         method=total.methods[0],
@@ -201,6 +201,7 @@ def summarise(cards: Sequence[Scorecard], details: Mapping[str, Any]) -> Evaluat
         n_scored=int(cards[0]._seen[:, 0].sum()),
         after={k: span for k, span in zip(MILESTONES, after, strict=True) if span},
         early=early,
+        later=later,
         overall=overall,
         runs=[run.errors for card in cards if (run := card._compare(-1))],
         curve=total._curve(len(cards)),
