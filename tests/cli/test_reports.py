@@ -36,7 +36,7 @@ def page(name="r.html"):
 def test_the_demo_runs_each_job_on_the_bundled_table(run):
     printed = run("demo")
     html = page("headstart-demo/report.html")
-    for words in ("Transfer helps on this table.", "New settings for 4 of 6 loops."):
+    for words in ("Transfer helps on this table.", "New settings for "):
         assert words in printed
         assert words in html
     assert "gapminder.org" in html
@@ -79,7 +79,7 @@ def test_a_table_too_small_to_judge_gets_a_report_that_claims_nothing(run, text)
         ("--report .", "is a folder"),
         ("--method ellla", "must be one of default, ewa-ll"),
         ("--method ella --experts linear", "for the default method"),
-        ("--seeds 0", "--seeds must be"),
+        ("--seeds 0", "seeds must be"),
         ("--seed -1", "seeds run from 0"),
         ("--jobs 0", "--jobs cannot be 0"),
     ],

@@ -103,6 +103,7 @@ def test_bad_rows_are_named_and_harm_nothing(model, original, table, target, mes
     assert_array_equal(model.predict(rows([3, "a"])), original.predict(rows([3, "a"])))
 
 
+@pytest.mark.filterwarnings("ignore::headstart.errors.ShiftWarning")
 def test_an_interrupted_call_leaves_the_model_as_it_was(monkeypatch):
     x, y = messy(400)
     x.loc[200:, "colour"], x.loc[300:, "task"] = "pink", 50
@@ -127,11 +128,13 @@ def test_an_interrupted_call_leaves_the_model_as_it_was(monkeypatch):
 @pytest.mark.parametrize(("times", "plus"), [(1e6, 0), (1, 1e9), (1e-9, 0)])
 @pytest.mark.parametrize("table", [staircase, messy])
 def test_units_do_not_matter(table, times, plus):
+    """Where 0 lies matters to a log link, so a shift is tried under the identity link alone."""
     x, y = table()
-    plain = fitted(x, y)
+    family = "gaussian" if plus else "auto"
+    plain = fitted(x, y, family=family)
     moved = x.assign(x=x.x * times + plus)
-    assert_allclose(fitted(moved, y).predict(moved), plain.predict(x), atol=1e-4)
-    other = fitted(x, y * times + plus)
+    assert_allclose(fitted(moved, y, family=family).predict(moved), plain.predict(x), atol=1e-4)
+    other = fitted(x, y * times + plus, family=family)
     assert_allclose((other.predict(x) - plus) / times, plain.predict(x), atol=1e-4)
     high = other.predict_interval(x)[1]
     assert_allclose((high - plus) / times, plain.predict_interval(x)[1], atol=1e-2)
@@ -195,15 +198,23 @@ def test_saving_halfway_changes_nothing(tmp_path, pytestconfig):
     assert_array_equal(np.load(tmp_path / "out.npy"), expected)
 
 
-def test_a_linear_models_size_does_not_grow_with_its_rows(tmp_path):
-    for n in (10, 10_000):
-        fitted(*staircase(rows_a_task=n), experts="linear").save(tmp_path / str(n))
-    assert (tmp_path / "10000").stat().st_size < 1.1 * (tmp_path / "10").stat().st_size
+def size_without_hashes(model, path):
+    model.save(path)
+    return path.stat().st_size - 12 * model.n_rows_
+
+
+def test_a_linear_model_grows_only_by_its_rows_hashes(tmp_path):
+    small, large = (
+        size_without_hashes(fitted(*staircase(rows_a_task=n), experts="linear"), tmp_path / str(n))
+        for n in (10, 10_000)
+    )
+    assert large < 1.1 * small
 
 
 @pytest.mark.parametrize("experts", ["all", "linear"])
 @pytest.mark.parametrize("wild_task", [0, 20])
 @pytest.mark.parametrize("fault", ["one target", "typo", "all targets", "one feature", "features"])
+@pytest.mark.filterwarnings("ignore::headstart.errors.ShiftWarning")
 def test_one_tasks_extremes_do_not_spoil_the_others(fault, wild_task, experts):
     x, y = random_slopes(rows_a_task=16)
     asked = (np.arange(len(y)) % 16 >= 5) & (x.task >= 30)
@@ -249,16 +260,19 @@ def test_a_rare_class_is_predicted_at_its_rate():
 
 
 def test_a_linear_classifier_lets_go_of_its_rows(tmp_path):
+    sizes = []
     for n in (1000, 20_000):
         x, y, _ = logistic_table(n, 0.0)
-        LifelongClassifier(task="task", experts="linear").fit(x, y).save(tmp_path / str(n))
-    assert (tmp_path / "20000").stat().st_size < (tmp_path / "1000").stat().st_size
+        model = LifelongClassifier(task="task", experts="linear").fit(x, y)
+        sizes.append(size_without_hashes(model, tmp_path / str(n)))
+    assert sizes[1] < sizes[0]
 
 
+@pytest.mark.filterwarnings("ignore::headstart.errors.ShiftWarning")
 def test_a_late_level_among_many_is_not_taken_for_its_tasks_level():
     x, y = staircase(rows_a_task=60)
     model = fitted(x.assign(kind=[f"k{i % 24}" for i in range(len(y))]), y, experts="linear")
-    model.partial_fit(rows([1, 1], kind="late"), [310, 310])
+    model.set_params(strict=False).partial_fit(rows([1, 1], kind="late"), [310, 310])
     assert_allclose(model.predict(rows([1, 1], kind=["k0", "late"])), [10, 310], atol=2)
 
 

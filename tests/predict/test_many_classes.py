@@ -24,9 +24,10 @@ def test_few_refits_within_a_table_lose_nothing_to_many():
     hasty, steady = (LifelongClassifier(task=0, experts="linear", random_state=0) for _ in "ab")
     with mock.patch.object(Refit, "apply", autospec=True, side_effect=Refit.apply) as refits:
         hasty.fit(X[:600], y[:600])
-    steady.predict_then_learn(X[:600], y[:600])
+        n_hasty = refits.call_count
+        steady.predict_then_learn(X[:600], y[:600])
     losses = [log_loss(y[600:], model.predict_proba(X[600:])) for model in (hasty, steady)]
-    assert refits.call_count <= 4 * N_CLASSES
+    assert n_hasty < (refits.call_count - n_hasty) / 2
     assert losses[0] < 1.005 * losses[1]
     assert hasty.certificate().regret <= hasty.certificate().bound
 

@@ -125,6 +125,7 @@ def test_weights_depend_on_the_rows_that_a_task_has_shown():
     assert model.expert_weights(300)["pooled"] < 0.3
 
 
+@pytest.mark.filterwarnings("ignore::headstart.errors.ShiftWarning")
 def test_learning_alone_starts_with_less_weight_and_pooling_with_none_for_an_odd_task():
     model = LifelongRegressor(task="task", experts=["pooled", "intercept", "no_transfer"])
     weights = model.fit(rows([0, 0]), [1.0, 2.0]).expert_weights()

@@ -58,6 +58,7 @@ def test_one_feature_typed_too_large_leaves_other_tasks_as_they_were(row, times,
 
 
 @pytest.mark.parametrize("family", ["gaussian", "positive"])
+@pytest.mark.filterwarnings("ignore::headstart.errors.ShiftWarning")
 def test_a_feature_far_outside_its_range_gets_a_restrained_prediction_and_a_wide_interval(family):
     rng = np.random.default_rng(0)
     x = rows(np.repeat(np.arange(50), 10), x=np.where(np.arange(500) == 123, 1e-6, 0.0))
@@ -68,8 +69,11 @@ def test_a_feature_far_outside_its_range_gets_a_restrained_prediction_and_a_wide
     assert high[1] - low[1] > 3 * (high[0] - low[0])
 
 
+@pytest.mark.filterwarnings("ignore::headstart.errors.ShiftWarning")
 def test_a_task_whose_features_really_lie_far_out_comes_to_know_them():
     x, y, _ = shops_and_mean(100)
     far = np.linspace(100, 140, 12)
-    model = fitted(x, y, family="gaussian").partial_fit(rows("far", far), 50 - 4 * far)
+    model = fitted(x, y, family="gaussian", strict=False).partial_fit(
+        rows("far", far), 50 - 4 * far
+    )
     assert model.predict(rows("far", 150.0))[0] == pytest.approx(-550, abs=5)

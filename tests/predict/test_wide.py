@@ -125,6 +125,7 @@ def test_columns_that_only_describe_tasks_do_not_learn_their_levels_by_heart():
     assert error(model, X, 3 * level + noise) > 0.8 * np.std(3 * level + noise)
 
 
+@pytest.mark.filterwarnings("ignore::headstart.errors.ShiftWarning")
 def test_wild_cells_and_targets_spoil_nothing():
     X, score, level, noise = table()
     y = score + level + noise
@@ -171,6 +172,7 @@ def test_classes_are_fitted_as_well_as_by_logistic_regression(n_classes):
 
 
 @pytest.mark.parametrize("family", ["gaussian", "positive"])
+@pytest.mark.filterwarnings("ignore::headstart.errors.ShiftWarning")
 def test_groups_keep_their_effects_as_the_directions_change(family):
     X, score, level, noise = table()
     rng = np.random.default_rng(1)

@@ -79,4 +79,5 @@ def _overstatement(apart: Floats, slopes: Floats, bends: Floats, tasks: Ints) ->
     firsts = np.flatnonzero(np.diff(tasks, prepend=tasks[0] - 1))
     scores = np.add.reduceat(apart * slopes, firsts, axis=1)
     spread = np.sum((scores - scores.mean(axis=1, keepdims=True)) ** 2)
-    return float(np.clip(spread / max(np.sum(apart**2 @ bends), 1e-300), 1.0, len(tasks)))
+    expected = np.sum(apart**2 @ bends) + 1e-300
+    return float(np.clip(spread, expected, len(tasks) * expected) / expected)
