@@ -3,9 +3,11 @@
 import re
 import runpy
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
+from headstart.predict.forecasting.experts.registry import EXPERTS
 from tests import pages
 
 ROOT = Path(__file__).parents[1]
@@ -18,6 +20,7 @@ def name(path):
 
 
 @pytest.mark.parametrize("page", list(filter(pages.blocks, PAGES)), ids=name)
+@patch.dict(EXPERTS)  # a page registers a forecasting expert
 def test_a_pages_code_runs_and_prints_what_the_page_shows(page, tmp_path):
     for block, printed in zip(pages.blocks(page), pages.run(page, tmp_path), strict=True):
         assert block["shown"] is None or pages.agrees(block["shown"], printed), (

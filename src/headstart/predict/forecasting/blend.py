@@ -39,6 +39,7 @@ _THRESHOLD, _SKEWED_THRESHOLD = 1.0, 30.0
 _FARTHEST, _ROBUST_FARTHEST = (10.0, 100.0), 3.0
 _PRIOR_CASES, _PARENT_CASES = 40.0, 100.0  # the pull of the prior, and of a wider set of cells
 _OWN_LOSSES = 0.1  # with none, a wild expert earns weight by cancelling chance errors
+_BREADTH, _MOST_DOUBT, _SHARPNESS = 200, 0.7, 5.0
 _NEARLY = 0.95
 _DOUBT = 0.05  # cases share their shocks, so that pull grows by this share of them
 
@@ -163,7 +164,16 @@ class Blend:
             stacked(np.flatnonzero(cells == cell), ages[age], _PARENT_CASES)
             for cell, age in enumerate(AGES)
         ]
-        by_name = dict(zip(opinions, np.transpose(shares).copy(), strict=True))
+        table = np.array(shares)
+        # A replay flatters whatever was fitted to its times, such as the fleet's trend. So the
+        # narrower it is, the more goes to all the experts that did about as well.
+        doubt = min(_BREADTH / (_BREADTH + replay.breadth), _MOST_DOUBT)
+        for age in (_OLD, _YOUNG):
+            if (own := AGES[cells] == age).any():
+                scorer = huber(errors[:, own], np.zeros(own.sum()), np.ones(own.sum()), threshold)
+                even = (scorer.loss(scorer.values).mean(axis=1) + 1e-9) ** -_SHARPNESS
+                table += doubt * (age == AGES)[:, None] * (even / even.sum() - table)
+        by_name = dict(zip(opinions, table.T.copy(), strict=True))
         return cls(by_name, reach, farthest, threshold)
 
     def pooled(self, opinions: Mapping[str, Opinion], view: RateView) -> Pooled:

@@ -33,12 +33,16 @@ class Replay(NamedTuple):
         time. An expert that could learn cases by heart forecasts each from the other folds.
     reach : int
         How many rows ahead the cases go.
+    breadth : int
+        The times, or twice the tasks if that is more. Cases repeat both, so this says better than
+        their number how much they can show.
     """
 
     queries: Queries
     targets: Ints
     folds: Ints
     reach: int
+    breadth: int
 
 
 def _reach(series: Series, periods: Floats) -> int:
@@ -91,4 +95,5 @@ def replay(series: Series, periods: Floats, rng: np.random.Generator) -> Replay:
     after = np.where(young, stops - firsts, after)
     order = np.lexsort((after, run))
     queries = Queries(runs, run[order], after[order], series.rows[targets[order]])
-    return Replay(queries, targets[order], folds, reach)
+    breadth = max(len(np.unique(times.round())), 2 * len(series))
+    return Replay(queries, targets[order], folds, reach, breadth)

@@ -115,7 +115,6 @@ def _grow(
     table: Floats, targets: Floats, folds: Ints, training: Training, loss: Likelihood = GAUSSIAN
 ) -> Forests:
     # Where times and tasks are few, deep trees would tell them apart and learn them by heart.
-    size = max(len(np.unique(training.series.rows.time.round())), 2 * len(training.series))
     return Forests.grow(
         table,
         Observed(targets, np.ones(len(table)), np.zeros(len(table))),
@@ -125,7 +124,7 @@ def _grow(
         likelihood=loss,
         rng=training.rng,
         n_threads=training.n_threads,
-        most_depth=max(int(np.log2(size) / 2), _LEAST_DEPTH),
+        most_depth=max(int(np.log2(training.replay.breadth) / 2), _LEAST_DEPTH),
     )
 
 
