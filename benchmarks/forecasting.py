@@ -84,7 +84,7 @@ def main():
     best = published.pivot_table("score", "dataset", "metric")
     found = pd.DataFrame({name: scores(arguments.folder, name) for name in arguments.names}).T
     ratios = (found[["MASE", "WQL"]] / best).dropna()
-    print(found.join(ratios, rsuffix=" ratio").round(4).to_string())
+    print(found.join(ratios.add_suffix(" ratio")).round(4).to_string())
     print("Geometric means:", np.exp(np.log(ratios).mean()).round(3).to_dict())
 
 
