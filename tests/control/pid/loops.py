@@ -42,6 +42,10 @@ def logged(loop, settings, seed=0, *, n=1200, noise=0.01, load=0.3, wander=0.0, 
     return LoopLog(np.arange(float(n)), y, u, setpoint)
 
 
+def backlash(width):
+    return lambda output, last: min(max(last, output - width / 2), output + width / 2)
+
+
 def by_hand(loop, output, noise=0.01, seed=0):
     n, rng = len(output), np.random.default_rng(seed)
     y, u = loop.run(pid(0, 0), np.zeros(n), np.zeros(n), rng.normal(0, noise, n), output)

@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 from headstart.control.pid.logs import LoopLog
 from headstart.control.pid.tuner import LoopTuner
 from headstart.workflows.fleets.tuning_plant import SimulatedLoop, lags, sticking
-from tests.control.pid.loops import by_hand, operated, outcome_of, pid, true_sensitivity
+from tests.control.pid.loops import backlash, by_hand, operated, outcome_of, pid, true_sensitivity
 
 FLOW, FLOW_PI = SimulatedLoop([2], lags(4), 2), pid(0.2, 0.04)
 HEAT, HEAT_PI = SimulatedLoop([1], lags(20, 4), 3), pid(1.0, 0.04)
@@ -19,10 +19,6 @@ STEADY = (0,)
 
 def valved(loop, characteristic):
     return replace(loop, valve=lambda output, last: characteristic(output))
-
-
-def backlash(width):
-    return lambda output, last: min(max(last, output - width / 2), output + width / 2)
 
 
 def names(outcome):
@@ -76,6 +72,29 @@ def test_a_slow_cycle_in_a_long_log_is_seen_whole():
 def test_a_cycle_from_outside_is_named_with_its_period(loop, present, size, levels):
     log = operated(loop, present, levels, load=size * np.sin(2 * np.pi * T / 53))
     assert_blocked(outcome_of(log.rows(T >= 60)), "outside oscillation", 53, rel=0.03)
+
+
+def test_a_cycle_from_outside_may_drift():
+    pace = 1 + 0.15 * np.sin(2 * np.pi * T / 500)
+    log = operated(FLOW, FLOW_PI, STEADY, load=np.sin(np.cumsum(2 * np.pi / 25 * pace)))
+    assert_blocked(outcome_of(log), "outside oscillation", 25)
+
+
+def test_a_loop_that_rings_in_noise_is_not_blamed_on_another():
+    load = np.random.default_rng(7).normal(0, 0.5, 600)
+    outcome = outcome_of(operated(HEAT, pid(4.6, 0.25), STEADY, load=load))
+    assert (names(outcome), outcome.advice.verdict) == ([], "test")
+    assert 20 < outcome.period < 35
+
+
+def test_a_conical_tank_gets_settings_for_its_narrow_end():
+    output, y = np.repeat([0.0, 1, 0.5, -1, -0.5, 0], 100), [0.0]
+    for push in np.append(np.zeros(4), output[:-5]):
+        y.append(y[-1] + (push - y[-1]) / (20 * 2 ** y[-1]))
+    noise = np.random.default_rng(0).normal(0, 0.01, 600)
+    outcome = outcome_of(LoopLog(1.0 * T, y + noise, output, np.nan * T))
+    assert names(outcome) == ["nonlinear"]
+    assert true_sensitivity(SimulatedLoop([1], lags(10), 4), outcome.advice.after.settings) < 1.9
 
 
 def test_a_cycle_that_the_loop_makes_itself_is_a_matter_of_tuning():
@@ -152,6 +171,13 @@ def test_a_gain_of_2_when_heating_and_8_when_cooling_gets_settings_for_both():
         assert true_sensitivity(replace(HEAT, top=[gain]), outcome.advice.after.settings) < 1.7
 
 
+def test_a_gain_that_changes_is_not_put_down_to_an_upset_after_each_step():
+    quick = SimulatedLoop([1], lags(3.2, 0.5), 2)
+    log = operated(valved(quick, lambda u: u * (3 if u < 0 else 1)), pid(0.2, 0.06), noise=0.006)
+    after = outcome_of(log).advice.after
+    assert true_sensitivity(replace(quick, top=[3]), after.settings) < 1.8
+
+
 def test_an_equal_percentage_valve_gets_settings_for_its_steepest():
     log = operated(valved(FLOW, np.expm1), FLOW_PI)
     outcome, steepest = outcome_of(log), replace(FLOW, top=[2 * np.exp(log.output.max())])
@@ -208,7 +234,8 @@ def test_feedforward_does_not_spoil_what_set_point_steps_show(load, is_logged):
     if is_logged or load == "steps":
         assert names(outcome) == ([] if is_logged else ["unexplained output"])
         assert outcome.advice.process.gain == pytest.approx(1, rel=0.1)
-    assert true_sensitivity(HEAT, outcome.advice.after.settings) < 1.8
+    after = outcome.advice.after
+    assert after is None or true_sensitivity(HEAT, after.settings) < 1.8
 
 
 def test_a_test_signal_that_is_added_in_automatic_shows_the_process():
@@ -227,5 +254,15 @@ def test_a_faulty_log_is_neither_kept_nor_outvoted_by_earlier_ones():
     tuner, worn = LoopTuner(), replace(FLOW, valve=sticking(0.3))
     outcome_of(sound := operated(FLOW, FLOW_PI), tuner)
     assert_blocked(outcome_of(operated(worn, FLOW_PI, seed=1), tuner), "stiction")
+    [kept] = tuner.loops["loop"].logs
+    assert kept.output.tolist() == sound.output.tolist()
+
+
+def test_a_log_that_no_model_predicts_gets_no_settings_and_displaces_none():
+    tuner = LoopTuner()
+    outcome_of(sound := operated(HEAT, HEAT_PI), tuner)
+    storm = np.cumsum(np.random.default_rng(7).normal(0, 1, 600))
+    outcome = outcome_of(operated(HEAT, HEAT_PI, (0, 5, 0), load=storm, seed=1), tuner)
+    assert (outcome.error > 0.7, outcome.advice.after) == (True, None)
     [kept] = tuner.loops["loop"].logs
     assert kept.output.tolist() == sound.output.tolist()

@@ -159,22 +159,16 @@ def advise(
     if cause := _distrust(fit, checked, series, current):
         return needs_test(cause, series)
     noise = max(noise_level(series.measurement), 1e-3 * extent(series.measurement))
-    others = [*uncertainty.plausible(fit), *fit.slower, *checked.parts, *fit.weakest]
+    others = [*uncertainty.plausible(fit), *fit.slower, *checked.parts, *fit.variants]
     others.append(fit.process.rescaled(1.0, 1 + 2 * checked.error))
     late = 0.0 if current is None else current.delay
     process, *others = (replace(p, delay=p.delay + late) for p in (fit.process, *others))
     plant, others = process.rescaled(1 / step), [other.rescaled(1 / step) for other in others]
     before = None if current is None else predict(process, current, step, noise, goal.share)
     jitter = goal.jitter or max(_JITTER * extent(series.output), before.jitter if before else 0.0)
-    limits = _limits(
-        plant,
-        series,
-        None if current is None else current.rescaled(1 / step),
-        step,
-        goal,
-        jitter / noise,
-    )
-    trusted = math.inf if current is None else _trusted(plant, current.rescaled(1 / step), checked)
+    law = None if current is None else current.rescaled(1 / step)
+    limits = _limits(plant, series, law, step, goal, jitter / noise)
+    trusted = math.inf if law is None else _trusted(plant, law, checked)
     found = design(plant, others, replace(limits, noise_gain=min(limits.noise_gain, trusted)))
     frequency = margins(plant, found).crossover if found else 0.5 / (1 + plant.apparent_delay)
     doubt = uncertainty.doubt(fit, frequency / step, step)
@@ -192,16 +186,14 @@ def advise(
         return max(margins(each, settings, 2).sensitivity for each in (plant, *others))
 
     after = predict(process, found.rescaled(step), step, noise, goal.share)
-    if before is None:
+    if before is None or law is None:
         has_setpoint = not np.isnan(series.error).all()
         why = "the log shows no PID" if has_setpoint else "without a set point the log shows no"
         verdict: Verdict = "set"
         reason = f"{why} settings to compare these with"
     else:
-        law = before.settings.rescaled(1 / step)
-        verdict, reason = _weighed(
-            before, after, goal, worst(law), law.noise_gain() / limits.noise_gain
-        )
+        excess = law.noise_gain() / limits.noise_gain
+        verdict, reason = _weighed(before, after, goal, worst(law), excess)
         after, found = (before, law) if verdict == "keep" else (after, found)
     is_held_back = verdict != "keep" and found.noise_gain() > 0.98 * trusted
     at_worst = max(after.margins.sensitivity, worst(found))

@@ -5,7 +5,7 @@ clearly better than a linear process, and are large enough to matter.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal, TypeAlias
@@ -32,7 +32,7 @@ from headstart.control.pid.logs import (
     runs,
     spread,
 )
-from headstart.control.pid.oscillation import Cycle, dominant, peaks, plateaus
+from headstart.control.pid.oscillation import FEWEST_CYCLES, Cycle, dominant, peaks, plateaus
 
 # The gravest first.
 Name: TypeAlias = Literal[
@@ -45,7 +45,7 @@ Name: TypeAlias = Literal[
     "nonlinear",
 ]
 
-Trust: TypeAlias = Literal["verified", "open", "refuted"]
+Trust: TypeAlias = Literal["exact", "verified", "open", "refuted"]
 
 _REMEDIES: dict[Name, str] = {
     "sensor": "Check the transmitter, its range and its lines, and run in manual until it reads",
@@ -191,15 +191,20 @@ def _feedforward(series: Series) -> Diagnosis | None:
     """
     y = series.measurement
     if is_guessed := np.isnan(series.setpoint).all():
-        series = replace(series, setpoint=np.full(len(y), np.nanmedian(y)))
-        law = recover(series) if is_calm(y) else None
+        series = replace(series, setpoint=np.full(len(y), np.nanmean(y)))
+        law = recover(series)
     else:
         law = recover(series) or (nearest_law(series)[0] if feedback_sign(series) else None)
     if law is None or extent(series.setpoint) > 0.1 * extent(y):
         return None
     free, own = unexplained(series, law), series.output - series.feedforward
-    if is_guessed:  # The integral of the guess's error is a ramp.
-        free = free - np.median(np.diff(free)) * np.arange(len(free))
+    if is_guessed:
+        moves = np.diff(free, prepend=0) - np.median(np.diff(free))  # A wrong guess adds a ramp.
+        # So would a step of the set point, after its kick.
+        ramps = np.cumsum(moves * (np.abs(moves) < 0.1 * np.abs(moves).max()))
+        free = np.cumsum(moves)
+        if extent(ramps) > 0.2 * extent(free) and not is_calm(series):
+            return None
     if (share := extent(free) / extent(series.output)) < FREE:
         return None
     slow = [lagged(x - x[0], len(y) / 20) for x in (free, own)]
@@ -246,8 +251,8 @@ def corners(series: Series) -> list[float]:
 
 
 def hysteresis(series: Series) -> Diagnosis | None:
-    """Return the fault of a valve that draws several `corners`. One alone may be a load's."""
-    if len(travels := corners(series)) < 2:
+    """Return the fault of a valve that draws several `corners`. One or two may be a load's."""
+    if len(travels := corners(series)) < 3:
         return None
     travel = float(np.median(travels))
     evidence = (
@@ -259,54 +264,75 @@ def hysteresis(series: Series) -> Diagnosis | None:
 
 def explain(
     linear: Candidate, series: Series, current: Settings | None, trust: Trust
-) -> list[Explanation]:
+) -> tuple[list[Explanation], list[Explanation]]:
     """Return the faults that together fit the series best, if any beat the `linear` model.
 
-    A valve that sticks widely needs less evidence if that model is refuted, and need only fit
-    as well if the log has the shape that such a valve makes.
+    Also return those at the input that beat it by too little to be named.
+
+    An exact model leaves nothing for a fault at the input to explain. A valve that sticks widely
+    needs less evidence if the model is refuted, and need only fit as well as it if the log has
+    the shape that such a valve makes.
     """
-    plain = Likelihood.of(series, series.output)
-    u, settling = plain.output, 1 / max(linear.process.leak, 1 / len(series))
-    inputs = [
-        faults.stiction(u, trust != "verified"),
-        faults.limits(u),
-        *faults.characteristics(u, settling),
-    ]
-    inputs += faults.dead_spell(plain)
-    if current is not None and extent(free := _free(series, current)) > FREE:
-        inputs.append(faults.feedforward(free, linear.process.delay))
+    plain, is_verified = Likelihood.of(series, series.output), trust in ("exact", "verified")
     deviation = filled(series.measurement if current is None else series.error)
-    found = [*peaks(deviation), *peaks(plain.residuals(linear.calmed(plain).point))]
-    waves = [faults.cycle(found, len(u))] if found else []
+    inputs = [] if trust == "exact" else [*_at_input(linear, plain, series, current, is_verified)]
+    waves = _waves(linear, plain, deviation)
+    if not inputs + waves:
+        return [], []
     sign = feedback_sign(series) if current is None else current.kp
     price = linear.inflation * faults.EVIDENCE
     valve_price = PER_PARAMETER if trust == "refuted" else price
     cycle = dominant(deviation)
-    if trust != "verified" and ((cycle and cycle.is_angular) or corners(series)):
+    if not is_verified and ((cycle and cycle.is_angular) or corners(series)):
         valve_price = -PER_PARAMETER
 
     def tried(model: Candidate, data: Likelihood, among: list[faults.Fault]) -> list[Explanation]:
-        found = faults.explanations(model, data, among, sign, trust == "verified")
+        found = faults.explanations(model, data, among, sign, is_verified)
         return [each for each in found if _matters(each, data)]
 
     def is_shown(found: Explanation) -> bool:
-        is_wide = found.fault.kind == "valve" and found.sizes[0] > math.log(_WIDE_BAND)
+        is_wide = found.fault.is_valve and found.sizes[0] > math.log(_WIDE_BAND)
         return found.score < linear.score - (valve_price if is_wide else price)
 
     rivals = tried(linear, plain, inputs + waves)
     best = next(filter(is_shown, rivals), None)
     at_input = next((each for each in rivals if each.fault.kind != "cycle"), None)
     if best is not None and at_input is not None and waves:
-        for wave in tried(at_input.model, at_input.fault.changed(plain, *at_input.sizes), waves)[
-            :1
-        ]:
-            if wave.score < min(best.score, at_input.score) - price:
-                return [at_input, wave]
-    return [] if best is None else [best]
+        changed = at_input.fault.changed(plain, *at_input.sizes)
+        for wave in tried(at_input.model, changed, waves)[:1]:
+            # A valve's own cycle is left over wherever the model of that valve is a little off.
+            is_its_own = cycle is not None and abs(wave.sizes[0] / cycle.frequency - 1) < 0.2
+            if wave.score < min(best.score, at_input.score) - price and not is_its_own:
+                return [at_input, wave], []
+    if best is not None:
+        return [best], []
+    return [], [at_input] if at_input and at_input.score < linear.score - PER_PARAMETER else []
 
 
-def _free(series: Series, current: Settings) -> Floats:
-    return unexplained(series, current) / extent(series.output)
+def _at_input(
+    linear: Candidate,
+    plain: Likelihood,
+    series: Series,
+    current: Settings | None,
+    is_verified: bool,
+) -> Iterator[faults.Fault]:
+    yield from faults.valves(plain.output, may_be_wide=not is_verified)
+    yield faults.limits(plain.output)
+    yield from faults.characteristics(plain.output, 1 / max(linear.process.leak, 1 / len(series)))
+    yield from faults.dead_spell(plain)
+    if current is not None:
+        free = unexplained(series, current) / extent(series.output)
+        if extent(free) > FREE:
+            yield faults.feedforward(free, linear.process.delay)
+
+
+def _waves(linear: Candidate, plain: Likelihood, deviation: Floats) -> list[faults.Fault]:
+    process, n = linear.process, len(deviation)
+    found = [*peaks(deviation), *peaks(plain.residuals(linear.calmed(plain).point))]
+    if process.inertia * process.leak > 1:  # A resonance can pose as the cycle.
+        found.append(math.sqrt(process.leak / process.inertia))
+    found = [each for each in found if 2 * math.pi * FEWEST_CYCLES / n <= each < math.pi / 2]
+    return [faults.cycle(found, n)] if found else []
 
 
 def _matters(found: Explanation, data: Likelihood) -> bool:
@@ -315,8 +341,9 @@ def _matters(found: Explanation, data: Likelihood) -> bool:
         return _amplitude(found, data) > data.noise
     if kind in ("dead", "limit"):
         return True
-    least = {"valve": math.log(_LEAST_BAND), "free": 0.5}.get(kind)
-    return abs(size) > math.log(_RATIOS[0]) if least is None else size >= least
+    if found.fault.is_valve:
+        return size >= math.log(_LEAST_BAND)
+    return size >= 0.5 if kind == "free" else abs(size) > math.log(_RATIOS[0])
 
 
 def _amplitude(found: Explanation, data: Likelihood) -> float:
@@ -329,7 +356,7 @@ def named(found: Explanation, series: Series) -> Diagnosis:
     kind, sizes, whole = found.fault.kind, found.sizes, extent(series.output)
     plain = Likelihood.of(series, series.output)
     match kind:
-        case "valve":
+        case "backlash" | "slip":
             slip = 1.0 if sizes[3] == STEPS else min(max(sizes[1], 0.0), 1.0)
             return _sticking(math.exp(sizes[0]) * whole, slip, whole)
         case "limit":
@@ -360,6 +387,8 @@ def named(found: Explanation, series: Series) -> Diagnosis:
             return _varying(
                 sizes[0], "at the lowest output in the log", "at the highest output in the log"
             )
+        case "level":
+            return _varying(sizes[0], "at the lowest measurement", "at the highest measurement")
         case "direction":
             return _varying(sizes[0], "when the output falls", "when the output rises")
 

@@ -66,10 +66,8 @@ def from_cold(series: Series) -> Series:
     at = np.sort(np.append(np.arange(len(series)), series.starts.nonzero()[0].repeat(2)))
     is_added = np.append(np.diff(at) == 0, False)
     columns = {name: column[at] for name, column in vars(series).items() if name != "step"}
-    columns["output"], columns["starts"] = (
-        columns["output"] * ~is_added,
-        is_added & np.roll(is_added, -1),
-    )
+    columns["output"] = columns["output"] * ~is_added
+    columns["starts"] = is_added & np.roll(is_added, -1)
     return Series(series.step, **columns)
 
 
@@ -102,10 +100,17 @@ def _is_smooth_test(series: Series) -> bool:
     return bool(_unexplained(changes[:, :2], changes[:, 2]).std() > 0.3 * changes[:, 2].std())
 
 
-def is_calm(values: Floats) -> bool:
-    """Say whether a signal keeps returning to one level."""
-    slow = uniform_filter1d(filled(values), len(values) // 8 + 1)
-    return extent(slow) < extent(values) / 2
+def is_calm(series: Series) -> bool:
+    """Say whether the measurement keeps returning to one level while the output holds new ones.
+
+    A process smooths what it receives, so of the two it is the measurement that should be slower.
+    """
+    width, signals = len(series) // 5 + 1, (filled(series.measurement), series.output)
+    y, u = (
+        uniform_filter1d(x, width).var() / (max(x.var() - noise_level(x) ** 2, 0.0) + 1e-300)
+        for x in signals
+    )
+    return bool(y < 0.8 * u)
 
 
 def feedback_sign(series: Series) -> float:
@@ -142,7 +147,7 @@ def _moves_freely(series: Series) -> bool:
         return False
     if automatic(series).mean() > 0.95 and (law := recover(series)) is not None:
         return extent(unexplained(series, law)) > FREE * whole
-    if is_calm(series.measurement) and not is_calm(u) and feedback_sign(series):
+    if is_calm(series) and feedback_sign(series):
         return False  # Whatever moved the output met a load, or the measurement would follow.
     unit = sizes[sizes > 0].min()
     if sizes.max() < 2.5 * unit:  # Steps of one size: a test, or feedback that is logged rounded.

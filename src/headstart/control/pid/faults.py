@@ -9,7 +9,7 @@ are in units of their ranges, and times in samples.
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from itertools import pairwise, product
 from typing import Literal, TypeAlias
 
@@ -24,17 +24,21 @@ from headstart.control.pid.likelihood import Likelihood, lagged, unprompted
 from headstart.control.pid.logs import filled
 from headstart.control.pid.oscillation import plateaus, sinusoid
 
-Kind: TypeAlias = Literal["valve", "limit", "curve", "kink", "direction", "dead", "cycle", "free"]
+Kind: TypeAlias = Literal[
+    "backlash", "slip", "limit", "curve", "kink", "direction", "level", "dead", "cycle", "free"
+]
 Sizes: TypeAlias = tuple[float, ...]
 
 # Of deviance, which a fault must save: four standard errors, and 2 log 100 for the search.
 EVIDENCE = 25.0
 
+FEW_UPSETS = 3  # More load steps than this may be a valve's slips.
 MOST_BEND = 4.0  # the logarithm of the widest ratio of gains that is sought
 
 _HOPE = 50.0  # of deviance, which refining a rough fault may yet save
 _PER_SIZE = 4.0  # of deviance, so that of two faults that fit alike the simpler is named
 _PROMISING = 8.0  # of deviance, which a fault must save on a fixed process for that to be refitted
+_DELAYS = (1.0, 3.0, 5.0, 8.0, 12.0, 18.0, 27.0)  # samples
 _FLAT = 4.5  # standard deviations of the noise, within which a dead sensor's readings stay
 _FEWEST_FLAT = 30  # samples
 
@@ -53,6 +57,10 @@ class Fault:
     strides: Sizes
     gross: Sequence[Sizes] = ()
 
+    @property
+    def is_valve(self) -> bool:
+        return self.changed is _valve
+
 
 @dataclass(frozen=True)
 class Explanation:
@@ -68,27 +76,29 @@ class Explanation:
         return self.model.score + _PER_SIZE * np.count_nonzero(self.fault.strides)
 
 
-def stiction(output: Floats, may_be_wide: bool) -> Fault:
+def _valve(data: Likelihood, size: float, slip: float, start: float, form: float) -> Likelihood:
     """The sizes are the band's logarithm, the share that is slipped, the start and the form."""
+    band, slack = math.exp(size), math.exp(size) * (1 - min(max(slip, 0.0), 1.0))
+    return data.driven(kernels.stem(data.output, band, slack, start * band, int(form)))
 
-    def changed(
-        data: Likelihood, size: float, slip: float, start: float, form: float
-    ) -> Likelihood:
-        band, slack = math.exp(size), math.exp(size) * (1 - min(max(slip, 0.0), 1.0))
-        return data.driven(kernels.stem(data.output, band, slack, start * band, int(form)))
 
-    # The path of a valve that slips all the way depends on its band far more finely.
+def valves(output: Floats, may_be_wide: bool) -> Iterator[Fault]:
+    """Yield backlash and slipping: one model, whose two extremes need searches of their own."""
     bands = np.log(np.geomspace(0.02, 1.1, 68)).tolist()
-    narrow = bands if may_be_wide else bands[:39]
-    grid: list[Sizes] = [(band, 1, 0, STICKS) for band in narrow]
-    forms = (0, 0, STICKS), (0, 1, STICKS), (0, -1, STICKS), (0.5, 0, GLIDES)
-    grid += [(band, *form) for band, form in product(narrow[3::5], forms)]
+    narrow, strides = bands if may_be_wide else bands[:39], (0.07, 0.2, 0.2, 0.0)
+    slack: list[Sizes] = [*product(narrow[3::5], [0], (0, 1, -1), [STICKS])]
+    # The path of a valve that slips all the way depends on its band far more finely.
+    slips: list[Sizes] = [
+        *product(narrow, [1], [0], [STICKS]),
+        *product(narrow[3::5], [0.5], [0], [GLIDES]),
+    ]
     ends = product(np.quantile(output, [0.03, 0.01, 0.12]), np.quantile(output, [0.97, 0.99, 0.88]))
     relays = [(math.log(b - a), 1, (a - output[0]) / (b - a), STEPS) for a, b in ends if b > a]
     if may_be_wide:  # Where in its band a valve starts then matters.
-        starts = product(bands[39::2], (-0.9, -0.6, -0.3, 0.3, 0.6, 0.9))
-        grid += [*relays, *((band, 0, start, STICKS) for band, start in starts)]
-    return Fault("valve", changed, grid, (0.07, 0.2, 0.2, 0.0), [(-1.5, 0, 0, STICKS), *relays[:1]])
+        slack += product(bands[39::2], [0], (-0.9, -0.6, -0.3, 0.3, 0.6, 0.9), [STICKS])
+        slips += relays
+    yield Fault("backlash", _valve, slack, strides, [(-1.5, 0, 0, STICKS)])
+    yield Fault("slip", _valve, slips, strides, relays[:1])
 
 
 def limits(output: Floats) -> Fault:
@@ -104,45 +114,47 @@ def limits(output: Floats) -> Fault:
     return Fault("limit", changed, grid, (0.04, 0.04), [(low, middle), (middle, high)])
 
 
-def curved(output: Floats, bend: float) -> Floats:
+def _curved(data: Likelihood, bend: float) -> Floats:
     """Return an equal-percentage characteristic, whose slope rises by exp(bend) to at most 1."""
-    steepest = output.max() if bend > 0 else output.min()
-    return np.asarray(np.expm1(bend * (output - steepest)) / bend) if bend else output
+    u = data.output
+    steepest = u.max() if bend > 0 else u.min()
+    return np.asarray(np.expm1(bend * (u - steepest)) / bend) if bend else u
 
 
-def kinked(output: Floats, bend: float, at: float) -> Floats:
+def _kinked(data: Likelihood, bend: float, at: float | Floats) -> Floats:
     """Return a characteristic whose slope rises by exp(bend) where the output passes `at`."""
-    slopes = np.exp(np.minimum([-bend, bend], 0))
-    return np.asarray((output - at) * np.where(output < at, *slopes))
+    below, above = np.exp(np.minimum([-bend, bend], 0))
+    return np.asarray(at + (data.output - at) * np.where(data.output < at, below, above))
 
 
-def one_sided(output: Floats, bend: float, time: float) -> Floats:
+def _one_sided(data: Likelihood, bend: float, time: float) -> Floats:
     """Return what makes a lag of this `time` quicker by exp(bend) on the way up than down."""
-    settled = output[0] + lagged(output - output[0], time)
-    return np.asarray(settled + kinked(output - settled, bend, 0.0))
+    return _kinked(data, bend, lagged(data.output, time))
 
 
-CHARACTERISTICS: dict[Kind, Callable[..., Floats]] = {
-    "curve": curved,
-    "kink": kinked,
-    "direction": one_sided,
-}
+def _by_level(data: Likelihood, bend: float, time: float) -> Floats:
+    """Return what makes that lag quicker by exp(bend) at the top of the measurement's range."""
+    logs = bend * filled(data.measurement)
+    settled = lagged(data.output, max(time, 0.0))
+    return np.asarray(settled + np.exp(logs - logs.max()) * (data.output - settled))
 
 
 def characteristics(output: Floats, settling: float) -> Iterator[Fault]:
     """Yield the ways in which a gain may vary. The first size is the logarithm of its ratio."""
 
-    def changed(kind: Kind, data: Likelihood, bend: float, *rest: float) -> Likelihood:
-        return data.driven(
-            CHARACTERISTICS[kind](data.output, min(max(bend, -MOST_BEND), MOST_BEND), *rest)
-        )
+    def fault(
+        kind: Kind, form: Callable[..., Floats], grid: Iterable[Sizes], *strides: float
+    ) -> Fault:
+        def changed(data: Likelihood, bend: float, *rest: float) -> Likelihood:
+            return data.driven(form(data, min(max(bend, -MOST_BEND), MOST_BEND), *rest))
+
+        return Fault(kind, changed, list(grid), (0.3, *strides))
 
     bends, places = (-1.6, -0.7, 0.7, 1.6), np.quantile(output, [0.2, 0.35, 0.5, 0.65, 0.8])
-    yield Fault("curve", partial(changed, "curve"), list(product(bends)), (0.3,))
-    grid = list(product(bends, places.tolist()))
-    yield Fault("kink", partial(changed, "kink"), grid, (0.3, 0.05))
-    grid = list(product(bends, [settling]))
-    yield Fault("direction", partial(changed, "direction"), grid, (0.3, 0.0))
+    yield fault("curve", _curved, product(bends))
+    yield fault("kink", _kinked, product(bends, places.tolist()), 0.05)
+    yield fault("direction", _one_sided, product(bends, [settling]), 0.0)
+    yield fault("level", _by_level, product(bends, [settling]), settling / 4)
 
 
 def dead_spell(data: Likelihood) -> Iterator[Fault]:
@@ -185,8 +197,8 @@ def cycle(frequencies: Sequence[float], n_samples: int) -> Fault:
         marks = np.minimum(data.marks, kernels.RESTART)
         return replace(data.driven(signals[1]), measurement=y, marks=marks)
 
-    grid = list(product(frequencies, (0.0, 0.03, 0.1)))
-    return Fault("cycle", changed, grid, (0.5 / n_samples, 0.0), grid[1::6])
+    grid = list(product(frequencies, (0.0, 0.1, 0.3)))
+    return Fault("cycle", changed, grid, (0.5 / n_samples, 0.0), grid[2::3])
 
 
 def feedforward(free: Floats, delay: float) -> Fault:
@@ -213,56 +225,71 @@ def explanations(
     probes = [linear, linear.calmed(unprompted(linear.likelihood, linear.reach))]
     if not is_verified:
         probes += [prompt(plain), *[bare.calmed(plain)] * (bare is not linear)]
-    rough = []
-    for fault in faults:
-        trials = [_grown(fault, model) for model in probes]
-        if fault.kind == "valve" and (rough_valve := trials[1]) is not None:
-            # A wandering load can stand in for a band that is a little off, and then hides it.
-            calm = _climbed(
-                replace(
-                    rough_valve,
-                    model=probes[1].refitted(rough_valve.model.likelihood, keep_noise=True),
-                ),
-                keep_noise=True,
-            )
-            trials[1] = replace(calm, model=calm.model.refitted(calm.model.likelihood))
-        for sizes in fault.gross if fault.kind == "cycle" or not is_verified else ():
-            trials.append(
-                Explanation(fault, sizes, first_order(fault.changed(plain, *sizes)), plain)
-            )
-        signed = [each for each in trials if each and sign * each.model.process.rate >= 0]
-        rough += _ranked(signed)[: 3 if fault.kind == "valve" else 2]
+    rough = [each for fault in faults for each in _rough(fault, probes, plain, sign, is_verified)]
     bar = linear.score if is_verified else bare.score
     hopeful = [each for each in _ranked(rough) if each.score < bar + _HOPE]
     best: list[Explanation] = []
     for each in _ranked(map(_climbed, hopeful[: 2 if is_verified else 7])):
-        is_new = all(
-            np.abs(np.subtract(each.sizes, x.sizes)).max() > 0.1
-            for x in best
-            if x.fault is each.fault
-        )
         # A real valve sticks unevenly, so its fit is poor until the upsets are marked.
-        allowed = _HOPE if each.fault.kind == "valve" and not is_verified else -_PROMISING
-        is_rival = not best or each.fault.kind == "valve" or each.score < best[0].score + 3 * _HOPE
-        if is_new and is_rival and len(best) < 4 and each.score < bar + allowed:
+        is_uneven = each.fault.is_valve and not is_verified
+        least = min([bar - _PROMISING, *(found.score + 3 * _HOPE for found in best)])
+        is_new = not any(_are_alike(each, found) for found in best)
+        if is_new and len(best) < 4 and each.score < (bar + _HOPE if is_uneven else least):
             model = polished(each.model, each.fault.changed(plain, *each.sizes))
             data = replace(plain, marks=model.likelihood.marks)
             best.append(_climbed(replace(each, model=model, data=data)))
     return _ranked(each for each in best if sign * each.model.process.rate >= 0)
 
 
+def _rough(
+    fault: Fault, probes: list[Candidate], plain: Likelihood, sign: float, is_verified: bool
+) -> list[Explanation]:
+    """Return the two best first fits of a fault. The second of the `probes` is the calmed one."""
+    trials, calm = [_grown(fault, [model]) for model in probes], probes[1]
+    if fault.kind == "backlash":
+        trials[1] = _calm_backlash(fault, calm, trials[1]) or trials[1]
+    if fault.kind == "slip" and probes[0].n_upsets > FEW_UPSETS:
+        # Slips that were taken for loads show the process's lags, but not its dead time.
+        trials.append(_grown(fault, [calm.delayed(plain, delay) for delay in _DELAYS]))
+    for sizes in fault.gross if fault.kind == "cycle" or not is_verified else ():
+        trials.append(Explanation(fault, sizes, first_order(fault.changed(plain, *sizes)), plain))
+    return _ranked(each for each in trials if each and sign * each.model.process.rate >= 0)[:2]
+
+
+def _calm_backlash(fault: Fault, calm: Candidate, guess: Explanation | None) -> Explanation | None:
+    """Fit backlash while the load is held calm: a wandering one and a longer lag can mimic it."""
+    data = calm.likelihood
+
+    def fitted(sizes: Sizes) -> Explanation:
+        model = calm.refitted(fault.changed(data, *sizes), keep_noise=True)
+        return Explanation(fault, sizes, model, data)
+
+    starts: list[Sizes] = [(math.log(band), 0, 0, STICKS) for band in (0.037, 0.074, 0.15)]
+    best = _ranked(map(fitted, [*starts, guess.sizes] if guess else starts))[0]
+    if best.model.score > calm.refitted(data, keep_noise=True).score - _PROMISING:
+        return None
+    best = _climbed(best, keep_noise=True)
+    return replace(best, model=best.model.refitted(best.model.likelihood))
+
+
+def _are_alike(one: Explanation, other: Explanation) -> bool:
+    is_same = one.fault.changed is other.fault.changed
+    return is_same and np.allclose(one.sizes, other.sizes, rtol=0, atol=0.1)
+
+
 def _ranked(found: Iterable[Explanation]) -> list[Explanation]:
     return sorted(found, key=lambda each: each.score)
 
 
-def _grown(fault: Fault, model: Candidate) -> Explanation | None:
-    """Return the best fault on the grid for this process, if it promises anything."""
-    data = model.likelihood
-    deviances = [fault.changed(data, *sizes).deviance(model.point) for sizes in fault.grid]
-    sizes, deviance = fault.grid[int(np.argmin(deviances))], min(deviances)
-    if deviance > model.deviance - _PROMISING:
+def _grown(fault: Fault, models: list[Candidate]) -> Explanation | None:
+    """Return the best fault on the grid for any of these models of one data set, if it promises."""
+    data = models[0].likelihood
+    changed = [fault.changed(data, *sizes) for sizes in fault.grid]
+    deviances = np.array([[each.deviance(model.point) for model in models] for each in changed])
+    at, which = divmod(int(deviances.argmin()), len(models))
+    if deviances.min() > models[which].deviance - _PROMISING:
         return None
-    return Explanation(fault, sizes, model.refitted(fault.changed(data, *sizes)), data)
+    return Explanation(fault, fault.grid[at], models[which].refitted(changed[at]), data)
 
 
 def _climbed(start: Explanation, keep_noise: bool = False) -> Explanation:

@@ -1,7 +1,4 @@
-"""Choose and fit a process model, with no order, dead time or sign assumed.
-
-Drive a fitted model with the logged output, so that it can be laid over the measurement.
-"""
+"""Choose and fit a process model, with no order, dead time or sign assumed."""
 
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, replace
@@ -56,15 +53,16 @@ class Fit:
         Other processes that fit about as well.
     slower
         Processes with more dead time or lag, which fit worse but are not ruled out.
-    weakest
-        The process at its lowest gain, if that varies. `process` is then at its highest.
+    variants
+        The process behind a fault that is only suspected, or at its lowest gain if that varies.
+        `process` is then at its highest.
     """
 
     process: Process
     covariance: Floats
     rivals: tuple[Process, ...]
     slower: tuple[Process, ...]
-    weakest: tuple[Process, ...] = ()
+    variants: tuple[Process, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -90,6 +88,10 @@ class Candidate:
         return 2 * self.likelihood.rise + self.process.apparent_delay
 
     @property
+    def n_upsets(self) -> int:
+        return len(self.likelihood.upsets)
+
+    @property
     def inflation(self) -> float:
         """The factor by which correlated errors overstate the evidence in a deviance."""
         residuals = self.likelihood.residuals(self.point)
@@ -99,6 +101,11 @@ class Candidate:
     def calmed(self, likelihood: Likelihood) -> "Candidate":
         """Return the same process with far calmer loads, so that its misfit stands out."""
         point = np.clip(self.point - _walks(5, 4), *likelihood.bounds())
+        return Candidate(likelihood, self.free, point, likelihood.deviance(point))
+
+    def delayed(self, likelihood: Likelihood, delay: float) -> "Candidate":
+        """Return the same lags after another dead time."""
+        point = _changed(self.point, {DELAY: delay, ZERO: 0})
         return Candidate(likelihood, self.free, point, likelihood.deviance(point))
 
     def refitted(self, likelihood: Likelihood, keep_noise: bool = False) -> "Candidate":

@@ -1,8 +1,7 @@
 """The likelihood of a process model, given a loop's samples and allowing for unmeasured loads.
 
-Find where an unmeasured load stepped, or where a log jumps as if it had been spliced.
-
-This is intervention analysis: runs of one-step errors suggest places, and the likelihood decides.
+An upset is a step of such a load, or a jump as if the log had been spliced. They are found by
+intervention analysis: runs of one-step errors suggest places, and the likelihood decides.
 """
 
 import math
@@ -14,8 +13,9 @@ from typing import Self
 import numpy as np
 from scipy.signal import lfilter
 
-from headstart._utils.arrays import Bools, Floats
+from headstart._utils.arrays import Bools, Floats, Ints
 from headstart.control.pid import kernels
+from headstart.control.pid.controller import automatic
 from headstart.control.pid.kernels import AT_REST, LOAD_STEP, RESTART, STEADY
 from headstart.control.pid.logs import Series, extent, filled, noise_level, spread
 from headstart.control.pid.process import Process
@@ -50,6 +50,7 @@ class Likelihood:
     rise: float
     loads: Floats
     prompts: Bools
+    starts: Bools
 
     @classmethod
     def of(cls, series: Series, earlier: Floats) -> Self:
@@ -62,9 +63,22 @@ class Likelihood:
         y = y + floor * np.random.default_rng(0).standard_normal(len(y))
         marks = (kernels.RESTART * series.starts).astype(np.int8)
         measured = [x / extent(x) for x in (series.feedforward, series.disturbance) if extent(x)]
-        prompts = _is_large(u) | _is_large(filled(series.setpoint) / extent(series.measurement))
+        prompts = _is_large(filled(series.setpoint) / extent(series.measurement))
+        # Between steps of the set point, a large move in automatic answers a load.
+        prompts |= _is_large(u) & ~(automatic(series) & prompts.any())
         loads, n_seen = np.reshape(measured, (-1, len(y))), int((~np.isnan(y)).sum())
-        return cls(y, u, earlier, marks, n_seen, max(noise, _PRECISION), rise, loads, prompts)
+        return cls(
+            y,
+            u,
+            earlier,
+            marks,
+            n_seen,
+            max(noise, _PRECISION),
+            rise,
+            loads,
+            prompts,
+            series.starts,
+        )
 
     def part(self, first: int, end: int, lead: int = 0) -> Self:
         """Return the likelihood of these samples alone, given the `lead` outputs before them."""
@@ -73,9 +87,13 @@ class Likelihood:
         y[: first - rows.start], marks[0] = np.nan, max(marks[0], RESTART)
         columns = y, self.output[rows], self.earlier[rows], marks
         n_seen = int((~np.isnan(y)).sum())
-        return type(self)(
-            *columns, n_seen, self.noise, self.rise, self.loads[:, rows], self.prompts[rows]
-        )
+        rest = self.loads[:, rows], self.prompts[rows], self.starts[rows]
+        return type(self)(*columns, n_seen, self.noise, self.rise, *rest)
+
+    @property
+    def upsets(self) -> Ints:
+        """The samples with a mark that the series itself does not have."""
+        return np.flatnonzero((self.marks > 0) & ~self.starts)
 
     def driven(self, output: Floats) -> Self:
         """Return the likelihood if the process receives this in place of the output."""
@@ -291,14 +309,16 @@ def pruned(likelihood: Likelihood, plain: Likelihood, point: Floats) -> Likeliho
 
 
 def unprompted(likelihood: Likelihood, reach: float) -> Likelihood:
-    """Drop the load steps within `reach` samples after a start or a large move.
+    """Drop the upsets within `reach` samples after a start or a large move.
 
-    A model with the wrong dead time explains the response to each move as a load.
+    A model with the wrong dead time or gain explains the response to each move as an upset.
     """
     causes = np.flatnonzero(likelihood.prompts | (likelihood.marks >= RESTART))
-    marks = likelihood.marks.copy()
-    for at in np.flatnonzero(marks == LOAD_STEP):
-        if at - causes[causes <= at + 2].max() <= reach:
+    moves, marks = np.flatnonzero(likelihood.prompts), likelihood.marks.copy()
+    for at in likelihood.upsets:
+        # A splice is itself a start, and may be a move.
+        earlier = causes[causes <= at + 2] if marks[at] == LOAD_STEP else moves[moves < at]
+        if len(earlier) and at - earlier[-1] <= reach:
             marks[at] = 0
     return replace(likelihood, marks=marks)
 

@@ -170,9 +170,8 @@ def unwrapped(log: LoopLog) -> LoopLog:
             if steps[wraps].max() <= min(2 * steps[~wraps].max(), turn / 9):
                 measurement = log.measurement.copy()
                 measurement[seen] = smooth
-                error = (held(log.setpoint) - filled(measurement) + turn / 2) % turn - turn / 2
-                turns = np.round((filled(measurement) + error - held(log.setpoint)) / turn)
-                setpoint = held(log.setpoint) + turn * turns
+                setpoint = held(log.setpoint)
+                setpoint = setpoint + turn * np.round((filled(measurement) - setpoint) / turn)
                 return replace(log, measurement=measurement, setpoint=setpoint)
     return log
 

@@ -5,17 +5,20 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from headstart._utils.arrays import Floats
 from headstart.control.pid.logs import noise_level
 
-_FEWEST_CYCLES = 4
+FEWEST_CYCLES = 4
+
 _BLOCK, _MOST_BLOCKS = 4, 300  # samples in a block, from which plateaus are built
 _LEVEL = 0.07  # of the range, within which two means are one level
 _PADDING = 8  # frequencies tried between those that the signal's length resolves
 _PROMINENT = 8.0  # times the median power of the octaves on either side
 _REGULAR = 0.5  # the autocorrelation after one period: a decay ratio at which a loop rings
 _ANGULAR = 0.005  # of the fundamental's power, in the third harmonic. A triangle has 1/81
+_EVEN = 0.3  # of the swing, its standard deviation. Rayleigh's distribution has 0.52
 _STEADY = 0.9  # of the variance beyond the noise, which one sinusoid explains
 
 
@@ -23,7 +26,8 @@ _STEADY = 0.9  # of the variance beyond the noise, which one sinusoid explains
 class Cycle:
     """A cycle that `is_angular` has the third harmonic of a square or a triangular wave.
 
-    One that `is_steady` is one sinusoid, which neither grows, dies away nor drifts.
+    One that `is_steady` is a sinusoid that neither grows nor dies away. A linear loop that rings
+    in noise does not make one: its swing fades and returns whenever its phase drifts.
     """
 
     frequency: float
@@ -43,7 +47,7 @@ def peaks(values: Floats, most: int = 2) -> list[float]:
     values, n = values.clip(-edge, edge), _PADDING * len(values)
     power = np.abs(np.fft.rfft((values - values.mean()) * np.hanning(len(values)), n)) ** 2
     at = 1 + np.flatnonzero((power[1:-1] > power[2:]) & (power[1:-1] >= power[:-2]))
-    at = at[(at >= _PADDING * _FEWEST_CYCLES) & (at < n / 4)]
+    at = at[(at >= _PADDING * FEWEST_CYCLES) & (at < n / 4)]
     strongest = at[np.argsort(-power[at])][: 4 * most].tolist()
     found = [k for k in strongest if power[k] > _PROMINENT * np.median(power[k // 2 : 2 * k])]
     return [2 * math.pi * k / n for k in found[:most]]
@@ -68,7 +72,10 @@ def dominant(values: Floats) -> Cycle | None:
         if echoes[0] < 0 and echoes[1] > _REGULAR:
             first, third = _band(values, frequency), _band(values, 3 * frequency)
             is_angular = third > _ANGULAR * first
-            is_steady = not is_angular and sinusoid(values, frequency).var() > _STEADY * variance
+            coherence = sinusoid(values, frequency).var() / variance
+            swing = np.sqrt(uniform_filter1d(values**2, whole))
+            is_even = coherence < 0.5 and swing.std() < _EVEN * swing.mean()
+            is_steady = not is_angular and (coherence > _STEADY or is_even)
             return Cycle(frequency, math.sqrt(2 * variance), is_angular, bool(is_steady))
     return None
 

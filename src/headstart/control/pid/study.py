@@ -18,7 +18,15 @@ from headstart.control.pid.diagnostics import (
     named,
     outside,
 )
-from headstart.control.pid.identification import Candidate, Fit, described, identify, replayed
+from headstart.control.pid.faults import FEW_UPSETS
+from headstart.control.pid.identification import (
+    Candidate,
+    Fit,
+    described,
+    identify,
+    replayed,
+    units,
+)
 from headstart.control.pid.logs import MOST_SAMPLES, Series, condensed, extent, filled, thinned
 from headstart.control.pid.margins import sensitivity_at
 from headstart.control.pid.oscillation import Cycle, dominant
@@ -28,6 +36,7 @@ from headstart.control.pid.validation import MOST_ERROR, Validation, validate
 
 _PER_PERIOD = 40  # samples, which show a cycle's shape
 _VERIFIED = 0.1  # a held-out error under which no fault can have bent the process far
+_EXACT = 0.02  # and one under which a fault would be too small to name
 _UNCHECKED = Validation(math.inf)
 _DAMPED = 2.0  # the sensitivity under which a loop does not ring at a frequency
 
@@ -88,19 +97,20 @@ def _whole_cycles(series: Series, used: Series, cycle: Cycle) -> Series | None:
 
 
 def _modelled(study: Study, current: Settings | None, is_excited: bool) -> Study:
-    series = study.series
+    series, signs = study.series, study.diagnoses
     models = identify(series, current)
     checked = validate(models[0], series) if is_excited else None
     fit = described(models, series) if is_excited else None
-    found = explain(models[0], series, current, trust := _trust(fit, checked, series))
+    trust = _trust(models[0], fit, checked, series)
+    found, suspects = explain(models[0], series, current, trust)
     diagnoses = [named(each, series) for each in found]
-    study = replace(study, diagnoses=(*study.diagnoses, *diagnoses))
+    study = replace(study, diagnoses=(*signs, *diagnoses))
     if diagnoses and diagnoses[-1].name == "outside oscillation":
         return replace(study, period=diagnoses[-1].size)
     if study.is_blocked:
         return replace(study, modelled=_replay(found[0].model, series))
-    if trust != "verified" and (stuck := hysteresis(series)) is not None:
-        return Study(series, (*study.diagnoses, stuck), study.period)
+    if trust in ("open", "refuted") and (stuck := hysteresis(series)) is not None:
+        return Study(series, (*signs, stuck), study.period)
     if fit is None or checked is None:
         return study
     if found:
@@ -108,17 +118,21 @@ def _modelled(study: Study, current: Settings | None, is_excited: bool) -> Study
         models = identify(series, current)
         fit, checked = described(models, series), validate(models[0], series)
     lowest = [1 / each.size for each in diagnoses if each.name == "nonlinear"]
-    fit = replace(fit, weakest=tuple(fit.process.rescaled(1.0, share) for share in lowest))
+    variants = [fit.process.rescaled(1.0, share) for share in lowest]
+    variants += [each.model.process.rescaled(*units(series)) for each in suspects]
+    fit = replace(fit, variants=tuple(variants))
     modelled, doubt = _replay(models[0], series), doubt_of(fit, series)
     return replace(study, modelled=modelled, fit=fit, validation=checked, doubt=doubt)
 
 
-def _trust(fit: Fit | None, checked: Validation | None, series: Series) -> Trust:
+def _trust(model: Candidate, fit: Fit | None, checked: Validation | None, series: Series) -> Trust:
     if fit is None or checked is None:
         return "open"
     if checked.error > MOST_ERROR or doubt_of(fit, series) > MOST_DOUBT:
         return "refuted"
-    return "verified" if checked.parts and checked.error < _VERIFIED else "open"
+    if not checked.parts or checked.error >= _VERIFIED:
+        return "open"
+    return "exact" if checked.error < _EXACT and model.n_upsets <= FEW_UPSETS else "verified"
 
 
 def _replay(model: Candidate, series: Series) -> Floats:

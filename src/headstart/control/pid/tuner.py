@@ -109,7 +109,9 @@ class LoopTuner(PickledAsState):
         study, lack, current = _first_study(runs, series)
         kept = [] if lack else runs
         old = memory.logs if lack else [*filter(None, (_without(log, runs) for log in memory.logs))]
-        if old and not study.is_blocked:  # A faulty log would spoil those after the repair.
+        # A log with a fault, or one that no model predicts, must not spoil or displace the others.
+        is_sound = not study.is_blocked and (lack or study.validation.error <= MOST_ERROR)
+        if old and is_sound:
             both = from_cold(on_grid(old + kept, max(log.step for log in old + kept)))
             if (joint := _joint_study(memory, study, both, current)) is not None:
                 study, series, kept = joint, both, old + kept
@@ -125,8 +127,10 @@ class LoopTuner(PickledAsState):
         if study.fit is None:
             outcome = _untuned(study, series, lack, notes)
             return lambda goal: outcome
-        latest = [log.rows(slice(-_MOST_ROWS, None)) for log in kept[-max(_MOST_LOGS, len(runs)) :]]
-        self.loops[name] = LoopMemory(latest, study.fit.process, study.doubt)
+        if is_sound:
+            latest = kept[-max(_MOST_LOGS, len(runs)) :]
+            latest = [log.rows(slice(-_MOST_ROWS, None)) for log in latest]
+            self.loops[name] = LoopMemory(latest, study.fit.process, study.doubt)
         return lambda goal: self._advise(name, study, series, step, current, goal, notes)
 
     def _advise(

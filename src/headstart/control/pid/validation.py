@@ -42,21 +42,29 @@ class Validation:
 def validate(model: Candidate, series: Series) -> Validation:
     """Fit each part of the series alone, and replay the other with no load step near a move."""
     data, n = unprompted(model.likelihood, model.reach), len(series)
+    if _blames_loads(model):
+        return Validation(math.inf)
     drive = model.likelihood.drive(model.point)
     span = max(data.rise, 2 * model.process.apparent_delay, 4)
     span = int(min(span, n / 8))
+
+    def squares(process: Process) -> Floats:
+        return _squares(data, replayed(process, data, drive), span)
+
     if (cut := _cut(series)) is None:
-        return Validation(_error(data, replayed(model.process, data, drive), span))
+        return Validation(_ratio(squares(model.process)))
     lead = int(2 * model.process.delay) + 1
     parts = [model.refitted(data.part(*ends)).process for ends in ((0, cut), (cut, n, lead))]
-    by_first, by_second = (replayed(process, data, drive) for process in parts)
-    errors = [
-        _squares(data, modelled, span)[:, rows].sum(axis=1)
-        for modelled, rows in ((by_second, slice(cut)), (by_first, slice(cut, n)))
-    ]
-    return Validation(
-        _ratio(errors[0] + errors[1]), tuple(p.rescaled(*units(series)) for p in parts)
-    )
+    held_out = np.hstack([squares(parts[1])[:, :cut], squares(parts[0])[:, cut:]])
+    return Validation(_ratio(held_out), tuple(part.rescaled(*units(series)) for part in parts))
+
+
+def _blames_loads(model: Candidate) -> bool:
+    """Say whether the model needs an upset just after nearly every one of several moves."""
+    moves, reach = np.flatnonzero(model.likelihood.prompts), model.reach / 2
+    moves = moves[np.diff(moves, prepend=-np.inf) > reach]
+    waits = model.likelihood.upsets - moves[:, None]
+    return len(moves) > 1 and np.any((waits >= 0) & (waits <= reach), axis=1).mean() > 0.7
 
 
 def _cut(series: Series) -> int | None:
@@ -77,12 +85,9 @@ def _cut(series: Series) -> int | None:
     return at - (at - int(last)) // 5
 
 
-def _error(data: Likelihood, modelled: Floats, span: int) -> float:
-    return _ratio(_squares(data, modelled, span).sum(axis=1))
-
-
-def _ratio(sums: Floats) -> float:
-    return math.sqrt(max(sums[0], 0.0) / sums[1]) if sums[1] > 0 else math.inf
+def _ratio(squares: Floats) -> float:
+    misfit, response = squares.sum(axis=1)
+    return math.sqrt(max(misfit, 0.0) / response) if response > 0 else math.inf
 
 
 def _squares(data: Likelihood, modelled: Floats, span: int) -> Floats:
@@ -101,8 +106,7 @@ def _squares(data: Likelihood, modelled: Floats, span: int) -> Floats:
         np.maximum(index - first, 1),
         end - index,
     )
-    logged, made = (sums[:, end] - sums[:, index]) / n_after - (
-        sums[:, index] - sums[:, first]
-    ) / n_before
-    noise, weights = data.noise**2 * (1 / n_before + 1 / n_after), (index > first) * made**2
-    return np.asarray(weights * [(logged - made) ** 2 - noise, made**2])
+    after, before = sums[:, end] - sums[:, index], sums[:, index] - sums[:, first]
+    logged, made = (after / n_after - before / n_before) * (index > first)
+    noise = data.noise**2 * (1 / n_before + 1 / n_after)
+    return np.asarray(made**2 * [(logged - made) ** 2 - noise, made**2])
