@@ -27,7 +27,7 @@ def stored_keys(name):
     """Return each key of a new model and of the richer ones, under the key that holds it."""
     kind = KINDS[name]
     models = [opened(f"d3ce1d6/{sample}.headstart") for sample in RICHER.get(name, "").split()]
-    models += [_planner()] if name == "LifelongRegressor" else []
+    models += [planner := _planner(), planner.shared()] if name == "LifelongRegressor" else []
     keys = set()
     with tempfile.TemporaryDirectory() as folder:
         for number, model in enumerate([taught(kind.start(0), kind, TASKS[:1], 0), *models]):
