@@ -183,6 +183,10 @@ class Family:
         """Return the family after it has seen these rows."""
         return self
 
+    def started(self, rows: Rows) -> Self:
+        """Return the family for a fit from nothing, in the unit of these rows' targets."""
+        return self
+
     def tuned(self, output: int, fitted: Fitted) -> Self:
         """Return the family with a likelihood's parameters fitted to the residuals."""
         return self

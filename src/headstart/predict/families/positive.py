@@ -103,14 +103,21 @@ class Positive(LogLink):
             np.where(rows.target > 0, zero + (1 - zero) * ndtr(scores), uniform * zero)
         )
 
+    def started(self, rows: Rows) -> Self:
+        y = rows.target
+        if not y.any():
+            return self
+        zero_share = float(np.average(y == 0, weights=rows.weight))
+        least = max(zero_share * (1 - zero_share), _LEAST_SHAPE)
+        return replace(self, shape=least * float(np.median(y[y > 0])))
+
     def tuned(self, output: int, fitted: Fitted) -> Self:
         y, weights = fitted.rows.target, fitted.rows.weight
         if output == _LOGARITHM or not y.any():
             return self
         mean = np.exp(np.clip(fitted.score, -LARGEST_LOG / 2, LARGEST_LOG))
         zero_share = float(np.average(y == 0, weights=weights))
-        typical = float(np.median(y[y > 0]))
-        shape = typical * max(zero_share * (1 - zero_share), _LEAST_SHAPE)
+        shape = self.started(fitted.rows).shape
         squares = (y / mean - 1) ** 2 / (1 + shape / mean)
         dispersion = pearson_dispersion(fitted, squares, mean / shape)
         # Tasks with one row each explain their zeros away, and the dispersion would go to 0.

@@ -163,10 +163,11 @@ def _fit(
 
     Classes that have had no row yet are alike, and share one refit.
     """
-    if summaries is None:
-        variant = variant.afresh(refit.encoder, refit.experts)
-        summaries = [Summaries.start(output) for output in variant.outputs]
     view, family = refit.kept and variant.view(refit.kept), variant.family
+    if summaries is None:
+        family = family.started(view) if view else family
+        variant = replace(variant, family=family).afresh(refit.encoder, refit.experts)
+        summaries = [Summaries.start(output) for output in variant.outputs]
     refit = replace(refit, kept=view, is_routine=refit.is_routine and not refit.is_new)
     is_unseen = family.counts == 0 if isinstance(family, Classes) else np.zeros(family.n_outputs)
     fits, unseen = list[Refitted](), None
