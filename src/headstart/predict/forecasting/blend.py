@@ -168,7 +168,8 @@ class Blend:
         # A replay flatters whatever was fitted to its times, such as the fleet's trend. So the
         # narrower it is, the more goes to all the experts that did about as well.
         doubt = min(_BREADTH / (_BREADTH + replay.breadth), _MOST_DOUBT)
-        for age in (_OLD, _YOUNG):
+        # With rare events the noise hides how much worse an expert is, so none gets that credit.
+        for age in (_OLD, _YOUNG) if threshold == _THRESHOLD else ():
             if (own := AGES[cells] == age).any():
                 scorer = huber(errors[:, own], np.zeros(own.sum()), np.ones(own.sum()), threshold)
                 even = (scorer.loss(scorer.values).mean(axis=1) + 1e-9) ** -_SHARPNESS

@@ -69,9 +69,10 @@ def replay(series: Series, periods: Floats, rng: np.random.Generator) -> Replay:
     young = rng.random(n_cases) < _YOUNG_SHARE * min((len(series) + 4) / _TASKS_FOR_YOUNG, 1)
     # New tasks come now, so recent rows play them. A few long series must also show last summer.
     recency, targets = (ranks + 0.1) / series.lengths[owners], np.empty(n_cases, np.int64)
+    oldest = 1 / (len(series) + 3) if len(series) > 1 else 1.0
     for own, chances in (
         (young, recency**2),
-        (~young, recency + 1 / (len(series) + 3)),
+        (~young, recency + oldest),
     ):
         targets[own] = rng.choice(len(owners), own.sum(), p=chances / chances.sum())
     furthest = np.clip(ranks[targets] - _ROWS_BEFORE, 1, reach)
