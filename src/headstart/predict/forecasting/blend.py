@@ -173,7 +173,7 @@ class Blend:
             if (own := AGES[cells] == age).any():
                 scorer = huber(errors[:, own], np.zeros(own.sum()), np.ones(own.sum()), threshold)
                 even = (scorer.loss(scorer.values).mean(axis=1) + 1e-9) ** -_SHARPNESS
-                table += doubt * (age == AGES)[:, None] * (even / even.sum() - table)
+                table += doubt * np.equal(AGES, age)[:, None] * (even / even.sum() - table)
         by_name = dict(zip(opinions, table.T.copy(), strict=True))
         return cls(by_name, reach, farthest, threshold)
 
