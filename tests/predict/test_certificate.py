@@ -12,6 +12,8 @@ from headstart.predict.hierarchical.contexts import N_CONTEXTS
 from headstart.predict.preprocessing.rows import Rows
 from tests.predict.samples import messy
 
+pytestmark = pytest.mark.filterwarnings("ignore::headstart.errors.ShiftWarning")  # of hostile rows
+
 
 def test_the_huber_loss_can_be_recomputed_a_row_at_a_time():
     x, y = messy()
@@ -91,6 +93,7 @@ POSSIBLE = {
 def test_regret_is_under_the_bound_at_every_moment(family, strategy, n_tasks, seed):
     rng = np.random.default_rng(seed)
     chosen = {"task": 0, "experts": "all" if seed % 3 else "linear", "random_state": seed}
+    chosen |= {"strict": False, "repeats": "learn"}
     if family == "classes":
         model = LifelongClassifier(**chosen)
     else:

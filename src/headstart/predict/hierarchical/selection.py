@@ -236,6 +236,9 @@ def _choose_lead(shared: Shared, stacked: dict[int, _Stacked], rows: Rows, conte
         return 0
     scores = np.array([_log_scores(shared, x, rows, contexts) for x in stacked.values()])
     weights = rows.weight / rows.weight.mean()
+    if (is_new := contexts == NEW).any():
+        n_tasks = len(np.unique(rows.task[is_new]))
+        weights[is_new] *= min(_ROWS_A_NEW_TASK * n_tasks / is_new.sum(), 1.0)
     totals = np.maximum(scores - scores.max(axis=0), -_MOST_NATS) @ weights
     steps = np.array([_steps(shared, each.variant) for each in stacked.values()])
     totals -= steps * (_MARGIN + _MARGIN_A_ROW * rows.size)
