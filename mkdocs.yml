@@ -75,11 +75,7 @@ nav:
       - methods-predict.md
       - methods-tuning.md
       - methods-control.md
-  - Benchmarks:
-      - benchmarks.md
-      - benchmarks-forecast.md
-      - benchmarks-control.md
-      - benchmarks-published.md
+  - benchmarks.md
   - Reference:
       - reference/estimators.md
       - reference/evaluation.md

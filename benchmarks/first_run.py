@@ -1,6 +1,6 @@
 """The first run, from an empty compile cache, beside another version's.
 
-    git clone . /tmp/earlier && git -C /tmp/earlier checkout 14fabd2
+    git clone . /tmp/earlier && git -C /tmp/earlier checkout COMMIT
     uv run python benchmarks/first_run.py /tmp/earlier
 
 The versions take turns on one thread, and the figures are median seconds of processor time.
