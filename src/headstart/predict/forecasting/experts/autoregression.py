@@ -17,10 +17,10 @@ import numpy as np
 from headstart._utils.arrays import Bools, Floats, Ints
 from headstart._utils.compiled import compiled
 from headstart.predict.forecasting.experts.base import Context, ForecastExpert, Opinion, Training
+from headstart.predict.forecasting.experts.ridge import ridge
 from headstart.predict.forecasting.experts.state_space import WithTrend
 from headstart.predict.forecasting.replay import stretches
 from headstart.predict.forecasting.series import Queries, windows
-from headstart.predict.hierarchical.boosting import N_FOLDS
 
 _USUAL_LAGS, _MOST_LAGS, _CYCLES = 60, 340, 3
 _WINDOWS, _FEWEST_WINDOWS = 9000, 60
@@ -154,15 +154,7 @@ def _lines(inputs: Floats, targets: Floats, folds: Ints, regimes: list[Bools]) -
 
 
 def _ridge(inputs: Floats, targets: Floats, folds: Ints, errors: Floats, centre: Floats) -> Floats:
-    """Minimise sum w (y - x b)^2 + penalty |b - centre|^2: without each fold, and then with all.
-
-    A window's w is the inverse of its last error, which leads towards least absolute error.
-    """
+    """Weigh each window by the inverse of its last error, towards least absolute error."""
     least = max(np.median(errors) / 2, 1e-3 * errors.mean(), 1e-9)
     x, y = (each / np.sqrt(np.maximum(errors, least))[:, None] for each in (inputs, targets))
-    parts = [(x[folds == k], y[folds == k]) for k in range(N_FOLDS)]
-    grams, pulls = np.array([a.T @ a for a, _ in parts]), np.array([a.T @ b for a, b in parts])
-    gram, pull = (np.concatenate([z.sum(axis=0) - z, z.sum(axis=0)[None]]) for z in (grams, pulls))
-    penalties, identity = _PENALTIES * np.trace(gram[-1]) / x.shape[1], np.eye(x.shape[1])
-    fits = [np.linalg.solve(gram + each * identity, pull + each * centre) for each in penalties]
-    return min(fits, key=lambda b: float(np.sum(b[:-1] * (grams @ b[:-1] - 2 * pulls))))
+    return ridge(x, y, folds, _PENALTIES * np.sum(x**2) / x.shape[1], centre)

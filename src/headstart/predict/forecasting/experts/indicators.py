@@ -15,11 +15,12 @@ import numpy as np
 from headstart._utils.arrays import Floats, Ints
 from headstart.predict.forecasting.blend import Pooled
 from headstart.predict.forecasting.experts.base import Context, ForecastExpert, Opinion, Training
+from headstart.predict.forecasting.experts.ridge import ridge
 from headstart.predict.forecasting.series import Queries
 from headstart.predict.hierarchical.boosting import N_FOLDS
 
 _LAGS, _RECENT, _HORIZONS = 8, 28, 8  # rows, rows and steps
-_PENALTIES = (10.0, 100.0, 1000.0, 1e9)  # in cases: cross-validation picks one for each horizon
+_PENALTIES = np.array([10.0, 100.0, 1000.0, 1e9])  # in cases: each horizon picks its own
 _WILD = 4.0  # in s.d.
 
 
@@ -41,16 +42,8 @@ class LeadingIndicators(ForecastExpert):
         errors = np.clip((cases.rows.target - base) / unit, -_WILD, _WILD)
         fits = np.zeros((N_FOLDS + 1, _HORIZONS + 1, inputs.shape[1]))
         for line in range(_HORIZONS):
-            parts = [(lines == line) & (folds == k) for k in range(N_FOLDS)]
-            grams = np.array([inputs[x].T @ inputs[x] for x in parts])
-            pulls = np.array([inputs[x].T @ errors[x, None] for x in parts])
-            rests = [
-                np.concatenate([x.sum(axis=0) - x, x.sum(axis=0)[None]]) for x in (grams, pulls)
-            ]
-            eye = np.eye(inputs.shape[1])
-            tried = [np.linalg.solve(rests[0] + penalty * eye, rests[1]) for penalty in _PENALTIES]
-            losses = [np.sum(b[:-1] * (grams @ b[:-1] - 2 * pulls)) for b in tried]
-            fits[:, line] = tried[int(np.argmin(losses))][:, :, 0]
+            own = lines == line
+            fits[:, line] = ridge(inputs[own], errors[own, None], folds[own], _PENALTIES)[:, :, 0]
         moves = np.einsum("ij,ij->i", inputs, fits[folds, lines])
         return cls(fits[-1]), Opinion(base + unit * moves)
 
