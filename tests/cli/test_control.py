@@ -2,12 +2,13 @@ import csv
 import json
 import runpy
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
-from filelock import FileLock, Timeout
 
 import headstart
 from headstart.cli import main
+from headstart.storage.lock import locked
 from headstart.workflows.fleets import training as workflow
 from headstart.workflows.fleets.simulation import built_in_fleet, run_fleet
 
@@ -80,8 +81,8 @@ def test_an_interrupted_run_resumes_to_the_same_gains_under_the_lock(capsys, mon
     rounds = []
 
     def interrupt(n_episodes):
-        with pytest.raises(Timeout):
-            FileLock(".m.lock").acquire(blocking=False)
+        with pytest.raises(TimeoutError), locked(Path(".m.lock"), Mock(side_effect=TimeoutError)):
+            pass
         rounds.append(n_episodes)
         if len(rounds) == 6:
             raise KeyboardInterrupt

@@ -16,6 +16,7 @@ from tests.storage.stored_keys import LISTS, stored_keys
 lessons = st.lists(st.sampled_from(TASKS), max_size=3)
 
 
+@pytest.mark.filterwarnings("ignore::headstart.errors.ColumnWarning")  # on tiny random tables
 @pytest.mark.parametrize("name", _KINDS)
 @settings(max_examples=4, deadline=None, derandomize=True)
 @given(seed=st.integers(0, 2**31), before=lessons, after=lessons)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 from headstart import load
 from headstart.errors import AmbiguityError, ColumnWarning, InputError, RepeatError, RepeatWarning
@@ -115,8 +116,13 @@ def test_with_half_of_all_days_sold_out_demand_is_found(family):
     model = regressor(family=family).fit(*xy(past), censored=(demand >= stock)[is_past])
     asked = xy(table[~is_past])[0]
     assert model.predict(asked).sum() == pytest.approx(mean[~is_past].sum(), 0.04)
-    service = np.mean(demand[~is_past] <= model.predict_quantiles(asked, [0.95])[:, 0])
-    assert 0.92 < service < 0.985
+    orders, ahead = model.predict_quantiles(asked, [0.95])[:, 0], mean[~is_past]
+    truth = {
+        "count": stats.nbinom(30, 30 / (30 + ahead)),
+        "positive": stats.gamma(8, scale=ahead / 8),
+        "gaussian": stats.norm(ahead, 3),
+    }[family]
+    assert 0.92 < truth.cdf(orders).mean() < 0.985
 
 
 def test_a_past_feature_leads_the_target_and_is_never_read_ahead():
