@@ -1,9 +1,11 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import huber
 
-from headstart import LifelongClassifier, load
+from headstart import LifelongClassifier, LifelongRegressor, load
 from headstart.aggregation.hedge import Hedge
 from headstart.predict.hierarchical import model as loop
 from headstart.predict.hierarchical import selection
@@ -109,3 +111,16 @@ def test_the_bound_holds_against_every_expert_whichever_rest(seed):
         assert all(each.regret <= each.bound for each in found)
     assert_allclose([each.regret for each in found], regrets)
     assert [each.n_rounds for each in found] == rounds.tolist()
+
+
+@pytest.mark.parametrize("is_product", [False, True])
+def test_a_link_that_has_lost_rests_before_a_large_table_is_through(is_product):
+    rng, task = np.random.default_rng(0), np.tile(np.arange(60_000), 8)
+    x = rng.normal(size=len(task))
+    y = rng.normal(size=60_000)[task] + x + rng.normal(size=len(task)) / 4
+    model = LifelongRegressor(task=0, random_state=0)
+    with mock.patch.object(loop, "consult", wraps=loop.consult) as consult:
+        model.fit(np.column_stack([task, x]), np.exp(y) if is_product else 10 + y)
+    shared = consult.call_args.args[0]  # as the last rows found it
+    assert any(shared.variants[k].name.startswith("positive") for k in shared.spans) == is_product
+    assert model.family_ == ("positive" if is_product else "gaussian")

@@ -118,6 +118,8 @@ def _refitted(
         assert tasks.sample is not None
         will_thin = n_rows + n_unread > tasks.sample.thin_at
         is_tried = will_thin and _RETRIAL * n_rows >= _TRIAL_ROWS
+    if is_light and len(shared.spans) > 1 and _TRIAL_ROWS <= n_rows < n_unread:
+        is_tried = True  # a variant that has lost would double the cost of the rows to come
     if not due or is_tried:
         shared = replace(shared, weighed_rows=n_rows)
     new = _enter(shared, refit, variants, due if is_tried else [])
