@@ -44,6 +44,7 @@ def paths_in(value):
     return {word for word in words if word.startswith("headstart.")}
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")  # of a Ridge
 @pytest.mark.parametrize("name", WITH_FILES)
 def test_an_old_pickle_holds_what_the_old_file_does(name, monkeypatch):
     seen = []
