@@ -39,7 +39,7 @@ _THRESHOLD, _SKEWED_THRESHOLD = 1.0, 30.0
 _FARTHEST, _ROBUST_FARTHEST = (10.0, 100.0), 3.0
 _PRIOR_CASES, _PARENT_CASES = 40.0, 100.0  # the pull of the prior, and of a wider set of cells
 _OWN_LOSSES = 0.1  # with none, a wild expert earns weight by cancelling chance errors
-_BREADTH, _MOST_DOUBT, _SHARPNESS = 200, 0.7, 5.0
+_BREADTH, _MOST_DOUBT, _SHARPNESS = 600, 0.85, 4.0
 _NEARLY = 0.95
 _DOUBT = 0.05  # cases share their shocks, so that pull grows by this share of them
 
@@ -165,7 +165,7 @@ class Blend:
             for cell, age in enumerate(AGES)
         ]
         table = np.array(shares)
-        # A replay flatters whatever was fitted to its times, such as the fleet's trend. So the
+        # A replay flatters whatever was fitted to its times, such as the trees. So the
         # narrower it is, the more goes to all the experts that did about as well.
         doubt = min(_BREADTH / (_BREADTH + replay.breadth), _MOST_DOUBT)
         # With rare events the noise hides how much worse an expert is, so none gets that credit.

@@ -12,14 +12,13 @@ otherwise know their own future.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import gammaln
 
 from headstart._utils.arrays import Floats, Ints
 
-_ITERATIONS = 10
 _BRAKE = 2.0  # pseudo-tasks that hold a variance where it is, so that few tasks move it slowly
 _FIRST_GROUP_SHARE = 0.3  # a category's variance over the tasks', before it is fitted
 _WIDE = 1e3  # the first variance of the intercept, where 1 is a typical change squared
@@ -38,6 +37,14 @@ class Regressions(NamedTuple):
     squares: Floats
     counts: Floats
     least_scale: float | None
+
+    @classmethod
+    def of(cls, white: Floats, say: Floats, starts: Ints, least_scale: float | None) -> Self:
+        """Sum up (n_columns + 1, n_rows) columns and targets, with these weights, by task."""
+        parts = np.split(white * np.sqrt(say), starts[1:-1], axis=1)
+        grams = np.array([part @ part.T for part in parts])
+        counts = np.add.reduceat(say, starts[:-1])
+        return cls(grams[:, :-1, :-1], grams[:, :-1, -1], grams[:, -1, -1], counts, least_scale)
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,11 @@ class Population:
 
 
 def fit_population(
-    data: Regressions, levels: Ints, blocks: Ints, start: tuple[Population, Floats] | None
+    data: Regressions,
+    levels: Ints,
+    blocks: Ints,
+    start: tuple[Population, Floats] | None,
+    n_iterations: int = 10,
 ) -> tuple[Population, Floats]:
     """Return the prior, and each task's prior mean without its own rows, by EM.
 
@@ -79,7 +90,7 @@ def fit_population(
     shares = np.full((len(effects), size), _FIRST_GROUP_SHARE)
     fleet = None
     shrinkage = 2 + size / 2  # pseudo-tasks with uncorrelated coefficients
-    for _ in range(_ITERATIONS):
+    for _ in range(n_iterations):
         posterior = np.asarray(np.linalg.inv(data.grams + np.linalg.inv(spread)), float)
         explained = data.grams @ posterior
         precisions = data.grams - explained @ data.grams

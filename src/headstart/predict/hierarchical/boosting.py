@@ -60,6 +60,7 @@ class Forests:
         likelihood: Likelihood,
         rng: np.random.Generator,
         n_threads: int,
+        share_drawn: float = _INPUTS_DRAWN,
         most_depth: int = _MOST_DEPTH,
     ) -> Self:
         """Boost from the rows' offsets, on rows grouped by task at `starts`.
@@ -76,7 +77,7 @@ class Forests:
         intercepts = np.zeros((N_FOLDS, len(starts) - 1))
         splits = np.zeros((N_FOLDS, _MOST_ROUNDS, n_leaves, 2), np.int16)
         leaves = np.zeros((N_FOLDS, _MOST_ROUNDS, n_leaves))
-        n_drawn = max(_FEWEST_DRAWN, math.ceil(_INPUTS_DRAWN * len(edges)))
+        n_drawn = max(_FEWEST_DRAWN, math.ceil(share_drawn * len(edges)))
         n_drawn = min(n_drawn, len(edges), _MOST_DRAWN)
         targets, weights = map(np.ascontiguousarray, observed[:2])
         loss = likelihood.derivatives_address, float(likelihood.shape), likelihood.has_noise

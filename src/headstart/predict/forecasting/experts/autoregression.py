@@ -75,7 +75,7 @@ class Autoregression(ForecastExpert):
         if (usable := unit > 0).sum() < _FEWEST_WINDOWS:
             return None
         targets = (table[usable, n_lags:] - last[usable, None]) / unit[usable, None]
-        inputs, roughness, folds = inputs[usable], roughness[usable], by_row[lasts[usable]]
+        inputs, roughness, lasts = inputs[usable], roughness[usable], lasts[usable]
         n_regimes = int(np.clip(len(inputs) // _WINDOWS_A_REGIME, 1, _MOST_REGIMES))
         edges = np.unique(np.quantile(roughness, np.arange(1, n_regimes) / n_regimes))
         regimes, fits = edges.searchsorted(roughness), []
@@ -85,7 +85,8 @@ class Autoregression(ForecastExpert):
                 break
             parts = [regimes[known] == k for k in range(len(edges) + 1)]
             parts = [own if own.sum() >= _FEWEST_WINDOWS else own | True for own in parts]
-            fits.append(_lines(inputs[known], targets[known, first:stop], folds[known], parts))
+            folds = by_row.take(lasts[known] + (first + stop + 1) // 2, mode="clip")  # of targets
+            fits.append(_lines(inputs[known], targets[known, first:stop], folds, parts))
         if not fits:
             return None
         expert = cls(period, edges, np.concatenate(fits, axis=2).swapaxes(0, 1))

@@ -8,7 +8,7 @@ where x are the design's columns. The filter follows s, the level and the deviat
 dynamics, which each task mixes by its own evidence.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
@@ -48,8 +48,9 @@ _HALF_LIFE = 0.3  # of a row's say in the fleet's prior, as a share of the span:
 _LEAST_SAY = 0.02
 _BACKFITS = 3  # of the crossed groups, in each turn
 _WILD = 6.0  # in s.d.: a larger error counts as one of this size, so it spoils no crossed level
-_SEARCH_ROWS, _SEARCH_TASKS = 2500, 8  # enough to place seven numbers within a stride
+_SEARCH_ROWS, _SEARCH_TASKS = 10_000, 8  # enough to place seven numbers within a stride
 _SEARCH_LENGTH = 750
+_MOST_ERAS, _ERA_WORK = 6, 1e8  # each era filters all rows again, at this many products in all
 _LEAST_DIRECTION = 1e-3  # of a step's variance: tasks differ too little along a smaller one
 _UNIT_DRIFT = 0.2  # in the logarithm: a task whose unit has moved further is filtered again
 _LEVEL_DOUBT = (
@@ -154,9 +155,10 @@ class StateSpace(ForecastExpert):
         series = _in_units(training.series, _units_of(units, training.series))
         rows, n_fixed = series.rows, design.n_fixed
         observed, codes = scale.observe(rows), design.codes(rows.values)
-        likelihood, say = scale.likelihood(view), _say(rows, design)
+        likelihood, say = scale.likelihood(view), _say(rows, design, design.last)
         columns = cls._used(design.columns(rows))
         levels = design.levels(rows.values[series.starts[1:] - 1])
+        least_scale = _least_scale(observed.target) if likelihood.has_noise else None
         whole = _Stretch(series.starts, rows.time, observed, design.first)
         starts, few = _search_rows(series, training.rng)
         part = _Stretch(starts, rows.time[few], observed.take(few), design.first)
@@ -171,9 +173,8 @@ class StateSpace(ForecastExpert):
             if not likelihood.is_exact:
                 targets, weights = whole.filtered(dynamics, rules, loads, offsets)[2:4]
             sites = Observed(targets - observed.offset - shifts, weights, 0 * say)
-            data = whole._replace(observed=sites).regressions(dynamics, columns, say)
-            if likelihood.has_noise:
-                data = data._replace(least_scale=_least_scale(observed.target))
+            white = whole._replace(observed=sites).whitened(dynamics, columns)
+            data = Regressions.of(white, say, series.starts, least_scale)
             population, means = fitted = fit_population(data, levels, design.blocks, fitted)
             spread = population.spread.copy()
             if units is not None:
@@ -200,9 +201,16 @@ class StateSpace(ForecastExpert):
         mixture, largest = choose_mixture(evidence, point), float(training.series.rows.target.max())
         expert = cls(scale, units, population, crossed, basis, *mixture, np.ones(2), largest)
 
-        cases = training.replay.queries
-        left_out = means[series.tasks.searchsorted(cases.series.tasks)]
-        opinion = expert._forecast(None, cases, training.context, left_out)
+        def means_at(time: float) -> Floats:
+            """Return the tasks' prior means, with the line in time that was known then."""
+            if time >= design.last:
+                return means
+            then = _say(rows, design, time) * (rows.time <= time) + 1e-9
+            data = Regressions.of(white, then, series.starts, least_scale)
+            line = fit_population(data, levels, design.blocks, fitted, n_iterations=2)[1]
+            return np.hstack([line[:, :n_fixed], means[:, n_fixed:]])
+
+        cases, opinion = training.replay.queries, expert._replayed(training, means_at)
         if view.high == np.inf and view.is_skewed(opinion.mean, cases.rows.target):
             lifts = [
                 _lift(opinion.mean[own], cases.rows.target[own], training.replay.targets[own])
@@ -327,6 +335,28 @@ class StateSpace(ForecastExpert):
         mean = np.minimum(np.maximum(unit * mean, view.low + margin), view.high - margin)
         return Opinion(mean, variance, noise, tuple(signals))
 
+    def _replayed(self, training: Training, means_at: Callable[[float], Floats]) -> Opinion:
+        """Forecast the replay's cases in eras, each under the fleet's trend as it then stood.
+
+        The final trend knows the shocks that the tasks went on to share, and would earn weight that
+        real forecasts do not repay. Only a course that tasks repeat is really known ahead.
+        """
+        cases, design = training.replay.queries, training.context.design
+        runs = training.series.tasks.searchsorted(cases.series.tasks)
+        work = len(cases.series.rows) * (kalman.N_MOVING + self.basis.shape[1]) ** 2
+        n_eras = int(min(_ERA_WORK / work, _MOST_ERAS))
+        if n_eras < 2 or not self.has_trend or len(design.knots):
+            return self._forecast(None, cases, training.context, means_at(design.last)[runs])
+        origins = cases.rows.time - np.where(cases.after > 0, cases.horizons, 1.0)
+        eras = np.quantile(origins, np.arange(1, n_eras) / n_eras).searchsorted(origins)
+        parts = []
+        for own in np.unique(eras)[:, None] == eras:
+            means = means_at(np.quantile(origins[own], 0.5, method="lower") + 1e-6)[runs]
+            *moments, signals = self._forecast(None, cases.where(own), training.context, means)
+            parts.append(np.vstack([*moments, *signals]))
+        mean, variance, noise, *rest = np.hstack(parts)[:, eras.argsort(kind="stable").argsort()]
+        return Opinion(mean, variance, noise, tuple(rest))
+
     def _adjusted(
         self, opinion: Opinion, queries: Queries, earlier: Mapping[str, Opinion]
     ) -> Opinion:
@@ -405,16 +435,14 @@ class _Stretch(NamedTuple):
         states = kalman.first_states(dynamics, *size, self.origin)
         return run_filter(dynamics, rules, states, rows, no_queries(*size))[1]
 
-    def regressions(self, dynamics: Dynamics, columns: Floats, say: Floats) -> Regressions:
-        """Whiten the columns along with the target, as generalised least squares does."""
-        white, zeros = np.zeros((columns.shape[1] + 1, len(say))), np.zeros(len(say))
+    def whitened(self, dynamics: Dynamics, columns: Floats) -> Floats:
+        """Whiten the columns and then the target, as generalised least squares does."""
+        n_rows = len(columns)
+        white, none = np.zeros((columns.shape[1] + 1, n_rows)), np.zeros((n_rows, 0))
         for j, column in enumerate([*columns.T, self.observed.target]):
             alone = self._replace(observed=self.observed._replace(target=np.array(column)))
-            white[j] = alone.filtered(dynamics, PLAIN_RULES, np.zeros((len(say), 0)), zeros)[0]
-        parts = np.split(white * np.sqrt(say), self.starts[1:-1], axis=1)
-        grams = np.array([part @ part.T for part in parts])
-        counts = np.add.reduceat(say, self.starts[:-1])
-        return Regressions(grams[:, :-1, :-1], grams[:, :-1, -1], grams[:, -1, -1], counts, None)
+            white[j] = alone.filtered(dynamics, PLAIN_RULES, none, np.zeros(n_rows))[0]
+        return white
 
 
 def _rules(likelihood: Likelihood, rows: float, scale: float, n_fixed: int) -> FilterRules:
@@ -424,11 +452,11 @@ def _rules(likelihood: Likelihood, rows: float, scale: float, n_fixed: int) -> F
     )
 
 
-def _say(rows: Points, design: Design) -> Floats:
+def _say(rows: Points, design: Design, now: float) -> Floats:
     """Return each row's weight in the fleet's fit. On a course that tasks repeat, none is old."""
     if len(design.knots):
         return np.ones(len(rows))
-    age = (design.last - rows.time) / max(design.last - design.first, 1.0)
+    age = np.maximum(now - rows.time, 0.0) / max(now - design.first, 1.0)
     return np.asarray(np.clip(1.5 * 0.5 ** (age / _HALF_LIFE), _LEAST_SAY, 1.0))
 
 

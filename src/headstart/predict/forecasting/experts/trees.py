@@ -27,6 +27,7 @@ from headstart.predict.hierarchical.boosting import Forests
 
 _LAGS = 12  # rows looked back on
 _LEAST_DEPTH = 3
+_INPUTS_DRAWN = 0.3  # most inputs are near copies of others
 _SEASONS_BACK = 3
 _MOST_AGE = 24  # rows, past which a task is simply old
 _FAR = 1e6  # the horizon of a task with no rows
@@ -124,6 +125,7 @@ def _grow(
         likelihood=loss,
         rng=training.rng,
         n_threads=training.n_threads,
+        share_drawn=_INPUTS_DRAWN,
         most_depth=max(int(np.log2(training.replay.breadth) / 2), _LEAST_DEPTH),
     )
 
