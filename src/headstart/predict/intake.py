@@ -33,6 +33,7 @@ from headstart.predict.model import Marginals, rows_behind
 from headstart.predict.monitoring.checks import Checker, may_be_wrong
 from headstart.predict.monitoring.records import TableCheck
 from headstart.predict.monitoring.shifts import FEWEST_ROWS
+from headstart.predict.overlap import find_overlap, may_overlap
 from headstart.predict.pipeline import Batch, Pipeline
 from headstart.predict.preprocessing.rows import Rows
 from headstart.tables.frames import Frame
@@ -109,7 +110,8 @@ class Intake:
         is_repeat, start = np.zeros(len(table.target), bool), None
         is_kept = ~is_repeat
         if self.policy.repeats != "learn" and (self.ledger.size or n_known):
-            is_repeat, n_changed, start = self.ledger.overlap(
+            is_repeat, n_changed, start = find_overlap(
+                self.ledger,
                 table,
                 reach=_REACH * len(is_repeat) if name is None else 0,
                 is_file=name is not None,
@@ -341,7 +343,7 @@ def learn_table(
     n_rows, ledger, is_timed = len(targets), before.ledger, before.schema.time is not None
     is_searched = False
     if ledger and ledger.size and batch.entries is not None and not frame.is_checked:
-        is_searched = n_rows >= FEWEST_ROWS and ledger.may_overlap(batch.entries, _REACH * n_rows)
+        is_searched = may_overlap(ledger, batch.entries, _REACH * n_rows)
     if not is_timed and not is_searched and (frame.is_checked or n_rows < _TABLE_ROWS):
         # Each row is forecast as it is learned, so a stream's rows cost little to screen.
         after, expected = early = batch.learned(policy.n_threads, predicts or not frame.is_checked)

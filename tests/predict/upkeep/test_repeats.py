@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 
 from headstart import LifelongClassifier, LifelongRegressor
 from headstart.errors import InputError, RepeatError, RepeatWarning, ShiftWarning
+from headstart.predict.overlap import _longest_runs
 from headstart.storage.records import to_plain
 
 N_SHOPS = 12
@@ -88,6 +89,93 @@ def test_a_corrected_table_is_not_learned_beside_the_wrong_one():
     for table in partly, weeks(2, 3, version=1):
         with pytest.raises(RepeatError):
             learn(model, table)
+
+
+def measured(seed, n_rows=60):
+    """Rows whose input has all its decimals."""
+    rng = np.random.default_rng(seed)
+    price, shop = rng.uniform(1, 5, n_rows), np.arange(n_rows) % N_SHOPS
+    sales = 50 + shop - 4 * price + rng.normal(size=n_rows)
+    return pd.DataFrame({"shop": shop, "week": 0, "price": price, "sales": sales})
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 4])
+def test_a_short_call_that_is_sent_again_counts_once(n_rows):
+    for first, call in (
+        (measured(0), measured(1)[:n_rows]),
+        (weeks(*range(12)), week(12)[:n_rows]),
+    ):
+        model = learn(learn(new(), first), call)
+        with pytest.warns(RepeatWarning):
+            assert learn(model, call).n_rows_ == len(first) + n_rows
+
+
+@pytest.mark.parametrize("n_corrected", [1, 3, 60])
+def test_a_few_corrections_among_new_rows_are_refused(n_corrected):
+    model, mended = learn(new(), measured(0)), measured(0)[:n_corrected]
+    with pytest.raises(RepeatError) as refusal:
+        learn(model, pd.concat([measured(1), mended.assign(sales=mended.sales + 1)]))
+    assert refusal.value.value == n_corrected
+
+
+def test_a_filled_in_mean_is_no_sign_of_a_correction():
+    model = new()
+    for seed in range(6):
+        table = measured(seed)
+        table.loc[[seed % 3, 20 + seed], "price"] = np.pi
+        learn(model, table)
+    assert model.n_rows_ == 360
+
+
+def test_a_corrected_table_with_one_row_for_each_task_is_refused():
+    model = learn(learn(learn(new(), week(0, 40)), week(1, 40)), week(2, 40))
+    with pytest.raises(RepeatError):
+        learn(model, week(2, 40, version=1))
+
+
+def test_a_month_that_comes_round_again_is_no_correction():
+    rng, model = np.random.default_rng(0), new()
+    for month in range(8):
+        inputs = {"shop": np.arange(40), "size": np.arange(40) ** 0.5, "month": [month % 6] * 40}
+        model.partial_fit(inputs, rng.normal(size=40))
+    assert model.n_rows_ == 320
+
+
+@pytest.mark.parametrize("by_task", [False, True])
+@pytest.mark.parametrize("n_levels", [1, 3])
+def test_a_moving_window_of_discrete_rows_is_known_by_its_order(n_levels, by_task):
+    rng, times = np.random.default_rng(0), np.arange(1200) // 20
+    table = pd.DataFrame({"shop": np.arange(1200) % 20, "x": rng.integers(n_levels, size=1200)})
+    table["y"] = rng.random(1200) < 0.2 + 0.2 * table.x
+    first, second = (
+        table[own].sort_values("shop", kind="stable") if by_task else table[own]
+        for own in (times < 45, times >= 15)
+    )
+    model = LifelongClassifier("shop", experts="linear").fit(first[["shop", "x"]], first.y)
+    with pytest.raises(RepeatError):
+        model.partial_fit(second[["shop", "x"]], second.y)
+    model.set_params(repeats="skip").partial_fit(second[["shop", "x"]], second.y)
+    assert model.n_rows_ == 1200
+
+
+def test_runs_match_a_search_of_every_length():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        n_old, n_new = rng.integers(0, 9), rng.integers(1, 9)
+        inputs, targets = rng.integers(2, size=(2, n_old + n_new)).astype(np.uint64)
+        rows = 2 * inputs + targets
+        whole, partly = (
+            [
+                n
+                for n in range(1, min(n_old, n_new) + 1)
+                if (x[n_old - n : n_old] == x[n_old : n_old + n]).all()
+            ]
+            for x in (rows, inputs)
+        )
+        spans = np.array([[0, n_old, n_old + n_new]])
+        (length,), (chance,) = _longest_runs(rows, inputs, spans, np.array([0.4]))
+        assert length == max(whole, default=0)
+        assert_allclose(chance, sum(0.4**n for n in partly if n >= length) if whole else 1)
 
 
 def test_equal_rows_in_one_table_are_both_rows_each_time():
