@@ -25,6 +25,18 @@ def grouped(nested, n_tasks=120, rows_a_task=6, n_levels=20, seed=0):
     return x, mean.to_numpy() + rng.normal(size=len(task)), mean.to_numpy()
 
 
+def test_many_lopsided_groups_do_not_inflate_amounts_or_their_intervals():
+    rng = np.random.default_rng(0)
+    levels = rng.choice(3, (600, 12), p=[0.97, 0.02, 0.01])
+    x = pd.DataFrame(levels).add_prefix("g").assign(task=np.arange(600) % 20)
+    mean = 1000 * np.exp(0.2 * rng.normal(size=20)[x.task] + 0.1 * levels.sum(axis=1))
+    y = mean * rng.gamma(100, 0.01, 600)
+    model = fitted(x, y, groups=list(x)[:-1], family="positive", experts=["intercept"])
+    low, high = model.predict_interval(x)
+    assert np.median(np.abs(np.log(model.predict(x) / mean))) < 0.03
+    assert np.median(np.log(high / low)) == pytest.approx(2 * 1.645 * 0.1, rel=0.2)
+
+
 @pytest.mark.parametrize("nested", [True, False], ids=["nested", "crossed"])
 def test_the_fit_agrees_with_statsmodels(nested):
     x, y, _ = grouped(nested, n_tasks=60)

@@ -18,7 +18,7 @@ from headstart._utils.arrays import Floats, Ints
 _TOLERANCE = 1e-5  # of the equations' residual: far under the effects' standard errors
 _MOST_STEPS = 200  # of conjugate gradients, which usually take a tenth of this
 _MOST_ROUNDS, _SETTLED = 12, 0.02  # of MacKay's step, and a change in a variance's logarithm
-_ANCHOR, _ANCHOR_LEVELS = 0.1, 0.1  # a variance of this much noise, seen in this many levels
+_ANCHOR, _ANCHOR_LEVELS = 0.1, 0.1  # a variance of this much of a row's, seen in this many levels
 LEAST_RIDGE, MOST_RIDGE = 1e-8, 1e8
 
 
@@ -49,7 +49,7 @@ class Crossing:
         starts = np.arange(0, codes.size + 1, len(codes))
         self._z = csr_array((self.loadings.T.ravel(), columns.ravel(), starts))
         self._zw = (self._z * weights[:, None]).T.tocsr()
-        self._cells = cache(self._find_cells)
+        self._cells, self._past_chance = cache(self._find_cells), cache(self._find_past_chance)
 
     def sums(self, factor: int, values: Floats) -> Floats:
         return np.asarray(np.bincount(self.ids[factor], values, self.sizes[factor]), float)
@@ -64,14 +64,22 @@ class Crossing:
         system = _System(self, targets, np.zeros((len(targets), 0)), np.zeros(0))
         return self._split(system.solve(np.concatenate(priors)))
 
-    def reduced_weights(self, priors: list[Floats], order: list[int]) -> dict[int, Floats]:
-        """Return what each row tells a factor, when those before it in `order` are unknown."""
+    def reduced_weights(
+        self, priors: list[Floats], order: list[int], *, as_contrasts: bool = True
+    ) -> dict[int, Floats]:
+        """Return what each row tells a factor, when those before it in `order` are unknown.
+
+        Any factor can take up a move of all rows alike. Beside an intercept that costs a level
+        nothing, since only its contrast with the other levels counts.
+        """
         reduced: dict[int, Floats] = {}
         for f in order:
             weights = self.weights
             for g, earlier in reduced.items():
                 totals = (self.sums(g, earlier) + priors[g])[self.ids[g]]
                 taken = self.cell_sums(f, g, weights * self.loadings[g] ** 2) / totals
+                if as_contrasts:
+                    taken *= self._past_chance(f, g)
                 weights = weights * np.maximum(1 - taken, 0)
             reduced[f] = weights * self.loadings[f] ** 2
         return reduced
@@ -87,6 +95,7 @@ class Crossing:
         """Fit the effects and their variances, from these `ridges`, by MacKay's (1992) step."""
         system, counts = _System(self, targets, features, penalty), self.weights > 0
         n_rows = np.count_nonzero(counts)
+        usual = self.weights.sum() / max(n_rows, 1)
         # A level with one row cannot be told from that row's noise.
         recurs = [self.sums(f, counts * own) > 1 for f, own in enumerate(self.loadings)]
         for done in range(1, _MOST_ROUNDS + 1):
@@ -97,7 +106,7 @@ class Crossing:
             freedom = max(n_rows - sum(map(np.sum, known)) - system.n_fixed, 1.0)
             noise = float(self.weights @ errors**2) / freedom if has_noise else 1.0
             each = zip(effects, known, recurs, strict=True)
-            better = np.array([next_ridge(e[own], k[own], noise) for e, k, own in each])
+            better = np.array([next_ridge(e[own], k[own], noise, usual) for e, k, own in each])
             if done == _MOST_ROUNDS or np.abs(np.log(better / ridges)).max() < _SETTLED:
                 break
             ridges = better
@@ -121,15 +130,28 @@ class Crossing:
     def _split(self, unknowns: Floats) -> list[Floats]:
         return np.split(unknowns, self.sizes.cumsum())[:-1]
 
+    def _find_past_chance(self, factor: int, other: int) -> Floats:
+        """Return how much of each row's level's overlap with another factor is beyond chance.
+
+        It is 1 where the other is nested in the level, and near 0 where the two are independent.
+        """
+        own = self.sums(factor, self.weights) + 1e-300
+        totals = self.sums(other, self.weights)[self.ids[other]] + 1e-300
+        overlaps = self.weights * self.cell_sums(factor, other, self.weights) / totals
+        overlap, share = self.sums(factor, overlaps) / own, own / own.sum()
+        beyond = (overlap - share) / np.maximum((1 - share) * overlap, 1e-9)
+        return np.asarray(np.clip(beyond, 0, 1)[self.ids[factor]])
+
     def _find_cells(self, first: int, second: int) -> Ints:
         pairs = self.ids[first] * self.sizes[second] + self.ids[second]
         return np.unique(pairs, return_inverse=True)[1]
 
 
-def next_ridge(effects: Floats, known: Floats, noise: float) -> float:
+def next_ridge(effects: Floats, known: Floats, noise: float, usual_weight: float) -> float:
     """Return a factor's ridge, given its effects and the share of each that the rows determine."""
+    anchor = _ANCHOR / max(usual_weight, 1.0)
     freedom = known.sum() * (1 - 1 / max(len(known), 1))  # their mean is the intercept's
-    variance = (effects @ effects / max(noise, 1e-300) + _ANCHOR_LEVELS * _ANCHOR) / (
+    variance = (effects @ effects / max(noise, 1e-300) + _ANCHOR_LEVELS * anchor) / (
         freedom + _ANCHOR_LEVELS
     )
     return float(np.clip(1 / variance, LEAST_RIDGE, MOST_RIDGE))

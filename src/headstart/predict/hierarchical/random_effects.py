@@ -182,7 +182,8 @@ class GroupEffects:
         for table, levels, ridge in zip(self.levels, rows.levels[1:], self.ridges[1:], strict=True):
             before.append(table.get(levels))
             priors.append(before[-1][:, _WEIGHT] + ridge)
-        moves, reduced = rows.solve(errors, priors), rows.reduced_weights(priors, _task_first(rows))
+        moves = rows.solve(errors, priors)
+        reduced = rows.reduced_weights(priors, _task_first(rows), as_contrasts=False)
         for f, (table, held) in enumerate(zip(self.levels, before, strict=True), 1):
             more, effects = rows.sums(f, reduced[f]), held[:, _TOTAL] / priors[f] + moves[f]
             held[:, _WEIGHT], held[:, _TOTAL] = (
@@ -236,7 +237,9 @@ class GroupEffects:
             weight, total = weight[counts > 1], total[counts > 1]
             for _ in range(4):
                 precisions = weight + ridges[f]
-                ridges[f] = next_ridge(total / precisions, weight / precisions, self.noise)
+                ridges[f] = next_ridge(
+                    total / precisions, weight / precisions, self.noise, self.usual_weight
+                )
         effects, old = replace(self, ridges=ridges), Homes.of(homes.dense())
         current = old._replace(offset=effects.posterior(old.code)[0])
         return effects, PersistentTable.of(current.rows), effects._shifts(old)
