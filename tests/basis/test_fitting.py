@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from headstart.basis.evidence import weigh_evidence
 from headstart.basis.fitting import fit_prior
 from headstart.basis.prior import Prior, Structure
-from headstart.basis.quadratics import Quadratics
+from headstart.basis.quadratics import Quadratics, _whiten, _whiten_large
 from tests.reference.mixed_model import log_likelihood, textbook_em
 
 
@@ -98,3 +98,11 @@ def test_moments_become_rows_even_when_singular():
     products = rows.transpose(0, 2, 1) @ rows
     assert_allclose(products[:, :3, :3], grams, atol=1e-12)
     assert_allclose(products[:, 3, :3], vectors, atol=1e-12)
+
+
+def test_large_tasks_are_whitened_as_small_ones_are():
+    rng, starts = np.random.default_rng(0), np.array([0, 1, 40, 40, 90])
+    rows, effects = rng.normal(size=(90, 7)), rng.normal(size=(90, 5))
+    large, small = (f(rows, effects, starts, 0.3) for f in (_whiten_large, _whiten))
+    assert_allclose(large[0], small[0], atol=1e-10)
+    assert_allclose(large[1], small[1])

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy
 
 from headstart._utils.arrays import Floats, Ints
 from headstart._utils.compiled import compiled
+
+_LARGE_TASK = 2e5  # multiplications, past which LAPACK repays the cost of a call
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,26 @@ class Quadratics:
             effects *= root[features, columns]
         else:
             effects = self.rows[:, :-1] @ root
-        rows, log_det = _whiten(self.rows, effects, self.starts, noise)
+        is_large = self.rows.size * len(self.rows) > _LARGE_TASK * self.n_tasks**2
+        whiten = _whiten_large if is_large else _whiten
+        rows, log_det = whiten(self.rows, effects, self.starts, noise)
         return rows, log_det + (self.n_observations - len(rows)) * math.log(noise)
+
+
+def _whiten_large(
+    rows: Floats, effects: Floats, starts: Ints, noise: float
+) -> tuple[Floats, float]:
+    """Do the same through LAPACK, unless rounding makes a task's matrix indefinite."""
+    out, log_det = rows.copy(), 0.0
+    for own, part in zip(*(np.split(x, starts[1:-1]) for x in (effects, out)), strict=True):
+        covariance = own @ own.T
+        covariance.flat[:: len(own) + 1] += noise
+        factor, has_failed = scipy.linalg.lapack.dpotrf(covariance.T, overwrite_a=True)
+        if has_failed:
+            return _whiten(rows, effects, starts, noise)
+        scipy.linalg.blas.dtrsm(1.0, factor, part.T, side=1, overwrite_b=True)
+        log_det += 2 * float(np.log(factor.diagonal()).sum())
+    return out, log_det
 
 
 @compiled

@@ -96,9 +96,8 @@ def read_frame(table: Any, *, kinds_known: bool = False) -> Frame:
         if any(column.ndim == 0 for column in columns):
             n_rows = max(len(column) if column.ndim else 1 for column in columns)
             columns = [column if column.ndim else column.repeat(n_rows) for column in columns]
-    elif kinds_known and (cells := _plain_row(table)):
-        names = list(map(str, table.columns.tolist()))
-        columns = [np.array([cell], object if type(cell) is str else None) for cell in cells]
+    elif kinds_known and (row := _plain_row(table)):
+        names, columns = list(map(str, table.columns.tolist())), row
     elif (frame := _as_dataframe(table)) is not None:
         series = dict(enumerate(frame.iter_columns()))
         names, columns = list(map(str, frame.columns)), list(map(_unwrap, series.values()))
@@ -185,12 +184,19 @@ def _by_column(rows: Sequence[Any]) -> dict[Any, list[Any]]:
     return {key: [row.get(key) for row in rows] for key in keys}
 
 
-def _plain_row(table: Any) -> list[Any] | None:
-    """Return the cells of a pandas frame of one row, if all are numbers or text."""
+def _plain_row(table: Any) -> list[Column] | None:
+    """Return the columns of a pandas frame of one row of numbers, text and dates with no zone."""
     if not nw.dependencies.is_pandas_dataframe(table) or len(table) != 1:
         return None
-    cells: list[Any] = table.to_numpy(object)[0].tolist()
-    return cells if {float, int, str, bool}.issuperset(map(type, cells)) else None
+    columns = []
+    for cell in table.to_numpy(object)[0].tolist():
+        if type(cell) in (float, int, str, bool):
+            columns.append(np.array([cell], object if type(cell) is str else None))
+        elif isinstance(cell, nw.dependencies.get_pandas().Timestamp) and cell.tzinfo is None:
+            columns.append(np.array([cell.to_datetime64()], "M8[us]"))
+        else:
+            return None
+    return columns
 
 
 def _as_matrix(table: Any) -> Column:

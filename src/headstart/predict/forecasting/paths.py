@@ -25,10 +25,12 @@ def path_scores(fleet: Fleet, tasks: Tasks, rows: Rows, normals: Floats) -> Floa
     states = expert.with_prior(tasks.states_of(ids, 0)[name], tasks.series(fleet, ids), design)
     (chosen, states), loads = expert.likeliest(states), expert.loads(points, design)[0]
     covariances = kalman.unpacked(states, kalman.N_MOVING + loads.shape[1])[1]
+    before = np.roll(points.time[ahead], 1)
+    before[firsts] = states[:, kalman.TIME]
+    gaps = np.maximum(points.time[ahead] - before, 0.0)
     for run, (first, stop) in enumerate(pairwise([*firsts, len(ahead)])):
         own, dynamics = ahead[first:stop], expert.each_dynamics[chosen[run]]
-        gaps = np.maximum(np.diff(points.time[own], prepend=states[run, kalman.TIME]), 0.0)
         scores[own] = kalman.simulate(
-            dynamics, design.n_fixed, covariances[run], gaps, loads[own], normals[own]
+            dynamics, design.n_fixed, covariances[run], gaps[first:stop], loads[own], normals[own]
         )
     return scores

@@ -31,7 +31,7 @@ _PAIRS_A_TIME = 10  # with fewer, a time counts for less
 _KEPT = 0.75  # about this share of the lasting part is common to two steps of a week
 _PRIOR_SHARE = 0.02  # a lasting part as small as this shows little, and is taken to be as the rest
 _MOST = 0.98  # of a correlation
-_POOL = 2**20
+_POOL = 2**16  # of shocks: one pair in this many coincides
 BLOCK = 7  # steps that are forecast from one origin
 _LATEST_ROWS, _FEWEST_ROWS = 250, 3  # of a task that are replayed, and that come before an origin
 
