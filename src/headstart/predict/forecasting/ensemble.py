@@ -168,7 +168,7 @@ class Ensemble:
             own = None if states is None else states.get(name, none)
             opinions[name] = expert.forecast(own, queries, context, opinions)
         made, design = self._outlook(opinions, queries, context.view), context.design
-        # Replayed errors are from trees and weights that were fitted to their own times. With shared
+        # Replayed errors are from weights that were fitted to their own times. With shared
         # shocks, that hides a share horizon / span of their variance, and as much again is to come.
         ahead = np.where(queries.after > 0, queries.horizons, 0.0)
         span = max(design.last - design.first, 2.0)

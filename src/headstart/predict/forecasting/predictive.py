@@ -9,6 +9,7 @@ from scipy.special import ndtr
 from headstart._utils.arrays import Floats, Ints
 from headstart._utils.compiled import compiled
 from headstart.predict.families.classes import Classes
+from headstart.predict.forecasting.blend import BLEND
 from headstart.predict.forecasting.ensemble import Outlook
 from headstart.predict.forecasting.fleet import Fleet
 from headstart.predict.forecasting.paths import path_scores
@@ -39,8 +40,9 @@ class MarginalForecast:
 
     @property
     def variance(self) -> Floats:
-        """Of each row's rate, before calibration."""
-        return self.outlooks[0].variance + self.outlooks[0].noise
+        """Of each row's rate around the served one, before calibration."""
+        own = self.outlooks[0]
+        return own.variance + own.noise + (self.value - own.rates[BLEND]) ** 2
 
     def quantile(self, levels: Floats) -> Floats:
         fleet, cells = self.fleet, self.outlooks[0].cells

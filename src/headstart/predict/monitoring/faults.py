@@ -202,7 +202,8 @@ class Suspect:
             values, has = rows.values.copy(), ~np.isnan(rows.values[:, j])
             values[:, j] = rows.target
             swapped = rows._replace(values=values, target=rows.values[:, j]).take(has)
-            if NumberErrors.of(self.model, swapped, self.n_threads).surprise < 2 * self.usual:
+            surprise = NumberErrors.of(self.model, swapped, self.n_threads).surprise
+            if surprise < 2 * self.usual < self.errors.surprise:
                 return self.model.encoder.sources[j].name
         return None
 
