@@ -32,6 +32,33 @@ def test_a_new_task_knows_its_season_after_five_rows():
     assert rmse(model, TABLE[is_new & (TABLE.t >= 48)]) < 2  # the season alone has an s.d. of 2.8
 
 
+def one_walk(seed, n_tasks, n_steps, own):
+    """Tasks that all follow one random walk with no drift, beside noise of their `own`."""
+    rng = np.random.default_rng(seed)
+    y = 100 + rng.normal(size=n_steps).cumsum() + own * rng.normal(size=(n_tasks, n_steps))
+    shop, t = np.indices(y.shape).reshape(2, -1)
+    return pd.DataFrame({"shop": shop, "t": t, "y": y.ravel()})
+
+
+def test_near_copies_do_not_vouch_for_each_other():
+    tables = [one_walk(seed, 12, 40, own=0.1) for seed in range(8)]
+    held = [coverage(fitted(x[x.t < 35], season=None), x[x.t >= 35]) for x in tables]
+    assert np.mean(held) > 0.7  # each table is one draw, whatever its tasks
+
+
+def test_a_trend_earns_no_weight_from_the_shocks_that_it_was_fitted_to():
+    models = (
+        fitted(one_walk(seed, 20, 24, 0.5), season=None, experts="linear") for seed in range(8)
+    )
+    assert np.mean([model.forecast_weights(4)["with_trend"] for model in models]) < 0.25
+
+
+def test_the_intervals_of_exact_lines_hold_them():
+    shop, t = np.indices((12, 34)).reshape(2, -1)
+    table = pd.DataFrame({"shop": shop, "t": t, "y": 1.0 + shop + 12 * t})
+    assert coverage(fitted(table[t < 29]), table[t >= 29]) > 0.9
+
+
 def test_forecast_is_predict_at_the_next_steps(model):
     table = pd.DataFrame(model.forecast(12))
     assert list(table) == ["task", "time", "prediction", "low", "high"]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
-from headstart.predict.forecasting.blend import BLEND, Blend
+from headstart.predict.forecasting.blend import BLEND, Blend, Pooled
 from headstart.predict.forecasting.experts.base import (
     Context,
     ForecastExpert,
@@ -21,15 +21,15 @@ from headstart.predict.forecasting.experts.base import (
     Training,
 )
 from headstart.predict.forecasting.experts.outside import Outside
-from headstart.predict.forecasting.experts.state_space import Bounded, StateSpace
+from headstart.predict.forecasting.experts.state_space import Bounded, StateSpace, WithoutTrend
 from headstart.predict.forecasting.experts.trees import LagTrees
 from headstart.predict.forecasting.rates import RateView
-from headstart.predict.forecasting.series import Points, Queries, Series
+from headstart.predict.forecasting.series import Queries, Series
+from headstart.predict.hierarchical.boosting import N_FOLDS
 
 _CLEARLY_SHARED = 0.01  # a correlation of tasks' errors that independent tasks seldom show
 _CLEARLY_BOUNDED = 0.95  # of the best unbounded filter's error
 _TREES_HIDE = 0.1  # of the s.d.: the trees saw the other tasks' errors at a case's own time
-_WILD = 3.0  # in s.d.
 _RISE_IN_DOUBT = 0.6  # a forecast lies about halfway between the two readings of a rise
 
 
@@ -119,15 +119,17 @@ class Ensemble:
     ) -> tuple[Self, Outlook]:
         """Return the ensemble, and its forecasts of the replayed cases."""
         experts, opinions = dict[str, ForecastExpert](), dict[str, Opinion]()
+        cases, view, correlation = training.replay.queries, training.context.view, 0.0
         for kind in kinds:
             if fitted := kind.fit(replace(training, earlier=dict(opinions))):
                 experts[kind.tag], opinions[kind.tag] = fitted
-        replay, cases, view = training.replay, training.replay.queries, training.context.view
+            if kind is WithoutTrend:  # Later experts may learn the shared shocks by heart.
+                *_, base, unit = Pooled.of(opinions, view, 0.0)
+                correlation = training.replay.correlation(base, unit)
+                if correlation > 1 / N_FOLDS and not len(training.context.design.knots):
+                    training = replace(training, replay=training.replay.by_time(training.series))
+        replay, widening = training.replay, min(correlation / _CLEARLY_SHARED, 1.0)
         blend = Blend.fit(opinions, replay, view)
-        # The filters' errors show shocks that later experts may have learned by heart.
-        pooled, known = blend.pooled(_filters(experts, opinions), view), cases.after > 0
-        errors = np.clip((cases.rows.target - pooled.base) / pooled.unit, -_WILD, _WILD)
-        widening = min(_shared_share(cases.rows[known], errors[known]) / _CLEARLY_SHARED, 1.0)
         ensemble = cls(experts, blend, _ceiling(experts, opinions, cases), widening)
         if outside:
             own = ensemble._blended(opinions, cases, view)[0]
@@ -229,17 +231,6 @@ def _ceiling(
     }
     own = errors.pop(Bounded.tag)
     return bounded.ceiling if own < _CLEARLY_BOUNDED * min(errors.values()) else np.inf
-
-
-def _shared_share(rows: Points, errors: Floats) -> float:
-    """Return the correlation of different tasks' errors at one time."""
-    slots, cells = rows.slots()
-    errors = errors - errors.sum() / max(len(errors), 1)
-    products, pairs = (
-        np.sum(np.bincount(slots, each) ** 2) - np.sum(np.bincount(cells, each) ** 2)
-        for each in (errors, None)
-    )
-    return max(float(products * len(errors) / max(pairs * (errors @ errors), 1e-300)), 0.0)
 
 
 def _wrap_doubt(queries: Queries) -> Floats:

@@ -4,7 +4,7 @@ Some are made from a task's whole history up to a cut-off. Others are made from 
 rows before it, so that an old task can play a new one.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ _USUAL_REACH, _LONGEST_REACH = 14, 200  # in rows: a longer season extends the f
 _LENGTHS_A_REACH = 30
 _ROWS_BEFORE = 3  # that a cut-off leaves, where the task has them
 _TASKS_FOR_FOLDS = 8
+_WILD = 3.0  # in s.d.
 
 
 class Replay(NamedTuple):
@@ -29,8 +30,8 @@ class Replay(NamedTuple):
     targets
         Each case's row in the series that was replayed.
     folds
-        Of each row of that series. Tasks are dealt into folds or, where they are few, stretches of
-        time. An expert that could learn cases by heart forecasts each from the other folds.
+        Of each row of that series. Tasks are dealt into folds or, where they are few or alike,
+        stretches of time. An expert that could learn cases by heart forecasts each from the others.
     reach : int
         How many rows ahead the cases go.
     breadth : int
@@ -43,6 +44,28 @@ class Replay(NamedTuple):
     folds: Ints
     reach: int
     breadth: int
+
+    def correlation(self, means: Floats, deviations: Floats) -> float:
+        """Return the correlation of different tasks' errors at one time, given these forecasts."""
+        known = self.queries.after > 0
+        rows = self.queries.rows[known]
+        errors = np.clip((rows.target - means[known]) / deviations[known], -_WILD, _WILD)
+        errors -= errors.sum() / max(len(errors), 1)
+        slots, cells = rows.slots()
+        products, pairs = (
+            np.sum(np.bincount(slots, each) ** 2) - np.sum(np.bincount(cells, each) ** 2)
+            for each in (errors, None)
+        )
+        return max(float(products * len(errors) / max(pairs * (errors @ errors), 1e-300)), 0.0)
+
+    def by_time(self, series: Series) -> Self:
+        """Return the replay of tasks so alike that they count as fewer than there are folds.
+
+        A task that is held out would be given away by the others, so times are held out.
+        """
+        times = series.rows.time
+        breadth = len(np.unique(times.round()))
+        return self._replace(folds=stretches(times, self.targets), breadth=breadth)
 
 
 def _reach(series: Series, periods: Floats) -> int:
