@@ -113,13 +113,8 @@ def _refitted(
     for k in shared.spans:
         if shared.is_auto and not shared.is_floored and isinstance(variants[k].family, LogLink):
             variants[k] = replace(variants[k].at_rest(), tried_rows=0)
-    due, is_tried = _due(shared, refit, variants), not n_unread
-    if due and n_unread:  # the last refit might lack the rows to fit them from nothing
-        assert tasks.sample is not None
-        will_thin = n_rows + n_unread > tasks.sample.thin_at
-        is_tried = will_thin and _RETRIAL * n_rows >= _TRIAL_ROWS
-    if is_light and len(shared.spans) > 1 and _TRIAL_ROWS <= n_rows < n_unread:
-        is_tried = True  # a variant that has lost would double the cost of the rows to come
+    due = _due(shared, refit, variants)
+    is_tried = not n_unread or _cannot_wait(shared, tasks, bool(due), is_light, n_unread)
     if not due or is_tried:
         shared = replace(shared, weighed_rows=n_rows)
     new = _enter(shared, refit, variants, due if is_tried else [])
@@ -200,6 +195,18 @@ def _due(shared: Shared, refit: Refit, variants: list[Variant]) -> list[Variant]
         if not is_current and ((refit.is_new and old.awake) or n_rows >= _RETRIAL * old.tried_rows):
             due.append(replace(variant, tried_rows=n_rows))
     return due
+
+
+def _cannot_wait(
+    shared: Shared, tasks: TaskStates, any_due: bool, is_light: bool, n_unread: int
+) -> bool:
+    """Say whether to weigh the variants now, though a refit follows after `n_unread` more rows."""
+    n_rows = shared.schedule.n_rows
+    if is_light and len(shared.spans) > 1 and _TRIAL_ROWS <= n_rows < n_unread:
+        return True  # a variant that has lost would double the cost of the rows to come
+    # That refit might lack the rows to fit new ones from nothing.
+    will_thin = tasks.sample is not None and n_rows + n_unread > tasks.sample.thin_at
+    return any_due and will_thin and _RETRIAL * n_rows >= _TRIAL_ROWS
 
 
 def _enter(shared: Shared, refit: Refit, variants: list[Variant], due: list[Variant]) -> set[int]:
