@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import polars as pl
 
 from headstart._utils.replacing import replacing
 from headstart.errors import InputError, LimitError
@@ -51,7 +52,7 @@ _TIME_FORMATS = {
     time: "hh:mm:ss",
     timedelta: "[h]:mm:ss",
 }
-_PARQUET_CELLS = 1_000_000  # held in memory at a time
+_PARQUET_CELLS, _TEXT_CELLS = 1_000_000, 20_000  # held in memory at a time
 
 
 def keeps_types(path: str | os.PathLike[str] | None) -> bool:
@@ -82,7 +83,7 @@ def write_table(path: str | os.PathLike[str] | None, headers: Sequence[str], row
     suffix, packing = format_of(path)
     if path is None:
         sys.stdout.flush()
-        _write_text(sys.stdout.buffer, chain([headers], rows), ",")
+        _write_text(sys.stdout.buffer, headers, rows, ",")
         return
     with replacing(path) as raw, _COMPRESSIONS.get(packing, nullcontext)(raw) as file:
         if suffix == ".xlsx":
@@ -92,7 +93,7 @@ def write_table(path: str | os.PathLike[str] | None, headers: Sequence[str], row
         elif suffix in _JSON:
             _write_json(file, headers, rows, as_list=suffix == ".json")
         else:
-            _write_text(file, chain([headers], rows), "\t" if suffix == ".tsv" else ",")
+            _write_text(file, headers, rows, "\t" if suffix == ".tsv" else ",")
 
 
 def _plain(cell: object) -> Any:
@@ -100,15 +101,29 @@ def _plain(cell: object) -> Any:
     return None if value != value else value
 
 
-def _write_text(file: BinaryIO, rows: Rows, separator: str) -> None:
-    cells: Iterable[list[object]] = ([_inert(cell) for cell in row] for row in rows)
-    if file.isatty():
-        cells = ([_spelled_out(cell) for cell in row] for row in cells)
+def _write_text(file: BinaryIO, headers: Sequence[str], rows: Rows, separator: str) -> None:
     text = io.TextIOWrapper(file, encoding="utf-8", errors="backslashreplace", newline="")
+    writer, rows = csv.writer(text, delimiter=separator), iter(rows)
+    block: list[Sequence[object]] = [headers]
     try:
-        csv.writer(text, delimiter=separator).writerows(cells)
+        while block:
+            columns = [_as_cells(column, file.isatty()) for column in zip(*block, strict=True)]
+            writer.writerows(zip(*columns, strict=True))
+            block = list(islice(rows, _TEXT_CELLS // len(headers) + 1))
     finally:
         text.detach()
+
+
+def _as_cells(column: Sequence[Any], is_shown: bool) -> Iterable[object]:
+    """Spell a column at once where it is of one type: Python takes a microsecond for a float."""
+    kinds = set(map(type, column))
+    if kinds == {float}:
+        return pl.Series(np.array(column), nan_to_null=True).cast(pl.String).to_list()
+    if kinds == {date}:
+        return map({day: str(day) for day in set(column)}.get, column)
+    if kinds == {str} and not is_shown:
+        return map({cell: _inert(cell) for cell in set(column)}.get, column)
+    return map(_spelled_out, map(_inert, column)) if is_shown else map(_inert, column)
 
 
 def _inert(cell: object) -> object:
@@ -197,8 +212,6 @@ def _too_large(limit: str) -> LimitError:
 
 def _write_columns(file: BinaryIO, headers: Sequence[str], rows: Rows, kind: str) -> None:
     """Set pieces aside first, since a column's type may show only in a late one."""
-    import polars as pl
-
     names, remaining = list(_distinct(headers)), iter(rows)
     with tempfile.TemporaryDirectory() as folder:
         pieces: list[pl.LazyFrame] = []

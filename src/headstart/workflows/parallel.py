@@ -21,6 +21,8 @@ Mapper = Callable[[Callable[[int], Any], Iterable[int]], Iterable[Any]]
 _SECONDS_TO_CONNECT = 10
 _SECONDS_WITHOUT_WORKERS = 20  # enough for workers that are starting, or being restarted
 _SECONDS_BETWEEN_CHECKS = 1
+# These feed a dashboard, which a local cluster lacks, and take a tenth of a core.
+_UNWATCHED = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
 
 
 class InProcess:
@@ -83,6 +85,7 @@ def open_engine(scheduler: str | None, workers: int | None) -> Iterator[Engine]:
         raise InputError("give --scheduler or --workers, not both")
     try:
         import distributed
+        from dask import config
     except ImportError as error:
         raise MissingExtraError("Running on a cluster", "dask") from error
     dask: Any = distributed
@@ -91,12 +94,15 @@ def open_engine(scheduler: str | None, workers: int | None) -> Iterator[Engine]:
         log = logging.getLogger("distributed.client")
         stack.callback(log.setLevel, log.level)
         log.setLevel(logging.CRITICAL)
+        if scheduler is None:
+            stack.enter_context(config.set(_UNWATCHED))
         # Dask's defaults listen on every interface, with or without a dashboard.
         cluster = scheduler or stack.enter_context(
             dask.LocalCluster(
                 n_workers=count(workers, "--workers"),
                 threads_per_worker=1,
                 processes=True,
+                preload=["headstart.workflows.tabular.partitions"],  # all at once, not each in turn
                 host="127.0.0.1",
                 dashboard_address=None,
                 scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
