@@ -7,12 +7,14 @@ import numpy as np
 from scipy.special import ndtr
 
 from headstart._utils.arrays import Floats, Ints
+from headstart._utils.compiled import compiled
 
 _SIZES = np.geomspace(1e-3, 1e3, 241)  # bins 6% wide
 _EDGES = np.concatenate([-_SIZES[::-1], [0.0], _SIZES])
 _NORMAL = np.diff(ndtr(_EDGES))
 _NORMAL_ROWS = 20  # a prior pseudo-count of normal scores, so that few rows give sane quantiles
 _KEPT_AT_A_REFIT = 0.5  # at most: where rows double, each earlier stretch then counts a quarter
+_MOST_FACTOR = 20.0
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Calibration:
     def counted(self, scores: Floats, contexts: Ints, each: Floats | float = 1.0) -> Self:
         """Return the calibration with these scores, which count for `each` rows."""
         counts = self.counts.copy()
-        np.add.at(counts, (contexts, _EDGES[1:-1].searchsorted(scores)), each)
+        np.add.at(counts.ravel(), contexts * counts.shape[1] + _bins(scores), each)
         return type(self)(counts)
 
     def faded(self, share: float = 1.0) -> Self:
@@ -78,3 +80,27 @@ class Calibration:
             wanted = levels[:, own] if levels.shape[1] > 1 else levels
             found[:, own] = np.interp(wanted * totals[-1], totals, _EDGES)
         return found
+
+
+@compiled
+def _bins(scores: Floats) -> Ints:
+    """The edges are geometric, so a logarithm finds a bin far sooner than a search does."""
+    bins, middle, step = np.empty(len(scores), np.int64), len(_SIZES), np.log(_SIZES[1] / _SIZES[0])
+    for i, score in enumerate(scores):
+        size = abs(score) / _SIZES[0]
+        outward = int(min(np.log(size) / step + 1, middle - 1)) if size > 1 else 0
+        bins[i] = middle + outward if score > 0 else middle - 1 - outward
+    return bins
+
+
+def total_factor(means: Floats, targets: Floats, clusters: Ints, doubt: float = 0.0) -> float:
+    """Return the factor that gives `means` the targets' total, less what chance could explain.
+
+    The rows of a cluster count as one. `doubt` is a further relative s.d. of the total.
+    """
+    if (total := targets.sum()) <= 0:
+        return 1.0
+    log = -np.log(np.clip(means.sum() / total, 1 / _MOST_FACTOR, _MOST_FACTOR))
+    errors = np.bincount(clusters, targets - np.exp(log) * means)
+    chance = errors @ errors / total**2 + doubt**2
+    return float(np.exp(log * (1 - chance / max(log**2, chance, 1e-300))))

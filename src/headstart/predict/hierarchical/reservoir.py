@@ -115,7 +115,7 @@ class RowSample:
 
     def _ordered(self) -> Floats:
         rows = self.store.rows
-        return rows[np.argsort(rows[:, _TASK] + rows[:, _KEY] / 2)]
+        return rows.take(np.argsort(rows[:, _TASK] + rows[:, _KEY] / 2), axis=0)
 
     def _thinned(self) -> Self:
         store, budget = self.store, _budget(self.store.rows.shape[1], self.ceiling)

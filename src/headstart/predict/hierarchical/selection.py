@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from headstart._utils.arrays import Bools, Floats, Ints
-from headstart.aggregation.calibration import Calibration
+from headstart.aggregation.calibration import Calibration, total_factor
 from headstart.aggregation.hedge import Scorer, mix
 from headstart.aggregation.stacking import stack
 from headstart.predict.families.base import Forecast
@@ -51,7 +51,6 @@ _LEAST_ROWS_A_CONTEXT = 12  # with fewer, a context takes its neighbour's weight
 _CALIBRATION_ROWS = 1000  # what replayed rows count for at most, beside rows really served
 _WORTH = 0.5  # of a replayed row, since the weights were fitted to it
 _ROWS_A_NEW_TASK = 2  # the same for each task, as a new one: its rows share one error
-_ROWS_AT_NO_FACTOR = 100  # a prior pseudo-count, so that a few rows cannot move the totals
 _MOST_NATS = 8.0  # that one row can count against a variant
 _MARGIN, _MARGIN_A_ROW = 2.0, 0.01  # nats by which a less plain variant has to win, to lead
 
@@ -199,14 +198,17 @@ def _stack(
 
 
 def _with_totals(stacked: _Stacked, rows: Rows, informed: Bools) -> _Stacked:
-    """Scale a Gaussian variant's means to the total of the rows whose tasks had shown some."""
+    """Scale a Gaussian variant's means to the total of the rows whose tasks had shown some.
+
+    A gap that one large task makes is taken for chance, or all the others would be scaled for it.
+    """
     variant, weights = stacked.variant, rows.weight * informed
     if isinstance(variant.family, LogLink):
         return stacked
     means = np.maximum(variant.family.mean(stacked.forecast.mean, rows), 0)
-    prior = _ROWS_AT_NO_FACTOR * np.mean(rows.weight * np.abs(rows.target)) + 1e-300
-    factors = (np.maximum(rows.target, 0) @ weights + prior) / (means @ weights + prior)
-    return stacked._replace(variant=replace(variant, factors=factors))
+    targets = np.maximum(rows.target, 0) * weights
+    factors = [total_factor(own * weights, targets, rows.task) for own in means]
+    return stacked._replace(variant=replace(variant, factors=np.array(factors)))
 
 
 def _stack_blends(

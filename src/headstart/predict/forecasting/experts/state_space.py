@@ -17,6 +17,7 @@ import numpy as np
 
 from headstart._utils.arrays import Floats, Ints
 from headstart._utils.buffers import ranges
+from headstart.aggregation.calibration import total_factor
 from headstart.basis.crossed import Crossing
 from headstart.predict.families.likelihood import Likelihood, Observed
 from headstart.predict.forecasting import kalman
@@ -58,7 +59,6 @@ _LEVEL_DOUBT = (
 )
 _PLAIN_REACH = 3.0  # in the additive expert's s.d.: how far above it the other may set a record
 _CHANCE_BIAS = 0.05  # of a total: shocks that tasks share can cause this much, however many rows
-_MOST_LIFT = 20.0
 _CEILINGS, _NEAR_CEILING = (1.0, 100.0), 0.85
 
 
@@ -213,7 +213,12 @@ class StateSpace(ForecastExpert):
         cases, opinion = training.replay.queries, expert._replayed(training, means_at)
         if view.high == np.inf and view.is_skewed(opinion.mean, cases.rows.target):
             lifts = [
-                _lift(opinion.mean[own], cases.rows.target[own], training.replay.targets[own])
+                total_factor(
+                    opinion.mean[own],
+                    cases.rows.target[own],
+                    training.replay.targets[own],
+                    _CHANCE_BIAS,
+                )
                 for own in (~cases.is_young, cases.is_young)
             ]
             expert = replace(expert, lifts=np.array(lifts))
@@ -490,16 +495,3 @@ def _units_of(units: Units | None, series: Series) -> Floats:
 
 def _in_units(series: Series, units: Floats) -> Series:
     return series.with_targets(series.rows.target / units[series.owners])
-
-
-def _lift(means: Floats, targets: Floats, rows: Ints) -> float:
-    """Return the factor that gives `means` the targets' total.
-
-    It is drawn to 1 as far as chance could explain it. Cases of one of `rows` count as one.
-    """
-    if (total := targets.sum()) <= 0:
-        return 1.0
-    log = -np.log(np.clip(means.sum() / total, 1 / _MOST_LIFT, _MOST_LIFT))
-    errors = np.bincount(rows, targets - np.exp(log) * means)
-    chance = errors @ errors / total**2 + _CHANCE_BIAS**2
-    return float(np.exp(log * (1 - chance / max(log**2, chance))))
