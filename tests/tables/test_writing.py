@@ -22,13 +22,20 @@ from tests.tables.helpers import read
 
 def test_text_cannot_become_a_formula_and_numbers_stay_numbers(tmp_path):
     formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1", "\r=1"]
-    harmless = ["-8.25", "-1,5", "+1e-3", "a=b", 'x",=1', "line\r=1"]
-    write_table(tmp_path / "out.csv", formulas, [formulas, harmless, [-2.5, None, float("nan")]])
+    harmless = ["-8.25", "-1,5", "+1e-3", "a=b", 'x",=1', "line\r=1", "1"]
+    numbers = [-2.5, None, float("nan"), 1, 2, 3, 4]
+    write_table(tmp_path / "out.csv", formulas, [formulas, harmless, numbers])
 
     with (tmp_path / "out.csv").open(newline="") as file:
         header, *rows = csv.reader(file)
     assert header == rows[0] == [f"'{text}" for text in formulas]
-    assert rows[1:] == [harmless, ["-2.5", "", ""]]
+    assert rows[1:] == [harmless, ["-2.5", "", "", *"1234"]]
+
+
+def test_columns_of_one_type_are_written_as_any_other(tmp_path):
+    rows = [["=1", 0.1, date(2024, 1, 31)], ["a", float("nan"), date(2024, 2, 1)]]
+    write_table(tmp_path / "out.csv", ["text", "number", "day"], rows)
+    assert (tmp_path / "out.csv").read_text().split()[1:] == ["'=1,0.1,2024-01-31", "a,,2024-02-01"]
 
 
 def test_a_failure_half_way_leaves_the_old_file(tmp_path):

@@ -343,7 +343,8 @@ def learn_table(
     n_rows, ledger, is_timed = len(targets), before.ledger, before.schema.time is not None
     is_searched = False
     if ledger and ledger.size and batch.entries is not None and not frame.is_checked:
-        is_searched = may_overlap(ledger, batch.entries, _REACH * n_rows)
+        is_served = predicts and n_rows < FEWEST_ROWS  # a stream's row needs its prediction
+        is_searched = not is_served and may_overlap(ledger, batch.entries, _REACH * n_rows)
     if not is_timed and not is_searched and (frame.is_checked or n_rows < _TABLE_ROWS):
         # Each row is forecast as it is learned, so a stream's rows cost little to screen.
         after, expected = early = batch.learned(policy.n_threads, predicts or not frame.is_checked)

@@ -57,7 +57,7 @@ def test_a_column_that_was_left_out_can_be_added():
     x.insert(0, "row", np.arange(50))
     with pytest.warns(UserWarning, match="add_columns"):
         model = LifelongRegressor("shop", experts="linear").fit(x, y)
-    model.add_columns("row").partial_fit(x, y + 0.1)
+    model.add_columns("row").set_params(repeats="learn").partial_fit(x, y + 0.1)
     assert list(model.summary()["columns"]) == ["price", "promo", "idle", "shelf", "row"]
     assert model.n_tasks_ == 10
 

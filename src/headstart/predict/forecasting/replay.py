@@ -53,10 +53,10 @@ class Replay(NamedTuple):
         errors -= errors.sum() / max(len(errors), 1)
         slots, cells = rows.slots()
         products, pairs = (
-            np.sum(np.bincount(slots, each) ** 2) - np.sum(np.bincount(cells, each) ** 2)
+            float(np.sum(np.bincount(slots, each) ** 2) - np.sum(np.bincount(cells, each) ** 2))
             for each in (errors, None)
         )
-        return max(float(products * len(errors) / max(pairs * (errors @ errors), 1e-300)), 0.0)
+        return max(products * len(errors) / max(pairs * float(errors @ errors), 1e-300), 0.0)
 
     def by_time(self, series: Series) -> Self:
         """Return the replay of tasks so alike that they count as fewer than there are folds.

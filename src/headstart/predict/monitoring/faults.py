@@ -202,8 +202,12 @@ class Suspect:
             values, has = rows.values.copy(), ~np.isnan(rows.values[:, j])
             values[:, j] = rows.target
             swapped = rows._replace(values=values, target=rows.values[:, j]).take(has)
-            surprise = NumberErrors.of(self.model, swapped, self.n_threads).surprise
-            if surprise < 2 * self.usual < self.errors.surprise:
+            # A long tail alone puts some rows out of place.
+            is_whole = (
+                np.mean(np.abs(swapped.target - centre[j]) > _IN_PLACE * scale[j]) > _NEARLY_ALL
+            )
+            errors = NumberErrors.of(self.model, swapped, self.n_threads)
+            if (is_whole or self._is_fleet) and errors.surprise < 2 * self.usual:
                 return self.model.encoder.sources[j].name
         return None
 
