@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from importlib.resources import as_file, files
 from pathlib import Path
 
+from joblib.externals.loky import ProcessPoolExecutor
+
 from headstart._results.backtest import Backtest
 from headstart._results.evaluation import Evaluation
 from headstart.control.pid.results import Tuning
@@ -36,15 +38,25 @@ def evaluate_gapminder(watch: Watch = unwatched) -> Evaluation:
     return replace(found, notes=(_FILLING_IN, _CREDIT))
 
 
-def backtest_gapminder(watch: Watch = unwatched) -> Backtest:
+def backtest_gapminder() -> Backtest:
     """Nobody knows a country's future population or income, so forecasts do without them."""
     options = replace(_COLUMNS, time="year", features=("continent",))
     with as_file(_TABLE) as path:
-        found: Backtest = evaluate_file(path, options, watch=watch)
+        found: Backtest = evaluate_file(path, options)
     return replace(found, notes=(*found.notes, _CREDIT))
 
 
 def run_demo(log: Path, watch: Watch = unwatched) -> Demo:
-    """Run the jobs, and leave the loops' log at `log`."""
-    prediction, forecast = evaluate_gapminder(watch), backtest_gapminder(watch)
-    return Demo(prediction, forecast, tune_demo_plant(log, watch))
+    """Run the jobs, and leave the loops' log at `log`.
+
+    Most of a first run goes on compiling, and half of that is for forecasts. So they have a process
+    of their own.
+    """
+    other = ProcessPoolExecutor(1)
+    try:
+        forecast = other.submit(backtest_gapminder)
+        prediction, control = evaluate_gapminder(watch), tune_demo_plant(log, watch)
+        with watch("Forecasting", None):
+            return Demo(prediction, forecast.result(), control)
+    finally:
+        other.shutdown(kill_workers=True)
