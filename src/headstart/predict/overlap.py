@@ -104,13 +104,14 @@ def find_overlap(
     is_resent = (
         has_twin.all() and max(own, chance) < _NEARLY_NEVER and by_row.clip(0, 1).prod() < _CHANCE
     )
+    is_table = is_file or len(new) >= FEWEST_ROWS  # in a stream, a target may just stand still
     if own > _NEARLY_NEVER and runs.chance < _CHANCE and not len(prefix):
         is_repeat = runs.rows
     elif (
         is_resent
         # A panel's inputs may well come round again, but then its targets do not.
         or (are_alike and has_twin[is_alike].mean() >= _NEARLY_ALL)
-        or _have_twins(table, is_alike, n_twins, n_alike, old, chance)
+        or (is_table and _have_twins(table, is_alike, n_twins, n_alike, old, chance))
     ):
         is_repeat |= ranks(keys_of(new, ROW)) < n_twins
     is_repeat |= is_unique & has_twin
@@ -238,7 +239,7 @@ def _have_twins(
 ) -> bool:
     """Say whether rows with an earlier row's inputs have its target too often for chance."""
     tested = is_alike & _moving(table)
-    if len(tested) < FEWEST_ROWS or not n_twins[tested].any():
+    if not n_twins[tested].any():
         return False
     values, entries, target = np.unique(table.target), table.entries[tested], table.target[tested]
     # Chance would give a target's neighbours as many twins as it gives the target.

@@ -110,6 +110,13 @@ def test_a_short_call_that_is_sent_again_counts_once(n_rows):
             assert learn(model, call).n_rows_ == len(first) + n_rows
 
 
+def test_a_stream_whose_target_stands_still_loses_no_row():
+    model = learn(new(), measured(0).assign(price=2.0))
+    for _ in range(3):
+        learn(model, measured(0)[:1].assign(price=2.0))
+    assert model.n_rows_ == 63
+
+
 @pytest.mark.parametrize("n_corrected", [1, 3, 60])
 def test_a_few_corrections_among_new_rows_are_refused(n_corrected):
     model, mended = learn(new(), measured(0)), measured(0)[:n_corrected]
